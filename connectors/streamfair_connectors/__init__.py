@@ -1,0 +1,1 @@
+"""Connections to the outside: files, Kafka, Prometheus and Spark."""

@@ -1,0 +1,1 @@
+"""Assess and mitigate unfairness on event streams."""
