@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.servers import Kafka
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -16,6 +18,13 @@ def data():
     if not DATA.is_dir():
         pytest.skip("the public data sets are absent: set STREAMFAIR_DATA to their folder")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """A real broker, shared by the tests of one process. A test that stops it must start it again."""
+    with Kafka() as broker:
+        yield broker
 
 
 @pytest.hookimpl(wrapper=True)
