@@ -1,0 +1,51 @@
+"""Confidence bounds for rates (Wilson), and for their differences and ratios (MOVER on Wilson)."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfair.columns import Array
+from streamfair.metrics.rates import divide
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    value: Array
+    low: Array
+    high: Array
+
+
+def critical_value(comparisons: int = 1) -> float:
+    """The z at which that many two-sided intervals all hold at once (Bonferroni)."""
+    return -NormalDist().inv_cdf((1 - CONFIDENCE) / 2 / max(comparisons, 1))
+
+
+def rate(hits: Array, n: Array, z: float) -> Estimate:
+    value = divide(hits, n)
+    centre, radius = hits + z**2 / 2, z * np.sqrt(hits * (1 - value) + z**2 / 4)
+    low, high = (centre - radius) / (n + z**2), (centre + radius) / (n + z**2)
+    return Estimate(value, np.where(value == 0, 0, low), np.where(value == 1, 1, high))
+
+
+def difference(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Estimate:
+    """Rate a minus rate b (Newcombe 1998). One division makes a gap of exactly the limit equal it."""
+    a, b = rate(hits_a, n_a, z), rate(hits_b, n_b, z)
+    value = divide(hits_a * n_b - hits_b * n_a, n_a * n_b)
+    below, above = np.hypot(a.value - a.low, b.high - b.value), np.hypot(a.high - a.value, b.value - b.low)
+    return Estimate(value, value - below, value + above)
+
+
+def ratio(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Estimate:
+    """Rate a over rate b (Donner and Zou 2012). One division makes 4/25 over 5/25 exactly 0.8."""
+    a, b = rate(hits_a, n_a, z), rate(hits_b, n_b, z)
+    return Estimate(
+        divide(hits_a * n_b, hits_b * n_a), _ratio_low(a, b), divide(np.ones(1), _ratio_low(b, a))
+    )
+
+
+def _ratio_low(a: Estimate, b: Estimate) -> Array:
+    both, top = a.value * b.value, a.low * (2 * a.value - a.low)
+    root = np.sqrt(np.maximum(both**2 - top * b.high * (2 * b.value - b.high), 0))
+    return np.where(top == 0, 0, divide(top, both + root))

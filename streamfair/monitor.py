@@ -1,0 +1,259 @@
+"""The monitor: decisions in, per-group fairness out."""
+
+import time as wall_clock
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamfair.columns import Array, factorize, translate
+from streamfair.errors import InputError
+from streamfair.metrics import FOUR_FIFTHS, Counts, Policy, Rows, Rule, assess, inputs
+from streamfair.metrics.attribute import ALL, Attribute
+from streamfair.metrics.counts import four_digits
+from streamfair.metrics.groups import AND
+from streamfair.metrics.rates import selective_labels
+from streamfair.state import State
+
+_BUFFER = 8_192
+# `update` packs (late, decision, label) into one small number, and checks all three by looking it up.
+_CELLS: list[dict[Any, dict[Any, int]]] = [
+    {
+        decision: {label: late * 6 + decision * 3 + code + 1 for label, code in inputs.OUTCOMES.items()}
+        for decision in (0, 1)
+    }
+    for late in (0, 1)
+]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A monitor's counts at one moment, by window and attribute. Figures are derived on demand."""
+
+    counts: Mapping[str, Mapping[str, Counts]]
+    window: str
+    policy: Policy
+    counted: int
+    selective: bool  # whether only favorable decisions get labels
+    declared: Mapping[str, frozenset[str]]
+
+    @cached_property
+    def _figures(self) -> dict[str, dict[str, Any]]:
+        return {}
+
+    def attributes(self, window: str | None = None) -> dict[str, Any]:
+        """The figures of each attribute in a window."""
+        window = window or self.window
+        if window not in self._figures:
+            self._figures[window] = {
+                name: assess(name, counts, self.policy, self.selective)
+                for name, counts in self.counts[window].items()
+            }
+        return self._figures[window]
+
+    def to_dict(self) -> dict[str, Any]:
+        events = {"read": self.counted, "counted": self.counted, "rejected": 0, "duplicate": 0, "skipped": 0}
+        return {"events": events, "breaches": [], "window": self.window, "attributes": self.attributes()}
+
+
+class Monitor:
+    """Counts decisions by group and assesses their fairness.
+
+    Parameters
+    ----------
+    groups
+        The protected attributes. A tuple of them is their intersection.
+    window
+        A number of events, a span of event time such as `"24h"`, or a list of these.
+        The totals since the start are always kept, as the window `"all"`.
+    rules
+        The parity rules. The default is the four-fifths rule on every attribute.
+    reference
+        By attribute, the group that the others are compared with. By default every pair is compared,
+        and impact ratios divide by the highest rate.
+    min_group_size
+        A group is compared on a rate once that rate rests on this many events.
+    declared
+        By attribute, groups that are listed even before they are seen.
+    high_scores_favor
+        False when a score is a risk, so that calibration compares it with unfavorable labels.
+
+    Examples
+    --------
+    >>> monitor = Monitor(groups=["sex"], window=10_000)
+    >>> for sex, approved, refused in [("female", 20, 80), ("male", 50, 50)]:
+    ...     for decision in [True] * approved + [False] * refused:
+    ...         monitor.update(decision=decision, groups={"sex": sex})
+    >>> figures = monitor.snapshot().to_dict()["attributes"]["sex"]
+    >>> figures["groups"]["female"]["impact_ratio"], figures["status"]
+    (0.4, 'breach')
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[str | Sequence[str]],
+        window: int | str | Sequence[int | str] = (),
+        *,
+        rules: Sequence[Rule] = (FOUR_FIFTHS,),
+        reference: Mapping[str, str] | None = None,
+        min_group_size: int = 30,
+        declared: Mapping[str, Iterable[Any]] | None = None,
+        high_scores_favor: bool = True,
+    ) -> None:
+        listed = [groups] if isinstance(groups, str) else groups
+        parts = [(group,) if isinstance(group, str) else tuple(group) for group in listed]
+        self._columns = list(dict.fromkeys(column for part in parts for column in part))
+        self._intersections = {AND.join(part): part for part in parts if len(part) > 1}
+        sizes = [size for size in ([window] if isinstance(window, int | str) else window) if size != ALL]
+        self.windows = [*map(str, sizes), ALL]
+        self._timed = any(isinstance(size, str) for size in sizes)
+        self.attributes = {
+            name: Attribute(sizes, (declared or {}).get(name, ()))
+            for name in [*self._columns, *self._intersections]
+        }
+        self.policy = Policy(tuple(rules), min_group_size, dict(reference or {}), high_scores_favor)
+        self._check_names([*self.policy.references, *(declared or ()), *(rule.attribute for rule in rules)])
+        if len({rule.name for rule in rules}) < len(rules):
+            raise InputError("Two rules have the same name. Give each its own.")
+        self._counted = 0
+        self._buffer: list[int] = []  # for each event: its cell, then its groups
+        self._measured: list[float] = []  # for those that have them: the place in the buffer, score and time
+        self._bind()
+
+    def _bind(self) -> None:
+        self._coders = [(name, self.attributes[name].groups) for name in self._columns]
+        self._width = 1 + len(self._columns)
+
+    def _check_names(self, names: Iterable[str | None]) -> None:
+        for name in names:
+            if name is not None and name not in self.attributes:
+                raise InputError(f"There is no attribute {name!r}. Use one of: {', '.join(self.attributes)}.")
+
+    def update(
+        self,
+        *,
+        decision: bool,
+        groups: Mapping[str, Any],
+        label: bool | None = None,
+        score: float | None = None,
+        time: datetime | float | None = None,
+        late: bool = False,
+    ) -> None:
+        """Count one decision. True is favorable, for the decision and for its label.
+
+        `time` defaults to now. With `late=True` only the label is counted, against a decision that an
+        earlier call counted.
+        """
+        try:
+            row = [_CELLS[late][decision][label]]
+        except KeyError:
+            inputs.outcome(label, "label")  # raises unless the label is a NaN or the like
+            row = [_CELLS[late][inputs.outcome(decision, "decision")][None]]
+        for name, coder in self._coders:
+            if name not in groups:
+                self._check_names(groups)
+            row.append(coder[groups.get(name)])
+        if score is not None or time is not None or self._timed:
+            when = wall_clock.time() if time is None else inputs.time(time)
+            self._measured += (len(self._buffer), np.nan if score is None else inputs.score(score), when)
+        self._buffer += row
+        if len(self._buffer) >= _BUFFER * self._width:
+            self._flush()
+
+    def update_many(
+        self,
+        *,
+        decision: Any,
+        groups: Mapping[str, Any],
+        label: Any = None,
+        score: Any = None,
+        time: Any = None,
+        late: bool = False,
+    ) -> None:
+        """Count a batch, as `update` would. Columns are lists or NumPy, pandas, polars or Arrow arrays."""
+        n = len(decision)
+        if any(name not in groups for name in self._columns):
+            self._check_names(groups)
+        columns = {name: groups[name] if name in groups else [None] * n for name in self._columns}
+        for name, column in [("label", label), ("score", score), ("time", time), *columns.items()]:
+            if column is not None and (isinstance(column, str) or len(column) != n):
+                raise InputError(f"{name} must be a column with one value for each of the {n} decisions.")
+        rows = Rows(
+            inputs.outcomes(decision, "decision"),
+            np.full(n, -1, np.int8) if label is None else inputs.outcomes(label, "label"),
+            None if score is None else inputs.scores(score),
+            inputs.times(time)
+            if time is not None
+            else np.full(n, wall_clock.time())
+            if self._timed
+            else None,
+            late=np.ones(n, bool) if late else None,
+        )
+        self.add(rows, columns)
+
+    def add(self, rows: Rows, groups: Mapping[str, Any]) -> dict[str, Array]:
+        """Count rows that are already checked. Returns each row's place in each attribute's counts."""
+        self._flush()
+        codes = {name: translate(groups[name], coder.__getitem__, np.intp) for name, coder in self._coders}
+        self._count(rows, codes)
+        return codes
+
+    def _flush(self) -> None:
+        if not self._buffer:
+            return
+        cell, *codes = np.fromiter(self._buffer, np.intp, len(self._buffer)).reshape(-1, self._width).T
+        place, *measured = np.fromiter(self._measured, float, len(self._measured)).reshape(-1, 3).T
+        self._buffer.clear()
+        self._measured.clear()
+        score, time = np.full(len(cell), np.nan), np.full(len(cell), wall_clock.time())
+        score[place.astype(np.intp) // self._width], time[place.astype(np.intp) // self._width] = measured
+        late, decision, label = np.array(np.unravel_index(cell, (2, 2, 3)), np.int8)
+        scores = None if np.isnan(score).all() else four_digits(score)
+        rows = Rows(decision, label - 1, scores, time if len(place) else None, late=late > 0)
+        self._count(rows, dict(zip(self._columns, codes, strict=True)))
+
+    def _count(self, rows: Rows, codes: dict[str, Array]) -> None:
+        for name, parts in self._intersections.items():
+            codes[name] = self._intersect(name, parts, codes)
+        for name, attribute in self.attributes.items():
+            attribute.add(rows, codes[name])
+        self._counted += int(rows.decided.sum() if rows.weight is None else rows.weight[rows.decided].sum())
+
+    def _intersect(self, name: str, parts: Sequence[str], codes: Mapping[str, Array]) -> Array:
+        names = [self.attributes[part].groups.names for part in parts]
+        shape = [len(part) for part in names]
+        which, distinct = factorize(np.ravel_multi_index([codes[part] for part in parts], shape))
+        members = zip(*np.unravel_index(np.array(distinct, np.intp), shape), strict=True)
+        groups = self.attributes[name].groups
+        return np.array([groups[tuple(map(list.__getitem__, names, member))] for member in members], np.intp)[
+            which
+        ]
+
+    def snapshot(self, window: int | str | None = None) -> Snapshot:
+        """The counts as they stand. `to_dict()` shows `window`, which defaults to the monitor's first."""
+        self._flush()
+        shown = self.windows[0] if window is None else str(window)
+        if shown not in self.windows:
+            raise InputError(f"There is no window {window!r}. Use one of: {', '.join(self.windows)}.")
+        counts = {
+            size: {name: attribute.counts(size) for name, attribute in self.attributes.items()}
+            for size in self.windows
+        }
+        selective = any(selective_labels(total.cells) for total in counts[ALL].values())
+        declared = {name: attribute.declared for name, attribute in self.attributes.items()}
+        return Snapshot(counts, shown, self.policy, self._counted, selective, declared)
+
+    def state(self) -> State:
+        self._flush()
+        attributes = {name: attribute.state() for name, attribute in self.attributes.items()}
+        return {"counted": self._counted, "attributes": attributes}
+
+    def restore(self, state: State) -> None:
+        """Continue from a state. Attributes, windows and rules that it lacks start afresh."""
+        self._counted = state["counted"]
+        for name in self.attributes.keys() & state["attributes"].keys():
+            self.attributes[name].restore(state["attributes"][name])
+        self._bind()
