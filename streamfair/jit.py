@@ -1,0 +1,52 @@
+"""The one place for Numba options, with an on-disk cache that never serves stale code."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import is_jitted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    """A hash of all that a kernel may call: its own folder and the learners' kernels."""
+    here = Path(__file__)
+    sources = {here, *folder.glob("*.py"), *here.parent.glob("learners/*.py")}
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+
+
+class _Cache(FunctionCache):
+    """Numba 0.68 watches only a function's own file (see test_an_edited_callee_is_recompiled)."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _digest(Path(inspect.getfile(function)).parent)
+
+
+def jit(function: Function, **options: Any) -> Function:
+    """Compile a function on its first call. Dividing by zero gives infinity or NaN, as in NumPy."""
+    compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if is_jitted(compiled):
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Like `jit`, for code that allocates no array, and so need not count references at every call."""
+    return jit(function, _nrt=False)
+
+
+def bind(function: Callable[..., Any], *arrays: Any) -> Callable[[], Any]:
+    """Fix all arguments of a compiled function, so that a call skips the costly check of their types."""
+    if is_jitted(function):
+        function = cast(Any, function).compile(tuple(map(numba.typeof, arrays)))
+    return functools.partial(function, *arrays)

@@ -1,0 +1,125 @@
+"""The Python shell around a kernel: every method fills in events and calls the same compiled loop."""
+
+import abc
+import struct
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamfair.columns import Array
+from streamfair.errors import InputError
+from streamfair.jit import kernel
+from streamfair.learners.base import EVENT, MAX_WEIGHT, Learner, batch, truth
+from streamfair.learners.encoding import MAX_GROUPS, Columns, Features, Groups, as_key
+from streamfair.learners.storage import restore_array
+from streamfair.state import State
+
+_write_event = struct.Struct("dqibb?").pack_into
+
+
+@kernel
+def settle(events: Array, i: int, score: float, proba: float) -> Any:
+    """Write row `i`'s results, and its decision unless that was served earlier. Return the row."""
+    event = events[i]
+    event["score"] = score
+    event["proba"] = proba
+    if event["origin"] >= 0:
+        event["decision"] = events[event["origin"]]["decision"]
+    elif event["decision"] < 0:
+        event["decision"] = proba > 0.5
+    return event
+
+
+def check_range(name: str, value: Any, low: float, high: float) -> None:
+    kind = int | np.integer if isinstance(low, int) else int | float | np.number
+    if not (isinstance(value, kind) and low <= value <= high):
+        noun = "whole number" if isinstance(low, int) else "number"
+        raise InputError(f"{name} is {value!r}. Choose a {noun} from {low:g} to {high:g}.")
+
+
+class CompiledLearner(Learner):
+    """A learner whose state is a few named arrays. Its kernel returns the last event's `proba`."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self._arrays = arrays
+        self._groups = Groups()
+        self._event = np.zeros(1, EVENT)
+        self._bound: Callable[[], float] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bound": None}
+
+    @abc.abstractmethod
+    def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
+        """Run the kernel on one event."""
+
+    @abc.abstractmethod
+    def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
+        """Run the kernel on a batch, filling in `events`."""
+
+    def _set_event(self, group: Any, label: int, decision: int, observe: bool, w: float) -> None:
+        code = self._groups.get(group, -1)
+        if code < 0 and group is not None and (observe or label >= 0):
+            code = self._groups.admit(group)
+        _write_event(self._event, 0, w, -1, code, label, decision, observe)
+
+    def _set_groups(self, events: Array, group: Any) -> None:
+        if group is not None:
+            acts = events["observe"].any() or (events["label"] >= 0).any()
+            events["group"] = self._groups.codes(group, admit=bool(acts))
+
+    def _warn_without(self, group: Any) -> None:
+        if group is ... and self.uses_group_to_decide:
+            warnings.warn(
+                f"{self} needs the group, so it does not mitigate without one. "
+                "Pass group=, or group=None for a person whose group is not known.",
+                stacklevel=3,
+            )
+
+    def learn_one(
+        self, x: Features, y: Any, *, group: Any = None, decision: Any = None, w: float = 1.0
+    ) -> None:
+        label = y if type(y) is bool else truth(y, "label")
+        served = -1 if decision is None else truth(decision, "decision")
+        if not 0 <= w <= MAX_WEIGHT:
+            check_range("w", w, 0.0, MAX_WEIGHT)
+        self._run_one(x, group, label, served, served < 0, w)
+
+    def observe_one(self, x: Features, decision: Any, *, group: Any = None) -> None:
+        self._run_one(x, group, -1, truth(decision, "decision"), True, 1.0)
+
+    def score_one(self, x: Features, *, group: Any = None) -> float:
+        self._run_one(x, group, -1, -1, False, 1.0)
+        return float(self._event["score"][0])
+
+    def predict_one(self, x: Features, *, group: Any = None) -> bool:  # type: ignore[override]
+        return self._run_one(x, group, -1, -1, False, 1.0) > 0.5
+
+    def predict_proba_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:  # type: ignore[override]
+        proba = self._run_one(x, group, -1, -1, False, 1.0)
+        return {False: 1 - proba, True: proba}
+
+    def proba_many(self, X: Any, *, group: Any = None) -> Array:
+        columns, events = batch(X, group=group)
+        events["observe"] = False
+        self._run_many(columns, events, group)
+        return events["proba"].copy()
+
+    def step_many(
+        self, X: Any, y: Any, *, group: Any = None, served: Any = None, origin: Any = None, w: Any = None
+    ) -> tuple[Array, Array]:
+        columns, events = batch(X, y, group, served, origin, w)
+        self._run_many(columns, events, group)
+        return events["decision"] == 1, events["score"].copy()
+
+    def state(self) -> State:
+        return {"groups": list(self._groups), "arrays": dict(self._arrays)}
+
+    def restore(self, state: State) -> None:
+        if state["arrays"].keys() != self._arrays.keys() or len(state["groups"]) > MAX_GROUPS:
+            raise InputError(f"This state was not saved by a {self}. Restore it into the same kind of model.")
+        for name, live in self._arrays.items():
+            restore_array(live, state["arrays"][name], name)
+        self._groups = Groups((as_key(group), code) for code, group in enumerate(state["groups"]))

@@ -1,0 +1,81 @@
+"""The state that the tree learners share: an encoder, bins, nodes and histograms."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streamfair.columns import Array
+from streamfair.errors import InputError
+from streamfair.jit import bind
+from streamfair.learners.binning import BINS, new_features
+from streamfair.learners.compiled import CompiledLearner
+from streamfair.learners.encoding import Columns, Encoder, Features, as_key
+from streamfair.state import State
+
+
+class Forest(CompiledLearner):
+    """A learner made of trees over binned features.
+
+    `_kernel` takes the events, their values (features, events), scratch space for one event's bins, and
+    then the arrays: features, weights, nodes, histograms, and the subclass's own.
+    """
+
+    _kernel: ClassVar[Callable[..., float]]
+
+    def __init__(self, nodes: Array, tables: int, **arrays: Array) -> None:
+        leaves = len(nodes) * (nodes.shape[1] + 1) // 2
+        shared = {
+            "features": new_features(0),
+            "weights": np.zeros((tables, 0, BINS, 2)),
+            "nodes": nodes,
+            "histograms": np.zeros((leaves, 0, BINS, 2), np.float32),
+        }
+        super().__init__(shared | arrays)
+        self._encoder = Encoder()
+
+    def _include(self, names: Iterable[Any]) -> None:
+        """Make room for features that are new."""
+        encoder = self._encoder.including(names)
+        if encoder is self._encoder:
+            return
+        places = {name: place for place, name in enumerate(encoder.names)}
+        moved = np.array([places[name] for name in self._encoder.names], np.intp)
+        features = new_features(len(places))
+        features[moved] = self._arrays["features"]
+        self._arrays["features"] = features
+        for name in ("weights", "histograms"):
+            old = self._arrays[name]
+            self._arrays[name] = np.zeros((len(old), len(places), *old.shape[2:]), old.dtype)
+            self._arrays[name][:, moved] = old
+        nodes = self._arrays["nodes"]
+        splits = nodes["child"] > 0
+        nodes["feature"][splits] = moved[nodes["feature"][splits]]
+        self._encoder, self._bound = encoder, None
+
+    def _bind(self, events: Array, values: Array) -> Callable[[], float]:
+        bins = np.zeros((2, len(values)), np.uint8)
+        return bind(type(self)._kernel, events, values, bins, *self._arrays.values())
+
+    def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
+        if not self._encoder.fill(x) and label >= 0:
+            self._include(x)
+            self._encoder.fill(x)
+        self._set_event(group, label, decision, observe, w)
+        if self._bound is None:
+            self._bound = self._bind(self._event, self._encoder.row)
+        return self._bound()
+
+    def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
+        if (events["label"] >= 0).any():
+            self._include(columns)
+        values = self._encoder.matrix(columns, len(events))
+        self._set_groups(events, group)
+        self._bind(events, values)()
+
+    def state(self) -> State:
+        return super().state() | {"features": self._encoder.names}
+
+    def restore(self, state: State) -> None:
+        self._include(map(as_key, state.get("features", ())))
+        super().restore(state)
