@@ -2,13 +2,14 @@
 
 import time as wall_clock
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from streamfair.alerts import Breach, Drift, Transition, Watchlist
 from streamfair.columns import Array, factorize, translate
 from streamfair.errors import InputError
 from streamfair.metrics import FOUR_FIFTHS, Counts, Policy, Rows, Rule, assess, inputs
@@ -39,6 +40,10 @@ class Snapshot:
     counted: int
     selective: bool  # whether only favorable decisions get labels
     declared: Mapping[str, frozenset[str]]
+    breaches: Sequence[Breach] = ()
+    drifts: Sequence[Drift] = ()
+    # By attribute, group and rule: the progress toward a breach, from 0 (left out) to 1.
+    evidence: Mapping[tuple[str, str, str], float] = field(default_factory=dict)
 
     @cached_property
     def _figures(self) -> dict[str, dict[str, Any]]:
@@ -54,9 +59,30 @@ class Snapshot:
             }
         return self._figures[window]
 
+    def statuses(self, attribute: str) -> dict[str, dict[str, str]]:
+        """The live status of each group under each rule.
+
+        It is "breach" only while the sequential test says so. Otherwise the shown window decides between
+        "too_few", "ok" and "watch".
+        """
+        statuses = {
+            group: {rule: "watch" if status == "breach" else status for rule, status in row["rules"].items()}
+            for group, row in self.attributes()[attribute]["groups"].items()
+        }
+        for breach in self.breaches:
+            if breach.attribute == attribute:
+                statuses[breach.group][breach.rule] = "breach"
+        return statuses
+
     def to_dict(self) -> dict[str, Any]:
         events = {"read": self.counted, "counted": self.counted, "rejected": 0, "duplicate": 0, "skipped": 0}
-        return {"events": events, "breaches": [], "window": self.window, "attributes": self.attributes()}
+        return {
+            "events": events,
+            "breaches": [breach.to_dict() for breach in self.breaches],
+            "drifts": [drift.to_dict() for drift in self.drifts],
+            "window": self.window,
+            "attributes": self.attributes(),
+        }
 
 
 class Monitor:
@@ -71,6 +97,9 @@ class Monitor:
         The totals since the start are always kept, as the window `"all"`.
     rules
         The parity rules. The default is the four-fifths rule on every attribute.
+    false_alarm_chance, per_events
+        The budget of all alerts together: at most this chance of any false alarm in this many events,
+        for decisions that are independent. A chance of 0 turns the alerts off.
     reference
         By attribute, the group that the others are compared with. By default every pair is compared,
         and impact ratios divide by the highest rate.
@@ -98,6 +127,8 @@ class Monitor:
         window: int | str | Sequence[int | str] = (),
         *,
         rules: Sequence[Rule] = (FOUR_FIFTHS,),
+        false_alarm_chance: float = 0.05,
+        per_events: int = 1_000_000,
         reference: Mapping[str, str] | None = None,
         min_group_size: int = 30,
         declared: Mapping[str, Iterable[Any]] | None = None,
@@ -118,6 +149,7 @@ class Monitor:
         self._check_names([*self.policy.references, *(declared or ()), *(rule.attribute for rule in rules)])
         if len({rule.name for rule in rules}) < len(rules):
             raise InputError("Two rules have the same name. Give each its own.")
+        self._alerts = Watchlist(self.attributes, self.policy, false_alarm_chance, per_events)
         self._counted = 0
         self._buffer: list[int] = []  # for each event: its cell, then its groups
         self._measured: list[float] = []  # for those that have them: the place in the buffer, score and time
@@ -195,7 +227,11 @@ class Monitor:
         self.add(rows, columns)
 
     def add(self, rows: Rows, groups: Mapping[str, Any]) -> dict[str, Array]:
-        """Count rows that are already checked. Returns each row's place in each attribute's counts."""
+        """Count rows that are already checked. Returns each row's place in each attribute's counts.
+
+        Rows with weights are merged counts, which have no order: the alerts take each such call as one look,
+        so pass one whole bucket of event time at a time.
+        """
         self._flush()
         codes = {name: translate(groups[name], coder.__getitem__, np.intp) for name, coder in self._coders}
         self._count(rows, codes)
@@ -220,6 +256,7 @@ class Monitor:
             codes[name] = self._intersect(name, parts, codes)
         for name, attribute in self.attributes.items():
             attribute.add(rows, codes[name])
+        self._alerts.add(rows, codes)
         self._counted += int(rows.decided.sum() if rows.weight is None else rows.weight[rows.decided].sum())
 
     def _intersect(self, name: str, parts: Sequence[str], codes: Mapping[str, Array]) -> Array:
@@ -231,6 +268,26 @@ class Monitor:
         return np.array([groups[tuple(map(list.__getitem__, names, member))] for member in members], np.intp)[
             which
         ]
+
+    def _settled(self) -> Watchlist:
+        if self._alerts.due(len(self._buffer) // self._width):
+            self._flush()
+            self._alerts.settle()
+        return self._alerts
+
+    @property
+    def breaches(self) -> list[Breach]:
+        """The breaches now firing. Reading them often changes nothing, their false-alarm rate included."""
+        return list(self._settled().breaches)
+
+    @property
+    def drifts(self) -> list[Drift]:
+        """The gaps that have moved lately, inside their limit or not."""
+        return list(self._settled().drifts)
+
+    def drain_transitions(self) -> list[Transition]:
+        """The alerts that began or ended since the last call, in stream order."""
+        return self._settled().drain()
 
     def snapshot(self, window: int | str | None = None) -> Snapshot:
         """The counts as they stand. `to_dict()` shows `window`, which defaults to the monitor's first."""
@@ -244,16 +301,18 @@ class Monitor:
         }
         selective = any(selective_labels(total.cells) for total in counts[ALL].values())
         declared = {name: attribute.declared for name, attribute in self.attributes.items()}
-        return Snapshot(counts, shown, self.policy, self._counted, selective, declared)
+        alerts = self.breaches, self.drifts, self._alerts.evidence()
+        return Snapshot(counts, shown, self.policy, self._counted, selective, declared, *alerts)
 
     def state(self) -> State:
         self._flush()
         attributes = {name: attribute.state() for name, attribute in self.attributes.items()}
-        return {"counted": self._counted, "attributes": attributes}
+        return {"counted": self._counted, "attributes": attributes, "alerts": self._alerts.state()}
 
     def restore(self, state: State) -> None:
         """Continue from a state. Attributes, windows and rules that it lacks start afresh."""
         self._counted = state["counted"]
         for name in self.attributes.keys() & state["attributes"].keys():
             self.attributes[name].restore(state["attributes"][name])
+        self._alerts.restore(state["alerts"])
         self._bind()

@@ -1,0 +1,6 @@
+"""Sequential alerts, which keep their false-alarm rate however often they are read."""
+
+from streamfair.alerts.records import Alert, Breach, Drift, Transition
+from streamfair.alerts.watchlist import Watchlist
+
+__all__ = ["Alert", "Breach", "Drift", "Transition", "Watchlist"]

@@ -1,0 +1,207 @@
+"""The sequential test of a rule: an e-detector (Shin, Ramdas and Rinaldo 2024) for each group.
+
+Every rule is a line, `rate >= slope * opponent's rate - offset`. In each look a group bets against that line,
+with stakes, centres and an opponent fixed by earlier looks and by the sizes of the groups. While the rule
+holds for every pair a bet returns at most 1 on average, whatever the base rate. Each look puts its share of
+the false-alarm budget into a purse, and the whole purse is bet again; an alarm is a purse that reaches 1.
+So the chance of a false alarm is at most the budget paid in. A group in breach bets the other way.
+
+Each running sum starts from its carried value and goes in look order, so not even rounding depends on how
+many looks come at once.
+"""
+
+import msgspec
+import numpy as np
+
+from streamfair.alerts.looks import LOOK, Marks, pad
+from streamfair.alerts.records import Breach, Moment, Subject, Transition
+from streamfair.columns import Array
+from streamfair.metrics import Rule
+from streamfair.metrics.rates import RATES
+from streamfair.state import State
+
+# Each stake suits a shift of about that size in log odds, so they serve low and high rates alike.
+STAKES = np.array([0.04, 0.1, 0.2, 0.4, 0.85])
+_MEMORY = 1_000  # a group's own events, for its recent rate
+_PRESENCE = 32  # looks, for its recent size
+_EMPTY = -1e300  # the logarithm of nothing, finite so that sums of it stay defined
+
+_GROUP = np.dtype(
+    [
+        ("recent", "f8", 3),  # logarithms of the faded hits, n and size, before their fading is applied
+        ("growth", "f8", len(STAKES)),  # the logarithm of the product of all returns
+        ("paid", "f8", len(STAKES)),  # the logarithm of the purse, less `growth`
+        ("breached", "?"),
+        ("changed", "f8"),  # the event at which `breached` last changed
+        ("compared", "f8"),  # the event at which the group last met an opponent
+    ]
+)
+
+
+def _line(rule: Rule) -> tuple[float, float]:
+    """The rule's slope and offset, for rates turned so that low is worse."""
+    if rule.ratio is None:
+        return 1, rule.difference or 0
+    return (rule.ratio, 0) if RATES[rule.measure].low_is_worse else (1 / rule.ratio, 1 / rule.ratio - 1)
+
+
+def _turned(counts: Array, rule: Rule) -> tuple[Array, Array]:
+    hits, n = counts[..., 0], counts[..., 1]
+    return hits if RATES[rule.measure].low_is_worse else n - hits, n
+
+
+def _log(amounts: Array) -> Array:
+    logs: Array = np.log(amounts, out=np.full(amounts.shape, _EMPTY), where=amounts > 0)
+    return logs
+
+
+class BreachTest:
+    """Finds the groups of one attribute that break one rule.
+
+    `chance` is this test's part of the budget for `horizon` events.
+    """
+
+    def __init__(self, chance: float, horizon: int) -> None:
+        self.firing: dict[int, Breach] = {}
+        self._chance, self._horizon = chance, horizon
+        self._groups = np.zeros(0, _GROUP)
+        self._marks = Marks(2)
+
+    def weigh(self, subject: Subject, counts: Array, places: Array) -> list[Transition]:
+        known = len(self._groups)
+        groups = self._groups = pad(self._groups, counts.shape[1], 0)
+        groups["recent"][known:] = groups["paid"][known:] = _EMPTY
+        self._marks.add(counts, places)
+        hits, n = _turned(counts, subject.rule)
+        totals = self._marks.totals[-len(n) - 1 :, :, 1]
+        opponent, centre = self._opponents(subject, hits, n, totals)
+        looks = np.arange(len(n))[:, None]
+        met = (opponent >= 0) & (n > 0) & (n[looks, opponent] > 0)
+        sides = np.stack([hits, n, hits[looks, opponent], n[looks, opponent], centre])[..., None]
+
+        # The budget of a look goes to the groups that it compares, so parts shrink as groups appear.
+        # Resolving by mistake is no false alarm, and may happen once in a horizon.
+        elapsed = np.minimum(n.sum(1, keepdims=True) / self._horizon, 1) / len(STAKES)
+        to_fire = np.log(elapsed * self._chance / np.maximum(met.sum(1, keepdims=True), 1))
+        to_resolve = np.log(elapsed)
+        compared = np.maximum.accumulate(np.maximum(met * places[:, :1], groups["compared"]))
+        groups["compared"] = compared[-1]
+        gone, large = places[:, :1] - compared >= self._horizon, totals[1:] >= subject.min_size
+
+        transitions = []
+        which, first = np.arange(len(groups)), np.zeros(len(groups), np.intp)
+        while len(which):  # A group that changes state weighs the remaining looks again, the other way.
+            breached, due = groups["breached"][which], looks >= first
+            betting = met[:, which] & due
+            stakes = (betting * np.where(breached, -1.0, 1.0))[..., None] * STAKES
+            payments = np.where(betting, np.where(breached, to_resolve, to_fire), _EMPTY)
+            won = self._bet(which, _log_returns(subject.rule, stakes, sides[:, :, which]), payments)
+            changes = (won & betting & large[:, which]) | (breached & gone[:, which] & due)
+            changed = changes.any(0)
+            which, first = which[changed], changes.argmax(0)[changed] + 1
+            for group, look in zip(which.tolist(), (first - 1).tolist(), strict=True):
+                at = Moment.at(places[look])
+                if group in self.firing:
+                    ending = self.firing.pop(group)
+                    transitions.append(Transition("lapsed" if gone[look, group] else "resolved", at, ending))
+                else:
+                    self.firing[group] = self._describe(subject, group, opponent[look, group], look - len(n))
+                    transitions.append(Transition("firing", at, self.firing[group]))
+                groups[group] = (
+                    groups["recent"][group],
+                    0,
+                    _EMPTY,
+                    group in self.firing,
+                    at.event,
+                    compared[-1, group],
+                )
+        return transitions
+
+    def _opponents(self, subject: Subject, hits: Array, n: Array, totals: Array) -> tuple[Array, Array]:
+        """Each group's opponent in each look (-1 for none) and its rate, both from earlier looks only."""
+        clocks = np.stack([totals / _MEMORY] * 3, -1)
+        clocks[..., 2] = self._marks.numbers[-len(totals) :, None] / _PRESENCE
+        fresh = _log(np.stack([hits, n, n], -1)) + clocks[1:]
+        logs = np.logaddexp.accumulate(np.concatenate([self._groups["recent"][None], fresh]))
+        self._groups["recent"] = logs[-1]
+        faded_hits, faded_n, size = np.exp(logs[:-1] - clocks[:-1]).transpose(2, 0, 1)
+        rate = (faded_hits + 0.5) / (faded_n + 1)
+
+        # The best opponent has a high rate and enough events to show it: one that fades away is replaced.
+        merit = rate - np.sqrt((rate * (1 - rate) + 1 / (size + 1e-9)) / (size + 1e-9))
+        merit[totals[:-1] < subject.min_size] = -np.inf
+        looks, rows = np.arange(len(n))[:, None], np.arange(n.shape[1])
+        if subject.reference is not None:
+            merit[:, rows != subject.reference] = -np.inf
+        best = merit.argmax(1, keepdims=True)
+        second = np.where(rows == best, -np.inf, merit).argmax(1, keepdims=True)
+        opponent = np.where(rows == best, second, best)
+        valid = np.isfinite(merit[looks, opponent]) & (opponent != rows)
+        return np.where(valid, opponent, -1), rate[looks, opponent]
+
+    def _bet(self, which: Array, log_returns: Array, payments: Array) -> Array:
+        """Run purse = (purse + payment) * return over the looks. Returns where the purses add up to 1."""
+        groups = self._groups
+        growth = np.concatenate([groups["growth"][None, which], log_returns]).cumsum(0)
+        paid = np.concatenate([groups["paid"][None, which], payments[..., None] - growth[:-1]])
+        paid = np.logaddexp.accumulate(paid)
+        groups["growth"][which], groups["paid"][which] = growth[-1], paid[-1]
+        won: Array = np.exp(np.clip(growth[1:] + paid[1:], -40, 1)).sum(-1) >= 1
+        return won
+
+    def _describe(self, subject: Subject, group: int, opponent: int, row: int) -> Breach:
+        """The start is the mark since which the pair stands the most standard errors past the limit."""
+        marks, rule = self._marks, subject.rule
+        starts = marks.kept(row)[:-1]
+        starts = starts[marks.places[starts, 0] >= self._groups["changed"][group]]
+        pair = marks.totals[:, [group, opponent]]
+        since = pair[row] - pair[starts]
+        hits, n = _turned(since, rule)
+        slope, offset = _line(rule)
+        weights, rate = np.array([-1, slope]), (hits + 0.5) / (n + 1)
+        pooled = (hits.sum(1) + 0.5) / (n.sum(1) + 1)
+        error = np.sqrt(pooled * (1 - pooled) * (weights**2 / (n + 1)).sum(1))
+        score = ((rate * weights).sum(1) - offset) / error
+        best = np.where(n.min(1) >= subject.min_size, score, -np.inf).argmax()
+        own, other = since[best]
+        fields = subject.fields(group, opponent, own, other, marks.places[[starts[best], row]])
+        return Breach(*fields, rule.ratio or offset, *map(int, since[best].ravel()))
+
+    def evidence(self) -> Array:
+        """How far each group has come toward an alarm, from 0 to 1 on a logarithmic scale."""
+        purse = np.logaddexp.reduce(self._groups["growth"] + self._groups["paid"], axis=1)
+        payment = np.log(self._chance * min(LOOK / self._horizon, 1))
+        return np.where(self._groups["breached"], 1, np.clip(1 - purse / payment, 0, 1))
+
+    def state(self) -> State:
+        return {
+            "groups": self._groups,
+            "marks": self._marks.state(),
+            "firing": msgspec.to_builtins(self.firing),
+        }
+
+    def restore(self, state: State) -> None:
+        self._groups, self.firing = state["groups"], msgspec.convert(state["firing"], dict[int, Breach])
+        self._marks.restore(state["marks"])
+
+
+def _log_returns(rule: Rule, stakes: Array, sides: Array) -> Array:
+    """The logarithm of each bet's return, of shape (looks, groups, stakes).
+
+    An event x returns 1 + up * (x - centre) for the opponent and 1 - down * (x - centre) for the group.
+    The centres lie on the rule's line and up * other_n = slope * down * n, so the mean of the product is at
+    most exp(down * n * (slope * other_rate - offset - rate)), which is at most 1 where the rule holds.
+    """
+    hits, n, other_hits, other_n, other_centre = sides
+    slope, offset = _line(rule)
+    other_centre = np.maximum(other_centre, offset / slope)
+    centre = slope * other_centre - offset
+    up = stakes * (slope * n / np.maximum(slope * n + other_n, slope))
+    down = stakes - up
+    returns: Array = (
+        other_hits * np.log(1 + up * (1 - other_centre))
+        + (other_n - other_hits) * np.log(1 - up * other_centre)
+        + hits * np.log(1 - down * (1 - centre))
+        + (n - hits) * np.log(1 + down * centre)
+    )
+    return returns

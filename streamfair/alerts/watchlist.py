@@ -1,0 +1,233 @@
+"""All the alerts of one monitor: every rule on every attribute, under one false-alarm budget."""
+
+from collections import deque
+from collections.abc import Mapping
+
+import msgspec
+import numpy as np
+
+from streamfair.alerts.breach import BreachTest
+from streamfair.alerts.drift import DriftTest
+from streamfair.alerts.looks import LOOK, Cutter
+from streamfair.alerts.records import Breach, Drift, Moment, Subject, Transition
+from streamfair.columns import Array
+from streamfair.errors import InputError
+from streamfair.metrics import Counts, Policy, Rows, Rule
+from streamfair.metrics import counts as c
+from streamfair.metrics.attribute import Attribute
+from streamfair.metrics.rates import RATES, SELECTIVE
+from streamfair.state import State
+
+DRIFT_SHARE = 0.1  # of the budget
+MAX_TRANSITIONS = 10_000  # kept for a caller that never drains them
+_HELD = 65_536
+
+
+def _kinds(rows: Rows) -> Array:
+    kinds: Array = rows.decision + 2 * (rows.label + 1) + (0 if rows.late is None else 6 * rows.late)
+    return kinds.astype(np.int8)
+
+
+def _cells_by_kind() -> Array:
+    late, label, decision = np.indices((2, 3, 2)).reshape(3, -1)
+    rows, cells = Rows(decision, label - 1, late=late > 0), np.zeros((12, c.WIDTH))
+    rows.add_to(cells, _kinds(rows))
+    return cells
+
+
+_CELLS = _cells_by_kind()
+
+
+class _Watch:
+    """One rule on one attribute."""
+
+    def __init__(self, rule: Rule, name: str, policy: Policy, chance: float, horizon: int) -> None:
+        self.rule, self.name = rule, name
+        self._reference, self._min_size = rule.reference or policy.references.get(name), policy.min_group_size
+        self._row = -1 if self._reference else None
+        self._hit, self._among = (part.astype(bool) for part in RATES[rule.measure].counts(_CELLS))
+        self._cutter = Cutter()
+        self.breach = BreachTest(chance * (1 - DRIFT_SHARE), horizon)
+        self.drift = DriftTest(chance * DRIFT_SHARE, horizon)
+        # Evidence carries over a restart only while the question stays the same.
+        self.key = msgspec.json.encode(
+            [name, rule.name, rule.measure, rule.ratio, rule.difference, self._reference]
+        ).decode()
+
+    def add(
+        self, names: list[str], kinds: Array, codes: Array, places: Array, weights: Array | None
+    ) -> list[Transition]:
+        if self._row == -1:
+            self._row = (Counts(tuple(names), _CELLS).find(self._reference) or 1) - c.FIRST_GROUP
+        groups = names[c.FIRST_GROUP :]
+        subject = Subject(self.rule, self.name, groups, self._row, max(self._min_size, 1))
+        cells, counted = (
+            2 * (codes - c.FIRST_GROUP) + self._hit[kinds],
+            self._among[kinds] & (codes >= c.FIRST_GROUP),
+        )
+        if not counted.any():
+            return []
+        keep = slice(None) if counted.all() else np.flatnonzero(counted)
+        events = cells[keep], places[keep], len(groups)
+        looks = self._cutter.cut(*events) if weights is None else self._cutter.whole(*events, weights[keep])
+        return [
+            change
+            for look in looks
+            for test in (self.breach, self.drift)
+            for change in test.weigh(subject, *look)
+        ]
+
+    def state(self) -> State:
+        return {"cutter": self._cutter.state(), "breach": self.breach.state(), "drift": self.drift.state()}
+
+    def restore(self, state: State) -> None:
+        self._cutter.restore(state["cutter"])
+        self.breach.restore(state["breach"])
+        self.drift.restore(state["drift"])
+
+
+class Watchlist:
+    """Holds rows back, and weighs them in bulk up to the last whole hundred whenever alerts are read."""
+
+    def __init__(
+        self, attributes: Mapping[str, Attribute], policy: Policy, chance: float, horizon: int
+    ) -> None:
+        if not (0 <= chance < 1 and horizon >= 1):
+            raise InputError(
+                f"false_alarm_chance ({chance}) must lie between 0 and 1, and per_events ({horizon}) be at "
+                "least 1, as in 0.05 and 1_000_000."
+            )
+        pairs = [(rule, name) for name in attributes for rule in policy.rules if chance and rule.covers(name)]
+        self._attributes = attributes
+        self._watches = [_Watch(rule, name, policy, chance / len(pairs), horizon) for rule, name in pairs]
+        self._held: list[dict[str, Array]] = []
+        self._holding = self._weighed = 0
+        self._time = 0.0
+        self._kinds_seen = np.zeros(len(_CELLS))
+        self._transitions: deque[Transition] = deque(maxlen=MAX_TRANSITIONS)
+        self.breaches: list[Breach] = []
+        self.drifts: list[Drift] = []
+
+    def add(self, rows: Rows, codes: Mapping[str, Array]) -> None:
+        """Take rows and their groups. Rows with weights are a bucket of merged counts: one look."""
+        if not self._watches:
+            return
+        keep = slice(None) if rows.previous is None else rows.first
+        time = np.zeros(len(rows)) if rows.time is None else rows.time.copy()
+        columns = {"kind": _kinds(rows)[keep], "time": time[keep]}
+        columns |= {f"group {name}": codes[name][keep] for name in self._attributes}
+        if rows.weight is not None:
+            self.settle()
+            self._weigh(columns, rows.weight[keep])
+            return
+        self._held.append(columns)
+        self._holding += len(columns["kind"])
+        if self._holding >= _HELD or len(self._held) >= 10 * LOOK:
+            self.settle()
+
+    def due(self, more: int) -> bool:
+        """Whether alerts could change if `more` rows were added and weighed."""
+        return bool(self._watches) and self._holding + more >= LOOK
+
+    def settle(self) -> None:
+        if not self._held:
+            return
+        held = {name: np.concatenate([part[name] for part in self._held]) for name in self._held[0]}
+        whole = self._holding // LOOK * LOOK
+        self._held = [{name: column[whole:].copy() for name, column in held.items()}]
+        self._holding -= whole
+        self._weigh({name: column[:whole] for name, column in held.items()}, None)
+
+    def _weigh(self, columns: Mapping[str, Array], weights: Array | None) -> None:
+        kinds = columns["kind"].astype(np.intp)
+        if not len(kinds):
+            return
+        steps = np.arange(1.0, len(kinds) + 1) if weights is None else weights.cumsum()
+        places = np.stack([self._weighed + steps, columns["time"]]).T
+        self._weighed, self._time = int(places[-1, 0]), float(places[-1, 1])
+        guarded = [watch for watch in self._watches if RATES[watch.rule.measure].needs_labeled_denials]
+        selective = self._selective(kinds, weights) if guarded else False
+        changes = []
+        for watch in self._watches:
+            codes = columns[f"group {watch.name}"]
+            codes = np.where(selective, c.UNKNOWN, codes) if watch in guarded else codes
+            changes += watch.add(self._attributes[watch.name].groups.names, kinds, codes, places, weights)
+        if changes:
+            self._transitions += sorted(changes, key=lambda change: (change.at.event, _order(change.alert)))
+            self._list()
+
+    def _selective(self, kinds: Array, weights: Array | None) -> Array:
+        """Which rows came while only approvals were getting labels, when error rates mean nothing."""
+        before, self._kinds_seen = (
+            self._kinds_seen,
+            self._kinds_seen + np.bincount(kinds, weights, len(_CELLS)),
+        )
+        parts = [
+            _CELLS[:, part].sum(1) for part in ([c.TN, c.FN], [c.TP, c.FP], [c.UNFAVORABLE], [c.FAVORABLE])
+        ]
+        labeled_denials, labeled_approvals, denials, approvals = (
+            before @ part + part[kinds].cumsum() if weights is None else self._kinds_seen @ part
+            for part in parts
+        )
+        selective: Array = labeled_denials * approvals < SELECTIVE * labeled_approvals * denials
+        return selective
+
+    def _list(self) -> None:
+        self.breaches = sorted(
+            (b for watch in self._watches for b in watch.breach.firing.values()), key=_order
+        )
+        self.drifts = sorted((d for watch in self._watches for d in watch.drift.firing.values()), key=_order)
+
+    def evidence(self) -> dict[tuple[str, str, str], float]:
+        """By attribute, group and rule, the progress toward a breach from 0 to 1."""
+        return {
+            (watch.name, group, watch.rule.name): value
+            for watch in self._watches
+            for group, value in zip(
+                self._attributes[watch.name].groups.names[c.FIRST_GROUP :],
+                watch.breach.evidence().round(3).tolist(),
+                strict=False,
+            )
+            if value
+        }
+
+    def drain(self) -> list[Transition]:
+        transitions = list(self._transitions)
+        self._transitions.clear()
+        return transitions
+
+    def state(self) -> State:
+        self.settle()
+        return {
+            "watches": {watch.key: watch.state() for watch in self._watches},
+            "held": self._held,
+            "clock": [self._holding, self._weighed, self._time],
+            "kinds": self._kinds_seen,
+            "transitions": msgspec.to_builtins(list(self._transitions)),
+        }
+
+    def restore(self, state: State) -> None:
+        """Continue from a state. New or changed rules start afresh, and alerts of removed rules lapse."""
+        before = dict(state["watches"])
+        self._holding, self._weighed, self._time = state["clock"]
+        self._kinds_seen = state["kinds"]
+        unknown = {f"group {name}": np.full(self._holding, c.UNKNOWN) for name in self._attributes}
+        self._held = [
+            {name: (unknown | held)[name] for name in ("kind", "time", *unknown)} for held in state["held"]
+        ]
+        self._transitions.clear()
+        self._transitions += msgspec.convert(state["transitions"], list[Transition])
+        for watch in self._watches:
+            if watch.key in before:
+                watch.restore(before.pop(watch.key))
+        now = Moment(self._weighed, self._time or None)
+        for saved in before.values():
+            alerts = [*saved["breach"]["firing"].values(), *saved["drift"]["firing"].values()]
+            self._transitions += [
+                Transition("lapsed", now, alert) for alert in msgspec.convert(alerts, list[Breach | Drift])
+            ]
+        self._list()
+
+
+def _order(alert: Breach | Drift) -> tuple[str, ...]:
+    return alert.attribute, alert.rule, alert.group, type(alert).__name__
