@@ -22,6 +22,9 @@ from streamfair.state import State
 
 # Each stake suits a shift of about that size in log odds, so they serve low and high rates alike.
 STAKES = np.array([0.04, 0.1, 0.2, 0.4, 0.85])
+# Events. A breach that lasts is resolved by mistake at most once in this many, so alerts do not flap whatever
+# the budget. It lapses when its group has not been compared for as long.
+PATIENCE = 1_000_000
 _MEMORY = 1_000  # a group's own events, for its recent rate
 _PRESENCE = 32  # looks, for its recent size
 _EMPTY = -1e300  # the logarithm of nothing, finite so that sums of it stay defined
@@ -80,13 +83,12 @@ class BreachTest:
         sides = np.stack([hits, n, hits[looks, opponent], n[looks, opponent], centre])[..., None]
 
         # The budget of a look goes to the groups that it compares, so parts shrink as groups appear.
-        # Resolving by mistake is no false alarm, and may happen once in a horizon.
-        elapsed = np.minimum(n.sum(1, keepdims=True) / self._horizon, 1) / len(STAKES)
-        to_fire = np.log(elapsed * self._chance / np.maximum(met.sum(1, keepdims=True), 1))
-        to_resolve = np.log(elapsed)
+        events, sharers = n.sum(1, keepdims=True), np.maximum(met.sum(1, keepdims=True), 1)
+        to_fire = np.log(self._chance * np.minimum(events / self._horizon, 1) / sharers / len(STAKES))
+        to_resolve = np.log(np.minimum(events / PATIENCE, 0.05) / len(STAKES))
         compared = np.maximum.accumulate(np.maximum(met * places[:, :1], groups["compared"]))
         groups["compared"] = compared[-1]
-        gone, large = places[:, :1] - compared >= self._horizon, totals[1:] >= subject.min_size
+        gone, large = places[:, :1] - compared >= PATIENCE, totals[1:] >= subject.min_size
 
         transitions = []
         which, first = np.arange(len(groups)), np.zeros(len(groups), np.intp)

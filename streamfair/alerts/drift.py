@@ -16,7 +16,7 @@ from streamfair.alerts.records import Drift, Moment, Subject, Transition
 from streamfair.columns import Array
 from streamfair.state import State
 
-PERIOD = 5_000  # events, and at least _LOOKS looks
+PERIOD = 10_000  # events, and at least _LOOKS looks
 _LOOKS = 8
 HOLD = 50_000  # events for which a drift stays listed
 # The sums of a group: the weights, the weighted rates of it and of the anchor, and their weighted variances.
