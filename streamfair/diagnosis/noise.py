@@ -1,0 +1,84 @@
+"""Bounds on a group's noise: the error of the best possible classifier on these features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamfair.columns import Array
+from streamfair.diagnosis.features import Feature, points
+
+NEIGHBORS = 15
+_NEIGHBOR_ROWS = 4_000  # the search is quadratic
+_MOMENT_ROWS = 20_000
+_RIDGE = 1e-6  # one-hot columns make a covariance singular
+_ROWS_PER_DIMENSION = 10  # fewer cannot estimate a class's own covariance
+
+Bounds = tuple[float | None, float | None]
+
+
+def bounds(features: Sequence[Feature], y: Array, rows: Array) -> dict[str, Bounds]:
+    """Each method's low and high bound for some rows, which must be in random order."""
+    space, y = points(features, rows[:_MOMENT_ROWS]), y[rows[:_MOMENT_ROWS]]
+    gaussian = all(feature.values is not None for feature in features)
+    return {
+        "nearest_neighbor": nearest_neighbor(neighbor_error(space, y, 1)),
+        "mahalanobis": mahalanobis(space, y),
+        "bhattacharyya": bhattacharyya(space, y) if gaussian else (None, None),
+    }
+
+
+def vote_error(features: Sequence[Feature], y: Array, rows: Array) -> float:
+    """The error of a vote among neighbors: a second opinion that assumes no shape."""
+    rows = rows[:_NEIGHBOR_ROWS]
+    return neighbor_error(points(features, rows), y[rows], NEIGHBORS)
+
+
+def neighbor_error(space: Array, y: Array, k: int) -> float:
+    """How often the `k` nearest other points outvote a point's own label."""
+    space, y = space[:_NEIGHBOR_ROWS].astype(np.float32), y[:_NEIGHBOR_ROWS]
+    distances = (space**2).sum(1) - 2 * space @ space.T  # less a constant for each row
+    # Among equal points, each must get its own neighbors, or one label would decide for them all.
+    distances += 1e-4 * np.random.default_rng(0).random(distances.shape, np.float32)
+    np.fill_diagonal(distances, np.inf)
+    nearest = np.argpartition(distances, k - 1, axis=1)[:, :k]
+    return float(((y[nearest].mean(1) > 0.5) != y).mean())
+
+
+def nearest_neighbor(error: float) -> Bounds:
+    """Cover and Hart's bounds, from the leave-one-out error of the nearest neighbor's label."""
+    error = min(error, 0.5)
+    return (1 - (1 - 2 * error) ** 0.5) / 2, error
+
+
+def mahalanobis(space: Array, y: Array) -> Bounds:
+    """Devijver's upper bound, which holds for any distribution."""
+    (n, d), prior = space.shape, y.mean()
+    if prior in (0, 1) or n <= d + 3:
+        return None, None
+    spread = prior * (1 - prior)
+    pooled = prior * _covariance(space[y]) + (1 - prior) * _covariance(space[~y])
+    # A sample overstates the distance, the more so the more dimensions it has (Lachenbruch's correction).
+    distance = max(_distance(space, y, pooled) * (n - d - 3) / n - d / (n * spread), 0)
+    return None, 2 * spread / (1 + spread * distance)
+
+
+def bhattacharyya(space: Array, y: Array) -> Bounds:
+    """Bounds that hold when each class is Gaussian."""
+    if min(y.sum(), (~y).sum()) < _ROWS_PER_DIMENSION * max(space.shape[1], 1):
+        return None, None
+    spread = y.mean() * (1 - y.mean())
+    own = np.array([_covariance(space[y]), _covariance(space[~y])])
+    shape = np.linalg.slogdet(own.mean(0))[1] - np.linalg.slogdet(own)[1].mean()
+    overlap = np.exp(-_distance(space, y, own.mean(0)) / 8 - shape / 2)
+    return (1 - np.sqrt(max(1 - 4 * spread * overlap**2, 0))) / 2, np.sqrt(spread) * overlap
+
+
+def _covariance(space: Array) -> Array:
+    centred = space - space.mean(0)
+    covariance: Array = centred.T @ centred / len(space) + _RIDGE * np.eye(space.shape[1])
+    return covariance
+
+
+def _distance(space: Array, y: Array, covariance: Array) -> float:
+    apart = space[y].mean(0) - space[~y].mean(0)
+    return float(apart @ np.linalg.solve(covariance, apart))
