@@ -4,7 +4,8 @@ Every rule is a line, `rate >= slope * opponent's rate - offset`. In each look a
 with stakes, centres and an opponent fixed by earlier looks and by the sizes of the groups. While the rule
 holds for every pair a bet returns at most 1 on average, whatever the base rate. Each look puts its share of
 the false-alarm budget into a purse, and the whole purse is bet again; an alarm is a purse that reaches 1.
-So the chance of a false alarm is at most the budget paid in. A group in breach bets the other way.
+So the chance of a false alarm is at most the budget paid in. A group in breach bets the other way,
+against the opponent that the breach names.
 
 Each running sum starts from its carried value and goes in look order, so not even rounding depends on how
 many looks come at once.
@@ -13,7 +14,9 @@ many looks come at once.
 import msgspec
 import numpy as np
 
-from streamfair.alerts.looks import LOOK, Marks, pad
+from streamfair.alerts import opponents
+from streamfair.alerts.looks import LOOK, Marks
+from streamfair.alerts.opponents import EMPTY
 from streamfair.alerts.records import Breach, Moment, Subject, Transition
 from streamfair.columns import Array
 from streamfair.metrics import Rule
@@ -25,20 +28,18 @@ STAKES = np.array([0.04, 0.1, 0.2, 0.4, 0.85])
 # Events. A breach that lasts is resolved by mistake at most once in this many, so alerts do not flap whatever
 # the budget. It lapses when its group has not been compared for as long.
 PATIENCE = 1_000_000
-_MEMORY = 1_000  # a group's own events, for its recent rate
-_PRESENCE = 32  # looks, for its recent size
-_EMPTY = -1e300  # the logarithm of nothing, finite so that sums of it stay defined
 
 _GROUP = np.dtype(
     [
-        ("recent", "f8", 3),  # logarithms of the faded hits, n and size, before their fading is applied
+        ("recent", "f8", opponents.FADED),
         ("growth", "f8", len(STAKES)),  # the logarithm of the product of all returns
         ("paid", "f8", len(STAKES)),  # the logarithm of the purse, less `growth`
-        ("breached", "?"),
-        ("changed", "f8"),  # the event at which `breached` last changed
+        ("against", "i8"),  # the opponent that a breach names, or -1 outside a breach
+        ("changed", "f8"),  # the event at which the last breach began or ended
         ("compared", "f8"),  # the event at which the group last met an opponent
     ]
 )
+_NEW = np.array([(EMPTY, 0, EMPTY, -1, 0, 0)], _GROUP)
 
 
 def _line(rule: Rule) -> tuple[float, float]:
@@ -51,11 +52,6 @@ def _line(rule: Rule) -> tuple[float, float]:
 def _turned(counts: Array, rule: Rule) -> tuple[Array, Array]:
     hits, n = counts[..., 0], counts[..., 1]
     return hits if RATES[rule.measure].low_is_worse else n - hits, n
-
-
-def _log(amounts: Array) -> Array:
-    logs: Array = np.log(amounts, out=np.full(amounts.shape, _EMPTY), where=amounts > 0)
-    return logs
 
 
 class BreachTest:
@@ -71,75 +67,48 @@ class BreachTest:
         self._marks = Marks(2)
 
     def weigh(self, subject: Subject, counts: Array, places: Array) -> list[Transition]:
-        known = len(self._groups)
-        groups = self._groups = pad(self._groups, counts.shape[1], 0)
-        groups["recent"][known:] = groups["paid"][known:] = _EMPTY
+        groups = self._groups = np.concatenate(
+            [self._groups, _NEW.repeat(counts.shape[1] - len(self._groups))]
+        )
         self._marks.add(counts, places)
         hits, n = _turned(counts, subject.rule)
-        totals = self._marks.totals[-len(n) - 1 :, :, 1]
-        opponent, centre = self._opponents(subject, hits, n, totals)
-        looks = np.arange(len(n))[:, None]
-        met = (opponent >= 0) & (n > 0) & (n[looks, opponent] > 0)
-        sides = np.stack([hits, n, hits[looks, opponent], n[looks, opponent], centre])[..., None]
+        looks, event = np.arange(len(n))[:, None], places[:, :1]
+        totals, numbers = self._marks.totals[-len(n) - 1 :, :, 1], self._marks.numbers[-len(n) - 1 :]
+        rate, *sizes = opponents.recent(groups["recent"], hits, n, totals, numbers)
+        large, which = totals >= subject.min_size, np.arange(len(groups))
+        allowed = large[:-1] if subject.reference is None else large[:-1] & (which == subject.reference)
+        chosen = opponents.choose(rate, sizes[0], sizes[1], allowed, *_line(subject.rule))
 
-        # The budget of a look goes to the groups that it compares, so parts shrink as groups appear.
-        events, sharers = n.sum(1, keepdims=True), np.maximum(met.sum(1, keepdims=True), 1)
-        to_fire = np.log(self._chance * np.minimum(events / self._horizon, 1) / sharers / len(STAKES))
+        # The budget of a look goes to the groups in it, so the parts shrink as groups appear.
+        events, present = n.sum(1, keepdims=True), np.count_nonzero(n, 1, keepdims=True)
+        to_fire = np.log(self._chance * np.minimum(events / self._horizon, 1) / present / len(STAKES))
         to_resolve = np.log(np.minimum(events / PATIENCE, 0.05) / len(STAKES))
-        compared = np.maximum.accumulate(np.maximum(met * places[:, :1], groups["compared"]))
-        groups["compared"] = compared[-1]
-        gone, large = places[:, :1] - compared >= PATIENCE, totals[1:] >= subject.min_size
 
         transitions = []
-        which, first = np.arange(len(groups)), np.zeros(len(groups), np.intp)
         while len(which):  # A group that changes state weighs the remaining looks again, the other way.
-            breached, due = groups["breached"][which], looks >= first
-            betting = met[:, which] & due
-            stakes = (betting * np.where(breached, -1.0, 1.0))[..., None] * STAKES
-            payments = np.where(betting, np.where(breached, to_resolve, to_fire), _EMPTY)
-            won = self._bet(which, _log_returns(subject.rule, stakes, sides[:, :, which]), payments)
-            changes = (won & betting & large[:, which]) | (breached & gone[:, which] & due)
-            changed = changes.any(0)
-            which, first = which[changed], changes.argmax(0)[changed] + 1
-            for group, look in zip(which.tolist(), (first - 1).tolist(), strict=True):
-                at = Moment.at(places[look])
-                if group in self.firing:
+            breached, due = groups["against"][which] >= 0, event > groups["changed"][which]
+            opponent = np.where(breached, groups["against"][which], chosen[:, which])
+            other = looks, opponent
+            met = due & (opponent >= 0) & (n[:, which] > 0) & (n[other] > 0)
+            sides = np.stack([hits[:, which], n[:, which], hits[other], n[other], rate[other]])[..., None]
+            returns = _log_returns(subject.rule, (met * (1 - 2 * breached))[..., None] * STAKES, sides)
+            won = self._bet(which, returns, np.where(met, np.where(breached, to_resolve, to_fire), EMPTY))
+            compared = np.maximum.accumulate(np.maximum(met * event, groups["compared"][which]))
+            groups["compared"][which] = compared[-1]
+            changes = (won & met & large[1:, which]) | (breached & (event - compared >= PATIENCE))
+            changed = np.flatnonzero(changes.any(0))
+            which = which[changed]
+            for group, column, look in zip(which.tolist(), changed, changes.argmax(0)[changed], strict=True):
+                at, against = Moment.at(places[look]), -1
+                if breached[column]:
                     ending = self.firing.pop(group)
-                    transitions.append(Transition("lapsed" if gone[look, group] else "resolved", at, ending))
+                    transitions.append(Transition("resolved" if met[look, column] else "lapsed", at, ending))
                 else:
-                    self.firing[group] = self._describe(subject, group, opponent[look, group], look - len(n))
+                    against = opponent[look, column]
+                    self.firing[group] = self._describe(subject, group, against, look - len(n))
                     transitions.append(Transition("firing", at, self.firing[group]))
-                groups[group] = (
-                    groups["recent"][group],
-                    0,
-                    _EMPTY,
-                    group in self.firing,
-                    at.event,
-                    compared[-1, group],
-                )
+                groups[group] = groups["recent"][group], 0, EMPTY, against, at.event, at.event
         return transitions
-
-    def _opponents(self, subject: Subject, hits: Array, n: Array, totals: Array) -> tuple[Array, Array]:
-        """Each group's opponent in each look (-1 for none) and its rate, both from earlier looks only."""
-        clocks = np.stack([totals / _MEMORY] * 3, -1)
-        clocks[..., 2] = self._marks.numbers[-len(totals) :, None] / _PRESENCE
-        fresh = _log(np.stack([hits, n, n], -1)) + clocks[1:]
-        logs = np.logaddexp.accumulate(np.concatenate([self._groups["recent"][None], fresh]))
-        self._groups["recent"] = logs[-1]
-        faded_hits, faded_n, size = np.exp(logs[:-1] - clocks[:-1]).transpose(2, 0, 1)
-        rate = (faded_hits + 0.5) / (faded_n + 1)
-
-        # The best opponent has a high rate and enough events to show it: one that fades away is replaced.
-        merit = rate - np.sqrt((rate * (1 - rate) + 1 / (size + 1e-9)) / (size + 1e-9))
-        merit[totals[:-1] < subject.min_size] = -np.inf
-        looks, rows = np.arange(len(n))[:, None], np.arange(n.shape[1])
-        if subject.reference is not None:
-            merit[:, rows != subject.reference] = -np.inf
-        best = merit.argmax(1, keepdims=True)
-        second = np.where(rows == best, -np.inf, merit).argmax(1, keepdims=True)
-        opponent = np.where(rows == best, second, best)
-        valid = np.isfinite(merit[looks, opponent]) & (opponent != rows)
-        return np.where(valid, opponent, -1), rate[looks, opponent]
 
     def _bet(self, which: Array, log_returns: Array, payments: Array) -> Array:
         """Run purse = (purse + payment) * return over the looks. Returns where the purses add up to 1."""
@@ -173,7 +142,7 @@ class BreachTest:
         """How far each group has come toward an alarm, from 0 to 1 on a logarithmic scale."""
         purse = np.logaddexp.reduce(self._groups["growth"] + self._groups["paid"], axis=1)
         payment = np.log(self._chance * min(LOOK / self._horizon, 1))
-        return np.where(self._groups["breached"], 1, np.clip(1 - purse / payment, 0, 1))
+        return np.where(self._groups["against"] >= 0, 1, np.clip(1 - purse / payment, 0, 1))
 
     def state(self) -> State:
         return {

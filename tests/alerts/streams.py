@@ -6,7 +6,7 @@ from streamfair.state import join, split
 def feed(monitor, rng, n, rates, shares=(0.8, 0.2), **columns):
     """Send n decisions of the groups a, b, c and so on, selected at `rates`."""
     group = rng.choice(len(rates), n, p=shares)
-    names = np.array([chr(ord("a") + index) for index in range(len(rates))])
+    names = np.array([*"abcd", *map(str, range(len(rates)))])
     decision = rng.random(n) < np.take(rates, group)
     monitor.update_many(decision=decision, groups={"g": names[group]}, **columns)
     return group, decision

@@ -114,6 +114,14 @@ def test_one_group_in_500_is_found(rng):
     assert [breach.group for breach in monitor.breaches] == ["7"]
 
 
+@pytest.mark.parametrize(("tiny", "earlier_rate"), [([0.01], 0.6), ([0.0008] * 500, 0.3)])
+def test_tiny_groups_that_seem_high_hide_no_breach(rng, tiny, earlier_rate):
+    monitor, shares = Monitor(["g"]), [0.8 - sum(tiny), 0.2, *tiny]
+    feed(monitor, rng, 100_000, [earlier_rate] * len(shares), shares)
+    feed(monitor, rng, 30_000, [0.3, 0.18] + [0.3] * len(tiny), shares)
+    assert [(breach.group, breach.against) for breach in monitor.breaches] == [("b", "a")]
+
+
 def test_a_vanished_opponent_is_replaced_and_a_vanished_group_lapses(rng):
     monitor = Monitor(["g"])
     feed(monitor, rng, 20_000, [0.5, 0.5, 0.58, 0.1], (0.3, 0.2, 0.4, 0.1))
