@@ -11,9 +11,11 @@ import numpy as np
 from streamfair.columns import Array
 from streamfair.state import State
 
+# Events in a look. Longer looks cost less, but pool across sudden changes of base rate and group shares,
+# which can open a gap that exists at no moment (Simpson's paradox).
 LOOK = 100
-# Looks lengthen to keep this many events a group: small groups then still meet, and the cost of an event
-# does not grow with the number of groups.
+# Looks lengthen to keep this many events a group: small groups then still meet, and the cost of an
+# event does not grow with the number of groups.
 PER_GROUP = 4
 _CELLS = 16_384  # looks times groups weighed at once, to stay in the processor's cache
 
@@ -26,25 +28,30 @@ def pad(array: Array, n_groups: int, axis: int = 1) -> Array:
 
 
 class Cutter:
-    """Cuts events into looks by their number alone, so that batches and outcomes have no say."""
+    """Cuts events into looks by their number alone, so that batches and outcomes have no say.
+
+    An event comes as its cell: twice its group, plus 1 for a hit. Both methods yield the counts of the looks
+    that the events complete, and the index of each look's last event.
+    """
 
     def __init__(self) -> None:
         self.size = LOOK
         self.open = np.zeros((0, 2))
         self.seen = np.zeros(0, bool)
 
-    def cut(self, cells: Array, places: Array, n_groups: int) -> Iterator[tuple[Array, Array]]:
-        """Yield the looks that these events complete. A cell is twice the group, plus 1 for a hit."""
+    def cut(self, cells: Array, n_groups: int) -> Iterator[tuple[Array, Array]]:
         self.open, self.seen = pad(self.open, n_groups, 0), pad(self.seen, n_groups, 0)
+        start = 0
         while True:
             filled = int(self.open[:, 1].sum())
-            looks = min((filled + len(cells)) // self.size, _CELLS // n_groups)
+            looks = min((filled + len(cells) - start) // self.size, _CELLS // n_groups)
             if not looks:
-                self.open += _tally(cells, 1, n_groups)[0]
+                self.open += _tally(cells[start:], 1, n_groups)[0]
                 return
-            ends = np.arange(1, looks + 1) * self.size - filled
-            firsts = np.repeat(np.arange(looks) * 2 * n_groups, self.size)[filled:]
-            counts = _tally(firsts + cells[: ends[-1]], looks, n_groups)
+            ends = start - filled + np.arange(1, looks + 1) * self.size
+            places = np.repeat(np.arange(looks) * 2 * n_groups, self.size)[filled:]
+            places += cells[start : ends[-1]]
+            counts = _tally(places, looks, n_groups)
             counts[0] += self.open
             self.open[:] = 0
             seen = np.logical_or.accumulate(counts[..., 1] > 0) | self.seen
@@ -52,18 +59,15 @@ class Cutter:
             if crowded[-1]:
                 looks = int(crowded.argmax()) + 1
                 self.size *= 2
-            self.seen = seen[looks - 1].copy()
-            yield counts[:looks], places[ends[:looks] - 1]
-            cells, places = cells[ends[looks - 1] :], places[ends[looks - 1] :]
+            self.seen, start = seen[looks - 1].copy(), ends[looks - 1]
+            yield counts[:looks], ends[:looks] - 1
 
-    def whole(
-        self, cells: Array, places: Array, n_groups: int, weights: Array
-    ) -> Iterator[tuple[Array, Array]]:
+    def whole(self, cells: Array, n_groups: int, weights: Array) -> Iterator[tuple[Array, Array]]:
         """Merged counts have no order, so they are never cut: they close one look, or wait for more."""
         self.open = pad(self.open, n_groups, 0) + _tally(cells, 1, n_groups, weights)[0]
-        if self.open[:, 1].sum() >= self.size:
+        if self.open[:, 1].sum() >= max(LOOK, PER_GROUP * np.count_nonzero(self.open[:, 1])):
             counts, self.open = self.open[None], np.zeros_like(self.open)
-            yield counts, places.max(0, keepdims=True)
+            yield counts, np.array([len(cells) - 1])
 
     def state(self) -> State:
         return dict(vars(self))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,8 +25,9 @@ _HELD = 65_536
 
 
 def _kinds(rows: Rows) -> Array:
-    kinds: Array = rows.decision + 2 * (rows.label + 1) + (0 if rows.late is None else 6 * rows.late)
-    return kinds.astype(np.int8)
+    """Number each row from 0 to 11 by all that the alerts need to know of it."""
+    kinds: Array = (rows.decision + 2 * (rows.label + 1)).astype(np.int16)
+    return kinds if rows.late is None else kinds + np.int16(6) * rows.late
 
 
 def _cells_by_kind() -> Array:
@@ -36,6 +38,22 @@ def _cells_by_kind() -> Array:
 
 
 _CELLS = _cells_by_kind()
+_LABELING = np.array(
+    [_CELLS[:, part].sum(1) for part in ([c.TN, c.FN], [c.TP, c.FP], [c.UNFAVORABLE], [c.FAVORABLE])]
+)
+
+
+class _Batch(NamedTuple):
+    kinds: Array
+    times: Array  # 0 where unknown
+    weights: Array | None
+    before: int  # events
+
+    def places(self, rows: Array) -> Array:
+        """The event number and the time of some rows. Merged counts all stand at the end of their bucket."""
+        if self.weights is not None:
+            return np.array([[self.before + self.weights.sum(), self.times.max()]])
+        return np.column_stack([self.before + 1 + rows, self.times[rows]])
 
 
 class _Watch:
@@ -45,7 +63,10 @@ class _Watch:
         self.rule, self.name = rule, name
         self._reference, self._min_size = rule.reference or policy.references.get(name), policy.min_group_size
         self._row = -1 if self._reference else None
-        self._hit, self._among = (part.astype(bool) for part in RATES[rule.measure].counts(_CELLS))
+        # A bit for each kind of row: whether it is a hit, and whether the rate counts it at all.
+        self._hit, self._among = (
+            int(part @ 2 ** np.arange(12)) for part in RATES[rule.measure].counts(_CELLS)
+        )
         self._cutter = Cutter()
         self.breach = BreachTest(chance * (1 - DRIFT_SHARE), horizon)
         self.drift = DriftTest(chance * DRIFT_SHARE, horizon)
@@ -54,28 +75,24 @@ class _Watch:
             [name, rule.name, rule.measure, rule.ratio, rule.difference, self._reference]
         ).decode()
 
-    def add(
-        self, names: list[str], kinds: Array, codes: Array, places: Array, weights: Array | None
-    ) -> list[Transition]:
+    def add(self, names: list[str], batch: _Batch, codes: Array) -> list[Transition]:
         if self._row == -1:
             self._row = (Counts(tuple(names), _CELLS).find(self._reference) or 1) - c.FIRST_GROUP
-        groups = names[c.FIRST_GROUP :]
-        subject = Subject(self.rule, self.name, groups, self._row, max(self._min_size, 1))
-        cells, counted = (
-            2 * (codes - c.FIRST_GROUP) + self._hit[kinds],
-            self._among[kinds] & (codes >= c.FIRST_GROUP),
-        )
+        subject = Subject(self.rule, self.name, names[c.FIRST_GROUP :], self._row, max(self._min_size, 1))
+        counted = (self._among >> batch.kinds & 1 > 0) & (codes >= c.FIRST_GROUP)
         if not counted.any():
             return []
-        keep = slice(None) if counted.all() else np.flatnonzero(counted)
-        events = cells[keep], places[keep], len(groups)
-        looks = self._cutter.cut(*events) if weights is None else self._cutter.whole(*events, weights[keep])
-        return [
-            change
-            for look in looks
-            for test in (self.breach, self.drift)
-            for change in test.weigh(subject, *look)
-        ]
+        cells, weights = 2 * (codes - c.FIRST_GROUP) + (self._hit >> batch.kinds & 1), batch.weights
+        rows = None if counted.all() else np.flatnonzero(counted)
+        if weights is None:
+            looks = self._cutter.cut(cells if rows is None else cells[rows], len(subject.names))
+        else:
+            looks = self._cutter.whole(cells[counted], len(subject.names), weights[counted])
+        changes = []
+        for counts, ends in looks:
+            places = batch.places(ends if rows is None else rows[ends])
+            changes += self.breach.weigh(subject, counts, places) + self.drift.weigh(subject, counts, places)
+        return changes
 
     def state(self) -> State:
         return {"cutter": self._cutter.state(), "breach": self.breach.state(), "drift": self.drift.state()}
@@ -101,9 +118,9 @@ class Watchlist:
         self._attributes = attributes
         self._watches = [_Watch(rule, name, policy, chance / len(pairs), horizon) for rule, name in pairs]
         self._held: list[dict[str, Array]] = []
-        self._holding = self._weighed = 0
-        self._time = 0.0
-        self._kinds_seen = np.zeros(len(_CELLS))
+        self._holding = 0
+        self._now = Moment(0, None)
+        self._labeling = np.zeros((len(_LABELING), 1))
         self._transitions: deque[Transition] = deque(maxlen=MAX_TRANSITIONS)
         self.breaches: list[Breach] = []
         self.drifts: list[Drift] = []
@@ -113,11 +130,10 @@ class Watchlist:
         if not self._watches:
             return
         keep = slice(None) if rows.previous is None else rows.first
-        time = np.zeros(len(rows)) if rows.time is None else rows.time.copy()
+        time = np.broadcast_to(0.0, len(rows)) if rows.time is None else rows.time.copy()
         columns = {"kind": _kinds(rows)[keep], "time": time[keep]}
-        columns |= {f"group {name}": codes[name][keep] for name in self._attributes}
+        columns |= {f"group {name}": codes[name][keep].astype(np.int16) for name in self._attributes}
         if rows.weight is not None:
-            self.settle()
             self._weigh(columns, rows.weight[keep])
             return
         self._held.append(columns)
@@ -132,43 +148,37 @@ class Watchlist:
     def settle(self) -> None:
         if not self._held:
             return
-        held = {name: np.concatenate([part[name] for part in self._held]) for name in self._held[0]}
+        held, *more = self._held
+        if more:
+            held = {name: np.concatenate([part[name] for part in self._held]) for name in held}
         whole = self._holding // LOOK * LOOK
-        self._held = [{name: column[whole:].copy() for name, column in held.items()}]
         self._holding -= whole
+        self._held = [{name: column[whole:].copy() for name, column in held.items()}] if self._holding else []
         self._weigh({name: column[:whole] for name, column in held.items()}, None)
 
     def _weigh(self, columns: Mapping[str, Array], weights: Array | None) -> None:
-        kinds = columns["kind"].astype(np.intp)
-        if not len(kinds):
+        batch = _Batch(columns["kind"], columns["time"], weights, self._now.event)
+        if not len(batch.kinds):
             return
-        steps = np.arange(1.0, len(kinds) + 1) if weights is None else weights.cumsum()
-        places = np.stack([self._weighed + steps, columns["time"]]).T
-        self._weighed, self._time = int(places[-1, 0]), float(places[-1, 1])
+        self._now = Moment.at(batch.places(np.array([len(batch.kinds) - 1]))[0])
         guarded = [watch for watch in self._watches if RATES[watch.rule.measure].needs_labeled_denials]
-        selective = self._selective(kinds, weights) if guarded else False
+        selective = self._selective(batch) if guarded else False
         changes = []
         for watch in self._watches:
             codes = columns[f"group {watch.name}"]
             codes = np.where(selective, c.UNKNOWN, codes) if watch in guarded else codes
-            changes += watch.add(self._attributes[watch.name].groups.names, kinds, codes, places, weights)
+            changes += watch.add(self._attributes[watch.name].groups.names, batch, codes)
         if changes:
             self._transitions += sorted(changes, key=lambda change: (change.at.event, _order(change.alert)))
             self._list()
 
-    def _selective(self, kinds: Array, weights: Array | None) -> Array:
+    def _selective(self, batch: _Batch) -> Array:
         """Which rows came while only approvals were getting labels, when error rates mean nothing."""
-        before, self._kinds_seen = (
-            self._kinds_seen,
-            self._kinds_seen + np.bincount(kinds, weights, len(_CELLS)),
-        )
-        parts = [
-            _CELLS[:, part].sum(1) for part in ([c.TN, c.FN], [c.TP, c.FP], [c.UNFAVORABLE], [c.FAVORABLE])
-        ]
-        labeled_denials, labeled_approvals, denials, approvals = (
-            before @ part + part[kinds].cumsum() if weights is None else self._kinds_seen @ part
-            for part in parts
-        )
+        amounts = _LABELING.take(batch.kinds, 1)
+        running = amounts.cumsum(1) if batch.weights is None else (amounts @ batch.weights)[:, None]
+        running = running + self._labeling
+        self._labeling = running[:, -1:].copy()
+        labeled_denials, labeled_approvals, denials, approvals = running
         selective: Array = labeled_denials * approvals < SELECTIVE * labeled_approvals * denials
         return selective
 
@@ -201,17 +211,17 @@ class Watchlist:
         return {
             "watches": {watch.key: watch.state() for watch in self._watches},
             "held": self._held,
-            "clock": [self._holding, self._weighed, self._time],
-            "kinds": self._kinds_seen,
+            "clock": [self._holding, self._now.event, self._now.time],
+            "labeling": self._labeling,
             "transitions": msgspec.to_builtins(list(self._transitions)),
         }
 
     def restore(self, state: State) -> None:
         """Continue from a state. New or changed rules start afresh, and alerts of removed rules lapse."""
         before = dict(state["watches"])
-        self._holding, self._weighed, self._time = state["clock"]
-        self._kinds_seen = state["kinds"]
-        unknown = {f"group {name}": np.full(self._holding, c.UNKNOWN) for name in self._attributes}
+        self._holding, *now = state["clock"]
+        self._now, self._labeling = Moment(*now), state["labeling"]
+        unknown = {f"group {name}": np.full(self._holding, c.UNKNOWN, np.int16) for name in self._attributes}
         self._held = [
             {name: (unknown | held)[name] for name in ("kind", "time", *unknown)} for held in state["held"]
         ]
@@ -220,11 +230,11 @@ class Watchlist:
         for watch in self._watches:
             if watch.key in before:
                 watch.restore(before.pop(watch.key))
-        now = Moment(self._weighed, self._time or None)
         for saved in before.values():
             alerts = [*saved["breach"]["firing"].values(), *saved["drift"]["firing"].values()]
             self._transitions += [
-                Transition("lapsed", now, alert) for alert in msgspec.convert(alerts, list[Breach | Drift])
+                Transition("lapsed", self._now, alert)
+                for alert in msgspec.convert(alerts, list[Breach | Drift])
             ]
         self._list()
 

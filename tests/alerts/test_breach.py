@@ -42,7 +42,7 @@ def test_false_alarms_stay_inside_a_loose_budget_while_base_rates_and_shares_dri
     for _ in range(100):
         monitor = Monitor(["g"], false_alarm_chance=0.5, per_events=20_000)
         for base, small in [(0.6, 0.1), (0.1, 0.5)] * 2:
-            feed(monitor, rng, 5_000, [base, 0.8 * base], (1 - small, small))
+            feed(monitor, rng, 4_990, [base, 0.8 * base], (1 - small, small))
         alarmed += bool(monitor.drain_transitions())
     assert 0 < alarmed <= 25  # the part of the one group that is at its limit
 

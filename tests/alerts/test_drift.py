@@ -27,7 +27,7 @@ def test_base_rates_and_shares_that_drift_together_do_not_move_the_gap():
     for step in range(100):
         swing = step > 50 and step % 2  # Pooled over the swings, the ratio would fall from 0.9 to 0.5.
         base, small = (0.6, 0.05) if swing else (0.1, 0.6)
-        feed(monitor, rng, 3_000, [base, 0.9 * base], (1 - small, small))
+        feed(monitor, rng, 3_010, [base, 0.9 * base], (1 - small, small))
     assert changes(monitor, Drift) == []
 
 
