@@ -124,8 +124,10 @@ class BreachTest:
         """The start is the mark since which the pair stands the most standard errors past the limit."""
         marks, rule = self._marks, subject.rule
         starts = marks.kept(row)[:-1]
-        starts = starts[marks.places[starts, 0] >= self._groups["changed"][group]]
         pair = marks.totals[:, [group, opponent]]
+        starts = starts[(pair[row, :, 1] - pair[starts, :, 1]).min(1) >= subject.min_size]
+        begun = marks.places[starts, 0]
+        starts = starts[begun >= min(self._groups["changed"][group], begun[-1])]
         since = pair[row] - pair[starts]
         hits, n = _turned(since, rule)
         slope, offset = _line(rule)
@@ -133,7 +135,7 @@ class BreachTest:
         pooled = (hits.sum(1) + 0.5) / (n.sum(1) + 1)
         error = np.sqrt(pooled * (1 - pooled) * (weights**2 / (n + 1)).sum(1))
         score = ((rate * weights).sum(1) - offset) / error
-        best = np.where(n.min(1) >= subject.min_size, score, -np.inf).argmax()
+        best = score.argmax()
         own, other = since[best]
         fields = subject.fields(group, opponent, own, other, marks.places[[starts[best], row]])
         return Breach(*fields, rule.ratio or offset, *map(int, since[best].ravel()))

@@ -1,0 +1,249 @@
+"""A service's view as Prometheus text.
+
+Series are made afresh from each view, so nothing stale lingers. What is undefined, or rests on fewer events
+than the minimum group size, is left out: many people can read a Prometheus.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+
+from streamfair.engine.view import View
+from streamfair.events import Fault
+from streamfair.metrics import counts as c
+from streamfair.metrics.attribute import ALL
+from streamfair.metrics.measures import GAPS
+from streamfair.metrics.rates import RATES
+from streamfair.metrics.rules import STATUSES
+from streamfair.monitor import Snapshot
+from streamfair.times import duration
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+LARGEST = 50  # groups exported for an attribute, besides those that are declared or in an alert
+
+_OUTCOMES = ("unfavorable", "favorable")
+_GAPS = (*GAPS, "demographic_parity_ratio", "equalized_odds_difference", "disparate_mistreatment")
+_BOUNDED = ("selection_rate", "impact_ratio", "true_positive_rate", "false_positive_rate")
+# Each figure of a group, and the columns of the counts that it rests on.
+_FIGURES = {
+    **{name: RATES[name].among for name in (*GAPS.values(), "accuracy", "base_rate")},
+    "impact_ratio": c.DECISIONS,
+    "balanced_accuracy": c.LABELS,
+    "label_coverage": c.DECISIONS,
+    "mean_score": (c.SCORED,),
+    "calibration": (c.PROBABLE,),
+}
+SERIES = {
+    "events_total": "Records of the source, by outcome: counted, rejected, duplicate or skipped.",
+    "faults_total": "Records of the source that were rejected or skipped, by reason.",
+    "decisions_total": "Decisions counted since the start.",
+    "window_decisions": "Decisions in a window.",
+    "window_labels": "Labeled decisions in a window: the cells of the confusion matrix.",
+    "hidden_decisions": "Decisions in a window whose group is too small, or not among the largest, to export.",
+    "hidden_groups": "Groups that have decisions in a window and whose counts are not exported.",
+    **{name: f"A group's {name.replace('_', ' ')} in a window." for name in _FIGURES},
+    "group_bound": "The low and high ends of the 95% interval of a group's measure.",
+    **{name: f"The {name.replace('_', ' ')} between groups in a window." for name in _GAPS},
+    "standardized_mean_difference": "The largest standardized difference between groups' mean scores.",
+    "gap_bound": "The low and high ends of the 95% interval of a gap between groups.",
+    "rule_limit": "A rule's limit.",
+    "parity_status": "A group's live status under a rule: 0 too few, 1 ok, 2 watch, 3 breach.",
+    "parity_evidence": "A group's progress toward a breach of a rule, from 0 to 1.",
+    "parity_breach": "1 while a group is in breach of a rule. Absent while catching up.",
+    "parity_drift": "1 for a while after a group's gap has moved. Absent while catching up.",
+    "alert_info": "1 for each breach or drift now firing, with what it says in its labels.",
+    "labels_total": "Records of the label source that are settled, by outcome.",
+    "labels_waiting": "Labels that wait for their decision.",
+    "decisions_pending": "Decisions that wait for their label.",
+    "decisions_expired_total": "Decisions whose label did not come within the retention.",
+    "conflicts_total": "Repeated decisions that differed from the first.",
+    "people_missing_total": "Decisions whose person was not found.",
+    "people_rejected_total": "Records of the people source that were rejected.",
+    "learner_boundary": "The score at which the learner decides for a group, where that is set by group.",
+    "lag_records": "Records of a partition that are not yet counted.",
+    "catching_up": "1 until the end that the sources had at the start is reached.",
+    "rejecting": "1 while most recent records are rejected.",
+    "stale": "1 while the feed has been silent for longer than allowed.",
+    "stale_after_seconds": "For how long the feed may be silent.",
+    "last_event_timestamp_seconds": "The event time of the last decision counted.",
+    "last_read_timestamp_seconds": "When a decision was last counted, or else when the monitor first started.",
+    "last_checkpoint_timestamp_seconds": "When the state was last saved.",
+}
+
+Labels = Mapping[str, str]
+Samples = Iterator[tuple[str, Labels, float | None]]
+
+
+class _Collector:
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def collect(self) -> Iterator[Metric]:
+        families = {
+            name: Metric(
+                f"streamfair_{name.removesuffix('_total')}",
+                text,
+                "counter" if name.endswith("_total") else "gauge",
+            )
+            for name, text in SERIES.items()
+        }
+        monitor = {"monitor": self._view.config.name}
+        for name, labels, value in _samples(self._view):
+            if value is not None:
+                families[name].add_sample(f"streamfair_{name}", {**monitor, **labels}, float(value))
+        return (family for family in families.values() if family.samples)
+
+
+def exposition(view: View) -> bytes:
+    """The body of /metrics, whose media type is `CONTENT_TYPE`."""
+    return generate_latest(_Collector(view))
+
+
+def _samples(view: View) -> Samples:
+    yield from _pipeline(view)
+    yield from _joins(view)
+    for rule in view.config.rules:
+        scale = "difference" if rule.ratio is None else "ratio"
+        labels = {"rule": rule.name, "measure": rule.measure, "scale": scale}
+        yield "rule_limit", labels, rule.ratio or rule.difference
+    for (model, part), snapshot in view.snapshots.items():
+        for attribute in snapshot.counts[ALL]:
+            labels = {"model": model, "attribute": attribute} | ({"slice": part} if part else {})
+            yield from _Attribute(view, snapshot, labels).samples()
+
+
+def _pipeline(view: View) -> Samples:
+    for outcome, n in view.events.items():
+        if outcome != "read":  # it is the sum of the others
+            yield "events_total", {"outcome": outcome}, n
+    for fault in list(Fault)[1:]:  # Zeros too: a rate misses the rise of a series that was absent.
+        yield "faults_total", {"outcome": fault.outcome, "reason": fault.name}, view.tally.get(fault.name, 0)
+    for (source, partition), n in view.lag.items():
+        yield "lag_records", {"source": source, "partition": str(partition)}, n
+    yield "catching_up", {}, view.catching_up
+    yield "rejecting", {}, view.rejecting
+    yield "stale", {}, view.stale
+    yield "stale_after_seconds", {}, duration(view.config.alerts.stale_after)
+    yield "last_event_timestamp_seconds", {}, view.last_event_time
+    yield "last_read_timestamp_seconds", {}, view.last_read_at
+    yield "last_checkpoint_timestamp_seconds", {}, view.saved_at
+
+
+def _joins(view: View) -> Samples:
+    config, names = view.config, {}
+    if config.fields.id:
+        names["conflicts_total"] = "conflicts"
+    if config.people is not None:
+        names |= {"people_missing_total": "people_missing", "people_rejected_total": "people_rejected"}
+    if config.labels is not None:
+        names |= {
+            "labels_waiting": "waiting",
+            "decisions_pending": "pending",
+            "decisions_expired_total": "expired",
+        }
+        for outcome, n in view.labels.items():
+            if outcome not in ("read", "waiting"):
+                yield "labels_total", {"outcome": outcome}, n
+    for name, key in names.items():
+        yield name, {}, view.joins.get(key, 0)
+
+
+class _Attribute:
+    """The series of one attribute of one model and slice."""
+
+    def __init__(self, view: View, snapshot: Snapshot, labels: dict[str, str]) -> None:
+        self._view, self._snapshot, self._labels = view, snapshot, labels
+        self._name, self._min_size = labels["attribute"], max(snapshot.policy.min_group_size, 1)
+        self._alerts = {
+            "breach": [alert for alert in snapshot.breaches if alert.attribute == self._name],
+            "drift": [alert for alert in snapshot.drifts if alert.attribute == self._name],
+        }
+        totals = snapshot.counts[ALL][self._name]
+        sizes = totals.cells[:, c.DECISIONS].sum(1)
+        large = [
+            row
+            for row in (-sizes).argsort(stable=True)
+            if row >= c.FIRST_GROUP and sizes[row] >= self._min_size
+        ]
+        wanted = {alert.group for alerts in self._alerts.values() for alert in alerts} | snapshot.declared[
+            self._name
+        ]
+        rows = [row for rank, row in enumerate(large) if rank < LARGEST or totals.groups[row] in wanted]
+        self._groups = {totals.groups[row]: row for row in rows}
+
+    def samples(self) -> Samples:
+        yield from self._statuses()
+        for window in self._snapshot.counts:
+            labels = self._labels | {"window": window}
+            figures = self._snapshot.attributes(window)[self._name]
+            yield from self._window(window, figures, labels)
+            for name in (*_GAPS, "standardized_mean_difference"):
+                yield name, labels, figures[name]
+            for name in _GAPS:
+                yield from _bounds("gap_bound", labels, name, figures)
+
+    def _statuses(self) -> Samples:
+        snapshot, live = self._snapshot, not self._view.catching_up
+        firing = {
+            (kind, alert.group, alert.rule) for kind, alerts in self._alerts.items() for alert in alerts
+        }
+        for group, rules in snapshot.statuses(self._name).items():
+            for rule, status in rules.items():
+                labels = self._labels | {"group": group, "rule": rule}
+                if group in self._groups or group in snapshot.declared[self._name]:
+                    yield "parity_status", labels, STATUSES.index(status)
+                if group in self._groups:
+                    yield "parity_evidence", labels, snapshot.evidence.get((self._name, group, rule), 0)
+                    for kind in self._alerts if live else ():
+                        yield f"parity_{kind}", labels, (kind, group, rule) in firing
+        for kind, alerts in self._alerts.items():
+            for alert in alerts:
+                told = {
+                    "group": alert.group,
+                    "rule": alert.rule,
+                    "against": alert.against,
+                    "detail": str(alert),
+                }
+                yield "alert_info", self._labels | told | {"kind": kind}, 1
+        learner = self._view.config.shadow
+        if learner and (learner.model, learner.group) == (self._labels["model"], self._name):
+            for group in self._groups:
+                yield "learner_boundary", self._labels | {"group": group}, self._view.boundaries.get(group)
+
+    def _window(self, window: str, figures: dict[str, Any], labels: dict[str, str]) -> Samples:
+        cells = self._snapshot.counts[window][self._name].cells
+        hidden = cells[:, c.DECISIONS].sum(1)
+        labeled = self._view.config.fields.label is not None
+        reference = figures["groups"].get(figures["reference"], {"n": 0})
+        left_out = {"impact_ratio": reference["n"] < self._min_size, "label_coverage": not labeled}
+        for group, row in (dict(zip(c.RESERVED, range(c.FIRST_GROUP), strict=True)) | self._groups).items():
+            counts, own = cells[row].tolist(), labels | {"group": group}
+            least = self._min_size if row >= c.FIRST_GROUP else 0  # The two reserved rows name no one.
+            if not 0 < hidden[row] < least:
+                hidden[row] = 0
+                for decision, column in zip(_OUTCOMES, c.DECISIONS, strict=True):
+                    yield "window_decisions", own | {"decision": decision}, counts[column]
+                    if window == ALL:
+                        yield (
+                            "decisions_total",
+                            self._labels | {"group": group, "decision": decision},
+                            counts[column],
+                        )
+            if labeled and not 0 < sum(counts[column] for column in c.LABELS) < least:
+                for index, column in enumerate(c.LABELS):
+                    cell = {"label": _OUTCOMES[index // 2], "decision": _OUTCOMES[index % 2]}
+                    yield "window_labels", own | cell, counts[column]
+            for name, columns in _FIGURES.items() if row >= c.FIRST_GROUP else ():
+                if sum(counts[column] for column in columns) >= least and not left_out.get(name):
+                    yield name, own, figures["groups"][group][name]
+                    if name in _BOUNDED:
+                        yield from _bounds("group_bound", own, name, figures["groups"][group])
+        yield "hidden_decisions", labels, hidden.sum()
+        yield "hidden_groups", labels, (hidden > 0).sum()
+
+
+def _bounds(series: str, labels: dict[str, str], measure: str, figures: dict[str, Any]) -> Samples:
+    for bound, value in zip(("low", "high"), figures["intervals"][measure] or (), strict=False):
+        yield series, labels | {"measure": measure, "bound": bound}, value
