@@ -1,9 +1,17 @@
 """Stream learners that mitigate unfairness. Each is a River classifier that also takes a `group`."""
 
 from streamfair.learners.base import Learner
+from streamfair.learners.boundary_shift import BoundaryShift
+from streamfair.learners.fabboo import FABBOO
+from streamfair.learners.fair_boosting import FairBoosting
 from streamfair.learners.fair_tree import FairHoeffdingTree
 from streamfair.learners.storage import load
 
-BY_NAME: dict[str, type[Learner]] = {"fair-tree": FairHoeffdingTree}
+BY_NAME: dict[str, type[Learner]] = {
+    "fair-tree": FairHoeffdingTree,
+    "fair-boosting": FairBoosting,
+    "boundary-shift": BoundaryShift,
+    "fabboo": FABBOO,
+}
 
-__all__ = ["BY_NAME", "FairHoeffdingTree", "Learner", "load"]
+__all__ = ["BY_NAME", "FABBOO", "BoundaryShift", "FairBoosting", "FairHoeffdingTree", "Learner", "load"]

@@ -1,6 +1,7 @@
 """What every learner offers, and the batch methods that follow from `step_many`."""
 
 import abc
+import warnings
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ EVENT = np.dtype(
     align=True,
 )
 MAX_WEIGHT = 1e9
+ABSENT: Any = ...  # the default of `group`, which tells a forgotten keyword from an unknown group
 _TRUTH = {False: 0, True: 1}
 
 
@@ -105,26 +107,37 @@ class Learner(Stored, base.Classifier):
         or `origin` holds the index of the earlier row that made it. Both are -1 on other rows.
         """
 
-    def predict_one(self, x: Features, *, group: Any = None) -> bool:  # type: ignore[override]
-        return self.predict_proba_one(x, group=group)[True] > 0.5
+    def _heard(self, group: Any) -> Any:
+        if group is not ABSENT:
+            return group
+        if self.uses_group_to_decide:
+            warnings.warn(
+                f"{self} needs the group, and mitigates nothing without it. "
+                "Pass group=, or group=None for someone whose group is not known.",
+                stacklevel=3,
+            )
+        return None
 
-    def predict_learn_many(self, X: Any, y: Any, *, group: Any = None) -> Array:
+    def predict_one(self, x: Features, *, group: Any = ABSENT) -> bool:  # type: ignore[override]
+        return self.predict_proba_one(x, group=self._heard(group))[True] > 0.5
+
+    def predict_learn_many(self, X: Any, y: Any, *, group: Any = ABSENT) -> Array:
         """Decide on each row and then learn from it. Return the decisions."""
-        return self.step_many(X, y, group=group)[0]
+        return self.step_many(X, y, group=self._heard(group))[0]
 
-    def learn_many(self, X: Any, y: Any, *, group: Any = None, w: Any = None) -> None:
-        self.step_many(X, y, group=group, w=w)
+    def learn_many(self, X: Any, y: Any, *, group: Any = ABSENT, w: Any = None) -> None:
+        self.step_many(X, y, group=self._heard(group), w=w)
 
-    def predict_many(self, X: Any, *, group: Any = None) -> Any:
+    def predict_many(self, X: Any, *, group: Any = ABSENT) -> Any:
         """The decisions, as a series for a pandas or polars frame and else as an array."""
-        decisions = self.proba_many(X, group=group) > 0.5
+        decisions = self.proba_many(X, group=self._heard(group)) > 0.5
         if not hasattr(X, "dtypes"):
             return decisions
         return dataframe.to_native_series(decisions, name=None, like=dataframe.into_frame(X))
 
-    def predict_proba_many(self, X: Any, *, group: Any = None) -> Any:
+    def predict_proba_many(self, X: Any, *, group: Any = ABSENT) -> Any:
         """The columns False and True, as a frame for a pandas or polars frame and else as an array."""
-        proba = self.proba_many(X, group=group)
+        proba = self.proba_many(X, group=self._heard(group))
         both = np.column_stack([1 - proba, proba])
         if not hasattr(X, "dtypes"):
             return both

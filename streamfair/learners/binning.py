@@ -20,7 +20,7 @@ FIXED_EDGES = (-np.inf, -sys.float_info.max, np.nextafter(CATEGORY, 0))
 FIXED = len(FIXED_EDGES)
 RARE = 1
 MEMORY = 4096  # the counts halve after this many events
-PATIENCE = 8
+PATIENCE = 10  # values inside a bin before it is worth splitting
 
 FEATURE = np.dtype(
     [
@@ -30,6 +30,7 @@ FEATURE = np.dtype(
         ("slots", "u1", BINS),  # by position: where models keep the bin, so that new edges move nothing
         ("size", "i4"),
         ("seen", "i4"),  # zero until a value that is not missing has been learned
+        ("repeats", "f8"),  # the recent share of values that were exactly an edge
         ("crowded", "f8"),  # the count inside a bin at which a new edge is worth a look
     ]
 )
@@ -69,8 +70,6 @@ def slot(feature: Any, value: float, at: int) -> int:
 @kernel
 def count(feature: Any, value: float, at: int) -> bool:
     """Count a value in its bin, and tell whether that bin may deserve a new edge."""
-    if feature["seen"] == 0 and at == 0:
-        return False
     feature["seen"] += 1
     if feature["seen"] > MEMORY:
         feature["seen"] = 1
@@ -79,13 +78,14 @@ def count(feature: Any, value: float, at: int) -> bool:
             feature["total"][j] /= 2
             feature["inside"][j] /= 2
     inside = value != feature["edges"][at]
+    feature["repeats"] += (1 - inside - feature["repeats"]) / 200
     feature["total"][at] += 1
     feature["inside"][at] += inside
     return bool(inside & (feature["inside"][at] >= feature["crowded"]))
 
 
 @kernel
-def add_edge(feature: Any, value: float, at: int, patience: float) -> tuple[int, int]:
+def add_edge(feature: Any, value: float, at: int) -> tuple[int, int]:
     """Make `value` an edge if that pays. Return its slot, or -1, and the slot that takes that one's past."""
     edges, total, inside, slots = feature["edges"], feature["total"], feature["inside"], feature["slots"]
     size, heir = feature["size"], -1
@@ -105,7 +105,7 @@ def add_edge(feature: Any, value: float, at: int, patience: float) -> tuple[int,
             edges[j], total[j], inside[j], slots[j] = edges[j + 1], total[j + 1], inside[j + 1], slots[j + 1]
         if drop < at:
             at -= 1
-    elif value > CATEGORY and inside[at] < patience:
+    elif value > CATEGORY and inside[at] < PATIENCE:
         return -1, -1
     else:
         free = slots[size]
@@ -130,25 +130,29 @@ def locate(features: Array, values: Array, i: int, bins: Array) -> None:
 
 
 @kernel
-def follow(
-    features: Array, values: Array, i: int, bins: Array, histograms: Array, weights: Array, patience: float
-) -> None:
+def follow(features: Array, values: Array, i: int, bins: Array, histograms: Array, weights: Array) -> None:
     """Let the bins learn from event `i`, after `locate`, and carry the models' tables along.
 
     `histograms` (leaves, features, BINS, 2) hold sums, which a dropped bin leaves to its neighbor.
-    `weights` (tables, features, BINS, 2) hold estimates, which a new bin copies from the one it split.
+    `weights` (features, BINS or more, any) hold estimates, which a new bin copies from the one it split.
     """
     for f in range(len(features)):
-        value = clean(values[f, i])
-        if not count(features[f], value, bins[0, f]):
+        value, at = clean(values[f, i]), np.int64(bins[0, f])
+        if features[f]["seen"] == 0:
+            # A feature starts with its first value, whether it was absent or missing until then.
+            if at == 0:
+                continue
+            for leaf in range(len(histograms)):
+                histograms[leaf, f, 0, 0] = histograms[leaf, f, 0, 1] = 0
+        if not count(features[f], value, at):
             continue
-        new, heir = add_edge(features[f], value, bins[0, f], patience)
+        new, heir = add_edge(features[f], value, at)
         if new < 0:
             continue
-        for k in range(2):
-            for table in range(len(weights)):
-                weights[table, f, new, k] = weights[table, f, bins[1, f], k]
-            for leaf in range(len(histograms) if heir >= 0 else 0):
+        for k in range(weights.shape[2]):
+            weights[f, new, k] = weights[f, bins[1, f], k]
+        for leaf in range(len(histograms) if heir >= 0 else 0):
+            for k in range(2):
                 histograms[leaf, f, heir, k] += histograms[leaf, f, new, k]
                 histograms[leaf, f, new, k] = 0
         bins[1, f] = new

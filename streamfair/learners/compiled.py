@@ -2,8 +2,7 @@
 
 import abc
 import struct
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from streamfair.columns import Array
 from streamfair.errors import InputError
 from streamfair.jit import kernel
-from streamfair.learners.base import EVENT, MAX_WEIGHT, Learner, batch, truth
+from streamfair.learners.base import ABSENT, EVENT, MAX_WEIGHT, Learner, batch, truth
 from streamfair.learners.encoding import MAX_GROUPS, Columns, Features, Groups, as_key
 from streamfair.learners.storage import restore_array
 from streamfair.state import State
@@ -30,6 +29,11 @@ def settle(events: Array, i: int, score: float, proba: float) -> Any:
     elif event["decision"] < 0:
         event["decision"] = proba > 0.5
     return event
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    if value not in list(choices):
+        raise InputError(f"{name} is {value!r}. Choose one of {', '.join(map(repr, choices))}.")
 
 
 def check_range(name: str, value: Any, low: float, high: float) -> None:
@@ -70,46 +74,40 @@ class CompiledLearner(Learner):
             acts = events["observe"].any() or (events["label"] >= 0).any()
             events["group"] = self._groups.codes(group, admit=bool(acts))
 
-    def _warn_without(self, group: Any) -> None:
-        if group is ... and self.uses_group_to_decide:
-            warnings.warn(
-                f"{self} needs the group, so it does not mitigate without one. "
-                "Pass group=, or group=None for a person whose group is not known.",
-                stacklevel=3,
-            )
-
     def learn_one(
-        self, x: Features, y: Any, *, group: Any = None, decision: Any = None, w: float = 1.0
+        self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
         label = y if type(y) is bool else truth(y, "label")
         served = -1 if decision is None else truth(decision, "decision")
         if not 0 <= w <= MAX_WEIGHT:
             check_range("w", w, 0.0, MAX_WEIGHT)
-        self._run_one(x, group, label, served, served < 0, w)
+        self._run_one(x, self._heard(group), label, served, served < 0, w)
 
-    def observe_one(self, x: Features, decision: Any, *, group: Any = None) -> None:
-        self._run_one(x, group, -1, truth(decision, "decision"), True, 1.0)
+    def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT) -> None:
+        self._run_one(x, self._heard(group), -1, truth(decision, "decision"), True, 1.0)
 
-    def score_one(self, x: Features, *, group: Any = None) -> float:
-        self._run_one(x, group, -1, -1, False, 1.0)
+    def score_one(self, x: Features, *, group: Any = ABSENT) -> float:
+        self._run_one(x, self._heard(group), -1, -1, False, 1.0)
         return float(self._event["score"][0])
 
-    def predict_one(self, x: Features, *, group: Any = None) -> bool:  # type: ignore[override]
-        return self._run_one(x, group, -1, -1, False, 1.0) > 0.5
+    def predict_one(self, x: Features, *, group: Any = ABSENT) -> bool:  # type: ignore[override]
+        return self._run_one(x, self._heard(group), -1, -1, False, 1.0) > 0.5
 
-    def predict_proba_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:  # type: ignore[override]
-        proba = self._run_one(x, group, -1, -1, False, 1.0)
+    def predict_proba_one(self, x: Features, *, group: Any = ABSENT) -> dict[Any, float]:  # type: ignore[override]
+        proba = self._run_one(x, self._heard(group), -1, -1, False, 1.0)
         return {False: 1 - proba, True: proba}
 
-    def proba_many(self, X: Any, *, group: Any = None) -> Array:
+    def proba_many(self, X: Any, *, group: Any = ABSENT) -> Array:
+        group = self._heard(group)
         columns, events = batch(X, group=group)
         events["observe"] = False
         self._run_many(columns, events, group)
         return events["proba"].copy()
 
     def step_many(
-        self, X: Any, y: Any, *, group: Any = None, served: Any = None, origin: Any = None, w: Any = None
+        self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
     ) -> tuple[Array, Array]:
+        group = self._heard(group)
         columns, events = batch(X, y, group, served, origin, w)
         self._run_many(columns, events, group)
         return events["decision"] == 1, events["score"].copy()

@@ -1,5 +1,7 @@
 """A Hoeffding tree that trades accuracy against the gap in selection rates."""
 
+import math
+
 import numpy as np
 
 from streamfair.columns import Array
@@ -9,65 +11,91 @@ from streamfair.learners.compiled import check_range, settle
 from streamfair.learners.encoding import MAX_GROUPS
 from streamfair.learners.forest import Forest
 
-GROUP = np.dtype([("count", "f8"), ("excess", "f8")])
-TOTALS = np.dtype([("fairness_weight", "f8"), ("count", "f8"), ("rate", "f8"), ("k", "f8", 32)])
+GROWTH = trees.Growth(entropy=True, grace=100, evidence=25, tie=math.inf, prior=3, memory=2_000, credit=10)
+PRICE = 6.0  # what one unit of excess selection rate costs at a fairness weight of 1, in mistakes
+
+POOL = np.dtype([("price", "f8"), ("count", "f8"), ("rate", "f8")])
+GROUP = np.dtype([("count", "f8"), ("excess", "f8")])  # the recent selection rate, less the pooled one
 
 
 @kernel
-def _step(events, values, bins, features, weights, nodes, histograms, growth, totals, groups):
-    total, proba = totals[0], 0.5
-    k = total["k"]
+def _step(
+    events: Array,
+    values: Array,
+    bins: Array,
+    features: Array,
+    weights: Array,
+    nodes: Array,
+    histograms: Array,
+    growth: Array,
+    pools: Array,
+    groups: Array,
+) -> float:
+    pool, proba = pools[0], 0.5
     for i in range(len(events)):
-        leaf = trees.route(nodes, 0, values, i)
-        proba = nodes[0, leaf]["value"]
+        tree = np.int64(0)
+        leaf = trees.route(nodes, tree, values, i)
+        proba = min(max(nodes[tree, leaf]["value"], 0.0), 1.0)
         event = settle(events, i, proba, proba)
         gain = 2.0 * event["label"] - 1
         if event["group"] >= 0:
             group = groups[event["group"]]
             if event["observe"]:
-                total["count"] = min(total["count"] + 1, k[0])
-                total["rate"] += (event["decision"] - total["rate"]) / total["count"]
-                group["count"] = min(group["count"] + 1, k[1])
-                group["excess"] += (event["decision"] - total["rate"] - group["excess"]) / (
-                    group["count"] + 30
-                )
-            gain -= k[2] * total["fairness_weight"] * group["excess"]
+                pool["count"] = min(pool["count"] + 1, 500)
+                pool["rate"] += (event["decision"] - pool["rate"]) / pool["count"]
+                # A new group starts as if 30 events had shown no excess.
+                group["count"] = min(max(group["count"], 30) + 1, 2_000)
+                group["excess"] += (event["decision"] - pool["rate"] - group["excess"]) / group["count"]
+            gain -= pool["price"] * group["excess"]
         if event["label"] >= 0 and event["weight"] > 0:
             binning.locate(features, values, i, bins)
-            binning.follow(features, values, i, bins, histograms, weights, k[3])
-            trees.train(
-                nodes,
-                0,
-                leaf,
-                1.0 * (gain > 0),
-                abs(gain) * event["weight"],
-                features,
-                bins,
-                histograms,
-                growth[0],
-            )
+            binning.follow(features, values, i, bins, histograms, weights)
+            weight = abs(gain) * event["weight"]
+            trees.train(nodes, tree, leaf, 1.0 * (gain > 0), weight, features, bins, histograms, growth[0])
     return proba
 
 
 class FairHoeffdingTree(Forest):
-    """A Hoeffding tree that trades accuracy against the gap in selection rates."""
+    """A Hoeffding tree that splits on fair information gain. It does not need the group to decide.
 
-    _kernel = _step
+    Each label is weighted by what a yes is worth once the group's excess selection rate is priced in, and
+    both splits and leaves learn from those labels. The paper multiplies the information gain by a fairness
+    gain, which leaves the leaves as they are and closes much less of the gap. A subtree is replaced when it
+    fits the weighted labels worse than a leaf would, whether drift has made it wrong or unfair.
+
+    Parameters
+    ----------
+    fairness_weight
+        Zero gives a plain tree. The gap in selection rates falls as it rises.
+    max_depth
+        The most splits on the way to a leaf.
+    max_leaves
+        The most leaves. Each takes 256 bytes a feature.
+
+    Examples
+    --------
+    >>> from streamfair import datasets, learners
+    >>> model = learners.FairHoeffdingTree()
+    >>> for x, y, extras in datasets.AbruptDrift().take(3_000):
+    ...     model.learn_one(x, y, group=extras["group"])
+    >>> model.predict_one({"income": 90_000, "debt_ratio": 0.1, "employment": "salaried"})
+    True
+
+    References
+    ----------
+    Zhang and Ntoutsi. FAHT: An Adaptive Fairness-aware Decision Tree Classifier. IJCAI 2019.
+    """
+
+    _kernel = staticmethod(_step)
 
     def __init__(self, fairness_weight: float = 1.0, max_depth: int = 20, max_leaves: int = 256) -> None:
-        check_range("fairness_weight", fairness_weight, 0.0, 100.0)
-        check_range("max_depth", max_depth, 0, 10_000)
-        check_range("max_leaves", max_leaves, 1, 10_000)
         self.fairness_weight = fairness_weight
         self.max_depth = max_depth
         self.max_leaves = max_leaves
-        totals = np.zeros(1, TOTALS)
-        totals["fairness_weight"] = fairness_weight
-        totals["k"][0, :4] = 500, 2000, 6, 8
+        check_range("fairness_weight", fairness_weight, 0.0, 100.0)
         super().__init__(
             trees.new_trees(1, max_leaves, 0.5),
-            tables=0,
-            growth=np.array([(max_depth, 1, 100, 25, 1e18, 3, 2000, 10)], trees.GROWTH),
-            totals=totals,
+            GROWTH.array(max_depth),
+            pool=np.array([(PRICE * fairness_weight, 0, 0)], POOL),
             groups=np.zeros(MAX_GROUPS, GROUP),
         )

@@ -17,22 +17,27 @@ from streamfair.state import State
 class Forest(CompiledLearner):
     """A learner made of trees over binned features.
 
-    `_kernel` takes the events, their values (features, events), scratch space for one event's bins, and
-    then the arrays: features, weights, nodes, histograms, and the subclass's own.
+    `_kernel` takes the events, their values (features, events), the scratch arrays, and then the state:
+    features, weights, nodes, histograms, growth, and the subclass's own arrays.
     """
 
     _kernel: ClassVar[Callable[..., float]]
 
-    def __init__(self, nodes: Array, tables: int, **arrays: Array) -> None:
+    def __init__(self, nodes: Array, growth: Array, **arrays: Array) -> None:
         leaves = len(nodes) * (nodes.shape[1] + 1) // 2
         shared = {
             "features": new_features(0),
-            "weights": np.zeros((tables, 0, BINS, 2)),
+            "weights": np.zeros((0, BINS, 0)),
             "nodes": nodes,
             "histograms": np.zeros((leaves, 0, BINS, 2), np.float32),
+            "growth": growth,
         }
         super().__init__(shared | arrays)
         self._encoder = Encoder()
+
+    def _scratch(self, n_features: int) -> list[Array]:
+        """Working space for one event, which is not state: first, its bins."""
+        return [np.zeros((2, n_features), np.uint8)]
 
     def _include(self, names: Iterable[Any]) -> None:
         """Make room for features that are new."""
@@ -41,21 +46,23 @@ class Forest(CompiledLearner):
             return
         places = {name: place for place, name in enumerate(encoder.names)}
         moved = np.array([places[name] for name in self._encoder.names], np.intp)
+        old = self._arrays
         features = new_features(len(places))
-        features[moved] = self._arrays["features"]
-        self._arrays["features"] = features
-        for name in ("weights", "histograms"):
-            old = self._arrays[name]
-            self._arrays[name] = np.zeros((len(old), len(places), *old.shape[2:]), old.dtype)
-            self._arrays[name][:, moved] = old
+        weights = np.zeros((len(places), *old["weights"].shape[1:]))
+        histograms = np.zeros((len(old["histograms"]), len(places), BINS, 2), np.float32)
+        features[moved], weights[moved], histograms[:, moved] = (
+            old["features"],
+            old["weights"],
+            old["histograms"],
+        )
+        self._arrays.update(features=features, weights=weights, histograms=histograms)
         nodes = self._arrays["nodes"]
         splits = nodes["child"] > 0
         nodes["feature"][splits] = moved[nodes["feature"][splits]]
         self._encoder, self._bound = encoder, None
 
     def _bind(self, events: Array, values: Array) -> Callable[[], float]:
-        bins = np.zeros((2, len(values)), np.uint8)
-        return bind(type(self)._kernel, events, values, bins, *self._arrays.values())
+        return bind(type(self)._kernel, events, values, *self._scratch(len(values)), *self._arrays.values())
 
     def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
         if not self._encoder.fill(x) and label >= 0:

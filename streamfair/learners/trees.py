@@ -6,13 +6,14 @@ over its parent's histogram, and pair k brings histogram k + 1 for the right chi
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners.binning import BINS, clean
+from streamfair.learners.compiled import check_range
 from streamfair.learners.encoding import CATEGORY
 
 NODE = np.dtype(
@@ -24,6 +25,7 @@ NODE = np.dtype(
         ("value", "f8"),
         ("weight", "f8"),
         ("credit", "f8"),  # how much error the subtree has lately saved over this node alone
+        ("mass", "f8"),  # the weight in a leaf's histogram
         ("parent", "i4"),  # -1 in the root and in free nodes
         ("depth", "i4"),
         ("histogram", "i4"),
@@ -31,21 +33,27 @@ NODE = np.dtype(
     ]
 )
 
-GROWTH = np.dtype(
-    [
-        ("max_depth", "i8"),
-        ("entropy", "i8"),  # 1: the target is a label, split on information gain; 0: split on squared error
-        ("grace", "f8"),  # events between looks for a split
-        ("evidence", "f8"),  # the likelihood ratio statistic that a split needs
-        ("tie", "f8"),
-        ("prior", "f8"),  # the weight with which a new leaf leans on its parent
-        ("memory", "f8"),  # the weight over which a node's mean fades
-        ("credit", "f8"),  # the error that a subtree may lose before it is replaced
-    ]
-)
+
+class Growth(NamedTuple):
+    """When a tree splits, forgets and prunes."""
+
+    entropy: bool  # split on the information gain about a label, or else on squared error
+    grace: float  # events between a leaf's looks for a split
+    # A split needs 2 n gain to pass this. By Hoeffding's bound in its relative-entropy form, chance alone
+    # gets one cut there with a probability of about exp(-evidence / 2).
+    evidence: float
+    tie: float  # the weight at which a leaf splits whatever the evidence
+    prior: float  # the weight with which a new leaf leans on its parent
+    memory: float  # the weight over which a node's mean fades
+    credit: float  # the error that a subtree may lose before it is replaced
+
+    def array(self, max_depth: int) -> Array:
+        check_range("max_depth", max_depth, 0, 10_000)
+        return np.array([(*self, max_depth)], [(name, "f8") for name in (*self._fields, "max_depth")])
 
 
 def new_trees(n: int, max_leaves: int, value: float) -> Array:
+    check_range("max_leaves", max_leaves, 1, 10_000 // max(n, 1))
     nodes = np.zeros((n, 2 * max_leaves - 1), NODE)
     nodes["parent"] = -1
     nodes["value"] = value
@@ -74,6 +82,15 @@ def _fit(weight: float, total: float, growth: Any) -> float:
 
 
 @kernel
+def _sums(histogram: Array, f: int) -> tuple[float, float]:
+    weight = total = 0.0
+    for b in range(BINS):
+        weight += histogram[f, b, 0]
+        total += histogram[f, b, 1]
+    return weight, total
+
+
+@kernel
 def _best_split(features: Array, histogram: Array, growth: Any) -> tuple[float, int, int, float, float]:
     """The gain, feature, position, and left weight and mean of a leaf's best split.
 
@@ -81,10 +98,7 @@ def _best_split(features: Array, histogram: Array, growth: Any) -> tuple[float, 
     """
     best = (0.0, -1, 0, 0.0, 0.0)
     for f in range(len(features)):
-        weight = total = 0.0
-        for b in range(BINS):
-            weight += histogram[f, b, 0]
-            total += histogram[f, b, 1]
+        weight, total = _sums(histogram, f)
         # Logarithms are dear, so squared error picks each feature's cut.
         top, cut, cut_weight, cut_total = 0.0, -1, 0.0, 0.0
         below = below_total = 0.0
@@ -109,7 +123,9 @@ def _best_split(features: Array, histogram: Array, growth: Any) -> tuple[float, 
 
 
 @kernel
-def _scale(histogram: Array, factor: float) -> None:
+def _fade(leaf: Any, histograms: Array, factor: float) -> None:
+    leaf["mass"] *= factor
+    histogram = histograms[leaf["histogram"]]
     for f in range(len(histogram)):
         for b in range(BINS):
             histogram[f, b, 0] *= factor
@@ -127,14 +143,11 @@ def _split(nodes: Array, at: int, features: Array, histograms: Array, growth: An
     gain, f, cut, left, left_total = 0.0, 0, 0, 0.0, 0.0
     if pair < len(nodes) and leaf["depth"] < growth["max_depth"]:
         gain, f, cut, left, left_total = _best_split(features, histogram, growth)
-    weight = total = 0.0
-    for b in range(BINS if len(features) else 0):
-        weight += histogram[max(f, 0), b, 0]
-        total += histogram[max(f, 0), b, 1]
-    if gain < growth["evidence"] and not (gain > 0 and weight > growth["tie"]):
-        if weight > 2 * growth["memory"]:
-            _scale(histogram, 0.5)
+    if gain < growth["evidence"] and not (gain > 0 and leaf["mass"] > growth["tie"]):
+        if leaf["mass"] > 2 * growth["memory"]:
+            _fade(leaf, histograms, 0.5)
         return
+    weight, total = _sums(histogram, f)
     edges = features[f]["edges"]
     leaf["child"], leaf["feature"], leaf["credit"] = pair, f, growth["credit"]
     if edges[cut] <= CATEGORY:
@@ -148,7 +161,7 @@ def _split(nodes: Array, at: int, features: Array, histograms: Array, growth: An
         child["histogram"] = (pair + 1) // 2 if side else leaf["histogram"]
         child["weight"] = min(own + growth["prior"], growth["memory"])
         child["value"] = (own_total + growth["prior"] * leaf["value"]) / (own + growth["prior"])
-        _scale(histograms[child["histogram"]], 0.0)
+        _fade(child, histograms, 0.0)
 
 
 @kernel
@@ -163,7 +176,7 @@ def _prune(nodes: Array, top: int, histograms: Array) -> None:
             nodes[left]["parent"] = nodes[left + 1]["parent"] = -1
             nodes[at]["child"] = nodes[at]["wait"] = 0
             at = nodes[at]["parent"]
-    _scale(histograms[nodes[top]["histogram"]], 0.0)
+    _fade(nodes[top], histograms, 0.0)
 
 
 @kernel
@@ -197,6 +210,7 @@ def train(
         node["weight"] = min(node["weight"] + weight, growth["memory"])
         up = node["parent"]
     leaf["wait"] += 1
+    leaf["mass"] += weight
     if stale >= 0:
         _prune(nodes[tree], stale, histograms[first:])
     elif leaf["wait"] >= growth["grace"]:
