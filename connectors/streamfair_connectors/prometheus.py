@@ -5,12 +5,15 @@ than the minimum group size, is left out: many people can read a Prometheus.
 """
 
 from collections.abc import Iterator, Mapping
+from heapq import nlargest
+from itertools import product
 from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from streamfair.engine.view import View
+from streamfair.columns import Array
+from streamfair.engine import View
 from streamfair.events import Fault
 from streamfair.metrics import counts as c
 from streamfair.metrics.attribute import ALL
@@ -20,7 +23,6 @@ from streamfair.metrics.rules import STATUSES
 from streamfair.monitor import Snapshot
 from streamfair.times import duration
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 LARGEST = 50  # groups exported for an attribute, besides those that are declared or in an alert
 
 _OUTCOMES = ("unfavorable", "favorable")
@@ -41,7 +43,7 @@ SERIES = {
     "decisions_total": "Decisions counted since the start.",
     "window_decisions": "Decisions in a window.",
     "window_labels": "Labeled decisions in a window: the cells of the confusion matrix.",
-    "hidden_decisions": "Decisions in a window whose group is too small, or not among the largest, to export.",
+    "hidden_decisions": "Decisions in a window whose group is too small or too far down to export.",
     "hidden_groups": "Groups that have decisions in a window and whose counts are not exported.",
     **{name: f"A group's {name.replace('_', ' ')} in a window." for name in _FIGURES},
     "group_bound": "The low and high ends of the 95% interval of a group's measure.",
@@ -68,7 +70,7 @@ SERIES = {
     "stale": "1 while the feed has been silent for longer than allowed.",
     "stale_after_seconds": "For how long the feed may be silent.",
     "last_event_timestamp_seconds": "The event time of the last decision counted.",
-    "last_read_timestamp_seconds": "When a decision was last counted, or else when the monitor first started.",
+    "last_read_timestamp_seconds": "When a decision was last counted, or else the monitor's first start.",
     "last_checkpoint_timestamp_seconds": "When the state was last saved.",
 }
 
@@ -97,7 +99,7 @@ class _Collector:
 
 
 def exposition(view: View) -> bytes:
-    """The body of /metrics, whose media type is `CONTENT_TYPE`."""
+    """The body of /metrics, in the text format 0.0.4."""
     return generate_latest(_Collector(view))
 
 
@@ -156,92 +158,79 @@ class _Attribute:
     def __init__(self, view: View, snapshot: Snapshot, labels: dict[str, str]) -> None:
         self._view, self._snapshot, self._labels = view, snapshot, labels
         self._name, self._min_size = labels["attribute"], max(snapshot.policy.min_group_size, 1)
-        self._alerts = {
-            "breach": [alert for alert in snapshot.breaches if alert.attribute == self._name],
-            "drift": [alert for alert in snapshot.drifts if alert.attribute == self._name],
-        }
+        self._labeled = view.config.fields.label is not None
+        self._declared = snapshot.declared[self._name]
+        alerts = [*snapshot.breaches, *snapshot.drifts]
+        self._alerts = {(a.kind, a.group, a.rule): a for a in alerts if a.attribute == self._name}
+
         totals = snapshot.counts[ALL][self._name]
-        sizes = totals.cells[:, c.DECISIONS].sum(1)
-        large = [
-            row
-            for row in (-sizes).argsort(stable=True)
-            if row >= c.FIRST_GROUP and sizes[row] >= self._min_size
-        ]
-        wanted = {alert.group for alerts in self._alerts.values() for alert in alerts} | snapshot.declared[
-            self._name
-        ]
-        rows = [row for rank, row in enumerate(large) if rank < LARGEST or totals.groups[row] in wanted]
-        self._groups = {totals.groups[row]: row for row in rows}
+        sizes = dict(zip(totals.groups, totals.cells[:, c.DECISIONS].sum(1), strict=True))
+        large = [group for group in totals.groups[c.FIRST_GROUP :] if sizes[group] >= self._min_size]
+        shown = {*nlargest(LARGEST, large, key=sizes.__getitem__), *self._declared.intersection(large)}
+        shown |= {group for _, group, _ in self._alerts}
+        self._rows = {group: row for row, group in enumerate(totals.groups) if group in shown}
 
     def samples(self) -> Samples:
         yield from self._statuses()
-        for window in self._snapshot.counts:
-            labels = self._labels | {"window": window}
-            figures = self._snapshot.attributes(window)[self._name]
-            yield from self._window(window, figures, labels)
-            for name in (*_GAPS, "standardized_mean_difference"):
-                yield name, labels, figures[name]
-            for name in _GAPS:
-                yield from _bounds("gap_bound", labels, name, figures)
-
-    def _statuses(self) -> Samples:
-        snapshot, live = self._snapshot, not self._view.catching_up
-        firing = {
-            (kind, alert.group, alert.rule) for kind, alerts in self._alerts.items() for alert in alerts
-        }
-        for group, rules in snapshot.statuses(self._name).items():
-            for rule, status in rules.items():
-                labels = self._labels | {"group": group, "rule": rule}
-                if group in self._groups or group in snapshot.declared[self._name]:
-                    yield "parity_status", labels, STATUSES.index(status)
-                if group in self._groups:
-                    yield "parity_evidence", labels, snapshot.evidence.get((self._name, group, rule), 0)
-                    for kind in self._alerts if live else ():
-                        yield f"parity_{kind}", labels, (kind, group, rule) in firing
-        for kind, alerts in self._alerts.items():
-            for alert in alerts:
-                told = {
-                    "group": alert.group,
-                    "rule": alert.rule,
-                    "against": alert.against,
-                    "detail": str(alert),
-                }
-                yield "alert_info", self._labels | told | {"kind": kind}, 1
+        for window, tables in self._snapshot.counts.items():
+            labels, cells = self._labels | {"window": window}, tables[self._name].cells
+            yield from self._counts(cells, labels)
+            yield from self._figures(cells, self._snapshot.attributes(window)[self._name], labels)
         learner = self._view.config.shadow
         if learner and (learner.model, learner.group) == (self._labels["model"], self._name):
-            for group in self._groups:
+            for group in self._rows:
                 yield "learner_boundary", self._labels | {"group": group}, self._view.boundaries.get(group)
 
-    def _window(self, window: str, figures: dict[str, Any], labels: dict[str, str]) -> Samples:
-        cells = self._snapshot.counts[window][self._name].cells
+    def _statuses(self) -> Samples:
+        for group, rules in self._snapshot.statuses(self._name).items():
+            for rule, status in rules.items():
+                labels = self._labels | {"group": group, "rule": rule}
+                if group in self._rows or group in self._declared:
+                    yield "parity_status", labels, STATUSES.index(status)
+                if group in self._rows:
+                    yield "parity_evidence", labels, self._snapshot.evidence.get((self._name, group, rule), 0)
+                if group in self._rows and not self._view.catching_up:  # A replay must page no one.
+                    yield "parity_breach", labels, status == "breach"
+                    yield "parity_drift", labels, ("drift", group, rule) in self._alerts
+        for (kind, group, rule), alert in self._alerts.items():
+            told = {"kind": kind, "against": alert.against, "detail": str(alert)}
+            yield "alert_info", self._labels | {"group": group, "rule": rule} | told, 1
+
+    def _counts(self, cells: Array, labels: dict[str, str]) -> Samples:
         hidden = cells[:, c.DECISIONS].sum(1)
-        labeled = self._view.config.fields.label is not None
-        reference = figures["groups"].get(figures["reference"], {"n": 0})
-        left_out = {"impact_ratio": reference["n"] < self._min_size, "label_coverage": not labeled}
-        for group, row in (dict(zip(c.RESERVED, range(c.FIRST_GROUP), strict=True)) | self._groups).items():
-            counts, own = cells[row].tolist(), labels | {"group": group}
+        for group, row in [*zip(c.RESERVED, (c.UNKNOWN, c.OVERFLOW), strict=True), *self._rows.items()]:
             least = self._min_size if row >= c.FIRST_GROUP else 0  # The two reserved rows name no one.
             if not 0 < hidden[row] < least:
                 hidden[row] = 0
-                for decision, column in zip(_OUTCOMES, c.DECISIONS, strict=True):
-                    yield "window_decisions", own | {"decision": decision}, counts[column]
-                    if window == ALL:
-                        yield (
-                            "decisions_total",
-                            self._labels | {"group": group, "decision": decision},
-                            counts[column],
-                        )
-            if labeled and not 0 < sum(counts[column] for column in c.LABELS) < least:
-                for index, column in enumerate(c.LABELS):
-                    cell = {"label": _OUTCOMES[index // 2], "decision": _OUTCOMES[index % 2]}
-                    yield "window_labels", own | cell, counts[column]
-            for name, columns in _FIGURES.items() if row >= c.FIRST_GROUP else ():
-                if sum(counts[column] for column in columns) >= least and not left_out.get(name):
-                    yield name, own, figures["groups"][group][name]
-                    if name in _BOUNDED:
-                        yield from _bounds("group_bound", own, name, figures["groups"][group])
+                for decision, n in zip(_OUTCOMES, cells[row, c.DECISIONS], strict=True):
+                    cell = {"group": group, "decision": decision}
+                    yield "window_decisions", labels | cell, n
+                    if labels["window"] == ALL:
+                        yield "decisions_total", self._labels | cell, n
+            if self._labeled and not 0 < cells[row, c.LABELS].sum() < least:
+                for (label, decision), n in zip(
+                    product(_OUTCOMES, repeat=2), cells[row, c.LABELS], strict=True
+                ):
+                    yield "window_labels", labels | {"group": group, "label": label, "decision": decision}, n
         yield "hidden_decisions", labels, hidden.sum()
         yield "hidden_groups", labels, (hidden > 0).sum()
+
+    def _figures(self, cells: Array, figures: dict[str, Any], labels: dict[str, str]) -> Samples:
+        reference = figures["groups"].get(figures["reference"], {"n": 0})
+        left_out = {"impact_ratio": reference["n"] < self._min_size, "label_coverage": not self._labeled}
+        for name, columns in _FIGURES.items():
+            enough = cells[:, columns].sum(1) >= self._min_size
+            for group, row in self._rows.items():
+                if enough[row] and not left_out.get(name):
+                    yield name, labels | {"group": group}, figures["groups"][group][name]
+                    if name in _BOUNDED:
+                        yield from _bounds(
+                            "group_bound", labels | {"group": group}, name, figures["groups"][group]
+                        )
+        for name in _GAPS:
+            yield name, labels, figures[name]
+            yield from _bounds("gap_bound", labels, name, figures)
+        yield "standardized_mean_difference", labels, figures["standardized_mean_difference"]
 
 
 def _bounds(series: str, labels: dict[str, str], measure: str, figures: dict[str, Any]) -> Samples:

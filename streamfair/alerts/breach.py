@@ -138,7 +138,9 @@ class BreachTest:
         best = score.argmax()
         own, other = since[best]
         fields = subject.fields(group, opponent, own, other, marks.places[[starts[best], row]])
-        return Breach(*fields, rule.ratio or offset, *map(int, since[best].ravel()))
+        counts = zip(("hits", "n", "against_hits", "against_n"), map(int, since[best].flat), strict=True)
+        fields.update(counts)
+        return Breach(**fields, limit=rule.ratio or offset)
 
     def evidence(self) -> Array:
         """How far each group has come toward an alarm, from 0 to 1 on a logarithmic scale."""

@@ -92,7 +92,7 @@ class DriftTest:
             mark = score[:, group].argmax()
             before, since = np.stack([rate * n, n], -1)[:, mark, group]
             fields = subject.fields(group, self._anchor, since[0], since[1], marks.places[[mark, -1]])
-            found[group] = Drift(*fields, subject.gap(before[0], before[1])[0])
+            found[group] = Drift(**fields, before=subject.gap(before[0], before[1])[0])
             marks.totals[:, group] = 0  # The next move is measured from here.
         return found
 

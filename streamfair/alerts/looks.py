@@ -78,7 +78,8 @@ class Cutter:
 
 def _tally(cells: Array, looks: int, n_groups: int, weights: Array | None = None) -> Array:
     pairs = np.bincount(cells, weights, looks * n_groups * 2).reshape(looks, n_groups, 2)
-    return pairs @ np.array([[0.0, 1.0], [1.0, 1.0]])
+    counts: Array = pairs @ np.array([[0.0, 1.0], [1.0, 1.0]])  # from misses and hits to hits and n
+    return counts
 
 
 class Marks:

@@ -43,6 +43,10 @@ class Alert(msgspec.Struct, frozen=True, tag_field="kind"):
     start: Moment
     raised: Moment
 
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
         return fields
@@ -86,7 +90,7 @@ class Transition(msgspec.Struct, frozen=True):
     alert: Breach | Drift
 
     def __str__(self) -> str:
-        return f"{type(self.alert).__name__} {self.state}. {self.alert}"
+        return f"{self.alert.kind.title()} {self.state}. {self.alert}"
 
 
 class Subject(NamedTuple):
@@ -104,12 +108,13 @@ class Subject(NamedTuple):
         estimate = compare(own[0], own[1], other[0], other[1], intervals.critical_value())
         return [part.item() if np.isfinite(part) else None for part in estimate]
 
-    def fields(self, group: int, against: int, own: Array, other: Array, places: Array) -> list[Any]:
+    def fields(self, group: int, against: int, own: Array, other: Array, places: Array) -> dict[str, Any]:
         """The fields that all alerts share. `places` are those of the start and of the alarm."""
         value, *bounds = self.gap(own, other)
         scale = "difference" if self.rule.ratio is None else "ratio"
         who = self.attribute, self.names[group], self.names[against]
-        return [self.rule.name, self.rule.measure, scale, *who, value, tuple(bounds), *map(Moment.at, places)]
+        fields = self.rule.name, self.rule.measure, scale, *who, value, tuple(bounds), *map(Moment.at, places)
+        return dict(zip(Alert.__struct_fields__, fields, strict=True))
 
 
 def _show(value: float | None) -> str:

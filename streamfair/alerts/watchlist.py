@@ -240,4 +240,4 @@ class Watchlist:
 
 
 def _order(alert: Breach | Drift) -> tuple[str, ...]:
-    return alert.attribute, alert.rule, alert.group, type(alert).__name__
+    return alert.attribute, alert.rule, alert.group, alert.kind

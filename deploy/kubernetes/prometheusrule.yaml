@@ -1,0 +1,123 @@
+# Written by deploy/generate.py from deploy/prometheus/rules.yml.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: streamfair
+spec:
+  # streamfair decides what is a breach or a drift; these rules deliver it and watch the pipeline.
+  # Each alert has a runbook entry in docs/alerts.md, and cases in rules.test.yml.
+  groups:
+    - name: streamfair
+      rules:
+        # Without `instance` and `pod`, so that an alert keeps its identity when the process moves.
+        - record: group:streamfair_parity_breach:max
+          expr: max by (namespace, monitor, model, slice, attribute, group, rule) (streamfair_parity_breach)
+        - record: group:streamfair_parity_drift:max
+          expr: max by (namespace, monitor, model, slice, attribute, group, rule) (streamfair_parity_drift)
+        - record: source:streamfair_lag_records:sum
+          expr: sum by (namespace, monitor, source) (streamfair_lag_records)
+        - record: monitor:streamfair_rejected_per_events:ratio_rate5m
+          expr: |
+            sum by (namespace, monitor) (rate(streamfair_events_total{outcome="rejected"}[5m]))
+            / (sum by (namespace, monitor) (rate(streamfair_events_total[5m])) > 0)
+        # Counts are added first and divided last, so this holds across slices.
+        - record: group:streamfair_favorable_per_decisions:ratio_rate1h
+          expr: |
+            sum by (namespace, monitor, model, attribute, group) (
+              rate(streamfair_decisions_total{decision="favorable"}[1h])
+            ) / (sum by (namespace, monitor, model, attribute, group) (rate(streamfair_decisions_total[1h])) > 0)
+
+        # The last value is held while streamfair restarts and catches up, so that neither resolves an alert.
+        - alert: StreamfairParityBreach
+          expr: last_over_time(group:streamfair_parity_breach:max{model="production"}[30m]) == 1
+          labels: { severity: critical }
+          annotations: &breach
+            summary: A group's decisions break a parity rule.
+            description: >-
+              {{ $labels.monitor }}, {{ $labels.model }}:
+              {{ with printf `streamfair_alert_info{kind="breach",monitor=%q,model=%q,slice=%q,attribute=%q,group=%q,rule=%q}`
+              $labels.monitor $labels.model $labels.slice $labels.attribute $labels.group $labels.rule | query -}}
+              {{ . | first | label "detail" }}{{ else }}{{ $labels.attribute }} {{ $labels.group }} was last seen
+              in breach of {{ $labels.rule }}{{ end }}.
+            runbook: docs/alerts.md#streamfairparitybreach
+
+        # A learner in shadow affects no one yet.
+        - alert: StreamfairParityBreach
+          expr: last_over_time(group:streamfair_parity_breach:max{model!="production"}[30m]) == 1
+          labels: { severity: warning }
+          annotations: *breach
+
+        - alert: StreamfairParityDrift
+          expr: last_over_time(group:streamfair_parity_drift:max[30m]) == 1
+          labels: { severity: warning }
+          annotations:
+            summary: The gap between two groups has moved.
+            description: >-
+              {{ $labels.monitor }}, {{ $labels.model }}:
+              {{ with printf `streamfair_alert_info{kind="drift",monitor=%q,model=%q,slice=%q,attribute=%q,group=%q,rule=%q}`
+              $labels.monitor $labels.model $labels.slice $labels.attribute $labels.group $labels.rule | query -}}
+              {{ . | first | label "detail" }}{{ else }}the gap of {{ $labels.attribute }} {{ $labels.group }}
+              has moved{{ end }}.
+            runbook: docs/alerts.md#streamfairparitydrift
+
+        - alert: StreamfairFeedStale
+          expr: |
+            max by (namespace, monitor) (
+              time() - streamfair_last_read_timestamp_seconds > streamfair_stale_after_seconds
+            )
+          for: 1m
+          labels: { severity: critical }
+          annotations:
+            summary: No decisions are being counted.
+            description: "{{ $labels.monitor }} has counted no decision for {{ $value | humanizeDuration }}."
+            runbook: docs/alerts.md#streamfairfeedstale
+
+        - alert: StreamfairConsumerLag
+          expr: |
+            source:streamfair_lag_records:sum > 10000
+            unless source:streamfair_lag_records:sum < 0.9 * source:streamfair_lag_records:sum offset 10m
+          for: 15m
+          labels: { severity: warning }
+          annotations:
+            summary: The monitor is behind its source and is not gaining.
+            description: "{{ $labels.monitor }} has {{ $value | humanize }} records of its {{ $labels.source }} to read."
+            runbook: docs/alerts.md#streamfairconsumerlag
+
+        - alert: StreamfairEventsRejected
+          expr: monitor:streamfair_rejected_per_events:ratio_rate5m > 0.01
+          for: 10m
+          labels: { severity: warning }
+          annotations:
+            summary: Events are being rejected.
+            description: "{{ $labels.monitor }} rejects {{ $value | humanizePercentage }} of its events."
+            runbook: docs/alerts.md#streamfaireventsrejected
+
+        - alert: StreamfairLowLabelCoverage
+          expr: |
+            min by (namespace, monitor, attribute, group) (streamfair_label_coverage{window=~"30d|all"}) < 0.1
+          for: 1h
+          labels: { severity: info }
+          annotations:
+            summary: Few of a group's decisions have a label.
+            description: >-
+              {{ $labels.monitor }}: {{ $value | humanizePercentage }} of the decisions for {{ $labels.attribute }}
+              {{ $labels.group }} have a label.
+            runbook: docs/alerts.md#streamfairlowlabelcoverage
+
+        - alert: StreamfairGroupOverflow
+          expr: |
+            sum by (namespace, monitor, attribute) (increase(streamfair_decisions_total{group="(overflow)"}[1h])) > 0
+          labels: { severity: warning }
+          annotations:
+            summary: An attribute has too many groups.
+            description: "{{ $labels.monitor }}: new groups of {{ $labels.attribute }} are not being compared."
+            runbook: docs/alerts.md#streamfairgroupoverflow
+
+        - alert: StreamfairDown
+          expr: up{job=~".*streamfair.*"} == 0 or absent(up{job=~".*streamfair.*"})
+          for: 2m
+          labels: { severity: critical }
+          annotations:
+            summary: Prometheus cannot scrape streamfair.
+            description: '{{ or $labels.instance "Every streamfair target" }} has been out of reach for 2 minutes.'
+            runbook: docs/alerts.md#streamfairdown

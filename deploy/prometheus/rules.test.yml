@@ -1,0 +1,178 @@
+# promtool test rules deploy/prometheus/rules.test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: A breach is held through a restart on another address, and resolves at once
+    interval: 1m
+    input_series:
+      - series: streamfair_parity_breach{instance="a",monitor="loans",model="production",attribute="sex",group="\"F\"",rule="r"}
+        values: 0 0 1 1 stale
+      - series: streamfair_parity_breach{instance="b",monitor="loans",model="production",attribute="sex",group="\"F\"",rule="r"}
+        values: _x10 1 0
+      - series: streamfair_alert_info{kind="breach",monitor="loans",model="production",attribute="sex",group="\"F\"",rule="r",detail="the figures"}
+        values: _ _ 1 1 stale
+    alert_rule_test:
+      - { eval_time: 1m, alertname: StreamfairParityBreach }
+      - eval_time: 2m
+        alertname: StreamfairParityBreach
+        exp_alerts:
+          - exp_labels: &breach
+              { severity: critical, monitor: loans, model: production, attribute: sex, group: '"F"', rule: r }
+            exp_annotations:
+              summary: A group's decisions break a parity rule.
+              description: "loans, production: the figures."
+              runbook: docs/alerts.md#streamfairparitybreach
+      - eval_time: 9m
+        alertname: StreamfairParityBreach
+        exp_alerts:
+          - exp_labels: *breach
+            exp_annotations:
+              summary: A group's decisions break a parity rule.
+              runbook: docs/alerts.md#streamfairparitybreach
+              description: 'loans, production: sex "F" was last seen in breach of r.'
+      - { eval_time: 11m, alertname: StreamfairParityBreach }
+
+  - name: A learner's breach is a warning, and a drift is delivered
+    interval: 1m
+    input_series:
+      - series: streamfair_parity_breach{monitor="loans",model="fair-tree",slice="v2",attribute="sex",group="F",rule="r"}
+        values: 1x2
+      - series: streamfair_parity_drift{monitor="loans",model="fair-tree",slice="v2",attribute="sex",group="F",rule="r"}
+        values: 0 1 0
+      - series: streamfair_alert_info{kind="drift",monitor="loans",model="fair-tree",slice="v2",attribute="sex",group="F",rule="r",detail="moved"}
+        values: _ 1 stale
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: StreamfairParityBreach
+        exp_alerts:
+          - exp_labels: &learner
+              { severity: warning, monitor: loans, model: fair-tree, slice: v2, attribute: sex, group: F, rule: r }
+            exp_annotations:
+              summary: A group's decisions break a parity rule.
+              runbook: docs/alerts.md#streamfairparitybreach
+              description: "loans, fair-tree: sex F was last seen in breach of r."
+      - eval_time: 1m
+        alertname: StreamfairParityDrift
+        exp_alerts:
+          - exp_labels: *learner
+            exp_annotations:
+              summary: The gap between two groups has moved.
+              description: "loans, fair-tree: moved."
+              runbook: docs/alerts.md#streamfairparitydrift
+      - { eval_time: 2m, alertname: StreamfairParityDrift }
+
+  - name: Only the silent feed is stale
+    interval: 1m
+    input_series:
+      - { series: 'streamfair_last_read_timestamp_seconds{monitor="loans"}', values: 0x20 }
+      - { series: 'streamfair_stale_after_seconds{monitor="loans"}', values: 900x20 }
+      - { series: 'streamfair_last_read_timestamp_seconds{monitor="hiring"}', values: 0+60x20 }
+      - { series: 'streamfair_stale_after_seconds{monitor="hiring"}', values: 900x20 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: StreamfairFeedStale }
+      - eval_time: 20m
+        alertname: StreamfairFeedStale
+        exp_alerts:
+          - exp_labels: { severity: critical, monitor: loans }
+            exp_annotations:
+              summary: No decisions are being counted.
+              description: loans has counted no decision for 20m 0s.
+              runbook: docs/alerts.md#streamfairfeedstale
+
+  - name: Lag fires unless it is shrinking
+    interval: 1m
+    input_series:
+      - { series: 'streamfair_lag_records{monitor="loans",source="source",partition="0"}', values: 6000+100x20 }
+      - { series: 'streamfair_lag_records{monitor="loans",source="source",partition="1"}', values: 6000+100x20 }
+      - { series: 'streamfair_lag_records{monitor="hiring",source="source",partition="0"}', values: 900000-20000x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: StreamfairConsumerLag
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans, source: source }
+            exp_annotations:
+              summary: The monitor is behind its source and is not gaining.
+              description: loans has 16k records of its source to read.
+              runbook: docs/alerts.md#streamfairconsumerlag
+
+  - name: Rejections fire past one in a hundred, and an idle monitor has no ratio
+    interval: 1m
+    input_series:
+      - { series: 'streamfair_events_total{monitor="loans",outcome="counted"}', values: 0+95x20 }
+      - { series: 'streamfair_events_total{monitor="loans",outcome="rejected"}', values: 0+5x20 }
+      - { series: 'streamfair_events_total{monitor="hiring",outcome="counted"}', values: 0+1000x20 }
+      - { series: 'streamfair_events_total{monitor="hiring",outcome="rejected"}', values: 0+1x20 }
+      - { series: 'streamfair_events_total{monitor="idle",outcome="rejected"}', values: 7x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: StreamfairEventsRejected
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans }
+            exp_annotations:
+              summary: Events are being rejected.
+              description: loans rejects 5% of its events.
+              runbook: docs/alerts.md#streamfaireventsrejected
+    promql_expr_test:
+      - { eval_time: 20m, expr: 'monitor:streamfair_rejected_per_events:ratio_rate5m{monitor="idle"}' }
+
+  - name: Labels that stop for one group
+    interval: 1m
+    input_series:
+      - { series: 'streamfair_label_coverage{monitor="loans",attribute="sex",group="F",window="30d"}', values: 0.05x70 }
+      - { series: 'streamfair_label_coverage{monitor="loans",attribute="sex",group="F",window="all"}', values: 0.5x70 }
+      - { series: 'streamfair_label_coverage{monitor="loans",attribute="sex",group="M",window="24h"}', values: 0x70 }
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: StreamfairLowLabelCoverage
+        exp_alerts:
+          - exp_labels: { severity: info, monitor: loans, attribute: sex, group: F }
+            exp_annotations:
+              summary: Few of a group's decisions have a label.
+              description: "loans: 5% of the decisions for sex F have a label."
+              runbook: docs/alerts.md#streamfairlowlabelcoverage
+
+  - name: Overflow fires, and the hourly rate divides after adding
+    interval: 1m
+    input_series:
+      - { series: 'streamfair_decisions_total{monitor="loans",attribute="zip",group="(overflow)",decision="favorable"}', values: 0 0 0 4 }
+      - { series: 'streamfair_decisions_total{monitor="loans",attribute="sex",group="F",slice="a",decision="favorable"}', values: 0+1x70 }
+      - { series: 'streamfair_decisions_total{monitor="loans",attribute="sex",group="F",slice="b",decision="favorable"}', values: 0x70 }
+      - { series: 'streamfair_decisions_total{monitor="loans",attribute="sex",group="F",slice="b",decision="unfavorable"}', values: 0+3x70 }
+    alert_rule_test:
+      - { eval_time: 2m, alertname: StreamfairGroupOverflow }
+      - eval_time: 3m
+        alertname: StreamfairGroupOverflow
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans, attribute: zip }
+            exp_annotations:
+              summary: An attribute has too many groups.
+              description: "loans: new groups of zip are not being compared."
+              runbook: docs/alerts.md#streamfairgroupoverflow
+    promql_expr_test:
+      - eval_time: 70m
+        expr: round(100 * group:streamfair_favorable_per_decisions:ratio_rate1h)
+        exp_samples: [{ labels: '{monitor="loans",attribute="sex",group="F"}', value: 25 }]
+
+  - name: A target that fails, and then is gone
+    interval: 1m
+    input_series:
+      - { series: 'up{job="streamfair",instance="a:9464"}', values: 1 1 0 0 0 0 stale }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: StreamfairDown }
+      - eval_time: 5m
+        alertname: StreamfairDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: streamfair, instance: "a:9464" }
+            exp_annotations:
+              summary: Prometheus cannot scrape streamfair.
+              description: a:9464 has been out of reach for 2 minutes.
+              runbook: docs/alerts.md#streamfairdown
+      - eval_time: 10m
+        alertname: StreamfairDown
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Prometheus cannot scrape streamfair.
+              runbook: docs/alerts.md#streamfairdown
+              description: Every streamfair target has been out of reach for 2 minutes.
