@@ -1,6 +1,7 @@
 """Columns as users hold them (lists, NumPy, pandas, polars, Arrow), and when two values are one."""
 
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -43,11 +44,22 @@ def translate(column: Any, meaning: Callable[[Any], Any], dtype: DTypeLike) -> A
     return np.array([meaning(value) for value in values], dtype)[codes]
 
 
+def to_list(column: Any) -> list[Any]:
+    """A column's values, by way of NumPy, which is several times faster than Arrow's `to_pylist`."""
+    if isinstance(column, list):
+        return column
+    if pa.types.is_dictionary(column.type) or column.null_count:
+        column = translate(column, lambda value: value, object)
+    values: list[Any] = np.asarray(column).tolist()
+    return values
+
+
 def spelling(value: Any) -> str | None:
     """The text that shows a value, or None when it is missing."""
     if value is None:
         return None
-    text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value).strip()
+    text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+    text = (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip()
     if len(text) > MAX_NAME:
         return f"{text[: MAX_NAME - 9]}…{zlib.crc32(text.casefold().encode()):08x}"
     if text.lower() in _MISSING:

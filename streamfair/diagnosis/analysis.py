@@ -18,7 +18,7 @@ from streamfair.learners.encoding import columns_of, length
 from streamfair.metrics import inputs, intervals
 from streamfair.metrics.counts import FIRST_GROUP, OVERFLOW
 from streamfair.metrics.groups import MAX_GROUPS, Groups
-from streamfair.metrics.measures import _p_values as p_values
+from streamfair.metrics.intervals import p_values
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import comparisons
 

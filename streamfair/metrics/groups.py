@@ -13,7 +13,8 @@ AND = " & "
 class Groups(dict[Any, int]):
     """Maps any spelling of a group to its row in the counts. A tuple is an intersection."""
 
-    def __init__(self, names: Iterable[Any] = ()) -> None:
+    def __init__(self, names: Iterable[Any] = (), limit: int = MAX_GROUPS) -> None:
+        self._limit = limit
         self.names = list(RESERVED)
         self._rows = {None: UNKNOWN, "unknown": UNKNOWN, "?": UNKNOWN}
         self._rows |= {name: row for row, name in enumerate(RESERVED)}
@@ -26,7 +27,7 @@ class Groups(dict[Any, int]):
         name = spelling(AND.join(str(spelling(part)) for part in parts))
         row = reserved if reserved < FIRST_GROUP else self._rows.get(identity(name))
         if row is None:
-            if len(self.names) - FIRST_GROUP >= MAX_GROUPS:
+            if len(self.names) - FIRST_GROUP >= self._limit:
                 return OVERFLOW
             row = self._rows[identity(name)] = len(self.names)
             self.names.append(str(name))

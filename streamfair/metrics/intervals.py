@@ -1,5 +1,6 @@
 """Confidence bounds for rates (Wilson), and for their differences and ratios (MOVER on Wilson)."""
 
+import math
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -43,6 +44,14 @@ def ratio(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Est
     return Estimate(
         divide(hits_a * n_b, hits_b * n_a), _ratio_low(a, b), divide(np.ones(1), _ratio_low(b, a))
     )
+
+
+def p_values(hits: Array, n: Array, other_hits: Array, other_n: Array) -> Array:
+    """The two-sided pooled z-test of each rate against another, one comparison at a time."""
+    pooled = divide(hits + other_hits, n + other_n)
+    error = np.sqrt(pooled * (1 - pooled) * divide(n + other_n, n * other_n))
+    z = divide(divide(hits, n) - divide(other_hits, other_n), error)
+    return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z])
 
 
 def _ratio_low(a: Estimate, b: Estimate) -> Array:

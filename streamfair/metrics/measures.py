@@ -1,6 +1,5 @@
 """Every figure of one attribute, derived from its counts."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,7 +75,7 @@ def assess(attribute: str, counts: Counts, policy: Policy, selective: bool | Non
     figures |= {
         "balanced_accuracy": (figures["true_positive_rate"] + figures["true_negative_rate"]) / 2,
         "label_coverage": np.minimum(divide(figures["labeled"], n), 1),
-        "p_value": _p_values(hits, n, *against),
+        "p_value": intervals.p_values(hits, n, *against),
         "mean_score": mean,
         "calibration": _calibration(cells, figures["base_rate"], policy.high_scores_favor),
         "standardized_mean_difference": mean * np.nan if reference is None else distances[:, reference],
@@ -160,14 +159,6 @@ def _gaps(rates: Mapping[str, tuple[Array, Array]]) -> dict[str, Any]:
     }
     bounds = {name: None if np.isnan(gap[0]) else _plain(gap[1:]) for name, gap in gaps.items()}
     return {name: _plain(gap[0]) for name, gap in gaps.items()} | {"intervals": bounds}
-
-
-def _p_values(hits: Array, n: Array, other_hits: Array, other_n: Array) -> Array:
-    """The two-sided pooled z-test of each rate against another, one comparison at a time."""
-    pooled = divide(hits + other_hits, n + other_n)
-    error = np.sqrt(pooled * (1 - pooled) * divide(n + other_n, n * other_n))
-    z = divide(divide(hits, n) - divide(other_hits, other_n), error)
-    return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z])
 
 
 def _scores(cells: Array) -> tuple[Array, Array]:

@@ -1,0 +1,6 @@
+"""Kafka as a source and a sink, through kafka-python or librdkafka."""
+
+from streamfair_connectors.kafka.sink import KafkaSink
+from streamfair_connectors.kafka.source import KafkaSource
+
+__all__ = ["KafkaSink", "KafkaSource"]

@@ -1,0 +1,30 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from streamfair.cli import audit, check, evaluate, forget, init, run
+from streamfair.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Assess and mitigate unfairness on event streams.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, and so events and secrets
+    rich_markup_mode=None,
+)
+for command in (run.run, init.init, check.check, audit.audit, evaluate.evaluate, forget.forget):
+    app.command()(command)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and nothing here needs them
+    try:
+        app()
+    except (InputError, RunError) as error:
+        from streamfair.cli.console import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

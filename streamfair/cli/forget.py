@@ -1,0 +1,22 @@
+"""`streamfair forget`."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from streamfair.cli import console, options
+
+
+def forget(
+    path: options.ConfigFile,
+    person: Annotated[
+        str, Argument(metavar="ID", help="The person's id, or a decision's when no person is mapped.")
+    ],
+) -> None:
+    """Erase a person's stored rows for good, also while the service runs."""
+    from streamfair.engine import load_config, privacy
+
+    erased = privacy.forget(load_config(path), person)
+    console.say(
+        f"Erased {erased:,} stored row{'s' * (erased != 1)}. Events with this id are skipped from now on."
+    )

@@ -1,0 +1,117 @@
+"""The parts of a config that say where an event's fields are, and what their values mean."""
+
+import math
+from itertools import combinations, pairwise
+from typing import Literal
+
+from streamfair.columns import identity
+from streamfair.errors import InputError
+from streamfair.settings import Settings
+
+Value = str | int | float | bool
+Filter = dict[str, Value | tuple[Value, ...]]
+
+
+def identities(values: Value | tuple[Value, ...] | None) -> set[str | None]:
+    listed = () if values is None else values if isinstance(values, tuple) else (values,)
+    return {identity(value) for value in listed}
+
+
+class Outcome(Settings, frozen=True):
+    """A decision or a label. Without `unfavorable`, the one other value is unfavorable."""
+
+    path: str
+    favorable: Value | tuple[Value, ...]
+    unfavorable: Value | tuple[Value, ...] | None = None
+    ignore: Value | tuple[Value, ...] = ()
+
+    def __post_init__(self) -> None:
+        lists = [identities(values) for values in (self.favorable, self.unfavorable, self.ignore)]
+        if not lists[0] - {None}:
+            raise InputError(f"List at least one favorable value of {self.path!r}.")
+        if both := {value for one, other in combinations(lists, 2) for value in one & other}:
+            raise InputError(f"{both.pop()!r} has two meanings for {self.path!r}. List it once.")
+
+
+class Score(Settings, frozen=True):
+    """A score. With a cut-off, which is strict, it also gives the decision."""
+
+    path: str
+    favorable_above: float | None = None
+    favorable_below: float | None = None
+    high_is_favorable: bool = True
+
+    def __post_init__(self) -> None:
+        if self.favorable_above is not None and self.favorable_below is not None:
+            raise InputError("Give one cut-off for the score: favorable above it or below it.")
+        if not math.isfinite(self.cut_off or 0):
+            raise InputError("The score's cut-off must be a finite number.")
+
+    @property
+    def cut_off(self) -> float | None:
+        return self.favorable_below if self.favorable_above is None else self.favorable_above
+
+    @property
+    def favors_high(self) -> bool:
+        return self.high_is_favorable if self.cut_off is None else self.favorable_below is None
+
+
+class Group(Settings, frozen=True):
+    """A protected attribute: categories, or numbers in bins that each include their lower edge."""
+
+    path: str
+    aliases: dict[str, tuple[Value, ...]] = {}
+    bins: tuple[float, ...] = ()
+    values: tuple[Value, ...] = ()
+    reference: Value | None = None
+    source: Literal["event", "people"] = "event"
+
+    def __post_init__(self) -> None:
+        if list(self.bins) != sorted(set(filter(math.isfinite, self.bins))):
+            raise InputError(f"The bins of {self.path!r} must be rising numbers, as in bins = [25, 40, 62].")
+        if self.bins and self.aliases:
+            raise InputError(f"Give {self.path!r} either bins or aliases.")
+        spellings = [key for name, others in self.aliases.items() for key in identities((name, *others))]
+        if len(set(spellings)) < len(spellings):
+            raise InputError(f"An alias of {self.path!r} stands for two groups. List it once.")
+
+    @property
+    def bin_names(self) -> list[str]:
+        edges = [f"{edge:.12g}" for edge in self.bins]
+        inner = [f"{low} to under {high}" for low, high in pairwise(edges)]
+        return [f"under {edges[0]}", *inner, f"{edges[-1]} and over"] if edges else []
+
+    @property
+    def declared(self) -> list[Value]:
+        return [*self.aliases, *self.values, *self.bin_names]
+
+
+class Fields(Settings, frozen=True):
+    """Dotted paths into an event. `@key` and `@headers.NAME` reach into a Kafka record."""
+
+    id: str | None = None
+    person: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    decision: Outcome | None = None
+    score: str | Score | None = None
+    label: Outcome | None = None
+    slice: str | tuple[str, ...] = ()
+    where: Filter = {}
+
+    def __post_init__(self) -> None:
+        if self.decision and self.scored and self.scored.cut_off is not None:
+            raise InputError("Give either a decision or a score with a cut-off, not both.")
+
+    @property
+    def scored(self) -> Score | None:
+        return Score(path=self.score) if isinstance(self.score, str) else self.score
+
+    @property
+    def slices(self) -> tuple[str, ...]:
+        return (self.slice,) if isinstance(self.slice, str) else self.slice
+
+    @property
+    def decides(self) -> bool:
+        """Whether the stream has decisions of its own."""
+        return bool(self.decision or (self.scored and self.scored.cut_off is not None))
