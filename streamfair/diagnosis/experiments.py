@@ -1,6 +1,6 @@
 """Train fresh copies of a classifier on parts of a table, and record what they get wrong elsewhere."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 from streamfair import learners
 from streamfair.columns import Array
 from streamfair.diagnosis.features import take
-from streamfair.errors import InputError
-from streamfair.learners.encoding import columns_of, is_missing, numbers, rows_of
+from streamfair.learners.encoding import columns_of, numbers
 from streamfair.metrics import inputs
+from streamfair.preprocessing.wrapper import as_learner
 
 FOLDS = 5
 FRACTIONS = np.array([1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])  # of the training rows, for the learning curves
@@ -23,7 +23,7 @@ Fit = Callable[[Array, Array], Array]
 
 
 def default_classifier() -> learners.Learner:
-    return learners.FairHoeffdingTree(fairness_weight=0.0)
+    return learners.FairBoosting(fairness=None, objective="accuracy")
 
 
 def fitter(classifier: Any, X: Any, y: Array, groups: Array) -> Fit:
@@ -32,35 +32,16 @@ def fitter(classifier: Any, X: Any, y: Array, groups: Array) -> Fit:
         encoded = {name: numbers(column) for name, column in columns_of(X).items()}
         return fitter(default_classifier(), encoded, y, groups)
 
-    def ours(train: Array, test: Array) -> Any:
-        model = classifier.clone()
-        model.learn_many(take(X, train), y[train], group=groups[train])
-        return model.predict_many(take(X, test), group=groups[test])
-
-    def events(rows: Array) -> Iterator[dict[Any, Any]]:
-        for x in rows_of(columns_of(take(X, rows)), len(rows)):
-            yield {name: value for name, value in x.items() if not is_missing(value)}
-
-    def rivers(train: Array, test: Array) -> Any:
-        model = classifier.clone()
-        for x, label in zip(events(train), y[train].tolist(), strict=True):
-            model.learn_one(x, label)
-        return [model.predict_one(x) or False for x in events(test)]
-
-    def scikits(train: Array, test: Array) -> Any:
-        model = deepcopy(classifier)
-        model.fit(take(X, train), y[train])
-        return model.predict(take(X, test))
-
-    if not (hasattr(classifier, "learn_one") or hasattr(classifier, "fit")) or isinstance(classifier, type):
-        raise InputError("The classifier must be an instance with learn_one (River) or fit (scikit-learn).")
-    run = rivers if hasattr(classifier, "learn_one") else scikits
-    run = ours if isinstance(classifier, learners.Learner) else run
-
-    def fit(train: Array, test: Array) -> Array:
+    def fit(train: Array, test: Array) -> Any:
         if y[train].all() or not y[train].any():  # many classifiers refuse to train on one class
             return np.full(len(test), y[train].any())
-        return inputs.outcomes(run(train, test), "decision").astype(bool)
+        if hasattr(classifier, "fit"):
+            model = deepcopy(classifier)
+            model.fit(take(X, train), y[train])
+            return inputs.outcomes(model.predict(take(X, test)), "decision") == 1
+        model = as_learner(classifier).clone()
+        model.learn_many(take(X, train), y[train], group=groups[train])
+        return model.proba_many(take(X, test), group=groups[test]) > 0.5
 
     return fit
 

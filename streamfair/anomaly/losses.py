@@ -1,0 +1,117 @@
+"""FairOD's three losses over a block of events, each with its gradient."""
+
+import math
+
+import numpy as np
+
+from streamfair.anomaly.autoencoder import LEVER, TINY, backward, forward, summing
+from streamfair.columns import Array
+from streamfair.jit import jit
+
+# The weights of two losses. That of the third, parity, follows the flags served to each group.
+_RECONSTRUCTION = 4.0
+_FIDELITY = 0.4
+# The sharpness of the smooth flag and of the smooth rank, per unit of log score.
+_FLAG = 4.0
+_RANK = 2.0
+_LIST = 32  # events of one group that are ranked against each other
+
+
+@jit
+def reconstruction(net: Array, noisy: Array, clean: Array, base: Array, width: int) -> tuple[float, Array]:
+    """The error of restoring clean events, of `width` features, from noisy ones.
+
+    Events with a high base score weigh little, or the network would learn to reconstruct outliers.
+    """
+    hidden, residuals, errors = forward(net, noisy, clean)
+    loss = 0.0
+    for i in range(len(base)):
+        weight = _RECONSTRUCTION / (len(base) * width) / (1 + base[i] / width) ** 2
+        loss += weight * errors[i]
+        errors[i] = 2 * weight
+    _scale_columns(residuals, errors)
+    return loss, backward(net, noisy, hidden, residuals)
+
+
+@jit
+def fairness(
+    net: Array, inputs: Array, base: Array, groups: Array, order: Array, pressure: Array, threshold: float
+) -> tuple[float, Array, Array]:
+    """The parity and fidelity losses together, and the scores. `order` sorts the events by group."""
+    hidden, residuals, errors = forward(net, inputs, inputs)
+    n = len(errors)
+    logs, scores, slopes = np.empty(n), np.empty(n), np.zeros(n)
+    for i in range(n):
+        scores[i] = errors[i] * math.exp(LEVER * residuals[0, i])
+        logs[i] = math.log(errors[i] + TINY) + LEVER * residuals[0, i]
+    loss = _parity(logs, groups, pressure, math.log(threshold + TINY), slopes)
+    loss += _fidelity(logs, base, groups, order, slopes)
+    for i in range(n):
+        errors[i] = 2 * slopes[i] / (errors[i] + TINY)
+    _scale_columns(residuals, errors)
+    for i in range(n):
+        residuals[0, i] += LEVER * slopes[i]
+    return loss, backward(net, inputs, hidden, residuals), scores
+
+
+@jit
+def _scale_columns(matrix: Array, factors: Array) -> None:
+    for f in range(len(matrix)):
+        for i in range(len(factors)):
+            matrix[f, i] *= factors[i]
+
+
+@jit
+def _parity(logs: Array, groups: Array, pressure: Array, cut: float, slopes: Array) -> float:
+    """The covariance of a smooth flag with the pressure on each event's group. Adds to `slopes`."""
+    loss, total, known = 0.0, 0.0, 0
+    for group in groups:
+        if group >= 0:
+            total, known = total + pressure[group], known + 1
+    for i in range(len(logs)):
+        if groups[i] >= 0:
+            weight = (pressure[groups[i]] - total / known) / known
+            flag = 1 / (1 + math.exp(_FLAG * (cut - logs[i])))
+            loss += weight * flag
+            slopes[i] += weight * flag * (1 - flag) * _FLAG
+    return loss
+
+
+@summing
+def _fidelity(logs: Array, base: Array, groups: Array, order: Array, slopes: Array) -> float:
+    """One less the smooth NDCG against the base scores, over short lists from one group. Adds to `slopes`."""
+    loss, end = 0.0, 0
+    own, gains, pulls = np.empty(_LIST), np.empty(_LIST), np.empty(_LIST)
+    while end < len(order):
+        start, top = end, TINY
+        while end < min(len(order), start + _LIST) and groups[order[end]] == groups[order[start]]:
+            top = max(top, base[order[end]])
+            end += 1
+        n, ideal = end - start, 0.0
+        for i in range(n):
+            own[i], gains[i], pulls[i] = logs[order[start + i]], 2 ** (base[order[start + i]] / top) - 1, 0
+        for i in range(n):
+            rank = 1
+            for j in range(n):
+                rank += (gains[j] > gains[i]) | ((gains[j] == gains[i]) & (j < i))
+            ideal += gains[i] / math.log(1 + rank)
+        if groups[order[start]] < 0 or ideal == 0:
+            continue
+        share = _FIDELITY * n / len(logs)
+        loss += share
+        for i in range(n):
+            soft = 0.5  # the event's own term below adds the other half
+            for j in range(n):
+                apart = _RANK * (own[j] - own[i])
+                soft += 0.5 + 0.5 * apart / (1 + abs(apart))
+            discount = 1 / math.log(1 + soft)
+            loss -= share * gains[i] * discount / ideal
+            slope, total = share * gains[i] * discount**2 / (ideal * (1 + soft)), 0.0
+            for j in range(n):
+                pull = slope * 0.5 * _RANK / (1 + abs(_RANK * (own[j] - own[i]))) ** 2
+                pulls[j] += pull
+                total += pull
+            pulls[i] -= total
+        for i in range(n):
+            slopes[order[start + i]] += pulls[i]
+    return loss
