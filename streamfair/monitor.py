@@ -14,12 +14,12 @@ from streamfair.columns import Array, factorize, translate
 from streamfair.errors import InputError
 from streamfair.metrics import FOUR_FIFTHS, Counts, Policy, Rows, Rule, assess, inputs
 from streamfair.metrics.attribute import ALL, Attribute
-from streamfair.metrics.counts import four_digits
+from streamfair.metrics.counts import UNKNOWN, four_digits
 from streamfair.metrics.groups import AND
 from streamfair.metrics.rates import selective_labels
 from streamfair.state import State
 
-_BUFFER = 8_192
+_BUFFER = 65_536
 # `update` packs (late, decision, label) into one small number, and checks all three by looking it up.
 _CELLS: list[dict[Any, dict[Any, int]]] = [
     {
@@ -28,6 +28,7 @@ _CELLS: list[dict[Any, dict[Any, int]]] = [
     }
     for late in (0, 1)
 ]
+_UNPACKED = np.indices((2, 2, 3), np.int8).reshape(3, -1)
 
 
 @dataclass(frozen=True)
@@ -151,13 +152,14 @@ class Monitor:
             raise InputError("Two rules have the same name. Give each its own.")
         self._alerts = Watchlist(self.attributes, self.policy, false_alarm_chance, per_events)
         self._counted = 0
-        self._buffer: list[int] = []  # for each event: its cell, then its groups
+        self._buffer: list[int] = []  # for each event: its groups, then its cell
         self._measured: list[float] = []  # for those that have them: the place in the buffer, score and time
         self._bind()
 
     def _bind(self) -> None:
-        self._coders = [(name, self.attributes[name].groups) for name in self._columns]
+        self._coders = [(name, self.attributes[name].groups.__getitem__) for name in self._columns]
         self._width = 1 + len(self._columns)
+        self._full = _BUFFER * self._width
 
     def _check_names(self, names: Iterable[str | None]) -> None:
         for name in names:
@@ -180,19 +182,26 @@ class Monitor:
         earlier call counted.
         """
         try:
-            row = [_CELLS[late][decision][label]]
+            cell = _CELLS[late][decision][label]
         except KeyError:
             inputs.outcome(label, "label")  # raises unless the label is a NaN or the like
-            row = [_CELLS[late][inputs.outcome(decision, "decision")][None]]
-        for name, coder in self._coders:
-            if name not in groups:
-                self._check_names(groups)
-            row.append(coder[groups.get(name)])
-        if score is not None or time is not None or self._timed:
-            when = wall_clock.time() if time is None else inputs.time(time)
-            self._measured += (len(self._buffer), np.nan if score is None else inputs.score(score), when)
-        self._buffer += row
-        if len(self._buffer) >= _BUFFER * self._width:
+            cell = _CELLS[late][inputs.outcome(decision, "decision")][None]
+        buffer = self._buffer
+        try:
+            for name, code_of in self._coders:
+                try:
+                    buffer.append(code_of(groups[name]))
+                except KeyError:
+                    self._check_names(groups)
+                    buffer.append(UNKNOWN)
+            if score is not None or time is not None or self._timed:
+                when = wall_clock.time() if time is None else inputs.time(time)
+                self._measured += (len(buffer), np.nan if score is None else inputs.score(score), when)
+        except BaseException:
+            del buffer[len(buffer) // self._width * self._width :]
+            raise
+        buffer.append(cell)
+        if len(buffer) >= self._full:
             self._flush()
 
     def update_many(
@@ -233,22 +242,24 @@ class Monitor:
         so pass one whole bucket of event time at a time.
         """
         self._flush()
-        codes = {name: translate(groups[name], coder.__getitem__, np.intp) for name, coder in self._coders}
+        codes = {name: translate(groups[name], code_of, np.intp) for name, code_of in self._coders}
         self._count(rows, codes)
         return codes
 
     def _flush(self) -> None:
         if not self._buffer:
             return
-        cell, *codes = np.fromiter(self._buffer, np.intp, len(self._buffer)).reshape(-1, self._width).T
+        *codes, cell = np.fromiter(self._buffer, np.intp, len(self._buffer)).reshape(-1, self._width).T
         place, *measured = np.fromiter(self._measured, float, len(self._measured)).reshape(-1, 3).T
         self._buffer.clear()
         self._measured.clear()
         score, time = np.full(len(cell), np.nan), np.full(len(cell), wall_clock.time())
         score[place.astype(np.intp) // self._width], time[place.astype(np.intp) // self._width] = measured
-        late, decision, label = np.array(np.unravel_index(cell, (2, 2, 3)), np.int8)
+        late, decision, label = _UNPACKED.take(cell, 1)
         scores = None if np.isnan(score).all() else four_digits(score)
-        rows = Rows(decision, label - 1, scores, time if len(place) else None, late=late > 0)
+        rows = Rows(
+            decision, label - 1, scores, time if len(place) else None, late=late > 0 if late.any() else None
+        )
         self._count(rows, dict(zip(self._columns, codes, strict=True)))
 
     def _count(self, rows: Rows, codes: dict[str, Array]) -> None:

@@ -151,3 +151,14 @@ def test_the_budget_is_the_users():
     for budget in ({"false_alarm_chance": 5}, {"false_alarm_chance": np.nan}, {"per_events": 0}):
         with pytest.raises(InputError, match="must lie between 0 and 1"):
             Monitor(["g"], **budget)
+
+
+def test_a_refused_update_leaves_no_trace():
+    monitor = Monitor(["g", "h"])
+    for bad in ({"groups": {"g": "a", "hh": "b"}}, {"groups": {"g": "a", "h": "b"}, "score": np.inf}):
+        with pytest.raises(InputError):
+            monitor.update(decision=False, **bad)
+        monitor.update(decision=True, groups={"g": "a"}, score=0.5)
+    attributes = monitor.snapshot().to_dict()["attributes"]
+    group = attributes["g"]["groups"]["a"]
+    assert (group["n"], group["selected"], group["mean_score"], attributes["h"]["unknown"]) == (2, 2, 0.5, 2)
