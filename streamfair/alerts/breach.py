@@ -67,17 +67,18 @@ class BreachTest:
         self._marks = Marks(2)
 
     def weigh(self, subject: Subject, counts: Array, places: Array) -> list[Transition]:
-        groups = self._groups = np.concatenate(
-            [self._groups, _NEW.repeat(counts.shape[1] - len(self._groups))]
-        )
+        known = len(self._groups)
+        if not known:  # A rule may be added to a running monitor, so its first mark need not be event 0.
+            self._marks.places[0] = places[0] - [counts[0, :, 1].sum(), 0]
+        groups = self._groups = np.concatenate([self._groups, _NEW.repeat(counts.shape[1] - known)])
         self._marks.add(counts, places)
         hits, n = _turned(counts, subject.rule)
         looks, event = np.arange(len(n))[:, None], places[:, :1]
         totals, numbers = self._marks.totals[-len(n) - 1 :, :, 1], self._marks.numbers[-len(n) - 1 :]
-        rate, *sizes = opponents.recent(groups["recent"], hits, n, totals, numbers)
+        rate, behind, size = opponents.recent(groups["recent"], hits, n, totals, numbers)
         large, which = totals >= subject.min_size, np.arange(len(groups))
         allowed = large[:-1] if subject.reference is None else large[:-1] & (which == subject.reference)
-        chosen = opponents.choose(rate, sizes[0], sizes[1], allowed, *_line(subject.rule))
+        chosen = opponents.choose(rate, behind, size, allowed, *_line(subject.rule))
 
         # The budget of a look goes to the groups in it, so the parts shrink as groups appear.
         events, present = n.sum(1, keepdims=True), np.count_nonzero(n, 1, keepdims=True)

@@ -121,6 +121,7 @@ def test_a_restored_monitor_takes_new_rules_and_attributes_and_lets_old_alerts_l
     group = rng.choice(["a", "b"], 3_000)
     second.update_many(decision=group == "a", groups={"g": group, "h": group})
     assert len({(breach.attribute, breach.rule) for breach in second.breaches}) == 4
+    assert all(new.start.event >= 5_000 for new in second.breaches if new != breach)
     second.drain_transitions()
     third = restarted(second, Monitor(["g"], rules=[Rule("gap", difference=0.2), FOUR_FIFTHS]))
     assert third.breaches == [breach]

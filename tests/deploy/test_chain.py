@@ -12,29 +12,18 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from string import Template
 
-import numpy as np
 import yaml
 
+from streamfair.demo import loan_events
 from tests.servers import alertmanager, free_port, get, prometheus, query, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 VARIABLES = {"monitor": "loans", "model": "production", "attribute": "sex", "window": "10000", "slice": ".*"}
 
 
-def loans(seed, n, women_approved):
-    rng = np.random.default_rng(seed)
-    for index, (woman, draw, luck, age) in enumerate(
-        zip(rng.random(n) < 0.4, *rng.random((3, n)), strict=True)
-    ):
-        yield {
-            "application_id": f"{seed}-{index}",
-            "decided_at": time.time(),
-            "outcome": {"status": "approved" if draw < (women_approved if woman else 0.5) else "denied"},
-            "score": 1 - draw,
-            "repaid": bool(luck > draw),
-            "amount": 9_000 * draw,
-            "applicant": {"sex": "female" if woman else "male", "age": 20 + 50 * age, "income": 30_000},
-        }
+def loans(seed, n, biased=False):
+    start = time.time() - 1_000 + 100 * seed  # Ids hold the start, so each call's are new.
+    return loan_events(n, bias_from=-n if biased else n, start=start, interval=0.001, seed=seed)
 
 
 def webhook(stack):
@@ -89,7 +78,7 @@ def check_dashboard(address):
 
 def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(kafka, tmp_path):
     topic = kafka.topic(partitions=3)
-    kafka.produce(topic, [b"{oops", *loans(0, 4_000, 0.5)])
+    kafka.produce(topic, [b"{oops", *loans(0, 4_000)])
     with ExitStack() as stack:
         url, received = webhook(stack)
         routing = yaml.safe_load((DEPLOY / "alertmanager" / "alertmanager.yml").read_text())
@@ -109,17 +98,17 @@ def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(ka
         wait_for(lambda: counted() == 4_000, 180, "the fair events to be counted")
         assert not query(address, 'streamfair_parity_breach{model="production"} == 1')
 
-        kafka.produce(topic, loans(1, 4_000, 0.15))
+        kafka.produce(topic, loans(1, 4_000, biased=True))
         [alert] = wait_for(lambda: delivered("firing"), what="the breach")
         assert {"severity": "critical", "attribute": "sex", "group": "female"}.items() <= alert[
             "labels"
         ].items()
         assert re.search(
-            r"female against male.* \d+ of [\d,]+ .*since about", alert["annotations"]["description"]
+            r"female against male.* [\d,]+ of [\d,]+ .*since about", alert["annotations"]["description"]
         )
         assert not delivered("resolved")
 
-        kafka.produce(topic, loans(2, 10_000, 0.5))
+        kafka.produce(topic, loans(2, 10_000))
         [ended] = wait_for(lambda: delivered("resolved"), what="the resolution")
         assert ended["fingerprint"] == alert["fingerprint"]
         wait_for(lambda: counted() == 18_000, what="all events to be counted")
