@@ -24,11 +24,13 @@ Batch = tuple[dict[str, Array], Array, Array]
 
 
 class _Loans(base.SyntheticDataset[Any]):
+    _FIRST = 0.5  # the share of the stream before the first drift, unless a position is given
+
     def __init__(
-        self, n_samples: int = 50_000, position: int = 25_000, bias: float = 1.0, seed: int = 0
+        self, n_samples: int = 50_000, position: int | None = None, bias: float = 1.0, seed: int = 0
     ) -> None:
         super().__init__(task=base.BINARY_CLF, n_features=6, n_samples=n_samples, n_classes=2, n_outputs=1)
-        self.position = position
+        self.position = max(int(n_samples * self._FIRST) if position is None else position, 1)
         self.bias = bias
         self.seed = seed
 
@@ -83,7 +85,7 @@ class AbruptDrift(_Loans):
     n_samples
         The length of the stream.
     position
-        The event at which the rule changes.
+        The event at which the rule changes. The default is the middle one.
     bias
         What the labels add to group A's log-odds, and take from group B's.
     seed
@@ -106,14 +108,16 @@ class GradualDrift(_Loans):
     """Like `AbruptDrift`, but the new rule takes over between 0.5 and 1.5 times `position`."""
 
     def _drift(self, t: Array) -> Array:
-        return t / max(self.position, 1) - 0.5
+        return t / self.position - 0.5
 
 
 class RecurringDrift(_Loans):
-    """Like `AbruptDrift`, but the two rules take turns, each for `position` events."""
+    """Like `AbruptDrift`, but the two rules take turns, each for `position` events (a fifth of all)."""
+
+    _FIRST = 0.2
 
     def _drift(self, t: Array) -> Array:
-        return t // max(self.position, 1) % 2
+        return t // self.position % 2
 
 
 class BiasReversal(_Loans):
@@ -123,4 +127,4 @@ class BiasReversal(_Loans):
         return np.zeros(len(t))
 
     def _favored(self, t: Array, in_a: Array) -> Array:
-        return in_a ^ (t >= self.position)
+        return np.where(t < self.position, in_a, ~in_a)

@@ -27,13 +27,13 @@ class _Cache(FunctionCache):
     """Numba 0.68 watches only a function's own file (see test_an_edited_callee_is_recompiled)."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+        super().__init__(function)  # type: ignore[no-untyped-call]
         self._cache_file._source_stamp = _digest(Path(inspect.getfile(function)).parent)
 
 
 def jit(function: Function, **options: Any) -> Function:
     """Compile a function on its first call. Dividing by zero gives infinity or NaN, as in NumPy."""
-    compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled: Any = numba.njit(function, error_model="numpy", **options)
     if is_jitted(compiled):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
             compiled._cache = _Cache(function)

@@ -33,20 +33,23 @@ _TRUTH = {False: 0, True: 1}
 
 
 def truth(value: Any, name: str) -> int:
-    """A label or a decision as 0 or 1, or -1 for none. Text is never guessed at."""
-    if is_missing(value) or value == -1:
+    """A label or a decision as 0 or 1, or -1 when it is missing. Nothing else is guessed at."""
+    if is_missing(value):
         return -1
     if value not in _TRUTH:
         raise InputError(f"The {name} is {value!r}. Pass True when it is favorable and False when it is not.")
     return _TRUTH[value]
 
 
-def _truths(column: Any, name: str) -> Array:
-    if getattr(column, "dtype", None) in (np.dtype("?"), np.dtype("i1")):
-        values = np.asarray(column).view(np.int8)
+def _truths(column: Any, name: str, coded: bool = True) -> Array:
+    """`truth` for a column. In int8, or when `coded`, -1 is missing; else it might be meant as a class."""
+    if isinstance(column, np.ndarray) and column.dtype in (np.bool_, np.int8):
+        values = column.view(np.int8)
         if ((values >= -1) & (values <= 1)).all():
             return values
-    return translate(column, lambda value: truth(value, name), np.int8)
+    return translate(
+        column, lambda v: -1 if coded and type(v) is int and v == -1 else truth(v, name), np.int8
+    )
 
 
 def batch(
@@ -122,11 +125,12 @@ class Learner(Stored, base.Classifier):
         return self.predict_proba_one(x, group=self._heard(group))[True] > 0.5
 
     def predict_learn_many(self, X: Any, y: Any, *, group: Any = ABSENT) -> Array:
-        """Decide on each row and then learn from it. Return the decisions."""
-        return self.step_many(X, y, group=self._heard(group))[0]
+        """Decide on each row and then learn from it, unless its label is missing. Return the decisions."""
+        labels = None if y is None else _truths(y, "label", coded=False)
+        return self.step_many(X, labels, group=self._heard(group))[0]
 
     def learn_many(self, X: Any, y: Any, *, group: Any = ABSENT, w: Any = None) -> None:
-        self.step_many(X, y, group=self._heard(group), w=w)
+        self.step_many(X, _truths(y, "label", coded=False), group=self._heard(group), w=w)
 
     def predict_many(self, X: Any, *, group: Any = ABSENT) -> Any:
         """The decisions, as a series for a pandas or polars frame and else as an array."""

@@ -14,7 +14,8 @@ from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners.encoding import CATEGORY
 
-BINS = 32
+BITS = 5
+BINS = 2**BITS
 # Three edges are never dropped: missing values, rare categories, and the lowest numbers.
 FIXED_EDGES = (-np.inf, -sys.float_info.max, np.nextafter(CATEGORY, 0))
 FIXED = len(FIXED_EDGES)
@@ -53,11 +54,12 @@ def clean(value: float) -> float:
 
 @kernel
 def position(feature: Any, value: float) -> int:
-    """The place of the last edge at or below a clean value. Counting them all vectorizes."""
-    count = 0
-    for j in range(BINS):
-        count += feature["edges"][j] <= value
-    return count - 1
+    """The place of the last edge at or below a clean value, by a binary search with no branches."""
+    at = np.uint64(0)
+    for shift in range(BITS - 1, -1, -1):
+        step = np.uint64(1 << shift)
+        at += step * np.uint64(feature["edges"][at + step] <= value)
+    return int(at)
 
 
 @kernel
@@ -68,24 +70,16 @@ def slot(feature: Any, value: float, at: int) -> int:
 
 
 @kernel
-def count(feature: Any, value: float, at: int) -> bool:
-    """Count a value in its bin, and tell whether that bin may deserve a new edge."""
-    feature["seen"] += 1
-    if feature["seen"] > MEMORY:
-        feature["seen"] = 1
-        feature["crowded"] = 0
-        for j in range(BINS):
-            feature["total"][j] /= 2
-            feature["inside"][j] /= 2
-    inside = value != feature["edges"][at]
-    feature["repeats"] += (1 - inside - feature["repeats"]) / 200
-    feature["total"][at] += 1
-    feature["inside"][at] += inside
-    return bool(inside & (feature["inside"][at] >= feature["crowded"]))
+def _halve(feature: Any) -> None:
+    feature["seen"] = 1
+    feature["crowded"] = 0
+    for j in range(BINS):
+        feature["total"][j] /= 2
+        feature["inside"][j] /= 2
 
 
 @kernel
-def add_edge(feature: Any, value: float, at: int) -> tuple[int, int]:
+def _add_edge(feature: Any, value: float, at: int) -> tuple[int, int]:
     """Make `value` an edge if that pays. Return its slot, or -1, and the slot that takes that one's past."""
     edges, total, inside, slots = feature["edges"], feature["total"], feature["inside"], feature["slots"]
     size, heir = feature["size"], -1
@@ -137,16 +131,23 @@ def follow(features: Array, values: Array, i: int, bins: Array, histograms: Arra
     `weights` (features, BINS or more, any) hold estimates, which a new bin copies from the one it split.
     """
     for f in range(len(features)):
-        value, at = clean(values[f, i]), np.int64(bins[0, f])
-        if features[f]["seen"] == 0:
+        feature, value, at = features[f], clean(values[f, i]), bins[0, f]
+        if feature["seen"] == 0:
             # A feature starts with its first value, whether it was absent or missing until then.
             if at == 0:
                 continue
             for leaf in range(len(histograms)):
                 histograms[leaf, f, 0, 0] = histograms[leaf, f, 0, 1] = 0
-        if not count(features[f], value, at):
+        feature["seen"] += 1
+        if feature["seen"] > MEMORY:
+            _halve(feature)
+        inside = value != feature["edges"][at]
+        feature["total"][at] += np.float32(1)
+        feature["inside"][at] += np.float32(inside)
+        feature["repeats"] += (1 - inside - feature["repeats"]) / 256
+        if not inside & (feature["inside"][at] >= feature["crowded"]):
             continue
-        new, heir = add_edge(features[f], value, at)
+        new, heir = _add_edge(feature, value, at)
         if new < 0:
             continue
         for k in range(weights.shape[2]):

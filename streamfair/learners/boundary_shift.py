@@ -11,7 +11,7 @@ from streamfair.columns import Array
 from streamfair.errors import InputError
 from streamfair.jit import bind, kernel
 from streamfair.learners import feedback
-from streamfair.learners.base import Learner
+from streamfair.learners.base import EVENT, Learner
 from streamfair.learners.compiled import CompiledLearner, check_range, settle
 from streamfair.learners.encoding import Columns, Features, is_missing, number, numbers, rows_of, values_of
 from streamfair.learners.fair_boosting import FairBoosting
@@ -42,17 +42,17 @@ def _boundary(group: int, scale: Any, goal: Any, pools: Array, accounts: Array) 
 def _step(events: Array, scales: Array, goals: Array, pools: Array, accounts: Array) -> float:
     scale, goal, proba = scales[0], goals[0], 0.5
     for i in range(len(events)):
-        score, group, label = events[i]["score"], np.int64(events[i]["group"]), events[i]["label"]
+        score, group, label = events[i]["score"], events[i]["group"], events[i]["label"]
         margin = score - _boundary(group, scale, goal, pools, accounts)
         proba = 0.5 + 0.5 * margin / (abs(margin) + scale["spread"]) if margin else 0.5
         event = settle(events, i, score, proba)
-        distance = abs(score - _boundary(np.int64(-1), scale, goal, pools, accounts))
+        distance = abs(score - _boundary(-1, scale, goal, pools, accounts))
         if event["observe"] and distance:
             if scale["count"]:  # one wild score must not make the boundaries jump
                 distance = min(distance, 10 * scale["spread"])
             scale["count"] += 1
             scale["spread"] += (distance - scale["spread"]) / min(scale["count"], 500)
-        rate = np.int64(SELECTION if goal["compares"][SELECTION] else label)
+        rate = SELECTION if goal["compares"][SELECTION] else label
         if group >= 0 and (
             event["observe"] if rate == SELECTION else rate >= 0 and goal["compares"][rate] > 0
         ):
@@ -62,7 +62,7 @@ def _step(events: Array, scales: Array, goals: Array, pools: Array, accounts: Ar
             if rate != SELECTION:
                 step, favorable = step * feedback.label_pace(goal, label), feedback.outcome(event)
             limit = MAX_OFFSET * scale["spread"]
-            feedback.charge(goal, accounts[group], pools, rate, np.int64(SELECTION), favorable, step, limit)
+            feedback.charge(goal, accounts[group], pools, rate, SELECTION, favorable, step, limit)
         if label >= 0:
             feedback.count_label(goal, label)
     return proba
@@ -146,7 +146,7 @@ class BoundaryShift(CompiledLearner):
             return number(_only(x))
         if isinstance(scorer, CompiledLearner):
             scorer._run_one(x, group, label, -1, label >= 0, w)
-            return float(scorer._event["score"][0])
+            return scorer._last_score()
         if w != 1 and "w" not in self._keywords:
             raise InputError(f"{scorer} takes no weights. Leave out w, or choose a classifier that does.")
         x = {name: value for name, value in x.items() if not is_missing(value)}
@@ -164,10 +164,9 @@ class BoundaryShift(CompiledLearner):
         score = self._score_and_learn(x, group, label, w)
         if not abs(score) <= MAX_SCORE:
             raise _bad_score()
-        self._set_event(group, label, decision, observe, w)
-        self._event["score"] = score
+        self._set_event(group, label, decision, observe, w, score)
         if self._bound is None:
-            self._bound = bind(_step, self._event, *self._arrays.values())
+            self._bound = bind(_step, np.frombuffer(self._event, EVENT), *self._arrays.values())
         return self._bound()
 
     def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
@@ -200,7 +199,7 @@ class BoundaryShift(CompiledLearner):
 def _only(features: dict[Any, Any]) -> Any:
     if len(features) != 1:
         raise InputError(
-            f"With a cutoff and no classifier, pass the score as the only feature, not {len(features)} features."
+            f"With a cutoff and no classifier, the score is the only feature. Found {len(features)}."
         )
     return next(iter(features.values()))
 

@@ -15,7 +15,8 @@ from streamfair.learners.encoding import MAX_GROUPS, Columns, Features, Groups, 
 from streamfair.learners.storage import restore_array
 from streamfair.state import State
 
-_write_event = struct.Struct("dqibb?").pack_into
+_LAYOUT = struct.Struct("dqibb?d")  # an EVENT, up to its score
+_write_event = _LAYOUT.pack_into
 
 
 @kernel
@@ -29,6 +30,10 @@ def settle(events: Array, i: int, score: float, proba: float) -> Any:
     elif event["decision"] < 0:
         event["decision"] = proba > 0.5
     return event
+
+
+def within(indexes: Array, low: int, high: int) -> bool:
+    return bool(((indexes >= low) & (indexes <= high)).all())
 
 
 def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
@@ -49,7 +54,7 @@ class CompiledLearner(Learner):
     def __init__(self, arrays: dict[str, Array]) -> None:
         self._arrays = arrays
         self._groups = Groups()
-        self._event = np.zeros(1, EVENT)
+        self._event = bytearray(EVENT.itemsize)  # quicker to write to than an array
         self._bound: Callable[[], float] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,11 +68,16 @@ class CompiledLearner(Learner):
     def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
         """Run the kernel on a batch, filling in `events`."""
 
-    def _set_event(self, group: Any, label: int, decision: int, observe: bool, w: float) -> None:
+    def _set_event(
+        self, group: Any, label: int, decision: int, observe: bool, w: float, score: float = 0.0
+    ) -> None:
         code = self._groups.get(group, -1)
         if code < 0 and group is not None and (observe or label >= 0):
             code = self._groups.admit(group)
-        _write_event(self._event, 0, w, -1, code, label, decision, observe)
+        _write_event(self._event, 0, w, -1, code, label, decision, observe, score)
+
+    def _last_score(self) -> float:
+        return float(_LAYOUT.unpack_from(self._event)[-1])
 
     def _set_groups(self, events: Array, group: Any) -> None:
         if group is not None:
@@ -88,7 +98,7 @@ class CompiledLearner(Learner):
 
     def score_one(self, x: Features, *, group: Any = ABSENT) -> float:
         self._run_one(x, self._heard(group), -1, -1, False, 1.0)
-        return float(self._event["score"][0])
+        return self._last_score()
 
     def predict_one(self, x: Features, *, group: Any = ABSENT) -> bool:  # type: ignore[override]
         return self._run_one(x, self._heard(group), -1, -1, False, 1.0) > 0.5
@@ -112,12 +122,25 @@ class CompiledLearner(Learner):
         self._run_many(columns, events, group)
         return events["decision"] == 1, events["score"].copy()
 
+    def _recipe(self) -> list[Any]:
+        plain = {name: value for name, value in self._get_params().items() if not isinstance(value, tuple)}
+        return [type(self).__name__, plain]
+
+    def _sound(self) -> bool:
+        """Whether every index in the arrays is in range, which kernels take for granted."""
+        return len(self._groups) <= MAX_GROUPS
+
     def state(self) -> State:
-        return {"groups": list(self._groups), "arrays": dict(self._arrays)}
+        return {"recipe": self._recipe(), "groups": list(self._groups), "arrays": dict(self._arrays)}
 
     def restore(self, state: State) -> None:
-        if state["arrays"].keys() != self._arrays.keys() or len(state["groups"]) > MAX_GROUPS:
-            raise InputError(f"This state was not saved by a {self}. Restore it into the same kind of model.")
+        if state.get("recipe") != self._recipe():
+            raise InputError(
+                f"The state was saved by {state.get('recipe')}, not by {self._recipe()}. "
+                "Restore it into a model with the same parameters, or start afresh."
+            )
         for name, live in self._arrays.items():
             restore_array(live, state["arrays"][name], name)
         self._groups = Groups((as_key(group), code) for code, group in enumerate(state["groups"]))
+        if len(self._groups) != len(state["groups"]) or not self._sound():
+            raise InputError("The saved model is damaged. Restore an earlier copy, or start afresh.")

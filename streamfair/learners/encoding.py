@@ -1,6 +1,7 @@
 """Turn features and groups, as dicts or as columns, into the numbers that kernels read."""
 
 import contextlib
+import functools
 import math
 import operator
 import struct
@@ -19,7 +20,8 @@ MAX_GROUPS = 1_000
 # A category is coded by its hash, as a number at or below this one. So every feature is one float,
 # no schema is needed, and no text is ever stored in a model.
 CATEGORY = -(2.0**1000)
-_REMEMBERED = 20_000
+_REMEMBERED = 20_000  # texts whose codes an encoder keeps at hand
+_FLOAT = struct.Struct("d")
 
 Columns = dict[Any, Any]
 Features = dict[Any, Any]
@@ -35,28 +37,31 @@ def is_missing(value: Any) -> bool:
 def number(value: Any) -> float:
     """A feature's value as a float: itself, NaN when missing, or the code of its category."""
     if not isinstance(value, str):
-        with contextlib.suppress(struct.error):
-            return float(struct.unpack("d", struct.pack("d", value))[0])
-        if is_missing(value):
-            return math.nan
+        try:
+            return float(_FLOAT.unpack(_FLOAT.pack(value))[0])
+        except struct.error:
+            if is_missing(value):
+                return math.nan
     return CATEGORY * (1 + zlib.crc32(str(value).encode(errors="surrogatepass")) / 2**32)
 
 
 def numbers(column: Any) -> Array:
     """`number` for a whole column. Numeric columns come back in their own type."""
+    dtype = getattr(column, "dtype", np.dtype(object))
     if isinstance(column, pa.Array | pa.ChunkedArray):
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return np.asarray(column)
-    elif getattr(column, "dtype", object) == np.dtype(object):
+    elif not isinstance(dtype, np.dtype):  # pandas' own types, and polars'
+        with contextlib.suppress(pa.ArrowException):
+            return numbers(pa.array(column))
+    elif dtype.kind in "biuf":
+        return np.asarray(column)
+    elif dtype.hasobject:
         with contextlib.suppress(struct.error):
             return np.frombuffer(struct.pack(f"{len(column)}d", *column))
-    elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return np.asarray(column)
-    else:
-        return numbers(pa.array(column))
     try:
         return translate(column, number, np.float64)
-    except (TypeError, pa.ArrowNotImplementedError):  # lists and dicts cannot be factorized
+    except (TypeError, pa.ArrowException):  # lists, dicts and mixed types cannot be factorized
         return np.array([number(value) for value in values_of(column)])
 
 
@@ -71,9 +76,10 @@ def columns_of(X: Any) -> Columns:
     """The named columns of a frame, an Arrow table, a dict or a 2-D array (named 0, 1, ...)."""
     if isinstance(X, np.ndarray) and X.ndim == 2:
         return dict(enumerate(X.T))
-    if hasattr(X, "items"):
+    flat = getattr(X, "ndim", 2) != 2
+    if hasattr(X, "items") and not flat:
         return dict(X.items())
-    if not hasattr(X, "__arrow_c_stream__"):
+    if flat or not hasattr(X, "__arrow_c_stream__"):
         raise InputError(f"X is a {type(X).__name__}. Pass a frame, a 2-D array or a dict of columns.")
     table = pa.table(X)
     return dict(zip(table.column_names, table.columns, strict=True))
@@ -99,9 +105,11 @@ class Encoder:
                 f"A learner takes at most {MAX_FEATURES:,} features, and has met {len(self.names):,} names. "
                 "Pass a category as one feature with text values, not as one feature for each value."
             )
-        self.row = np.zeros((len(self.names), 1))
+        self._known = frozenset(plain)
+        buffer = bytearray(8 * len(plain))  # quicker to write to than an array
+        self.row = np.frombuffer(buffer).reshape(-1, 1)
         self._codes: dict[Any, float] = {}
-        self._pack = struct.Struct(f"{len(self.names)}d").pack_into
+        self._pack = functools.partial(struct.Struct(f"{len(plain)}d").pack_into, buffer, 0)
         self._pick: Callable[[Features], Sequence[Any]] = (
             operator.itemgetter(*self.names) if len(self.names) > 1 else self._pick_present
         )
@@ -113,19 +121,19 @@ class Encoder:
         return [x[name] for name in self.names]
 
     def including(self, names: Iterable[Any]) -> "Encoder":
-        new = set(names).difference(self.names)
+        new = set(names) - self._known
         return Encoder([*self.names, *new]) if new else self
 
     def fill(self, x: Features) -> bool:
-        """Write one event into `row`. False means that `x` may hold a name that is not known."""
+        """Write one event into `row`. Tell whether all of its names are known."""
         try:
             # `dict.get` leaves numbers as they are, so no Python code runs for any one feature.
             values = self._pick(x)
-            self._pack(self.row, 0, *(map(self._codes.get, values, values) if self._codes else values))
+            self._pack(*(map(self._codes.get, values, values) if self._codes else values))
             return len(x) == len(values)
         except (KeyError, TypeError, struct.error):
-            self.row[:, 0] = [self._number(x.get(name)) for name in self.names]
-            return False
+            self._pack(*[v if type(v) is float else self._number(v) for v in map(x.get, self.names)])
+            return x.keys() <= self._known
 
     def _number(self, value: Any) -> float:
         if value is not None and type(value) is not str:

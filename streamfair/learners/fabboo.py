@@ -7,7 +7,7 @@ import numpy as np
 from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners import binning, feedback, trees
-from streamfair.learners.compiled import check_range, settle
+from streamfair.learners.compiled import check_range, settle, within
 from streamfair.learners.encoding import MAX_GROUPS
 from streamfair.learners.fair_tree import GROWTH
 from streamfair.learners.feedback import SELECTION, TRUE_POSITIVE
@@ -119,7 +119,7 @@ def _step(
             continue
         sign = 2 * label - 1
         monitor["imbalance"] += (1 - DECAY) * (sign - monitor["imbalance"])
-        minority = 1 / min(1 + sign * monitor["imbalance"], 1.0)
+        rarity = 1 / (1 + sign * monitor["imbalance"])
         binning.locate(features, values, i, bins)
         binning.follow(features, values, i, bins, histograms, weights)
         weight, lead = 1.0, 0.0
@@ -137,7 +137,7 @@ def _step(
                 growth[0],
             )
             lead += (1 if right else -1) - EDGE / (2 + EDGE)
-            weight = minority * np.exp(np.log(1 - EDGE) * max(lead, 0.0) / 2)
+            weight = rarity * np.exp(np.log(1 - EDGE) * max(lead, 0.0) / 2)
     return proba
 
 
@@ -145,8 +145,8 @@ class FABBOO(Forest):
     """Online smooth boosting with class-imbalance weights, and a boundary that repays the cumulative gap.
 
     It needs the group to decide. The paper has one deprived group, named in advance. Here, every group
-    behind the one with the highest rate has its boundary lowered. The members are this package's trees,
-    whose leaves hold a mean in place of a naive Bayes model.
+    behind the one with the highest rate has its boundary lowered. The imbalance monitor rescales both
+    classes, not only the rarer one. The members are this package's trees, whose leaves hold a mean.
 
     Parameters
     ----------
@@ -199,6 +199,12 @@ class FABBOO(Forest):
     def boundaries(self) -> dict[Any, float]:
         """The score above which each group seen so far gets the favorable decision."""
         return dict(zip(self._groups, (0.5 - self._arrays["groups"]["lowered"]).tolist(), strict=False))
+
+    def _sound(self) -> bool:
+        monitor = self._arrays["monitor"]
+        groups = np.append(monitor["window"][..., 0], monitor["leader"])
+        levels = monitor["window"][..., 1]
+        return super()._sound() and within(groups, 0, MAX_GROUPS - 1) and within(levels, 0, LEVELS - 1)
 
     def _scratch(self, n_features: int) -> list[Array]:
         return [*super()._scratch(n_features), np.zeros(self.n_models, np.int64)]

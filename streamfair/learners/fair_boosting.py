@@ -8,7 +8,7 @@ import numpy as np
 from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners import binning, feedback, linear, trees
-from streamfair.learners.compiled import check_range, settle
+from streamfair.learners.compiled import check_range, settle, within
 from streamfair.learners.feedback import SELECTION
 from streamfair.learners.forest import Forest
 from streamfair.learners.linear import sigmoid
@@ -41,29 +41,11 @@ def _gain(event: Any, ensemble: Any, goal: Any, pools: Array, accounts: Array) -
     if goal["compares"][SELECTION]:
         if event["observe"]:
             step = STEP * (1 - ensemble["unlabeled"])
-            feedback.charge(
-                goal,
-                own,
-                pools,
-                np.int64(SELECTION),
-                np.int64(SELECTION),
-                1.0 * event["decision"],
-                step,
-                1.0 * MAX_OFFSET,
-            )
+            feedback.charge(goal, own, pools, SELECTION, SELECTION, 1.0 * event["decision"], step, MAX_OFFSET)
         gain += feedback.offset(own[SELECTION], pools[SELECTION]) + DAMPING * own[SELECTION]["recent"]
     elif label >= 0 and goal["compares"][label]:
         step = STEP * feedback.label_pace(goal, label)
-        feedback.charge(
-            goal,
-            own,
-            pools,
-            np.int64(label),
-            np.int64(label),
-            feedback.outcome(event),
-            step,
-            1.0 * MAX_OFFSET,
-        )
+        feedback.charge(goal, own, pools, label, label, feedback.outcome(event), step, MAX_OFFSET)
         gain += abs(gain) * feedback.offset(own[label], pools[label])
     return float(gain)
 
@@ -210,6 +192,9 @@ class FairBoosting(Forest):
             losses=np.zeros(n_models + 1),
             **feedback.new_ledger(),
         )
+
+    def _sound(self) -> bool:
+        return super()._sound() and within(self._arrays["ensemble"]["members"], 0, self.n_models)
 
     def _scratch(self, n_features: int) -> list[Array]:
         return [*super()._scratch(n_features), np.zeros(n_features * linear.TERMS_PER_FEATURE, linear.TERM)]

@@ -11,8 +11,8 @@ from streamfair.learners.compiled import check_range, settle
 from streamfair.learners.encoding import MAX_GROUPS
 from streamfair.learners.forest import Forest
 
-GROWTH = trees.Growth(entropy=True, grace=100, evidence=25, tie=math.inf, prior=3, memory=2_000, credit=10)
-PRICE = 6.0  # what one unit of excess selection rate costs at a fairness weight of 1, in mistakes
+GROWTH = trees.Growth(entropy=True, grace=100, evidence=16, tie=math.inf, prior=3, memory=600, credit=6)
+PRICE = 10.0  # what one unit of excess selection rate costs at a fairness weight of 1, in mistakes
 
 POOL = np.dtype([("price", "f8"), ("count", "f8"), ("rate", "f8")])
 GROUP = np.dtype([("count", "f8"), ("excess", "f8")])  # the recent selection rate, less the pooled one
@@ -33,9 +33,8 @@ def _step(
 ) -> float:
     pool, proba = pools[0], 0.5
     for i in range(len(events)):
-        tree = np.int64(0)
-        leaf = trees.route(nodes, tree, values, i)
-        proba = min(max(nodes[tree, leaf]["value"], 0.0), 1.0)
+        leaf = trees.route(nodes, 0, values, i)
+        proba = min(max(nodes[0, leaf]["value"], 0.0), 1.0)
         event = settle(events, i, proba, proba)
         gain = 2.0 * event["label"] - 1
         if event["group"] >= 0:
@@ -51,7 +50,7 @@ def _step(
             binning.locate(features, values, i, bins)
             binning.follow(features, values, i, bins, histograms, weights)
             weight = abs(gain) * event["weight"]
-            trees.train(nodes, tree, leaf, 1.0 * (gain > 0), weight, features, bins, histograms, growth[0])
+            trees.train(nodes, 0, leaf, 1.0 * (gain > 0), weight, features, bins, histograms, growth[0])
     return proba
 
 

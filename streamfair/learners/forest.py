@@ -6,12 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamfair.columns import Array
-from streamfair.errors import InputError
 from streamfair.jit import bind
-from streamfair.learners.binning import BINS, new_features
-from streamfair.learners.compiled import CompiledLearner
+from streamfair.learners.base import EVENT
+from streamfair.learners.binning import BINS, FIXED, new_features
+from streamfair.learners.compiled import CompiledLearner, within
 from streamfair.learners.encoding import Columns, Encoder, Features, as_key
+from streamfair.learners.trees import well_formed
 from streamfair.state import State
+
+CHUNK = 30_000  # rows encoded at a time, so that a batch of any size needs little memory
 
 
 class Forest(CompiledLearner):
@@ -61,8 +64,8 @@ class Forest(CompiledLearner):
         nodes["feature"][splits] = moved[nodes["feature"][splits]]
         self._encoder, self._bound = encoder, None
 
-    def _bind(self, events: Array, values: Array) -> Callable[[], float]:
-        return bind(type(self)._kernel, events, values, *self._scratch(len(values)), *self._arrays.values())
+    def _arguments(self, events: Array, values: Array) -> list[Array]:
+        return [events, values, *self._scratch(len(values)), *self._arrays.values()]
 
     def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
         if not self._encoder.fill(x) and label >= 0:
@@ -70,15 +73,30 @@ class Forest(CompiledLearner):
             self._encoder.fill(x)
         self._set_event(group, label, decision, observe, w)
         if self._bound is None:
-            self._bound = self._bind(self._event, self._encoder.row)
+            self._bound = bind(
+                self._kernel, *self._arguments(np.frombuffer(self._event, EVENT), self._encoder.row)
+            )
         return self._bound()
 
     def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
         if (events["label"] >= 0).any():
             self._include(columns)
-        values = self._encoder.matrix(columns, len(events))
         self._set_groups(events, group)
-        self._bind(events, values)()
+        for start in range(0, len(events), CHUNK):
+            rows = slice(start, start + CHUNK)
+            chunk, origin = events[rows], events["origin"][rows]
+            earlier = (origin >= 0) & (origin < start)
+            chunk["decision"][earlier] = events["decision"][origin[earlier]]
+            origin -= start
+            part = (
+                {name: column[rows] for name, column in columns.items()} if len(events) > CHUNK else columns
+            )
+            self._kernel(*self._arguments(chunk, self._encoder.matrix(part, len(chunk))))
+
+    def _sound(self) -> bool:
+        features = self._arrays["features"]
+        bins = within(features["size"], FIXED, BINS) and within(features["slots"], 0, BINS - 1)
+        return super()._sound() and bins and all(well_formed(t, len(features)) for t in self._arrays["nodes"])
 
     def state(self) -> State:
         return super().state() | {"features": self._encoder.names}

@@ -13,7 +13,7 @@ import numpy as np
 from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners.binning import BINS, clean
-from streamfair.learners.compiled import check_range
+from streamfair.learners.compiled import check_range, within
 from streamfair.learners.encoding import CATEGORY
 
 NODE = np.dtype(
@@ -59,6 +59,20 @@ def new_trees(n: int, max_leaves: int, value: float) -> Array:
     nodes["value"] = value
     nodes["weight"] = 1
     return nodes
+
+
+def well_formed(nodes: Array, n_features: int) -> bool:
+    """Whether one tree's indexes are in range and its links agree, so that every walk ends."""
+    splits = np.flatnonzero(nodes["child"])
+    children = np.add.outer(nodes["child"][splits], [0, 1])
+    return bool(
+        within(children, 1, len(nodes) - 1)
+        and within(nodes["feature"][splits], 0, n_features - 1)
+        and within(nodes["histogram"], 0, len(nodes) // 2)
+        and (splits == nodes["parent"][children].T).all()
+        and (children[:, 0] % 2 == 1).all()
+        and nodes["parent"][0] == -1
+    )
 
 
 @kernel
@@ -194,16 +208,20 @@ def train(
     """Teach one tree an event that fell in leaf `at` and in `bins`. Changes `nodes` and `histograms`."""
     leaf = nodes[tree, at]
     first = tree * (len(histograms) // len(nodes))
+    histogram = histograms[first + leaf["histogram"]]
     for f in range(len(features)):
-        histograms[first + leaf["histogram"], f, bins[1, f], 0] += np.float32(weight)
-        histograms[first + leaf["histogram"], f, bins[1, f], 1] += np.float32(weight * target)
+        cell = histogram[f, bins[1, f]]
+        cell[0] += np.float32(weight)
+        cell[1] += np.float32(weight * target)
     error = (target - leaf["value"]) ** 2
     stale, up = -1, at
     while up >= 0:
         node = nodes[tree, up]
         miss = target - node["value"]
         # Page's test: a subtree is stale once it has lost its credit to the plain mean of its root.
-        node["credit"] = min(node["credit"] + weight * (miss * miss - error), growth["credit"])
+        # No single event, however heavy, can spend it all.
+        saved = max(weight * (miss * miss - error), -growth["credit"] / 3)
+        node["credit"] = min(node["credit"] + saved, growth["credit"])
         if node["credit"] < 0 and node["child"]:
             stale = up
         node["value"] += miss * weight / (node["weight"] + weight)
