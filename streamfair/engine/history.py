@@ -61,8 +61,11 @@ class History:
             if histogram and rows.score is not None:
                 scored = rows.decided & ~np.isnan(rows.score)
                 keys = (days << 44 | codes[name] << 32 | rows.score.astype("f4").view("u4"))[scored]
-                keys = keys if rows.weight is None else np.repeat(keys, rows.weight[scored])
-                self._scores[part, name].append(np.unique(keys, return_counts=True))
+                self._scores[part, name].append(
+                    np.unique(keys, return_counts=True)
+                    if rows.weight is None
+                    else (keys, rows.weight[scored])
+                )
                 self._scored_model = model
 
     def tally(self, name: str, times: Array, weights: Array | None = None) -> None:

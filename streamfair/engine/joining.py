@@ -12,7 +12,6 @@ from streamfair.columns import Array, identity, to_list, translate
 from streamfair.engine.cases import Case, Cases, Decision
 from streamfair.engine.config import Config
 from streamfair.engine.privacy import Keys
-from streamfair.engine.store import Store
 from streamfair.events.mapping import CATEGORY, GROUP, NUMBER
 from streamfair.events.values import TEXT
 from streamfair.state import State
@@ -36,10 +35,10 @@ class Join:
     `previous` and `decided_at` (see `Rows`), and `served`, `served_score` and `origin` for the learner.
     """
 
-    def __init__(self, config: Config, store: Store, keys: Keys, tally: Counter[str], saved: State) -> None:
+    def __init__(self, config: Config, cases: Cases, keys: Keys, tally: Counter[str], saved: State) -> None:
         self._keys, self._tally, self._retention = keys, tally, config.retention
         self._labeled = config.labels is not None
-        self._cases = Cases(store, tally, self._labeled, saved.get("count", 0))
+        self._cases = cases
         self._clock = Clock()
         if saved:
             self._clock.restore(saved["clock"])

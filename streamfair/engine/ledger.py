@@ -17,6 +17,7 @@ from streamfair.engine.history import History
 from streamfair.engine.meaning import reconcile
 from streamfair.engine.store import Store
 from streamfair.engine.view import View
+from streamfair.errors import InputError
 from streamfair.events import Fault
 from streamfair.events.mapping import GROUP
 from streamfair.metrics import Rows
@@ -39,9 +40,14 @@ def rows_of(events: pa.Table, **given: Array) -> Rows:
 class Ledger:
     """Counts events, and saves the counts together with whatever else must agree with them."""
 
-    def __init__(self, config: Config, store: Store, keep_history: bool = True) -> None:
+    def __init__(self, config: Config, store: Store, keep_history: bool = True, spark: bool = False) -> None:
         self.config, self._store = config, store
         self.saved = saved = store.load()
+        if saved and spark != ("spark" in saved):
+            raise InputError(
+                f"{config.state_path} was counted {'without' if spark else 'with'} --spark, and the two ways "
+                "keep their offsets and ids apart. Run it as before, or set another [state] path."
+            )
         self._meaning = reconcile(saved.get("meaning", {}), config)
         self.tally = Counter[str](saved.get("tally", {}))
         self.joins = Counter[str](saved.get("joins", {}))
@@ -70,7 +76,11 @@ class Ledger:
 
     def note_faults(self, faults: Array, times: Array, weights: Array | None = None) -> None:
         """Take the fault, or none, of each record of the source."""
-        judged = faults[(faults == Fault.none) | (faults >= Fault.too_large)]
+        telling = (faults == Fault.none) | (faults >= Fault.too_large)
+        judged = faults[telling]
+        if weights is not None:  # merged records have no order, so their proportions stand for them
+            shares = weights[telling] * _RECENT // max(weights[telling].sum(), _RECENT)
+            judged = np.repeat(judged, shares)
         self._recent = np.concatenate([self._recent, judged[-_RECENT:] > 0])[-_RECENT:]
         for fault in filter(None, np.flatnonzero(np.bincount(faults)).tolist()):
             self.note(

@@ -19,31 +19,29 @@ from streamfair.errors import InputError, RunError
 _PATIENCE = 60  # seconds that `forget` waits for a running service
 
 
+def hashed(ids: Any, salt: bytes, kind: bytes = b"id") -> list[Any]:
+    keys: list[bytes | None] = []
+    fresh = blake2b(digest_size=KEY_BYTES, salt=salt, person=kind).copy
+    for text in to_list(ids.cast(pa.binary())):
+        hasher = fresh()
+        hasher.update(text or b"")
+        keys.append(text and hasher.digest())
+    return keys
+
+
 class Keys:
     """Hashes ids, and knows which of them are forgotten."""
 
     def __init__(self, store: Store) -> None:
-        self._db = store.db
-        self._hashers = {
-            kind: blake2b(digest_size=KEY_BYTES, salt=store.salt, person=kind) for kind in (b"id", b"person")
-        }
+        self._db, self._salt = store.db, store.salt
         self._forgotten = {key for (key,) in self._db.execute("SELECT key FROM forgotten")}
         self._linked: set[bytes] = set()  # the ids of forgotten people's new decisions
 
-    def _hash(self, ids: Any, kind: bytes) -> list[Any]:
-        keys: list[bytes | None] = []
-        fresh = self._hashers[kind].copy
-        for text in to_list(ids.cast(pa.binary())):
-            hasher = fresh()
-            hasher.update(text or b"")
-            keys.append(text and hasher.digest())
-        return keys
-
     def of_ids(self, ids: Any) -> list[Any]:
-        return self._hash(ids, b"id")
+        return hashed(ids, self._salt)
 
     def of_people(self, ids: Any) -> list[Any]:
-        return self._hash(ids, b"person")
+        return hashed(ids, self._salt, b"person")
 
     def forgotten(self, events: pa.Table, are_people: bool = False) -> Array:
         """Which of the events belong to a forgotten person."""
@@ -84,6 +82,11 @@ def forget(config: Config, person: str) -> int:
     if not (config.fields.person or config.fields.id) or not person.strip():
         raise InputError("Give an id. Without fields.person or fields.id, nothing is stored about anyone.")
     with explained(config.state_path), closing(Store(config.state_path, owner=False)) as store:
+        if "spark" in store.load():
+            raise InputError(
+                "`forget` cannot erase from a state that runs with --spark. There a decision is erased when "
+                "its retention ends, or with the state and Spark's checkpoint folder."
+            )
         keys = Keys(store)
         (key,) = (keys.of_people if config.fields.person else keys.of_ids)(pa.array([person.strip()]))
         store.db.execute("REPLACE INTO forgotten VALUES (?, NULL)", [key])

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamfair.engine.cases import Cases
 from streamfair.engine.config import PRODUCTION, Config
 from streamfair.engine.connectors import Sink, connect
 from streamfair.engine.feeds import Feed, release
@@ -20,7 +21,7 @@ from streamfair.engine.people import People
 from streamfair.engine.privacy import Keys, scrub
 from streamfair.engine.store import Store, explained
 from streamfair.engine.view import View
-from streamfair.events import Fault
+from streamfair.events import Fault, Mapping
 from streamfair.events.records import REMEDIES
 from streamfair.state import State
 
@@ -59,9 +60,11 @@ class Service:
         saved, ledger.saved = ledger.saved, {}
         self._keys = Keys(store)
         self._people = None if config.people is None else People(config, store, self._keys, ledger.joins)
-        self._join = (
-            Join(config, store, self._keys, ledger.joins, saved.get("join", {})) if config.fields.id else None
-        )
+        self._join: Join | None = None
+        if config.fields.id:
+            joined = saved.get("join", {})
+            cases = Cases(store, ledger.joins, config.labels is not None, joined.get("count", 0))
+            self._join = Join(config, cases, self._keys, ledger.joins, joined)
         self._shadow: Shadow | None = None
         if config.learner is not None:
             from streamfair.engine import shadow  # it brings in Numba
@@ -99,7 +102,7 @@ class Service:
             if done or time.monotonic() >= due:
                 start = time.monotonic()
                 self.view = self._checkpoint()
-                self._warn(done)
+                warn(self.view, [feed.mapping for feed in self.feeds], done, self._warned)
                 show(self.view)
                 # However large the state is, most of the time goes to counting.
                 due = time.monotonic() + max(INTERVAL - _REST, time.monotonic() - start)
@@ -181,20 +184,22 @@ class Service:
             feed.source.commit(feed.positions())
         return replace(view, boundaries=self._shadow.boundaries) if self._shadow else view
 
-    def _warn(self, done: bool) -> None:
-        """Say once what is probably a mistake in the config."""
-        view = self.view
-        warnings = {
-            reason: f"Rejecting events as {reason}: {REMEDIES[reason]}. `streamfair check` shows examples."
-            for reason in view.reasons
-            if reason in REMEDIES
-        }
-        for feed in self.feeds:
-            for role, outcomes in feed.mapping.outcomes.items():
-                if (done or outcomes.seen.total() >= 1_000) and (absence := outcomes.absence(at_least=3)):
-                    warnings[role] = absence
-        if view.stale:
-            warnings[f"stale {view.last_read_at}"] = f"No event for over {self.config.alerts.stale_after}."
-        for topic in warnings.keys() - self._warned:
-            log.warning("%s", warnings[topic])
-        self._warned.update(warnings)
+
+def warn(view: View, mappings: Iterable[Mapping], done: bool, warned: set[str]) -> None:
+    """Say once what is probably a mistake in the config."""
+    warnings = {
+        reason: f"Rejecting events as {reason}: {REMEDIES[reason]}. `streamfair check` shows examples."
+        for reason in view.reasons
+        if reason in REMEDIES
+    }
+    for mapping in mappings:
+        for role, outcomes in mapping.outcomes.items():
+            seen = outcomes.seen.total()  # since this process started
+            telling = seen >= 1_000 or (done and seen >= view.events["counted"])
+            if telling and (absence := outcomes.absence(at_least=3)):
+                warnings[role] = absence
+    if view.stale:
+        warnings[f"stale {view.last_read_at}"] = f"No event for over {view.config.alerts.stale_after}."
+    for topic in warnings.keys() - warned:
+        log.warning("%s", warnings[topic])
+    warned.update(warnings)
