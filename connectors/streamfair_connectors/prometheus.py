@@ -5,7 +5,6 @@ than the minimum group size, is left out: many people can read a Prometheus.
 """
 
 from collections.abc import Iterator, Mapping
-from heapq import nlargest
 from itertools import product
 from typing import Any
 
@@ -14,29 +13,19 @@ from prometheus_client.core import Metric
 
 from streamfair.columns import Array
 from streamfair.engine import View
+from streamfair.engine.disclosure import FIGURES, shown_figures, shown_groups
 from streamfair.events import Fault
+from streamfair.metrics import Counts
 from streamfair.metrics import counts as c
 from streamfair.metrics.attribute import ALL
 from streamfair.metrics.measures import GAPS
-from streamfair.metrics.rates import RATES
 from streamfair.metrics.rules import STATUSES
 from streamfair.monitor import Snapshot
 from streamfair.times import duration
 
-LARGEST = 50  # groups exported for an attribute, besides those that are declared or in an alert
-
 _OUTCOMES = ("unfavorable", "favorable")
 _GAPS = (*GAPS, "demographic_parity_ratio", "equalized_odds_difference", "disparate_mistreatment")
 _BOUNDED = ("selection_rate", "impact_ratio", "true_positive_rate", "false_positive_rate")
-# Each figure of a group, and the columns of the counts that it rests on.
-_FIGURES = {
-    **{name: RATES[name].among for name in (*GAPS.values(), "accuracy", "base_rate")},
-    "impact_ratio": c.DECISIONS,
-    "balanced_accuracy": c.LABELS,
-    "label_coverage": c.DECISIONS,
-    "mean_score": (c.SCORED,),
-    "calibration": (c.PROBABLE,),
-}
 SERIES = {
     "events_total": "Records of the source, by outcome: counted, rejected, duplicate or skipped.",
     "faults_total": "Records of the source that were rejected or skipped, by reason.",
@@ -45,7 +34,7 @@ SERIES = {
     "window_labels": "Labeled decisions in a window: the cells of the confusion matrix.",
     "hidden_decisions": "Decisions in a window whose group is too small or too far down to export.",
     "hidden_groups": "Groups that have decisions in a window and whose counts are not exported.",
-    **{name: f"A group's {name.replace('_', ' ')} in a window." for name in _FIGURES},
+    **{name: f"A group's {name.replace('_', ' ')} in a window." for name in FIGURES},
     "group_bound": "The low and high ends of the 95% interval of a group's measure.",
     **{name: f"The {name.replace('_', ' ')} between groups in a window." for name in _GAPS},
     "standardized_mean_difference": "The largest standardized difference between groups' mean scores.",
@@ -162,20 +151,14 @@ class _Attribute:
         self._declared = snapshot.declared[self._name]
         alerts = [*snapshot.breaches, *snapshot.drifts]
         self._alerts = {(a.kind, a.group, a.rule): a for a in alerts if a.attribute == self._name}
-
-        totals = snapshot.counts[ALL][self._name]
-        sizes = dict(zip(totals.groups, totals.cells[:, c.DECISIONS].sum(1), strict=True))
-        large = [group for group in totals.groups[c.FIRST_GROUP :] if sizes[group] >= self._min_size]
-        shown = {*nlargest(LARGEST, large, key=sizes.__getitem__), *self._declared.intersection(large)}
-        shown |= {group for _, group, _ in self._alerts}
-        self._rows = {group: row for row, group in enumerate(totals.groups) if group in shown}
+        self._rows = shown_groups(snapshot, self._name)
 
     def samples(self) -> Samples:
         yield from self._statuses()
         for window, tables in self._snapshot.counts.items():
-            labels, cells = self._labels | {"window": window}, tables[self._name].cells
-            yield from self._counts(cells, labels)
-            yield from self._figures(cells, self._snapshot.attributes(window)[self._name], labels)
+            labels, counts = self._labels | {"window": window}, tables[self._name]
+            yield from self._counts(counts.cells, labels)
+            yield from self._figures(counts, self._snapshot.attributes(window)[self._name], labels)
         learner = self._view.config.shadow
         if learner and (learner.model, learner.group) == (self._labels["model"], self._name):
             for group in self._rows:
@@ -215,18 +198,14 @@ class _Attribute:
         yield "hidden_decisions", labels, hidden.sum()
         yield "hidden_groups", labels, (hidden > 0).sum()
 
-    def _figures(self, cells: Array, figures: dict[str, Any], labels: dict[str, str]) -> Samples:
-        reference = figures["groups"].get(figures["reference"], {"n": 0})
-        left_out = {"impact_ratio": reference["n"] < self._min_size, "label_coverage": not self._labeled}
-        for name, columns in _FIGURES.items():
-            enough = cells[:, columns].sum(1) >= self._min_size
-            for group, row in self._rows.items():
-                if enough[row] and not left_out.get(name):
-                    yield name, labels | {"group": group}, figures["groups"][group][name]
-                    if name in _BOUNDED:
-                        yield from _bounds(
-                            "group_bound", labels | {"group": group}, name, figures["groups"][group]
-                        )
+    def _figures(self, counts: Counts, figures: dict[str, Any], labels: dict[str, str]) -> Samples:
+        for group, names in shown_figures(counts, figures, self._rows, self._min_size).items():
+            own, values = labels | {"group": group}, figures["groups"][group]
+            for name in names:
+                if self._labeled or name != "label_coverage":
+                    yield name, own, values[name]
+                if name in _BOUNDED:
+                    yield from _bounds("group_bound", own, name, values)
         for name in _GAPS:
             yield name, labels, figures[name]
             yield from _bounds("gap_bound", labels, name, figures)
