@@ -117,7 +117,7 @@ class RecurringDrift(_Loans):
     _FIRST = 0.2
 
     def _drift(self, t: Array) -> Array:
-        return t // self.position % 2
+        return np.asarray(t // self.position % 2)
 
 
 class BiasReversal(_Loans):

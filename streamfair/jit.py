@@ -34,7 +34,7 @@ class _Cache(FunctionCache):
 def jit(function: Function, **options: Any) -> Function:
     """Compile a function on its first call. Dividing by zero gives infinity or NaN, as in NumPy."""
     compiled: Any = numba.njit(function, error_model="numpy", **options)
-    if is_jitted(compiled):
+    if compiled is not function:  # it is under NUMBA_DISABLE_JIT
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
             compiled._cache = _Cache(function)
     return cast(Function, compiled)

@@ -33,9 +33,9 @@ SCALE = np.dtype(
 
 
 @kernel
-def _boundary(group: int, scale: Any, goal: Any, pools: Array, accounts: Array) -> float:
+def _boundary(group: int, scale: Any, goal: Any, accounts: Array) -> float:
     common = feedback.threshold(goal) if math.isnan(scale["cutoff"]) else float(scale["cutoff"])
-    return common if group < 0 else common - feedback.offset(accounts[group, SELECTION], pools[SELECTION])
+    return common if group < 0 else common - float(accounts[group, SELECTION]["offset"])
 
 
 @kernel
@@ -43,10 +43,10 @@ def _step(events: Array, scales: Array, goals: Array, pools: Array, accounts: Ar
     scale, goal, proba = scales[0], goals[0], 0.5
     for i in range(len(events)):
         score, group, label = events[i]["score"], events[i]["group"], events[i]["label"]
-        margin = score - _boundary(group, scale, goal, pools, accounts)
+        margin = score - _boundary(group, scale, goal, accounts)
         proba = 0.5 + 0.5 * margin / (abs(margin) + scale["spread"]) if margin else 0.5
         event = settle(events, i, score, proba)
-        distance = abs(score - _boundary(-1, scale, goal, pools, accounts))
+        distance = abs(score - _boundary(-1, scale, goal, accounts))
         if event["observe"] and distance:
             if scale["count"]:  # one wild score must not make the boundaries jump
                 distance = min(distance, 10 * scale["spread"])
@@ -98,8 +98,10 @@ class BoundaryShift(CompiledLearner):
     >>> score = rng.normal(np.where(group == "A", 700, 640), 60)
     >>> model = learners.BoundaryShift(cutoff=670)
     >>> decisions = model.predict_learn_many({"score": score}, None, group=group)
-    >>> {name: round(boundary, -1) for name, boundary in sorted(model.boundaries.items())}
-    {'A': 700.0, 'B': 640.0}
+    >>> [f"{decisions[group == name].mean():.1f}" for name in "AB"]
+    ['0.5', '0.5']
+    >>> model.boundaries["A"] > 690 > 650 > model.boundaries["B"]
+    True
     """
 
     uses_group_to_decide = True
@@ -134,10 +136,8 @@ class BoundaryShift(CompiledLearner):
     @property
     def boundaries(self) -> dict[Any, float]:
         """The score above which each group seen so far gets the favorable decision."""
-        scale, goal, pools, accounts = self._arrays.values()
-        return {
-            name: _boundary(code, scale[0], goal[0], pools, accounts) for name, code in self._groups.items()
-        }
+        scale, goal, _, accounts = self._arrays.values()
+        return {name: _boundary(code, scale[0], goal[0], accounts) for name, code in self._groups.items()}
 
     def _score_and_learn(self, x: Features, group: Any, label: int, w: float) -> float:
         """The scorer meets each labeled event as a fresh one: the decisions served are not its own."""

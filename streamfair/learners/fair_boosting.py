@@ -14,6 +14,7 @@ from streamfair.learners.forest import Forest
 from streamfair.learners.linear import sigmoid
 
 STEP = 0.006  # of the offsets, per event
+LABEL_STEP = 0.008  # the same, for rates that need labels
 DAMPING = 3.0  # the model answers a change of weights slowly, so the latest changes count this much more
 MAX_OFFSET = 5.0
 # This much of the class imbalance (in log-odds) is met by training weights, and the rest by the boundary.
@@ -22,7 +23,7 @@ TILT = 0.3
 # split worth making, and so hide every interaction.
 LINEAR_RATE = 0.85
 TREE_RATE = 0.5
-GROWTH = trees.Growth(entropy=False, grace=200, evidence=12, tie=300, prior=3, memory=500, credit=150)
+GROWTH = trees.Growth(entropy=False, grace=200, evidence=10, tie=400, prior=5, memory=500, credit=150)
 
 ENSEMBLE = np.dtype([("members", "i8"), ("unlabeled", "f8")])
 
@@ -33,8 +34,8 @@ def _gain(event: Any, ensemble: Any, goal: Any, pools: Array, accounts: Array) -
     label, group, cut = event["label"], event["group"], feedback.threshold(goal)
     gain = 0.5 / cut if label == 1 else -0.5 / (1 - cut)
     # Only labels can move the model, so the offsets slow down as labels grow scarce.
-    ensemble["unlabeled"] += (event["observe"] * (1 - ensemble["unlabeled"]) - (label >= 0) * 1.0) / 2_000
-    ensemble["unlabeled"] = max(ensemble["unlabeled"], 0.0)
+    change = event["observe"] * (1 - ensemble["unlabeled"]) - 1.0 * (label >= 0)
+    ensemble["unlabeled"] = max(ensemble["unlabeled"] + change / 250, 0.0)
     if group < 0:
         return gain
     own = accounts[group]
@@ -42,11 +43,11 @@ def _gain(event: Any, ensemble: Any, goal: Any, pools: Array, accounts: Array) -
         if event["observe"]:
             step = STEP * (1 - ensemble["unlabeled"])
             feedback.charge(goal, own, pools, SELECTION, SELECTION, 1.0 * event["decision"], step, MAX_OFFSET)
-        gain += feedback.offset(own[SELECTION], pools[SELECTION]) + DAMPING * own[SELECTION]["recent"]
+        gain += own[SELECTION]["offset"] + DAMPING * own[SELECTION]["trend"]
     elif label >= 0 and goal["compares"][label]:
-        step = STEP * feedback.label_pace(goal, label)
+        step = LABEL_STEP * feedback.label_pace(goal, label)
         feedback.charge(goal, own, pools, label, label, feedback.outcome(event), step, MAX_OFFSET)
-        gain += abs(gain) * feedback.offset(own[label], pools[label])
+        gain += abs(gain) * (own[label]["offset"] + own[label]["trend"])
     return float(gain)
 
 
@@ -158,7 +159,7 @@ class FairBoosting(Forest):
     >>> for fairness in (None, "demographic_parity"):
     ...     yes = learners.FairBoosting(fairness).predict_learn_many(X, y, group=group)
     ...     print(f"{yes[group == 'A'].mean() - yes[group == 'B'].mean():.1f}")
-    0.3
+    0.2
     0.0
 
     References
@@ -174,7 +175,7 @@ class FairBoosting(Forest):
         objective: str = "balanced_accuracy",
         tolerance: float = 0.0,
         n_models: int = 5,
-        max_leaves: int = 16,
+        max_leaves: int = 32,
     ) -> None:
         self.fairness = fairness
         self.objective = objective
@@ -184,7 +185,7 @@ class FairBoosting(Forest):
         check_range("n_models", n_models, 0, 100)
         super().__init__(
             trees.new_trees(n_models, max_leaves, 0.0),
-            GROWTH.array(max_depth=6),
+            GROWTH.array(max_depth=10),
             weights=np.zeros((0, linear.WIDTH, linear.DEPTH)),
             goal=feedback.new_goal(fairness, objective, tolerance),
             blend=np.zeros(1, linear.BLEND),

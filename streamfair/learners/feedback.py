@@ -25,6 +25,7 @@ RATES = {
 }
 HORIZON = 50_000  # events over which the base rate, the pooled rates and the groups' shares are averaged
 MAX_SPACING = 20  # a group under 1/20 of the stream takes no larger steps, or noise would swamp it
+MAX_LEAN = 0.2
 
 GOAL = np.dtype(
     [
@@ -36,16 +37,19 @@ GOAL = np.dtype(
     ]
 )
 # One of these for each rate, over all groups.
-POOL = np.dtype([("count", "f8"), ("rate", "f8"), ("shortfall", "f8"), ("center", "f8")])
+POOL = np.dtype(
+    [("count", "f8"), ("rate", "f8"), ("recent_rate", "f8"), ("shortfall", "f8"), ("mean_offset", "f8")]
+)
 # One of these for each group and rate.
 ACCOUNT = np.dtype(
     [
         ("count", "f8"),
-        ("spacing", "f8"),  # the mean number of events from one of the group's to the next: 1 / its share
-        ("last_count", "f8"),  # the pool's count and shortfall at the group's last event
+        ("last_count", "f8"),  # the pool's count and summed shortfall at the group's last event
         ("last_shortfall", "f8"),
-        ("offset", "f8"),
-        ("recent", "f8"),  # how far the offset has moved lately
+        ("spacing", "f8"),  # the mean number of events from one of the group's to the next: 1 / its share
+        ("recent_spacing", "f8"),
+        ("offset", "f8"),  # positive for a group that is being helped
+        ("trend", "f8"),  # how far the offset has moved lately
     ]
 )
 
@@ -95,40 +99,28 @@ def outcome(event: Any) -> float:
 
 
 @kernel
-def offset(account: Any, pool: Any) -> float:
-    """Positive for a group that is being helped. The offsets average zero over the stream."""
-    return float(account["offset"] - pool["center"]) if account["offset"] else 0.0
-
-
-@kernel
-def lag(account: Any, pool: Any, favorable: float, slack: float) -> float:
-    """Count one outcome. Return a step whose mean is how far the group's rate is behind the pooled rate.
-
-    `slack` is half of the tolerance, signed like the group's offset: the groups that are helped and those
-    that are held back then come to rest one tolerance apart.
-    """
+def _lag(account: Any, pool: Any, favorable: float) -> float:
+    """Count one outcome. Return a number whose mean is how far the group's rate is behind the pooled one."""
     pool["count"] += 1
-    account["count"] += 1
-    pool["rate"] += (favorable + slack - pool["rate"]) / min(pool["count"], HORIZON)
-    shortfall = pool["rate"] - favorable - slack
+    pool["rate"] += (favorable - pool["rate"]) / min(pool["count"], HORIZON)
+    pool["recent_rate"] += (favorable - pool["recent_rate"]) / min(pool["count"], 200)
+    shortfall = pool["rate"] - favorable
     pool["shortfall"] += shortfall
+    account["count"] += 1
     elapsed = pool["count"] - account["last_count"]
-    fade = max(1 / account["count"], min(account["spacing"] / HORIZON, 0.1))
+    fade = max(1 / account["count"], min(account["spacing"] / HORIZON, 0.02))
     account["spacing"] += (elapsed - account["spacing"]) * fade
-    # What all groups fell short by since this one's last event is no gap. Dividing by the long-run spacing
-    # also closes a gap that arises only because the mix of groups and the overall rate drift together.
+    account["recent_spacing"] += (elapsed - account["recent_spacing"]) / min(account["count"], 50)
+    # What everyone fell short by since the group's last event is no gap.
     common = (pool["shortfall"] - account["last_shortfall"]) / max(account["spacing"], elapsed / 10)
     account["last_count"], account["last_shortfall"] = pool["count"], pool["shortfall"]
-    return float(min(account["spacing"], MAX_SPACING) * (shortfall - common))
-
-
-@kernel
-def move(account: Any, pool: Any, step: float, limit: float) -> None:
-    """Add a step to a group's offset, which stays within `limit`."""
-    moved = min(max(offset(account, pool) + step, -limit), limit)
-    account["offset"] = pool["center"] + moved
-    account["recent"] += step - account["recent"] * min(account["spacing"], MAX_SPACING) / 500
-    pool["center"] += moved / 5_000
+    # Equal rates at every moment still leave a gap in total if a group is more common while all rates are
+    # high (Simpson's paradox). Dividing by the long-run spacing, above, leans against that. The lean is
+    # itself a gap at the moment, so whatever passes a bound is taken out again.
+    lean = (pool["rate"] - pool["recent_rate"]) * (
+        1 - min(account["recent_spacing"] / account["spacing"], 10)
+    )
+    return float(shortfall - common - lean + min(max(lean, -MAX_LEAN), MAX_LEAN))
 
 
 @kernel
@@ -143,5 +135,13 @@ def charge(
     limit: float,
 ) -> None:
     """Count an outcome toward `rate` in one group's `accounts`, and move the offset kept under `lever`."""
-    slack = np.sign(offset(accounts[lever], pools[lever])) * goal["tolerance"] / 2
-    move(accounts[lever], pools[lever], step * lag(accounts[rate], pools[rate], favorable, slack), limit)
+    own, pool = accounts[lever], pools[lever]
+    # With half the tolerance each, the helped groups and the others come to rest one tolerance apart.
+    lag = _lag(accounts[rate], pools[rate], favorable + np.sign(own["offset"]) * goal["tolerance"] / 2)
+    spacing = accounts[rate]["spacing"]
+    pace = min(spacing, MAX_SPACING)
+    own["trend"] += step * pace * lag - own["trend"] * pace / 500
+    # Offsets should only trade favorable decisions between groups, so their mean is drawn back to zero.
+    pool["mean_offset"] += (own["offset"] - pool["mean_offset"]) / 500
+    moved = own["offset"] + step * pace * lag - pool["mean_offset"] * min(spacing / 5_000, 0.1)
+    own["offset"] = min(max(moved, -limit), limit)

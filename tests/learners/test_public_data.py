@@ -1,0 +1,86 @@
+"""The figures that the learners are held to, on real streams in stored order."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from benchmarks import harness
+from benchmarks.learners import balanced_accuracy, dial, error_gaps, gap, late, window_gaps
+from streamfair import learners
+
+
+@functools.cache
+def load(folder, name):
+    X, y, group = harness.load(folder, name)
+    return X, y.to_numpy(), group.factorize()[0]
+
+
+FLOORS = [
+    (
+        learners.BoundaryShift(),
+        0.01,
+        {"adult": 0.792, "census": 0.848, "bank": 0.853, "default": 0.695, "compas": 0.705},
+    ),
+    (learners.FairBoosting(), 0.02, {"adult": 0.776, "census": 0.843, "bank": 0.848}),
+    (learners.FairBoosting(objective="accuracy"), 0.015, {"adult": 0.837, "census": 0.943}),
+    (learners.FairBoosting("equalized_odds"), 0.04, {"adult": 0.795, "census": 0.856, "bank": 0.856}),
+    (learners.FABBOO(), 0.015, {"adult": 0.762, "census": 0.8, "bank": 0.8, "default": 0.672}),
+    (learners.FairHoeffdingTree(0), 1, {"adult": 0.836, "census": 0.94}),
+]
+
+
+@pytest.mark.parametrize(
+    ("model", "limit", "name", "floor"),
+    [(model, limit, name, floor) for model, limit, floors in FLOORS for name, floor in floors.items()],
+    ids=str,
+)
+def test_quality_and_gap(data, model, limit, name, floor):
+    X, y, group = load(data, name)
+    yes = model.clone().predict_learn_many(X, y, group=group)
+    plain = getattr(model, "objective", None) == "accuracy" or isinstance(model, learners.FairHoeffdingTree)
+    assert ((yes == y).mean() if plain else balanced_accuracy(yes, y)) >= floor
+    by_errors = getattr(model, "fairness", None) == "equalized_odds"
+    assert (error_gaps(yes, y, group) if by_errors else gap(yes, group)) <= limit
+
+
+def test_the_tree_beats_a_raised_threshold(data):
+    rows = {weight: list(map(float, row)) for weight, *row in dial(*load(data, "adult"))}
+    accuracy, its_gap, ratio, rival = rows[1]
+    assert accuracy >= max(0.826, rival)
+    assert its_gap <= 0.1
+    assert ratio >= 0.5
+    assert (np.diff([row[1] for row in rows.values()]) < 0).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "total", "window"), [(learners.BoundaryShift, 0.01, 0.05), (learners.FairBoosting, 0.02, 0.08)]
+)
+def test_parity_holds_all_along_and_with_late_labels(data, kind, total, window):
+    X, y, group = load(data, "adult")
+    half = slice(len(y) // 2, None)
+    prompt = kind().predict_learn_many(X, y, group=group)
+    assert np.quantile(window_gaps(prompt, group, 5_000), 0.9) < window
+    for delay in (2_000, 10_000):
+        yes = late(kind(), X, y, group, delay)[half]
+        assert balanced_accuracy(yes, y[half]) >= balanced_accuracy(prompt[half], y[half]) - 0.015
+        assert gap(yes, group[half]) <= total
+        assert np.quantile(window_gaps(yes, group[half], 0), 0.9) < window
+        yes = late(kind(fairness="equal_opportunity"), X, y, group, delay)[half]
+        assert gap(yes, group[half], y[half]) < 0.04
+
+
+@pytest.mark.parametrize("name", ["adult", "census", "bank"])
+def test_the_trees_add_to_the_linear_stage(data, name):
+    X, y, group = load(data, name)
+    bare, full = (
+        learners.FairBoosting(**p).predict_learn_many(X, y, group=group) for p in ({"n_models": 0}, {})
+    )
+    assert balanced_accuracy(full, y) > balanced_accuracy(bare, y)
+
+
+def test_five_groups(data):
+    X, y, _ = load(data, "adult")
+    race = X["race"].factorize()[0]
+    yes = learners.BoundaryShift().predict_learn_many(X.drop(columns="race"), y, group=race)
+    assert gap(yes, race, np.bincount(race)[race] > 1_000) <= 0.02
