@@ -1,6 +1,8 @@
 """What the benchmarks share: the public data sets, a timer and a table printer."""
 
 import argparse
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -56,3 +58,19 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def command(*arguments: object) -> tuple[float, float]:
+    """Run `python -m ...` to its end. Returns the wall time, start-up included, and the peak memory in MB."""
+    # A child's peak starts from its parent's, so a fresh, small interpreter starts it and reports.
+    timer = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); "
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    )
+    words = [sys.executable, "-c", timer, sys.executable, "-m", *map(str, arguments)]
+    done = subprocess.run(words, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    wall, memory = map(float, done.stdout.split())
+    return wall, memory

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 State = dict[str, Any]
 
@@ -19,8 +20,8 @@ def split(state: State) -> tuple[bytes, list[bytes]]:
         if not isinstance(value, np.ndarray) or value.dtype.hasobject:
             raise TypeError(f"A state cannot hold {type(value).__name__} objects.")
         buffers.append(value.tobytes())
-        layout = value.dtype.descr if value.dtype.names else value.dtype.str
-        return msgspec.msgpack.Ext(0, msgspec.msgpack.encode((len(buffers) - 1, layout, value.shape)))
+        reference = len(buffers) - 1, dtype_to_descr(value.dtype), value.shape
+        return msgspec.msgpack.Ext(0, msgspec.msgpack.encode(reference))
 
     return msgspec.msgpack.encode(state, enc_hook=refer), buffers
 
@@ -30,8 +31,7 @@ def join(outline: bytes, buffers: Sequence[bytes]) -> State:
 
     def resolve(_: int, reference: memoryview) -> Any:
         index, layout, shape = msgspec.msgpack.decode(reference)
-        dtype = np.dtype(layout if isinstance(layout, str) else [tuple(field) for field in layout])
-        return np.frombuffer(buffers[index], dtype).reshape(shape).copy()
+        return np.frombuffer(buffers[index], descr_to_dtype(layout)).reshape(shape).copy()
 
     state: State = msgspec.msgpack.decode(outline, ext_hook=resolve)
     return state

@@ -1,7 +1,9 @@
 """Pull the wanted paths out of records, as columns."""
 
 import json
+import re
 from collections.abc import Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -9,9 +11,11 @@ import msgspec
 import numpy as np
 
 from streamfair.columns import Array
+from streamfair.errors import InputError
 from streamfair.events.records import MAX_BYTES, Fault, Records
 
 KEY, HEADERS = "@key", "@headers."
+_MAX_DEPTH = 30
 _Scalar = str | int | float | bool | None
 
 
@@ -20,8 +24,16 @@ class Decoder:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
-        self._values = Documents([path for path in paths if not path.startswith((KEY, HEADERS))])
-        self._keys = Documents([path[len(KEY) + 1 :] for path in paths if path.startswith(f"{KEY}.")])
+
+    @cached_property
+    def _values(self) -> "Documents":
+        return Documents(
+            [path for path in self._paths if path != KEY and not path.startswith((f"{KEY}.", HEADERS))]
+        )
+
+    @cached_property
+    def _keys(self) -> "Documents":
+        return Documents([path[len(KEY) + 1 :] for path in self._paths if path.startswith(f"{KEY}.")])
 
     def __call__(self, records: Records) -> tuple[dict[str, Any], Array]:
         """The columns by path, and a fault for each record."""
@@ -52,6 +64,12 @@ class Documents:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = paths
+        for path in paths:
+            if re.search(r'["\\\0-\x1f]', path) or path.count(".") > _MAX_DEPTH:
+                raise InputError(
+                    f"Cannot follow {path[:200]!r} into JSON. A path has up to {_MAX_DEPTH} dots, and no "
+                    "quote, backslash or control character."
+                )
         # A dotted path may also be one flat key, as in {"applicant.sex": ...}.
         self._routes = {path: [tuple(path.split(".")), (path,)][: 1 + ("." in path)] for path in paths}
         self._names: dict[str, str] = {}

@@ -1,6 +1,8 @@
 """The parts of a config that say where an event's fields are, and what their values mean."""
 
 import math
+import re
+from datetime import UTC, datetime
 from itertools import combinations, pairwise
 from typing import Literal
 
@@ -100,6 +102,13 @@ class Fields(Settings, frozen=True):
     where: Filter = {}
 
     def __post_init__(self) -> None:
+        try:
+            sample = datetime.now(UTC).strftime(self.time_format or "")
+            datetime.strptime(sample, self.time_format or "")
+        except (ValueError, re.error):
+            raise InputError(
+                f"{self.time_format!r} is no time format. Write one like '%d/%m/%Y %H:%M'."
+            ) from None
         if self.decision and self.scored and self.scored.cut_off is not None:
             raise InputError("Give either a decision or a score with a cut-off, not both.")
 

@@ -118,8 +118,7 @@ class FileSource:
         if kind := _UNREADABLE.get(start[:4]):
             raise InputError(f"{self._name} is {kind}.")
         growing = self._follow and not zipped
-        text = codecs.getincrementaldecoder(self._options.encoding)("replace")
-        opening = text.decode(start).lstrip("\ufeff \t\r\n")
+        opening = start.decode(self._options.encoding, "replace").lstrip("\ufeff \t\r\n")
         if opening[:1] == "[" and opening[1:].lstrip()[:1] == "{":
             raise InputError(f"{self._name} is one JSON list. Write one event a line, as `jq -c '.[]'` does.")
         if codecs.lookup(self._options.encoding).name != "utf-8":

@@ -24,7 +24,7 @@ def _settings(connection: Connection) -> dict[str, Any]:
         "bootstrap.servers": connection.servers,
         "client.id": "streamfair",
         "security.protocol": connection.protocol,
-        "sasl.mechanism": connection.sasl_mechanism,
+        "sasl.mechanism": connection.sasl_mechanism if connection.sasl_username else None,
         "sasl.username": connection.sasl_username,
         "sasl.password": connection.sasl_password,
         "ssl.ca.location": connection.ssl_cafile,

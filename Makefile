@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA ?= data
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-core
+	$(BIN)/streamfair demo
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/has-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks --data $(DATA) $(ONLY)
+
+.venv/has-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	touch $@
