@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from streamfair.cli import audit, check, demo, evaluate, forget, init, run
+from streamfair.cli import audit, check, demo, diagnose, evaluate, forget, init, report, run
 from streamfair.errors import InputError, RunError
 
 app = typer.Typer(
@@ -15,7 +15,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, and so events and secrets
     rich_markup_mode=None,
 )
-for command in (demo.demo, run.run, init.init, check.check, audit.audit, evaluate.evaluate, forget.forget):
+for command in (
+    demo.demo,
+    run.run,
+    init.init,
+    check.check,
+    audit.audit,
+    evaluate.evaluate,
+    report.report,
+    diagnose.diagnose,
+    forget.forget,
+):
     app.command()(command)
 
 

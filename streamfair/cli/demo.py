@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _DAYS = 30  # that the stream spans
 _STEP = 500  # events for each checkpoint, when paced
+_EVERY = 2_500  # events between lines in the terminal
 _RATE = 100  # events a second into a topic: slow enough for Prometheus to draw the drift
 _COLUMNS = {
     "Impact ratio": "demographic_parity_ratio",
@@ -98,13 +99,18 @@ def _monitor(folder: Path, listen: str | None, paced: bool, json: bool, stop: th
     def show(view: "View") -> None:
         publish(view)
         counted = view.events["counted"]
+        if paced and counted >= _EVERY:
+            ratios = (
+                f"{tables.figure(own.attributes()['sex']['demographic_parity_ratio'], '.2f')} in {model}"
+                for (model, _), own in view.snapshots.items()
+            )
+            tell(counted // _EVERY, f"Decision {counted:,}: the impact ratio of sex is {', '.join(ratios)}.")
         if counted >= EVENTS // 2:
             tell("bias", f"Decision {EVENTS // 2:,}: the bias sets in.", "yellow")
         for (model, _), snapshot in view.snapshots.items():
             for alert in sorted([*snapshot.drifts, *snapshot.breaches], key=lambda a: a.raised.event):
                 text = f"Decision {alert.raised.event:,}: {alert.kind} in {model}. {alert}"
                 tell(text, text, "bold red" if alert.kind == "breach" else "yellow")
-        advance(counted, EVENTS - counted)
         feed()
         if counted == EVENTS and paced and "end" not in told:
             _summarize(view)
@@ -124,7 +130,6 @@ def _monitor(folder: Path, listen: str | None, paced: bool, json: bool, stop: th
             console.say(f"Open http://{address}/ and watch the impact ratio of sex cross its limit.", "bold")
             console.say(f"Prometheus would scrape http://{address}/metrics.")
         console.note("On a first run the learner is compiled, which can take half a minute.")
-        advance = stack.enter_context(console.progress("Deciding"))
         view = service.run(stop, show)
     if json:
         console.show_json(view.to_dict())

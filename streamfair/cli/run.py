@@ -15,6 +15,7 @@ from streamfair.errors import RunError
 
 if TYPE_CHECKING:
     from streamfair.engine import Service, View
+    from streamfair_connectors.spark import SparkService
 
 log = logging.getLogger("streamfair")
 _LOG_EVERY = 10  # seconds, while catching up
@@ -24,6 +25,9 @@ def run(
     path: options.ConfigFile,
     until_end: Annotated[bool, Option("--until-end", help="Stop at the source's present end.")] = False,
     listen: options.Listen = None,
+    spark: Annotated[
+        str | None, Option(metavar="MASTER_URL", help="Read, join and count on Apache Spark.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Monitor a stream, until stopped. It resumes where it left off."""
@@ -32,8 +36,12 @@ def run(
     from streamfair.engine import Service, load_config
 
     config = load_config(path)
+    if spark:
+        from streamfair_connectors.spark import SparkService
     with (
-        Service.open(config, follow=not until_end) as service,
+        SparkService.open(config, spark, follow=not until_end)
+        if spark
+        else Service.open(config, follow=not until_end) as service,
         serving(service, listen or config.http.listen, required=not until_end) as (_, publish),
         console.progress("Catching up") as advance,
     ):
@@ -77,18 +85,22 @@ def stop_on_signals() -> threading.Event:
 
 @contextmanager
 def serving(
-    service: "Service", listen: str, required: bool = True
+    service: "Service | SparkService", listen: str, required: bool = True
 ) -> Iterator[tuple[str | None, Callable[["View"], None]]]:
     """Serve the endpoints. Gives their address, and a function to call with each new view."""
+    from streamfair.report import LivePage
     from streamfair_connectors.http import monitor_routes, serve
 
+    page = LivePage(service.view)
     with ExitStack() as stack:
         address = None
         try:
-            address = stack.enter_context(serve(listen, monitor_routes(lambda: service.view)))
+            address = stack.enter_context(
+                serve(listen, {**monitor_routes(lambda: service.view), **page.routes()})
+            )
             log.info("Serving http://%s/ and /metrics.", address)
         except RunError as error:
             if required:
                 raise
             log.warning("%s Going on without.", error)
-        yield address, lambda view: None
+        yield address, page.publish

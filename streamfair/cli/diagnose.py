@@ -1,0 +1,140 @@
+"""`streamfair diagnose`: why a classifier is less accurate for one group."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from streamfair.cli import console, options, tables, vetting
+from streamfair.cli.evaluate import labeled_file
+from streamfair.cli.report import check_out
+from streamfair.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from streamfair.engine import Config
+
+_MAX_ROWS = 300_000
+_RATES = {
+    "Error": "error",
+    "FPR": "false_positive_rate",
+    "FNR": "false_negative_rate",
+    "Bias and noise": "bias_and_noise",
+    "Variance": "variance",
+}
+
+
+def diagnose(
+    file: options.File,
+    label: options.Label = None,
+    label_favorable: options.LabelFavorable = None,
+    label_unfavorable: options.LabelUnfavorable = None,
+    group: options.Groups = None,
+    bins: options.Bins = None,
+    ignore: options.Ignore = None,
+    min_group_size: Annotated[int, Option(min=1, help="Smaller groups are not compared.")] = 30,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    out: Annotated[Path | None, Option(help="Write the diagnosis to this HTML file.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Say why a classifier trained on a file is less accurate for one group, and what to do.
+
+    Every column but the label, the groups and those ignored is a feature. Several groups are compared as
+    their intersection.
+    """
+    outcome = options.outcome("label", label, label_favorable, label_unfavorable)
+    if outcome is None:
+        raise InputError("Name the true outcome, as in --label repaid --label-favorable yes.")
+    with labeled_file(file, outcome, options.attributes(group, bins), ignore, encoding, decimal) as config:
+        if out:
+            check_out(out, config, (".html",))
+        events, result = _read(config)
+    with console.progress("Diagnosing") as advance:
+        import numpy as np
+
+        from streamfair import diagnosis
+        from streamfair.columns import to_list
+        from streamfair.events.mapping import GROUP, features_of
+
+        assert config.shadow
+        parts = [events[GROUP + name] for name in config.groups]
+        found = diagnosis.diagnose(
+            features_of(events, config.shadow.features),
+            np.array([False, True, None])[events["label"].to_numpy()],
+            group=parts[0] if len(parts) == 1 else list(zip(*map(to_list, parts), strict=True)),
+            min_group_size=min_group_size,
+            progress=lambda share: advance(share, 1 - share),
+        )
+    result |= {"features": list(config.shadow.features)} | found.to_dict()
+    if len(events) < result["events"]["counted"]:
+        console.note(f"A random {len(events):,} of the {result['events']['counted']:,} rows were used.")
+    if out:
+        from streamfair.report import diagnosis_page
+
+        console.write(out, diagnosis_page(result, "standard input" if file == "-" else Path(file).name))
+    console.show_json(result) if json else _show(result)
+
+
+def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
+    """The valid rows, or a random sample of them if they are many; and the account of all."""
+    from collections import Counter
+
+    import numpy as np
+    import pyarrow as pa
+
+    from streamfair.engine.connectors import connect
+    from streamfair.engine.results import by_outcome, by_reason
+    from streamfair.engine.sampling import batches
+    from streamfair.events import Fault
+
+    mapping, rng = config.mappings()["source"], np.random.default_rng(0)
+    source = connect("sources", config.source, "source", mapping.wanted, None)
+    tally, kept = Counter[str](), list[pa.Table]()
+
+    def thin() -> pa.Table:
+        rows = pa.concat_tables(kept)
+        return rows.take(np.sort(np.argsort(rows["lot"].to_numpy())[:_MAX_ROWS]))
+
+    with console.progress("Reading") as advance:
+        for records in batches(source):
+            events = mapping(records)
+            faults = events["fault"].to_numpy()
+            tally.update(
+                {Fault(f).name if f else "counted": int(n) for f, n in enumerate(np.bincount(faults))}
+            )
+            vetting.vet_outcomes(mapping, finished=False)
+            kept.append(events.append_column("lot", pa.array(rng.random(len(events)))).filter(faults == 0))
+            if sum(map(len, kept)) > 2 * _MAX_ROWS:
+                kept = [thin()]
+            advance(tally.total(), sum(source.unread().values()))
+    for note in vetting.vet_outcomes(mapping, finished=True):
+        console.note(note)
+    result = {"events": by_outcome(tally), "reasons": by_reason(tally)}
+    vetting.vet_events(result)
+    return thin(), result
+
+
+def _show(result: dict[str, Any]) -> None:
+    tables.show_events(result)
+    console.say(f"Features: {', '.join(result['features'])}")
+    console.say()
+    console.show_table(
+        ["Group", "Rows", *_RATES, "Error with unlimited rows"],
+        (
+            [
+                name,
+                f"{own['n']:,}",
+                *(tables.figure(own[key], ".1%") for key in _RATES.values()),
+                tables.figure(own["learning_curve"]["limit"], ".1%"),
+            ]
+            for name, own in result["groups"].items()
+        ),
+    )
+    advice = [step["text"] for step in result["advice"]]
+    for title, sentences in (("Findings", result["findings"]), ("What to do", advice)):
+        console.say()
+        console.say(title, "bold")
+        for sentence in sentences:
+            console.say(f"- {sentence}")

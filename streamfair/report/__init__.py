@@ -1,0 +1,10 @@
+"""What people look at: the live page, reports, diagnoses and evaluations."""
+
+from streamfair.report.diagnosis import diagnosis_page
+from streamfair.report.evaluation import evaluation_page
+from streamfair.report.live import LivePage
+from streamfair.report.period import report_page
+from streamfair.report.record import report_record
+from streamfair.report.spreadsheet import report_csv
+
+__all__ = ["LivePage", "diagnosis_page", "evaluation_page", "report_csv", "report_page", "report_record"]

@@ -1,0 +1,241 @@
+"""Tables and charts of an attribute's figures, which the live page and the reports share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamfair.metrics import Counts, Policy
+from streamfair.metrics.counts import FIRST_GROUP, RESERVED
+from streamfair.metrics.measures import assess
+from streamfair.metrics.rules import STATUSES
+from streamfair.report.charts import Line, lines
+from streamfair.report.page import (
+    Badge,
+    Bar,
+    Block,
+    Cell,
+    Chart,
+    Figure,
+    Table,
+    Text,
+    Tile,
+    figure,
+    number,
+    p_value,
+    span,
+)
+
+Figures = Mapping[str, Any]  # of an attribute, as `assess` gives them
+Trend = Sequence[tuple[str, Figures]]  # by time
+GAP_NAMES = {
+    "demographic_parity_ratio": "Impact ratio",
+    "demographic_parity_difference": "Selection gap",
+    "equal_opportunity_difference": "True positive gap",
+    "predictive_equality_difference": "False positive gap",
+}
+STATUS_NOTE = (
+    "ok: inside the limits. watch: outside a limit, but chance could explain it. breach: chance is unlikely "
+    "to. too few: not enough decisions to compare. A dash is undefined, which is not zero."
+)
+_MODEL_COLORS = ("#3d4654", "#009e73")
+_LINES = 6  # in one chart
+_SCALE = 1.25  # the end of the small scale of impact ratios
+
+
+def limit_of(policy: Policy, attribute: str) -> float | None:
+    """The strictest limit that a rule puts on the impact ratio."""
+    rules = (rule for rule in policy.rules if rule.covers(attribute) and rule.measure == "selection_rate")
+    same = (None, policy.references.get(attribute))
+    return max((rule.ratio for rule in rules if rule.ratio and rule.reference in same), default=None)
+
+
+def worst(statuses: Sequence[str]) -> str:
+    return max(statuses, key=STATUSES.index, default="too_few")
+
+
+def _by_concern(figures: Figures) -> list[str]:
+    def concern(name: str) -> tuple[int, float]:
+        group = figures["groups"][name]
+        return -STATUSES.index(group["status"]), 1 if group["impact_ratio"] is None else group["impact_ratio"]
+
+    return sorted(figures["groups"], key=concern)
+
+
+def status_tile(label: str, figures: Figures) -> Tile:
+    """The lowest impact ratio among the groups that are large enough, and whose it is."""
+    ratios = {
+        name: group["impact_ratio"]
+        for name, group in figures["groups"].items()
+        if group["impact_ratio"] is not None and group["status"] != "too_few" and name != figures["reference"]
+    }
+    if not ratios:
+        return Tile(label, number(None), "No impact ratio yet.", figures["status"])
+    name = min(ratios, key=ratios.__getitem__)
+    note = f"Impact ratio of {name} against {figures['reference']}"
+    return Tile(label, ratio_text(ratios[name]), note, figures["status"])
+
+
+def ratio_text(ratio: float) -> str:
+    """A ratio just under a round limit must not read as the limit itself.
+
+    >>> ratio_text(0.6137), ratio_text(0.8), ratio_text(0.79996)
+    ('0.614', '0.800', '0.799960')
+    """
+    return number(ratio, ".6f" if ratio < round(ratio, 3) == round(ratio, 1) < 1 else ".3f")
+
+
+def selection_table(figures: Figures, limit: float | None, title: str = "Selection rates") -> Table:
+    groups, reference = figures["groups"], figures["reference"]
+    scored = any(group["standardized_mean_difference"] is not None for group in groups.values())
+    rows = []
+    for name in _by_concern(figures) if len(groups) > 12 else groups:
+        group, own = groups[name], name == reference
+        ratio, bounds = group["impact_ratio"], None if own else group["intervals"]["impact_ratio"]
+        shown, bar = figure(None), None
+        if ratio is not None:
+            shown = Figure(ratio_text(ratio), "reference" if own else span(bounds))
+            ends = (ratio, *(bounds or (ratio, ratio)))
+            value, low, high = (1 if end is None else min(end / _SCALE, 1) for end in ends)
+            bar = Bar(value, low, high, limit and limit / _SCALE, group["status"])
+        failed = [rule for rule, status in group["rules"].items() if status == group["status"]]
+        named = len(group["rules"]) > 1 and group["status"] in ("watch", "breach")
+        rows.append(
+            [
+                name,
+                figure(group["n"], ","),
+                figure(group["selection_rate"], ".1%", group["intervals"]["selection_rate"]),
+                shown,
+                bar or "",
+                p_value(None if own else group["p_value"]),
+                *[figure(None if own else group["standardized_mean_difference"], ".2f")] * scored,
+                Badge(group["status"], f"{group['status']}: {', '.join(failed)}" * named),
+            ]
+        )
+    note = (
+        "The selection rate is the share of a group's decisions that were favorable, and the impact ratio "
+        f"divides it by that of {reference or 'the reference group'}. Beside each is its 95% interval. The "
+        "p-value is the chance of so large a difference between two equal groups."
+    )
+    note += " SMD is the difference in mean scores, in standard deviations." * scored
+    header = [
+        "Group",
+        "Decisions",
+        "Selection rate",
+        "Impact ratio",
+        "",
+        "p-value",
+        *["SMD"] * scored,
+        "Status",
+    ]
+    return Table(title, note, header, rows)
+
+
+def error_table(figures: Figures) -> Block:
+    if not any(group["labeled"] for group in figures["groups"].values()):
+        return Text("There are no error rates: they need enough decisions whose true outcome is known.")
+    rates = {
+        "True positive rate": "true_positive_rate",
+        "False positive rate": "false_positive_rate",
+        "Precision": "precision",
+        "Accuracy": "accuracy",
+    }
+    rows = [
+        [
+            name,
+            figure(group["labeled"], ","),
+            figure(group["label_coverage"], ".1%"),
+            *(figure(group[rate], ".1%", group["intervals"][rate]) for rate in rates.values()),
+        ]
+        for name, group in figures["groups"].items()
+    ]
+    note = figures["error_rates_undefined"] or (
+        "The true positive rate is how often people whose outcome was good got the favorable decision, and "
+        "the false positive rate is how often the others did."
+    )
+    note += " Precision is how often a favorable decision was right. Coverage is the share that has a label."
+    return Table("Error rates", note, ["Group", "Labeled", "Coverage", *rates], rows)
+
+
+def charted(figures: Figures) -> list[str]:
+    """The groups that get a line: all, or else those of most concern and the reference."""
+    names = [name for name in _by_concern(figures) if figures["groups"][name]["n"]]
+    names.sort(key=lambda name: name != figures["reference"])
+    return [name for name in figures["groups"] if name in names[:_LINES]]
+
+
+def _lines(trend: Trend, names: Sequence[str], measure: str) -> dict[str, Line]:
+    def line(name: str) -> Line:
+        points = [(figures, figures["groups"].get(name)) for _, figures in trend]
+        values = [group and group[measure] for _, group in points]
+        # The reference's ratio is 1 by definition, and so has no interval.
+        bounds = [
+            (1, 1)
+            if (measure, name) == ("impact_ratio", figures["reference"])
+            else group and group["intervals"][measure]
+            for figures, group in points
+        ]
+        return Line([time for time, _ in trend], values, bounds)
+
+    return {name: line(name) for name in names}
+
+
+def ratio_chart(trend: Trend, now: Figures, limit: float | None, when: str) -> list[Chart]:
+    names = charted(now)
+    note = "Each group's selection rate over that of the reference or most selected group, with its 95% band."
+    if len(names) < sum(bool(group["n"]) for group in now["groups"].values()):
+        note += " Only the groups of most concern are drawn."
+    return lines(f"Impact ratio, {when}", note, _lines(trend, names, "impact_ratio"), limit=limit)
+
+
+def rate_chart(trend: Trend, now: Figures, measure: str, when: str) -> list[Chart]:
+    note = {
+        "selection_rate": "The share of each group's decisions that were favorable.",
+        "true_positive_rate": "How often people whose outcome was good got the favorable decision.",
+        "false_positive_rate": "How often people whose outcome was bad got the favorable decision.",
+    }[measure]
+    title = f"{measure.replace('_', ' ').capitalize()}, {when}"
+    return lines(title, note, _lines(trend, charted(now), measure), ".1%")
+
+
+def model_chart(trends: Mapping[str, Trend], limit: float | None, when: str) -> list[Chart]:
+    measure = "demographic_parity_ratio"
+    series = {
+        model: Line(
+            [time for time, _ in trend],
+            [figures[measure] for _, figures in trend],
+            [figures["intervals"][measure] for _, figures in trend],
+        )
+        for model, trend in trends.items()
+    }
+    note = "Each model's lowest selection rate over its highest. The learner decides on the same events."
+    return lines(f"Learner beside production, {when}", note, series, limit=limit, colors=_MODEL_COLORS)
+
+
+def overall(counts: Counts, selective: bool) -> dict[str, Any]:
+    """The figures of everyone together."""
+    cells = counts.cells.sum(0, keepdims=True).repeat(FIRST_GROUP + 1, 0)
+    everyone: dict[str, Any] = assess("", Counts((*RESERVED, "all"), cells), Policy(), selective)["groups"]
+    return dict(everyone["all"])
+
+
+def model_table(title: str, models: Mapping[str, Figures]) -> Table:
+    """Each model's figures hold those of everyone together, as well as the gaps."""
+    rates = {
+        "selection_rate": "Selection rate",
+        "accuracy": "Accuracy",
+        "balanced_accuracy": "Balanced accuracy",
+    }
+    judged = all("status" in own for own in models.values())
+    rows: list[list[Cell]] = [
+        [
+            name,
+            *(figure(own[rate], ".1%") for rate in rates),
+            *(figure(own[gap]) for gap in GAP_NAMES),
+            *([Badge(own["status"])] if judged else []),
+        ]
+        for name, own in models.items()
+    ]
+    note = (
+        "Rates are over everyone. The impact ratio is the lowest selection rate over the highest, and "
+        "each gap is the widest between two groups: parity is a ratio of 1 and gaps of 0."
+    )
+    return Table(title, note, ["Model", *rates.values(), *GAP_NAMES.values(), *["Status"] * judged], rows)

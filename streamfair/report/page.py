@@ -1,0 +1,164 @@
+"""The blocks that every page is made of. All their text is escaped when a page is rendered."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+UNDEFINED = "\N{EN DASH}"
+
+
+@dataclass(frozen=True)
+class Badge:
+    """A status, or the state of an alert."""
+
+    status: str
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number in a table, with a fainter one beside it."""
+
+    text: str
+    aside: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A value and its interval on a small scale inside a table. All are shares of the scale's length."""
+
+    value: float
+    low: float
+    high: float
+    limit: float | None
+    status: str
+
+
+Cell = str | Badge | Figure | Bar
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    note: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    note: str
+    figure: Mapping[str, Any]  # Plotly's data and layout
+    legend: Sequence[tuple[str, str]]  # names and colors
+
+
+@dataclass(frozen=True)
+class Tile:
+    label: str
+    value: str
+    note: str = ""
+    status: str | None = None
+
+
+@dataclass(frozen=True)
+class Tiles:
+    tiles: Sequence[Tile]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    status: str | None = None  # makes it a banner
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    href: str
+    current: bool
+    status: str | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Rows of links, by the name of what they choose."""
+
+    links: Mapping[str, Sequence[Link]]
+
+
+Block = Table | Chart | Tiles | Text | Choices
+
+
+@dataclass(frozen=True)
+class Section:
+    """On a wide page, neighboring charts stand side by side. A section with no blocks is left out."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return UNDEFINED if value is None else format(value, form)
+
+
+def span(bounds: Sequence[float | None] | None, form: str = ".3f") -> str:
+    return " to ".join(number(bound, form) for bound in bounds or ())
+
+
+def figure(value: float | None, form: str = ".3f", bounds: Sequence[float | None] | None = None) -> Figure:
+    return Figure(number(value, form), "" if value is None else span(bounds, form))
+
+
+def p_value(value: float | None) -> Figure:
+    return Figure("< 0.001") if value is not None and value < 0.001 else figure(value)
+
+
+@cache
+def plotly_script() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
+
+
+@cache
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+@cache
+def _template() -> Any:
+    from jinja2 import Environment, StrictUndefined
+
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.filters["kind"] = lambda block: type(block).__name__
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return jinja.from_string(_asset("page.html"))
+
+
+def render(kind: str, title: str, subtitle: str, sections: Sequence[Section], live: bool = False) -> str:
+    """A page that may load nothing from elsewhere, and run no script but its own.
+
+    A live page gets Plotly from its server and keeps itself fresh. Any other holds Plotly if it has charts.
+    """
+    charted = any(isinstance(block, Chart) for section in sections for block in section.blocks)
+    scripts = [_asset("charts.js"), _asset("live.js")] if live else []
+    if charted and not live:
+        scripts = [plotly_script(), _asset("charts.js")]
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    allowed = ["'self'"] * live + [f"'sha256-{digest}'" for digest in digests]
+    policy = "default-src 'none'; base-uri 'none'; img-src data:; style-src 'unsafe-inline'"
+    policy += f"; script-src {' '.join(allowed)}" * bool(allowed) + "; connect-src 'self'" * live
+    page: str = _template().render(
+        kind=kind,
+        title=title,
+        subtitle=subtitle,
+        sections=[section for section in sections if section.blocks],
+        live=live,
+        policy=policy,
+        style=_asset("page.css"),
+        scripts=scripts,
+    )
+    return page
