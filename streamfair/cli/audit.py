@@ -61,6 +61,9 @@ def audit(
     decimal: options.Decimal = None,
     fail_on: Annotated[Level | None, Option(help="Exit with 1 at this status or worse.")] = None,
     out: Annotated[Path | None, Option(help="Write a report: .html, .json or .csv.")] = None,
+    spark: Annotated[
+        str | None, Option(metavar="MASTER_URL", help="Count a Parquet folder on Apache Spark.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Assess the fairness of the decisions in a file."""
@@ -111,7 +114,7 @@ def audit(
             min_group_size=min_group_size or settings.min_group_size,
             state=Location(path=str(Path(scratch, "audit.state"))),
         )
-        result = _count(settings, keep_history=bool(out or start or end))
+        result = _count(settings, keep_history=bool(out or start or end), spark=spark)
         if out or start or end:
             from streamfair.engine.period import read_period
 
@@ -149,7 +152,7 @@ def _for_file(path: Path, source: dict[str, Any]) -> "Config":
     return replace(config, labels=None, fields=replace(config.fields, label=None))
 
 
-def _count(config: "Config", keep_history: bool) -> dict[str, Any]:
+def _count(config: "Config", keep_history: bool, spark: str | None = None) -> dict[str, Any]:
     from streamfair.engine import Service
     from streamfair.metrics.counts import OVERFLOW
     from streamfair.settings import suggest
@@ -161,9 +164,13 @@ def _count(config: "Config", keep_history: bool) -> dict[str, Any]:
                 vetting.vet_groups(name, counts.cells[OVERFLOW].any())
         return [note for feed in service.feeds for note in vetting.vet_outcomes(feed.mapping, finished)]
 
+    if spark:
+        from streamfair_connectors.spark import SparkService
     with (
         console.progress("Counting") as advance,
-        Service.open(config, follow=False, keep_history=keep_history, commit=False) as service,
+        SparkService.open(config, spark, follow=False, keep_history=keep_history, kind="file")
+        if spark
+        else Service.open(config, follow=False, keep_history=keep_history, commit=False) as service,
     ):
         view = service.run(show=vet)
         notes = vet(view, finished=True)

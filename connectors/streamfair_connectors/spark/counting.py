@@ -1,0 +1,94 @@
+"""The driver's part: put the executors' reports in the ledger, in whole buckets of event time."""
+
+import time
+from collections.abc import Mapping as Dict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamfair.engine.config import PRODUCTION
+from streamfair.engine.ledger import Ledger, rows_of
+from streamfair.events import Fault, Mapping
+from streamfair.events.mapping import GROUP
+from streamfair.events.outcomes import _TRACKED
+from streamfair_connectors.spark.merging import bucket_width, from_bytes, to_bytes
+from streamfair_connectors.spark.tasks import Report
+
+RUN = 1_000  # events: thinner buckets share a look, which costs the same whatever its size
+PATIENCE = 2  # buckets of wall-clock time for which a bucket stays open, once caught up
+_MAX_HELD = 2_000_000  # merged rows
+
+
+class Buckets:
+    """Holds merged counts until their bucket is complete, since the alerts take each `count` as one look.
+
+    Where a look ends depends on times and numbers of events and never on outcomes, and no event is in two,
+    which is what the false-alarm budget needs. An event whose bucket has gone joins the next look.
+    """
+
+    def __init__(self, ledger: Ledger, mappings: Dict[str, Mapping], saved: bytes | None) -> None:
+        self._ledger, self._mappings = ledger, mappings
+        self._width = bucket_width(ledger.config)
+        self._held = [from_bytes(saved)] if saved else []
+        if saved:  # the config may have gained an attribute since
+            self._held.append(
+                pa.schema({GROUP + name: pa.string() for name in ledger.config.groups}).empty_table()
+            )
+
+    def add(self, reports: Sequence[Report]) -> None:
+        ledger, now = self._ledger, time.time()
+        for report in reports:
+            ledger.joins.update(report.joins)
+            if report.counts:
+                counts = from_bytes(report.counts).drop_columns(["bucket", "day"])
+                self._held.append(counts.append_column("since", pa.array(np.full(len(counts), now))))
+            if report.repeats:
+                repeats = from_bytes(report.repeats)
+                ledger.note("duplicate", repeats["time"].to_numpy(), repeats["weight"].to_numpy())
+            for name, role, value, spelling, n in report.seen:
+                outcomes = self._mappings[name].outcomes[role]
+                if value in outcomes.seen or value in outcomes._meanings or len(outcomes.seen) < _TRACKED:
+                    outcomes.seen[value] += n
+                    outcomes._spellings.setdefault(value, spelling)
+        for name in self._mappings:
+            if parts := [from_bytes(report.faults[name]) for report in reports if name in report.faults]:
+                table = pa.concat_tables(parts)
+                faults, times, weights = (table[key].to_numpy() for key in ("fault", "time", "weight"))
+                if name == "source":
+                    ledger.note_faults(faults, times, weights)
+                else:
+                    rejected = int(weights[faults >= Fault.too_large].sum())
+                    ledger.joins.update(rejected=rejected, skipped=int(weights[faults > 0].sum()) - rejected)
+
+    def release(self, frontier: float | None) -> None:
+        """Count the buckets that end by the event time `frontier` or, with None, that have waited enough."""
+        if not self._held:
+            return
+        held = pa.concat_tables(self._held, promote_options="default").sort_by("time").combine_chunks()
+        buckets = np.floor(held["time"].to_numpy() / self._width)
+        starts = np.flatnonzero(np.diff(buckets, prepend=-1))
+        sizes = np.diff(starts, append=len(held))
+        if frontier is None:
+            waited = time.time() - np.minimum.reduceat(held["since"].to_numpy(), starts)
+            closed = waited >= PATIENCE * self._width
+        else:
+            closed = (buckets[starts] + 1) * self._width <= frontier
+        closed |= len(held) - starts > _MAX_HELD
+        due = np.flatnonzero(np.repeat(closed, sizes))
+        ends = np.concatenate([[0], sizes[closed].cumsum()])  # of whole buckets, among the due rows
+        events = np.concatenate([[0], held["weight"].to_numpy()[due].cumsum()])[ends]
+        ready, start = held.take(due), 0
+        while start < len(ends) - 1:
+            end = int(events.searchsorted(events[start] + RUN))
+            if end == len(ends) and frontier not in (None, np.inf):
+                break  # the run goes on in the next batch
+            end = min(end, len(ends) - 1)
+            look = ready.slice(ends[start], ends[end] - ends[start])
+            self._ledger.count(PRODUCTION, rows_of(look), look)
+            start = end
+        rest = np.delete(np.arange(len(held)), due[: ends[start]])
+        self._held = [held.take(rest)] if len(rest) else []
+
+    def state(self) -> bytes | None:
+        return to_bytes(pa.concat_tables(self._held, promote_options="default")) if self._held else None

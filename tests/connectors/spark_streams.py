@@ -1,0 +1,88 @@
+"""A stream with every kind of record, and the comparison of two results."""
+
+import json
+
+import numpy as np
+import pytest
+
+START, DAY = 1_700_000_000_000, 86_400_000
+CONFIG = """
+timezone = "America/New_York"
+intersections = [["sex", "age"]]
+[source]
+type = "kafka"
+topic = "{source}"
+{servers}
+[labels]
+type = "kafka"
+topic = "{labels}"
+retention = "2d"
+{servers}
+[fields]
+id = "id"
+time = "at"
+slice = "product"
+score = "score"
+decision = {{ path = "status", favorable = "approved", unfavorable = "denied", ignore = "withdrawn" }}
+label = {{ path = "repaid", favorable = true }}
+[groups.sex]
+path = "applicant.sex"
+[groups.age]
+path = "applicant.age"
+bins = [40]
+"""
+
+
+def loans(n, seed=0):
+    """Decisions and labels over six days, as (record time in milliseconds, JSON) in order."""
+    rng, decisions, labels = np.random.default_rng(seed), [], []
+    for i, stamp in enumerate(np.sort(rng.integers(START, START + 6 * DAY, n)).tolist()):
+        sex = rng.choice(["female", "male", None], p=[0.45, 0.5, 0.05])
+        event = {
+            "id": f"applicant-{i}",
+            "at": stamp - (rng.random() < 0.02) * 40 * DAY,  # far too late for any window
+            "product": "card",
+            "score": rng.random() if i % 9 else None,
+            "status": "approved" if rng.random() < (0.2 if sex == "female" else 0.7) else "denied",
+            "applicant": {"sex": sex, "age": int(rng.integers(18, 70))},
+        }
+        changes = [
+            {},
+            {"status": "denied"},
+            {"product": "loan"},
+            {"status": "withdrawn"},
+            {"status": "refer"},
+        ]
+        decisions.append((stamp, event))
+        if rng.random() < 0.3:
+            decisions.append((stamp + int(rng.choice([7, DAY // 2, 3 * DAY])), event | rng.choice(changes)))
+        if rng.random() < 0.01:
+            decisions += [(stamp, None), (stamp, b'{"id": "applicant-'), (stamp, event | {"id": None})]
+        for _ in range(rng.choice([0, 1, 1, 2])):
+            delay = int(rng.choice([-3 * DAY, -DAY // 3, 1_000, DAY // 4, 3 * DAY])) + int(rng.integers(99))
+            repaid = rng.choice([True, False, None, "perhaps"], p=[0.6, 0.3, 0.05, 0.05])
+            labels.append((stamp + delay, {"id": event["id"], "repaid": repaid}))
+    end = START + 6 * DAY
+    return [
+        [
+            (stamp, json.dumps(value).encode() if isinstance(value, dict) else value)
+            for stamp, value in sorted(records, key=lambda record: record[0])
+            if stamp < end
+        ]
+        for records in (decisions, labels)
+    ]
+
+
+def _flat(value, path=()):
+    if not isinstance(value, dict | list | tuple):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {place: leaf for key, item in items for place, leaf in _flat(item, (*path, key)).items()}
+
+
+def assert_same(result, expected):
+    """Counts are equal. Sums of scores are added in another order, and alerts look at other moments."""
+    result, expected = (_flat(side | {"breaches": [], "drifts": []}) for side in (result, expected))
+    assert result == {
+        k: pytest.approx(v, rel=1e-9) if isinstance(v, float) else v for k, v in expected.items()
+    }

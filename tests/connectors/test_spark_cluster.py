@@ -1,0 +1,141 @@
+"""Spark against the single process, on a standalone cluster with two executors and a real broker."""
+
+import json
+import os
+import signal
+import stat
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from confluent_kafka import Producer
+
+from streamfair.engine import Service, load_config
+from streamfair.engine.period import read_period
+from streamfair.engine.store import Store
+from tests.connectors.spark_cluster import Cluster
+from tests.connectors.spark_streams import CONFIG, assert_same, loans
+from tests.servers import free_port, get, wait_for
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+def finish(process):
+    try:
+        output, _ = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return json.loads(output)
+
+
+def saved_batch(path):
+    if not path.exists():
+        return -1
+    with closing(Store(path, owner=False)) as store, store.transaction(write=False):
+        return store.load().get("spark", {}).get("batch", -1)
+
+
+def test_counts_equal_the_single_process_after_killing_an_executor_and_the_driver(cluster, kafka, tmp_path):
+    topics = kafka.topic(3), kafka.topic(2)
+    for topic, records in zip(topics, loans(6_000), strict=True):
+        stamps, values = zip(*records, strict=True)
+        # Partitions of unequal size, so that Spark's batches cut them at different times.
+        partitions = [i % 2 if topic == topics[1] or i % 10 or i > 3_000 else 2 for i in range(len(values))]
+        kafka.produce(topic, values, partitions=partitions, timestamps=stamps)
+    aborting = Producer({"bootstrap.servers": kafka.bootstrap, "transactional.id": topics[0], "log_level": 0})
+    aborting.init_transactions()
+    aborting.begin_transaction()
+    aborting.produce(topics[0], b"never committed", partition=2)
+    aborting.flush()
+    aborting.abort_transaction()
+    login = f"""bootstrap_servers = "{kafka.secure_bootstrap}"
+        sasl_mechanism = "SCRAM-SHA-256"
+        sasl_username = "{kafka.username}"
+        sasl_password = "{kafka.password}"
+        ssl_cafile = "{kafka.ca_file}"
+    """
+    for name in ("single", "spark"):
+        text = CONFIG.format(source=topics[0], labels=topics[1], servers=login)
+        (tmp_path / f"{name}.toml").write_text(text)
+    single, spark = (load_config(tmp_path / f"{name}.toml") for name in ("single", "spark"))
+    with Service.open(single, follow=False, commit=False) as service:
+        expected = service.run()
+    assert min(expected.labels.values()) > 0 and min(expected.events.values()) > 0
+    assert expected.joins["conflicts"] and expected.joins["expired"]
+
+    log, listen = (tmp_path / "log").open("w+"), f"127.0.0.1:{free_port()}"
+    command = "run", tmp_path / "spark.toml", "--listen", listen, "--json"
+    options = {"settings": {"spark.streamfair.batchRecords": 2_000}, "stdout": subprocess.PIPE, "stderr": log}
+
+    def wait_for_batch(number):
+        wait_for(lambda: driver.poll() is not None or saved_batch(spark.state_path) >= number, 300)
+        assert driver.poll() is None, (tmp_path / "log").read_text()
+
+    driver = cluster.streamfair(*command, **options)
+    try:
+        wait_for_batch(0)
+        victim, _ = cluster.executors()
+        os.kill(victim, signal.SIGKILL)
+        wait_for_batch(1)
+        assert b"streamfair_events_total" in get(f"http://{listen}/metrics")
+    finally:
+        driver.kill()
+        driver.wait()
+    wait_for(lambda: not cluster.executors())
+    # As if the driver had died between saving a batch and Spark's marking it done, so that it is replayed.
+    (checkpoint,) = tmp_path.glob("spark.state-spark/*")
+    last = saved_batch(spark.state_path)
+    for done in [*checkpoint.glob(f"stream/commits/*{last}*"), *checkpoint.glob(f"stream/*/*{last + 1}*")]:
+        done.unlink()
+    assert read_period(spark).to_dict()["events"]["read"] < expected.events["read"]
+
+    result = finish(cluster.streamfair(*command, "--until-end", **options))
+    assert_same(result, expected.to_dict())
+    assert {(b["attribute"], b["group"]) for b in result["breaches"]} >= {("sex", "female")}
+    history, wanted = read_period(spark), read_period(single)
+    assert_same(history.to_dict(), wanted.to_dict())
+    assert history.days.keys() == wanted.days.keys()
+    assert all(history.days[key].keys() == days.keys() for key, days in wanted.days.items())
+
+    assert stat.S_IMODE(checkpoint.stat().st_mode) == 0o700
+    assert not list(checkpoint.glob("events/*"))
+    cases = [pq.read_table(file) for file in checkpoint.glob("cases/*/*.parquet")]
+    stored = repr([table.to_pydict() for table in cases]).encode()
+    files = [*checkpoint.rglob("*"), *cluster.folder.rglob("std*"), tmp_path / "log", spark.state_path]
+    for text in [stored, *(file.read_bytes() for file in files if file.is_file())]:
+        assert b"applicant-" not in text and kafka.password.encode() not in text
+    assert sum(map(len, cases)) > 100
+
+
+def test_audit_of_a_folder_equals_the_single_process(cluster, tmp_path):
+    rng, n = np.random.default_rng(0), 30_000
+    sex = rng.choice(["female", "male", None], n)
+    table = pa.table(
+        {
+            "Applicant": pa.StructArray.from_arrays([pa.array(sex), rng.integers(18, 80, n)], ["sex", "age"]),
+            "score": (rng.random(n) + 0.2 * (sex == "male")).astype("f4"),
+            "repaid": pa.array(rng.random(n) < 0.7, mask=rng.random(n) < 0.3),
+            "at": (1.7e18 + rng.random(n) * 5 * 86_400e9).astype("datetime64[ns]"),
+            "region": rng.choice(["north", "south", "west"], n),
+        }
+    )
+    pq.write_to_dataset(table, tmp_path / "loans", ["region"], max_rows_per_group=4_000)
+    command = (
+        f"audit {tmp_path / 'loans'} --group applicant.sex --group region --group applicant.age --json "
+        "--bins applicant.age=25,60 --score score --favorable-above 0.6 --label repaid "
+        "--label-favorable true --time at --from 2023-11-16"
+    ).split()
+    expected = finish(
+        subprocess.Popen([sys.executable, "-m", "streamfair", *command], stdout=subprocess.PIPE)
+    )
+    assert 0 < expected["events"]["counted"] < n
+    assert_same(finish(cluster.streamfair(*command, stdout=subprocess.PIPE)), expected)
