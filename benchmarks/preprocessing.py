@@ -70,6 +70,22 @@ def speed(n_groups, width, n):
     return n_groups, width, f"{many:,.0f}", f"{len(events) / seconds(one_by_one):,.0f}"
 
 
+def wrapped_speed(name, X, y, group):
+    def make():
+        return METHODS[name](learners.FairHoeffdingTree(fairness_weight=0.0))
+
+    events = list(zip(X[:10_000].to_dict("records"), y, group, strict=False))
+
+    def one_by_one():
+        model = make()
+        for x, label, own in events:
+            model.predict_one(x, group=own)
+            model.learn_one(x, label, group=own)
+
+    many = len(y) / seconds(lambda: make().predict_learn_many(X, y, group=group))
+    return name, f"{many:,.0f}", f"{len(events) / seconds(one_by_one):,.0f}"
+
+
 def main():
     X, y, group = load(data_folder(), "adult")
     nominal = list(X.select_dtypes(exclude="number"))
@@ -88,6 +104,8 @@ def main():
     table("Remover: Kolmogorov-Smirnov distance, mean (and worst) of 10 features and 10 seeds", header, rows)
     rows = (speed(*size) for size in [(2, 10, 500_000), (500, 10, 100_000), (2, 200, 20_000)])
     table("Remover: events a second", ["Groups", "Features", "Batch", "One at a time"], rows)
+    rows = (wrapped_speed(name, X, y, group) for name in METHODS)
+    table("Adult, around FairHoeffdingTree: events a second", ["Method", "Batch", "One at a time"], rows)
 
 
 if __name__ == "__main__":

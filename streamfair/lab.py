@@ -45,7 +45,7 @@ def label_bias(
     by: Any = None,
     seed: int | None = None,
 ) -> Iterator[Event]:
-    """Record one group's favorable labels as unfavorable with chance `demote`, and the reverse with `promote`.
+    """Flip one group's labels: favorable ones with chance `demote`, and the others with chance `promote`.
 
     >>> stream = [({}, True, {"group": "f"}), ({}, True, {"group": "m"})]
     >>> [y for _, y, _ in label_bias(stream, "f", demote=1.0)]

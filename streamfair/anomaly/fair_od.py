@@ -18,7 +18,8 @@ from streamfair.learners.encoding import MAX_GROUPS, Features
 BASE, FAIR = 0, 1
 # A ledger's rows, by group: events in a block, surplus of flags (recent, and summed), and the two together.
 SIZE, RECENT, SUMMED, PRESSURE = range(4)
-_FLAGS_REMEMBERED = 100  # the threshold rests on enough recent scores to hold this many flags
+# The threshold rests on 8 blocks of scores, or on enough to hold 20 flags. More would lag behind the network.
+_RECENT_BLOCKS, _RECENT_FLAGS = 8, 20
 _FADE = 0.2
 _STEP = 0.4
 _MAX_PRESSURE = 15.0  # where parity cannot be had without the group, stop pushing
@@ -91,7 +92,7 @@ class FairOD(Blockwise, base.AnomalyDetector):
         super().__init__(
             BLOCK,
             **self._blank([]),
-            recent=np.zeros((math.ceil(_FLAGS_REMEMBERED / flag_rate / BLOCK), BLOCK)),
+            recent=np.zeros((max(_RECENT_BLOCKS, math.ceil(_RECENT_FLAGS / flag_rate / BLOCK)), BLOCK)),
             threshold=np.array(np.inf),
             ledger=np.zeros((4, MAX_GROUPS)),
         )
@@ -164,14 +165,15 @@ class FairOD(Blockwise, base.AnomalyDetector):
         clean = inputs.encode(own, block, 0, BLOCK)
         noisy = inputs.corrupt(own, clean, step, inputs.NORMALS)
         scores = plain = autoencoder.score(nets[:, BASE], clean)
-        _, gradient = losses.reconstruction(nets[:, BASE], noisy, clean, plain, width)
+        weights = losses.trust(plain, width)
+        _, gradient = losses.reconstruction(nets[:, BASE], noisy, clean, weights)
         autoencoder.descend(nets[:, BASE], moments[:, BASE], gradient, step)
         if self.fairness:
             net, order = nets[:, FAIR], members.argsort(kind="stable")
             _, gradient, scores = losses.fairness(
                 net, clean, plain, members, order, ledger[PRESSURE], threshold
             )
-            gradient += losses.reconstruction(net, noisy, clean, plain, width)[1]
+            gradient += losses.reconstruction(net, noisy, clean, weights)[1]
             autoencoder.descend(net, moments[:, FAIR], gradient, step)
             _account(ledger, len(self._groups), members, scores, threshold, float(self.flag_rate))
         recent[(step - 1) % len(recent)] = scores

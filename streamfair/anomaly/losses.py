@@ -11,24 +11,34 @@ from streamfair.jit import jit
 # The weights of two losses. That of the third, parity, follows the flags served to each group.
 _RECONSTRUCTION = 4.0
 _FIDELITY = 0.4
+_LEASH = 0.1  # holds scores near the base's, or the fidelity loss would stretch them without end
+_TRIMMED = 0.1  # the share of a block that is too unusual to learn from
 # The sharpness of the smooth flag and of the smooth rank, per unit of log score.
 _FLAG = 4.0
 _RANK = 2.0
 _LIST = 32  # events of one group that are ranked against each other
 
 
-@jit
-def reconstruction(net: Array, noisy: Array, clean: Array, base: Array, width: int) -> tuple[float, Array]:
-    """The error of restoring clean events, of `width` features, from noisy ones.
+def trust(base: Array, width: int) -> Array:
+    """Each event's weight in the reconstruction loss, from its base score over `width` features.
 
-    Events with a high base score weigh little, or the network would learn to reconstruct outliers.
+    Unusual events weigh little, and the most unusual nothing, or a network would in time learn to
+    reconstruct the outliers too.
     """
+    rank = int(len(base) * (1 - _TRIMMED))
+    usual = base <= np.partition(base, rank)[rank]
+    weights: Array = usual * (_RECONSTRUCTION * width / len(base)) / (width + base) ** 2
+    return weights
+
+
+@jit
+def reconstruction(net: Array, noisy: Array, clean: Array, weights: Array) -> tuple[float, Array]:
+    """The weighted error of restoring clean events from noisy ones."""
     hidden, residuals, errors = forward(net, noisy, clean)
     loss = 0.0
-    for i in range(len(base)):
-        weight = _RECONSTRUCTION / (len(base) * width) / (1 + base[i] / width) ** 2
-        loss += weight * errors[i]
-        errors[i] = 2 * weight
+    for i in range(len(weights)):
+        loss += weights[i] * errors[i]
+        errors[i] = 2 * weights[i]
     _scale_columns(residuals, errors)
     return loss, backward(net, noisy, hidden, residuals)
 
@@ -37,7 +47,7 @@ def reconstruction(net: Array, noisy: Array, clean: Array, base: Array, width: i
 def fairness(
     net: Array, inputs: Array, base: Array, groups: Array, order: Array, pressure: Array, threshold: float
 ) -> tuple[float, Array, Array]:
-    """The parity and fidelity losses together, and the scores. `order` sorts the events by group."""
+    """The parity and fidelity losses with the leash, and the scores. `order` sorts the events by group."""
     hidden, residuals, errors = forward(net, inputs, inputs)
     n = len(errors)
     logs, scores, slopes = np.empty(n), np.empty(n), np.zeros(n)
@@ -47,6 +57,9 @@ def fairness(
     loss = _parity(logs, groups, pressure, math.log(threshold + TINY), slopes)
     loss += _fidelity(logs, base, groups, order, slopes)
     for i in range(n):
+        stretch = math.log((scores[i] + 1) / (base[i] + 1))
+        loss += _LEASH * stretch**2 / n
+        slopes[i] += 2 * _LEASH * stretch / n * scores[i] / (scores[i] + 1)
         errors[i] = 2 * slopes[i] / (errors[i] + TINY)
     _scale_columns(residuals, errors)
     for i in range(n):

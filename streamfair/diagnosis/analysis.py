@@ -11,9 +11,10 @@ import numpy as np
 
 from streamfair.columns import Array, translate
 from streamfair.diagnosis import curves, findings, noise, slices
-from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, RESAMPLES, Trials, default_classifier, fitter
+from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, RESAMPLES, Trials, boosting, fitter
 from streamfair.diagnosis.features import Feature, take
 from streamfair.errors import InputError
+from streamfair.learners.compiled import check_range
 from streamfair.learners.encoding import columns_of, length
 from streamfair.metrics import inputs, intervals
 from streamfair.metrics.counts import FIRST_GROUP, OVERFLOW
@@ -21,6 +22,8 @@ from streamfair.metrics.groups import MAX_GROUPS, Groups
 from streamfair.metrics.intervals import p_values
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import comparisons
+
+_SMALLER = 0.8  # between groups nearer in size, cutting one down would only measure chance
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Diagnosis:
         gap           {worse, better, value, low, high, p_value, significant} for the error
         other_gaps    {false_positive_rate, false_negative_rate}, each like gap, or None
         lasting_gap   {value, low, high}: the gap that more rows will not close
+        gap_with_equal_rows    the gap when the better group is cut to the worse one's size, or None
         causes        {too_few_rows, model, noise}, which add up to the gap; None with no gap
         cause         the largest of them; None with no gap
         slices        [{description, worse: {n, error}, better: {n, error}, gap,
@@ -118,6 +122,7 @@ def diagnose(
     ----------
     Chen, Johansson and Sontag. Why is my classifier discriminatory? NeurIPS 2018.
     """
+    check_range("max_rows", max_rows, 100, 10**9)
     rng, coder = np.random.default_rng(seed), Groups()
     length(columns_of(X) | {"y": y, "group": group})
     labels, codes = inputs.outcomes(y, "label"), translate(group, coder.__getitem__, np.intp)
@@ -138,7 +143,8 @@ def diagnose(
 
     X = take(X, rows)
     features = [Feature.of(name, column) for name, column in columns_of(X).items()]
-    trials = Trials(fitter(classifier, X, truth, groups), truth, groups)
+    fit = boosting(X, truth, groups, 3) if classifier is None else fitter(classifier, X, truth, groups)
+    trials = Trials(fit, truth, groups)
     runs = [partial(trials.thinned, fraction) for fraction in FRACTIONS] + [trials.resampled] * RESAMPLES
     mistakes = np.empty((len(runs), len(rows)), bool)
     for done, run in enumerate(runs):
@@ -151,7 +157,7 @@ def diagnose(
     gap = _gap(members, wrong, np.ones(len(rows), bool), least)
     worse, better = members[gap["worse"]], members[gap["better"]]
     figures: dict[str, Any] = {
-        "classifier": type(default_classifier() if classifier is None else classifier).__name__,
+        "classifier": "FairBoosting" if classifier is None else type(classifier).__name__,
         "rows": len(rows),
         "sampled_from": len(usable) if len(usable) > len(rows) else None,
         "unlabeled": (labels < 0).sum(),
@@ -171,13 +177,14 @@ def diagnose(
             "false_negative_rate": _gap(members, wrong, truth, least) or None,
         },
         "lasting_gap": curves.lasting_gap(trained, by_size[:, worse], by_size[:, better], rng),
+        "gap_with_equal_rows": None,
         "causes": None,
         "cause": None,
         "slices": [],
         "proxies": slices.proxies(features, groups, names),
     }
     if gap["significant"]:
-        own = Trials(fitter(None, X, truth, groups), truth, groups)
+        own = Trials(boosting(X, truth, groups, 10), truth, groups)
         floors = [
             min(
                 figures["groups"][name]["error"],
@@ -187,11 +194,10 @@ def diagnose(
             )
             for name in (gap["worse"], gap["better"])
         ]
-        remaining = figures["lasting_gap"]["high"]
-        if worse.sum() < better.sum():  # what is left of the gap when both groups are equally short of rows
+        if worse.sum() < _SMALLER * better.sum():
             level = trials.thinned(worse.sum() / better.sum(), rng, only=better)
-            remaining = min(remaining, level[worse].mean() - level[better].mean())
-        figures["causes"] = causes = _split(gap["value"], remaining, floors[0] - floors[1])
+            figures["gap_with_equal_rows"] = level[worse].mean() - level[better].mean()
+        figures["causes"] = causes = _split(figures, floors[0] - floors[1])
         figures["cause"] = max(causes, key=causes.__getitem__)
         figures["slices"] = slices.concentrations(features, worse, better, wrong)
     figures |= {"findings": findings.findings(figures), "advice": findings.advice(figures)}
@@ -239,8 +245,14 @@ def _gap(members: dict[str, Array], wrong: Array, among: Array, least: int) -> d
     }
 
 
-def _split(gap: float, with_enough_rows: float, between_floors: float) -> dict[str, float]:
-    """Share a gap out: first to rows, then to noise as far as the best errors differ, then to the model."""
-    remaining = min(max(with_enough_rows, 0.0), gap)
-    noisy = min(max(between_floors, 0.0), remaining)
-    return {"too_few_rows": gap - remaining, "model": remaining - noisy, "noise": noisy}
+def _split(figures: dict[str, Any], between_floors: float) -> dict[str, float]:
+    """Share the gap out, from the most direct evidence to the least.
+
+    What goes when both groups have equally few rows is due to rows. What then goes with the best model
+    for each group is due to the model. What the learning curves surely close is again due to rows.
+    """
+    gap, level = figures["gap"]["value"], figures["gap_with_equal_rows"]
+    level = gap if level is None else min(max(level, 0.0), gap)
+    floor = min(max(between_floors, 0.0), level)
+    noisy = min(max(figures["lasting_gap"]["high"], 0.0), floor)
+    return {"too_few_rows": gap - level + floor - noisy, "model": level - floor, "noise": noisy}

@@ -17,20 +17,21 @@ from streamfair.preprocessing.wrapper import as_learner
 FOLDS = 5
 FRACTIONS = np.array([1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])  # of the training rows, for the learning curves
 RESAMPLES = 4  # with the model trained on all rows, an odd number of voters
+_ENOUGH = 60_000  # rows, after which another pass adds little
 
 # Given the rows to train on and the rows to test on, the decisions for the latter.
 Fit = Callable[[Array, Array], Array]
 
 
-def default_classifier() -> learners.Learner:
-    return learners.FairBoosting(fairness=None, objective="accuracy")
+def boosting(X: Any, y: Array, groups: Array, passes: int) -> Fit:
+    """Our own classifier. A stream learner needs several passes over a short table to do its best."""
+    encoded = {name: numbers(column) for name, column in columns_of(X).items()}
+    fit = fitter(learners.FairBoosting(fairness=None, objective="accuracy"), encoded, y, groups)
+    return lambda train, test: fit(np.tile(train, min(passes, 1 + _ENOUGH // max(len(train), 1))), test)
 
 
 def fitter(classifier: Any, X: Any, y: Array, groups: Array) -> Fit:
-    """One way to call our learners, River's and scikit-learn's. None stands for the default."""
-    if classifier is None:
-        encoded = {name: numbers(column) for name, column in columns_of(X).items()}
-        return fitter(default_classifier(), encoded, y, groups)
+    """One way to call our learners, River's and scikit-learn's."""
 
     def fit(train: Array, test: Array) -> Any:
         if y[train].all() or not y[train].any():  # many classifiers refuse to train on one class

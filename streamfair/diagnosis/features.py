@@ -31,15 +31,18 @@ class Feature:
     bins: Array
     levels: list[str]  # the values of a category, or the edges between a number's bins
     values: Array | None = None  # None for a category
+    exact: bool = True  # whether a bin holds one value
 
     @classmethod
     def of(cls, name: Any, column: Any) -> Self:
         values = numbers(column).astype(float)
         known = np.isfinite(values)
         if known.any() and values[known].min() > CATEGORY and not np.isin(values[known], (0, 1)).all():
-            edges = np.unique(np.quantile(values[known], _QUANTILES, method="lower"))
+            edges = np.unique(values[known])
+            if not (exact := len(edges) <= _CATEGORIES):
+                edges = np.unique(np.quantile(values[known], _QUANTILES, method="lower"))
             bins = np.where(known, 1 + np.searchsorted(edges, values), 0)
-            return cls(str(name), bins, [f"{edge:.6g}" for edge in edges], values)
+            return cls(str(name), bins, [f"{edge:.10g}" for edge in edges], values, exact)
         _, first, codes, sizes = np.unique(values[known], True, True, True)
         common = np.argsort(-sizes, kind="stable")[:_CATEGORIES]
         place = np.full(len(sizes), len(common) + 1)
@@ -63,9 +66,9 @@ class Feature:
     def describe(self, first: int, last: int) -> str:
         if first == 0:
             return f"{self.name} is missing"
-        if self.values is None:
+        if self.exact and first == last <= len(self.levels):
             return f"{self.name} = {self.levels[first - 1]}"
-        if last == self.n_bins - 1:
+        if first > 1 and last >= self.n_bins - 1 - self.exact:  # an exact feature's top bin is empty
             return f"{self.name} > {self.levels[first - 2]}"
         return f"{f'{self.levels[first - 2]} < ' if first > 1 else ''}{self.name} ≤ {self.levels[last - 1]}"
 

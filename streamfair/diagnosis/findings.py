@@ -10,7 +10,7 @@ _CAUSES = {
 _ACTIONS = {
     "too_few_rows": (
         "collect_rows",
-        "Collect more rows of {worse}: its error is still falling as the training data grows.",
+        "Collect more rows of {worse}: the classifier has had too few to learn from.",
     ),
     "model": (
         "change_model",
@@ -30,19 +30,23 @@ def findings(figures: dict[str, Any]) -> list[str]:
     gap, groups = figures["gap"], figures["groups"]
     worse, better = gap["worse"], gap["better"]
     rates = f"{groups[worse]['error']:.1%} of {worse} rows and {groups[better]['error']:.1%} of {better} rows"
-    size = f"{_points(gap['value'])} (between {_points(gap['low'])} and {_points(gap['high'])})"
     if gap["significant"]:
-        parts, lasting = figures["causes"], figures["lasting_gap"]
+        parts = figures["causes"]
         split = ", ".join(f"{_points(parts[cause])} from {words}" for cause, words in _CAUSES.items())
         sentences = [
-            f"The classifier is wrong on {rates}: a gap of {size}, more than chance explains.",
+            f"The classifier is wrong on {rates}: a gap of {_estimate(gap)}, more than chance explains.",
             f"The main cause is {_CAUSES[figures['cause']]}. The gap splits into about {split}.",
-            f"With unlimited rows, the learning curves put the gap at {_points(lasting['value'])} "
-            f"(between {_points(lasting['low'])} and {_points(lasting['high'])}).",
+            f"With unlimited rows, the learning curves put the gap at {_estimate(figures['lasting_gap'])}.",
         ]
+        if (level := figures["gap_with_equal_rows"]) is not None:
+            sentences.append(
+                f"With as few {better} rows as {worse} rows to learn from, it is {_points(level)}."
+            )
+            if level < figures["lasting_gap"]["low"]:
+                sentences[-1] += " Trust this over the curves, which stay flat while a group is very small."
     else:
         sentences = [
-            f"No error gap was found. The classifier is wrong on {rates}; chance explains a gap of {size}."
+            f"No error gap was found. The classifier is wrong on {rates}; chance explains a gap of {_estimate(gap)}."
         ]
     sentences += [
         f"The {name.replace('_', ' ')} is {_points(other['value'])} higher for {other['worse']} "
@@ -63,10 +67,8 @@ def findings(figures: dict[str, Any]) -> list[str]:
     ]
     if figures["left_out"]:
         sentences.append(f"Groups with too few rows to compare: {len(figures['left_out'])}.")
-    if figures["sampled_from"]:
-        sentences.append(
-            f"These figures rest on a random sample of {figures['sampled_from']:,} labeled rows."
-        )
+    if total := figures["sampled_from"]:
+        sentences.append(f"These figures rest on a random {figures['rows']:,} of {total:,} rows.")
     return sentences
 
 
@@ -82,6 +84,10 @@ def advice(figures: dict[str, Any]) -> list[dict[str, str]]:
     if figures["slices"]:
         steps[0]["text"] += f" Start where {figures['slices'][0]['description']}."
     return steps
+
+
+def _estimate(gap: dict[str, float]) -> str:
+    return f"{_points(gap['value'])} (between {100 * gap['low']:.1f} and {100 * gap['high']:.1f})"
 
 
 def _points(share: float) -> str:

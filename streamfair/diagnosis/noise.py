@@ -10,6 +10,7 @@ from streamfair.diagnosis.features import Feature, points
 NEIGHBORS = 15
 _NEIGHBOR_ROWS = 4_000  # the search is quadratic
 _MOMENT_ROWS = 20_000
+_GRID = 7
 _RIDGE = 1e-6  # one-hot columns make a covariance singular
 _ROWS_PER_DIMENSION = 10  # fewer cannot estimate a class's own covariance
 
@@ -21,27 +22,45 @@ def bounds(features: Sequence[Feature], y: Array, rows: Array) -> dict[str, Boun
     space, y = points(features, rows[:_MOMENT_ROWS]), y[rows[:_MOMENT_ROWS]]
     gaussian = all(feature.values is not None for feature in features)
     return {
-        "nearest_neighbor": nearest_neighbor(neighbor_error(space, y, 1)),
+        "nearest_neighbor": nearest_neighbor(outvoted(space, y, 1).mean()),
         "mahalanobis": mahalanobis(space, y),
         "bhattacharyya": bhattacharyya(space, y) if gaussian else (None, None),
     }
 
 
 def vote_error(features: Sequence[Feature], y: Array, rows: Array) -> float:
-    """The error of a vote among neighbors: a second opinion that assumes no shape."""
+    """The error of a vote among neighbors: a second opinion that assumes no shape.
+
+    Features that say nothing blur distances, so the vote is also taken on the most telling pair of features
+    alone. Half of the rows choose the pair, and the other half judge it.
+    """
     rows = rows[:_NEIGHBOR_ROWS]
-    return neighbor_error(points(features, rows), y[rows], NEIGHBORS)
+    y, half = y[rows], len(rows) // 2
+    errors = [outvoted(points(features, rows), y, NEIGHBORS).mean()]
+    if len(features) > 2:
+        pair = _telling_pair(features, rows[:half], y[:half])
+        errors.append(outvoted(points(pair, rows), y, NEIGHBORS)[half:].mean())
+    return float(min(errors))
 
 
-def neighbor_error(space: Array, y: Array, k: int) -> float:
-    """How often the `k` nearest other points outvote a point's own label."""
+def _telling_pair(features: Sequence[Feature], rows: Array, y: Array) -> list[Feature]:
+    """The two features whose coarse grid explains most of the label (by chi-squared)."""
+    cells = np.array([feature.bins[rows] * _GRID // feature.n_bins for feature in features])
+    member = (cells[:, None] == np.arange(_GRID)[:, None]).reshape(-1, len(rows)).astype(np.float32)
+    explained = ((member * (y - y.mean()).astype(np.float32)) @ member.T) ** 2 / (member @ member.T + 1)
+    merit = np.triu(explained.reshape(len(cells), _GRID, len(cells), _GRID).sum((1, 3)), 1)
+    return [features[place] for place in np.unravel_index(merit.argmax(), merit.shape)]
+
+
+def outvoted(space: Array, y: Array, k: int) -> Array:
+    """Whether the `k` nearest other points outvote each point's own label."""
     space, y = space[:_NEIGHBOR_ROWS].astype(np.float32), y[:_NEIGHBOR_ROWS]
     distances = (space**2).sum(1) - 2 * space @ space.T  # less a constant for each row
     # Among equal points, each must get its own neighbors, or one label would decide for them all.
     distances += 1e-4 * np.random.default_rng(0).random(distances.shape, np.float32)
     np.fill_diagonal(distances, np.inf)
-    nearest = np.argpartition(distances, k - 1, axis=1)[:, :k]
-    return float(((y[nearest].mean(1) > 0.5) != y).mean())
+    wrong: Array = (y[np.argpartition(distances, k - 1, axis=1)[:, :k]].mean(1) > 0.5) != y
+    return wrong
 
 
 def nearest_neighbor(error: float) -> Bounds:

@@ -1,16 +1,21 @@
 """Each group's recent share of favorable labels, and the weights that make label and group independent."""
 
+from typing import Any
+
 import numpy as np
 
 from streamfair.columns import Array
 from streamfair.jit import kernel
-from streamfair.learners.encoding import MAX_GROUPS, Groups, as_key
+from streamfair.learners.base import ABSENT, MAX_WEIGHT, batch, truth
+from streamfair.learners.compiled import check_range
+from streamfair.learners.encoding import MAX_GROUPS, Columns, Features, Groups, as_key
 from streamfair.learners.storage import restore_array
+from streamfair.preprocessing.wrapper import Wrapper
 from streamfair.state import State
 
 _MEMORY = 2_000  # labels, of a group or of everyone
 _PRIOR = 10  # labels' worth of everyone's rate, which steadies a new group's
-_MAX_WEIGHT = 10.0
+_CAP = 10.0
 
 
 @kernel
@@ -24,31 +29,50 @@ def weigh(counts: Array, group: int, label: int) -> float:
         counts[row, label] += 1
     overall = counts[-1, label] / (counts[-1, 0] + counts[-1, 1])
     own = (counts[group, label] + _PRIOR * overall) / (counts[group, 0] + counts[group, 1] + _PRIOR)
-    return float(min(max(overall / own, 1 / _MAX_WEIGHT), _MAX_WEIGHT))
+    return float(min(max(overall / own, 1 / _CAP), _CAP))
 
 
 @kernel
-def _weigh_all(counts: Array, groups: Array, labels: Array, weights: Array) -> None:
+def _weigh_all(counts: Array, events: Array, weights: Array) -> None:
     for i in range(len(weights)):
-        weights[i] = weigh(counts, groups[i], labels[i])
+        weights[i] = weigh(counts, events[i]["group"], events[i]["label"])
 
 
-class BaseRates:
-    """Fading counts of labels by group."""
+class Rebalancing(Wrapper):
+    """A wrapper that keeps fading counts of labels by group."""
 
-    def __init__(self) -> None:
-        self.groups = Groups()
-        self.counts = np.zeros((MAX_GROUPS + 1, 2))
+    def __init__(self, classifier: Any) -> None:
+        super().__init__(classifier)
+        self._groups, self._counts = Groups(), np.zeros((MAX_GROUPS + 1, 2))
 
-    def weights(self, groups: Array, labels: Array) -> Array:
-        """`weigh` for each row in turn."""
-        weights = np.empty(len(labels))
-        _weigh_all(self.counts, groups.astype(np.intp), labels.astype(np.intp), weights)
+    def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT) -> None:
+        group = self._heard(group)
+        super().observe_one(x, decision, group=group)
+        self._groups.admit(group)  # groups are numbered in the same order as in a batch
+
+    def _one(self, y: Any, group: Any, w: float) -> tuple[int, int]:
+        """Check one event, and return its label and its group as numbers."""
+        if not 0 <= w <= MAX_WEIGHT:
+            check_range("w", w, 0.0, MAX_WEIGHT)
+        return truth(y, "label"), self._groups.admit(group)
+
+    def _many(self, X: Any, y: Any, group: Any, *late_and_weights: Any) -> tuple[Columns, Array]:
+        """`batch`, with each event's group filled in."""
+        columns, events = batch(X, y, group, *late_and_weights)
+        if group is not None:
+            events["group"] = self._groups.codes(group, admit=True)
+        return columns, events
+
+    def _weights(self, events: Array) -> Array:
+        """`weigh` for each event in turn."""
+        weights = np.empty(len(events))
+        _weigh_all(self._counts, events, weights)
         return weights
 
     def state(self) -> State:
-        return {"groups": list(self.groups), "counts": self.counts}
+        return super().state() | {"groups": list(self._groups), "counts": self._counts}
 
     def restore(self, state: State) -> None:
-        restore_array(self.counts, state["counts"], "counts")
-        self.groups = Groups((as_key(group), code) for code, group in enumerate(state["groups"]))
+        super().restore(state)
+        restore_array(self._counts, state["counts"], "counts")
+        self._groups = Groups((as_key(group), code) for code, group in enumerate(state["groups"]))

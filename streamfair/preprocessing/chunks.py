@@ -9,18 +9,17 @@ import numpy as np
 from streamfair.blocks import carry
 from streamfair.columns import Array
 from streamfair.learners import Learner
-from streamfair.learners.base import ABSENT, EVENT, MAX_WEIGHT, batch, truth
+from streamfair.learners.base import ABSENT, EVENT, truth
 from streamfair.learners.compiled import check_range
 from streamfair.learners.encoding import Columns, Encoder, Features, as_key, values_of
 from streamfair.learners.storage import restore_array
-from streamfair.preprocessing.base_rates import BaseRates
-from streamfair.preprocessing.wrapper import Wrapper
+from streamfair.preprocessing.base_rates import Rebalancing
 from streamfair.state import State
 
 _FIRST_CHUNK = 32  # chunks double from here, so that the classifier does not start with a long blind spell
 
 
-class Chunked(Wrapper):
+class Chunked(Rebalancing):
     """Holds a chunk as `values`, with a row for each feature, and as an `EVENT` for each column."""
 
     def __init__(self, classifier: Any, chunk_size: int, seed: int) -> None:
@@ -29,7 +28,7 @@ class Chunked(Wrapper):
         check_range("seed", seed, 0, 2**63)
         self.chunk_size = chunk_size
         self.seed = seed
-        self._rates, self._encoder = BaseRates(), Encoder()
+        self._encoder = Encoder()
         self._learned = self._held = 0
         # Our learners read a category's code as they read its text. River's need the values as they came.
         while isinstance(classifier, Learner):
@@ -45,9 +44,8 @@ class Chunked(Wrapper):
     def learn_one(
         self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
-        label, served, group = truth(y, "label"), truth(decision, "decision"), self._heard(group)
-        if not 0 <= w <= MAX_WEIGHT:
-            check_range("w", w, 0.0, MAX_WEIGHT)
+        served, group = truth(decision, "decision"), self._heard(group)
+        label, code = self._one(y, group, w)
         if label >= 0 and not self._encoder.fill(x):
             self._include(x)
             self._encoder.fill(x)
@@ -57,18 +55,16 @@ class Chunked(Wrapper):
         if label >= 0:
             row = self._encoder.row[:, 0] if self._coded else [x.get(name) for name in self._encoder.names]
             self._values[:, self._held] = row
-            self._events[self._held] = w, -1, self._rates.groups.admit(group), label, served, False, 0, 0
+            self._events[self._held] = w, -1, code, label, served, False, 0, 0
             self._hold(1)
 
     def step_many(
         self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
     ) -> tuple[Array, Array]:
         group = self._heard(group)
-        columns, events = batch(X, y, group, served, origin, w)
+        columns, events = self._many(X, y, group, served, origin, w)
         self._include(columns)
         values, labeled = self._matrix(columns, len(events)), np.flatnonzero(events["label"] >= 0)
-        if group is not None:
-            events["group"] = self._rates.groups.codes(group, admit=True)
         start = 0
         while start < len(events):
             rows, labeled = np.split(labeled, [self._room()])
@@ -103,7 +99,7 @@ class Chunked(Wrapper):
         return min(self.chunk_size, max(_FIRST_CHUNK, self._learned)) - self._held
 
     def _run(self, values: Array, events: Array, y: Array | None) -> tuple[Array, Array]:
-        names = [*self._rates.groups, None]
+        names = [*self._groups, None]
         return self._model.step_many(
             dict(zip(self._encoder.names, values, strict=True)),
             y,
@@ -121,18 +117,17 @@ class Chunked(Wrapper):
             self._learned, self._held = self._learned + self._held, 0
             events["origin"] = -1
             events["score"] = self._run(values, events, None)[1]
-            events["proba"] = self._rates.weights(events["group"], events["label"])
+            events["proba"] = self._weights(events)
             values, events = self._correct(values, events, np.random.default_rng([self.seed, self._learned]))
             self._run(values, events, events["label"])
 
     def state(self) -> State:
         chunk = {"values": self._values[:, : self._held], "events": self._events[: self._held]}
         own = {"features": self._encoder.names, "learned": self._learned, **chunk}
-        return super().state() | self._rates.state() | own
+        return super().state() | own
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._rates.restore(state)
         self._include(map(as_key, state["features"]))
         self._learned, self._held = state["learned"], len(state["events"])
         restore_array(self._values[:, : self._held], state["values"], "values")

@@ -5,15 +5,12 @@ from typing import Any
 import numpy as np
 
 from streamfair.columns import Array
-from streamfair.learners.base import ABSENT, MAX_WEIGHT, batch, truth
-from streamfair.learners.compiled import check_range
+from streamfair.learners.base import ABSENT, MAX_WEIGHT
 from streamfair.learners.encoding import Features
-from streamfair.preprocessing.base_rates import BaseRates, weigh
-from streamfair.preprocessing.wrapper import Wrapper
-from streamfair.state import State
+from streamfair.preprocessing.base_rates import Rebalancing, weigh
 
 
-class Reweighing(Wrapper):
+class Reweighing(Rebalancing):
     """Trains a classifier with weights under which the label does not depend on the group.
 
     An event weighs P(label) / P(label | group), from fading counts, and between 0.1 and 10. One with no
@@ -41,31 +38,18 @@ class Reweighing(Wrapper):
     Kamiran and Calders. Data preprocessing techniques for classification without discrimination. 2012.
     """
 
-    def __init__(self, classifier: Any) -> None:
-        super().__init__(classifier)
-        self._rates = BaseRates()
-
     def learn_one(
         self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
         group = self._heard(group)
-        if not 0 <= w <= MAX_WEIGHT:
-            check_range("w", w, 0.0, MAX_WEIGHT)
-        weight = w * weigh(self._rates.counts, self._rates.groups.admit(group), truth(y, "label"))
+        label, code = self._one(y, group, w)
+        weight = w * weigh(self._counts, code, label)
         self._model.learn_one(x, y, group=group, decision=decision, w=min(weight, MAX_WEIGHT))
 
     def step_many(
         self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
     ) -> tuple[Array, Array]:
         group = self._heard(group)
-        columns, events = batch(X, y, group, served, origin, w)
-        codes = events["group"] if group is None else self._rates.groups.codes(group, admit=True)
-        weights = np.minimum(events["weight"] * self._rates.weights(codes, events["label"]), MAX_WEIGHT)
+        columns, events = self._many(X, y, group, served, origin, w)
+        weights = np.minimum(events["weight"] * self._weights(events), MAX_WEIGHT)
         return self._model.step_many(columns, y, group=group, served=served, origin=origin, w=weights)
-
-    def state(self) -> State:
-        return super().state() | self._rates.state()
-
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        self._rates.restore(state)

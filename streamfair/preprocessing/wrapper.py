@@ -68,7 +68,8 @@ class Adapter(Learner):
                 event["decision"] = events[event["origin"]]["decision"]
             elif event["decision"] < 0:
                 event["decision"] = score > 0.5
-            self.learn_one(x, int(event["label"]), group=own, w=float(event["weight"]))
+            if event["label"] >= 0:
+                self.learn_one(x, bool(event["label"]), group=own, w=float(event["weight"]))
         return events["decision"] == 1, events["score"].copy()
 
 
