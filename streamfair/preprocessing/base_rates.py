@@ -23,7 +23,7 @@ def weigh(counts: Array, group: int, label: int) -> float:
     """Count a label, and return P(label) / P(label | group). The last row of `counts` is for everyone."""
     if group < 0 or label < 0:
         return 1.0
-    for row in (group, len(counts) - 1):
+    for row in (np.intp(group), np.intp(-1)):
         counts[row, 0] *= 1 - 1 / _MEMORY
         counts[row, 1] *= 1 - 1 / _MEMORY
         counts[row, label] += 1
