@@ -124,6 +124,12 @@ def races(X, y, _):
         )
 
 
+def paradox(X, y, group):
+    for make in (learners.BoundaryShift, learners.FairBoosting):
+        yes = make().predict_learn_many(X, y, group=group)
+        yield make.__name__, *(f"{q:.3f}" for q in np.quantile(window_gaps(yes, group, 5_000), [0.5, 0.9, 1]))
+
+
 def reversals():
     for make in (learners.BoundaryShift, learners.FairBoosting, learners.FABBOO):
         needed = []
@@ -155,6 +161,9 @@ def main():
     table("Late labels, over the second half of adult", header, delays(*adult))
     header = ["Learner", "Balanced accuracy", "Gap among groups over 1,000", "Gap among all five"]
     table("Adult by race", header, races(*adult))
+    table(
+        "Window gaps on bank", ["Learner", "Median", "90th percentile", "Largest"], paradox(*streams["bank"])
+    )
     title = "Events from a reversal of bias to the end of a 2,000-event window with a gap under 0.05"
     table(title, ["Learner", "Median of 10 streams", "Worst"], reversals())
 

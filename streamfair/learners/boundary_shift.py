@@ -53,16 +53,15 @@ def _step(events: Array, scales: Array, goals: Array, pools: Array, accounts: Ar
             scale["count"] += 1
             scale["spread"] += (distance - scale["spread"]) / min(scale["count"], 500)
         rate = SELECTION if goal["compares"][SELECTION] else label
-        if group >= 0 and (
-            event["observe"] if rate == SELECTION else rate >= 0 and goal["compares"][rate] > 0
-        ):
+        informs = event["observe"] if rate == SELECTION else rate >= 0 and goal["compares"][rate] > 0
+        if informs and group >= 0:
             # The first steps are longer, to find the boundaries before much of a gap has built up.
             step = STEP * scale["spread"] * (1 + 4 / (1 + pools[rate]["count"] / 1_000))
             favorable = 1.0 * event["decision"]
             if rate != SELECTION:
                 step, favorable = step * feedback.label_pace(goal, label), feedback.outcome(event)
             limit = MAX_OFFSET * scale["spread"]
-            feedback.charge(goal, accounts[group], pools, rate, SELECTION, favorable, step, limit)
+            feedback.charge(goal, accounts[group], pools, rate, SELECTION, favorable, step, limit, 0.0)
         if label >= 0:
             feedback.count_label(goal, label)
     return proba

@@ -51,6 +51,8 @@ def numbers(column: Any) -> Array:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return np.asarray(column)
+        if pa.types.is_string_view(column.type):  # pyarrow 27 would factorize its nulls as empty text
+            column = column.cast(pa.large_string())
     elif not isinstance(dtype, np.dtype):  # pandas' own types, and polars'
         with contextlib.suppress(pa.ArrowException):
             return numbers(pa.array(column))

@@ -17,12 +17,16 @@ STEP = 0.006  # of the offsets, per event
 LABEL_STEP = 0.008  # the same, for rates that need labels
 DAMPING = 3.0  # the model answers a change of weights slowly, so the latest changes count this much more
 MAX_OFFSET = 5.0
+# Where no feature tells the groups apart, offsets cannot act and would wander off on noise, blurring the
+# labels. This pull keeps such an offset to about 0.5 / PULL.
+PULL = 0.8
 # This much of the class imbalance (in log-odds) is met by training weights, and the rest by the boundary.
 TILT = 0.3
 # The trees start from a shrunken linear margin. A perfect fit of the main effects would leave no first
 # split worth making, and so hide every interaction.
 LINEAR_RATE = 0.85
 TREE_RATE = 0.5
+LOSS_MEMORY = 3_000  # labels over which the prefixes of the ensemble are compared
 GROWTH = trees.Growth(entropy=False, grace=200, evidence=10, tie=400, prior=5, memory=500, credit=150)
 
 ENSEMBLE = np.dtype([("members", "i8"), ("unlabeled", "f8")])
@@ -41,12 +45,12 @@ def _gain(event: Any, ensemble: Any, goal: Any, pools: Array, accounts: Array) -
     own = accounts[group]
     if goal["compares"][SELECTION]:
         if event["observe"]:
-            step = STEP * (1 - ensemble["unlabeled"])
-            feedback.charge(goal, own, pools, SELECTION, SELECTION, 1.0 * event["decision"], step, MAX_OFFSET)
+            step, favorable = STEP * (1 - ensemble["unlabeled"]), 1.0 * event["decision"]
+            feedback.charge(goal, own, pools, SELECTION, SELECTION, favorable, step, MAX_OFFSET, PULL)
         gain += own[SELECTION]["offset"] + DAMPING * own[SELECTION]["trend"]
     elif label >= 0 and goal["compares"][label]:
         step = LABEL_STEP * feedback.label_pace(goal, label)
-        feedback.charge(goal, own, pools, label, label, feedback.outcome(event), step, MAX_OFFSET)
+        feedback.charge(goal, own, pools, label, label, feedback.outcome(event), step, MAX_OFFSET, PULL)
         gain += abs(gain) * (own[label]["offset"] + own[label]["trend"])
     return float(gain)
 
@@ -76,9 +80,9 @@ def _step(
         base = math.log(goal["base_rate"] / (1 - goal["base_rate"])) - TILT * boundary
         binning.locate(features, values, i, bins)
         n, unit = linear.expand(features, values, i, bins, terms)
-        cautious, cautious_variance = linear.moments(weights, terms[:n], unit, 0)
-        eager, eager_variance = linear.moments(weights, terms[:n], unit, 1)
-        first = linear.blended(blend, cautious, eager)
+        cautious = linear.moments(weights, terms[:n], unit, 0)
+        eager = linear.moments(weights, terms[:n], unit, 1)
+        first = linear.blended(blend, cautious[0], eager[0])
         margin = base + first * (LINEAR_RATE if ensemble["members"] else 1.0)
         for tree in range(ensemble["members"]):
             margin += TREE_RATE * nodes[tree, trees.route(nodes, tree, values, i)]["value"]
@@ -96,36 +100,25 @@ def _step(
         weight = event["weight"] * abs(gain) * (2 * (cut if gain > 0 else 1 - cut)) ** (1 - TILT)
         feedback.count_label(goal, event["label"])
         p = sigmoid(base + first)
-        drift = linear.review(blend, target - p, p, eager - cautious, weight, goal["labels"])
-        linear.update(
-            weights, terms[:n], unit, 0, sigmoid(base + cautious), cautious_variance, target, weight, drift
-        )
-        linear.update(
-            weights, terms[:n], unit, 1, sigmoid(base + eager), eager_variance, target, weight, drift
-        )
+        drift = linear.review(blend, target - p, p, eager[0] - cautious[0], weight, goal["labels"])
+        for copy, (own, variance) in enumerate((cautious, eager)):
+            linear.update(
+                weights, terms[:n], unit, copy, sigmoid(base + own), variance, target, weight, drift
+            )
         binning.follow(features, values, i, bins, histograms, weights)
 
         # Each tree takes a Newton step from the margin before it. The best prefix decides from now on.
-        losses[0] += (weight * (target - p) ** 2 - losses[0]) / 3_000
+        losses[0] += (weight * (target - p) ** 2 - losses[0]) / LOSS_MEMORY
         margin = base + LINEAR_RATE * first
         p, best = sigmoid(margin), 0
         for tree in range(len(nodes)):
             leaf = trees.route(nodes, tree, values, i)
             margin += TREE_RATE * nodes[tree, leaf]["value"]
             curvature = max(p * (1 - p), 0.02)
-            trees.train(
-                nodes,
-                tree,
-                leaf,
-                (target - p) / curvature,
-                weight * curvature,
-                features,
-                bins,
-                histograms,
-                growth[0],
-            )
+            step, evidence = (target - p) / curvature, weight * curvature
+            trees.train(nodes, tree, leaf, step, evidence, features, bins, histograms, growth[0])
             p = sigmoid(margin)
-            losses[tree + 1] += (weight * (target - p) ** 2 - losses[tree + 1]) / 3_000
+            losses[tree + 1] += (weight * (target - p) ** 2 - losses[tree + 1]) / LOSS_MEMORY
             if losses[tree + 1] < losses[best]:
                 best = tree + 1
         ensemble["members"] = best

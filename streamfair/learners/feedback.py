@@ -24,8 +24,8 @@ RATES = {
     None: [],
 }
 HORIZON = 50_000  # events over which the base rate, the pooled rates and the groups' shares are averaged
-MAX_SPACING = 20  # a group under 1/20 of the stream takes no larger steps, or noise would swamp it
-MAX_LEAN = 0.2
+MAX_SPACING = 10  # a group under a tenth of the stream takes no larger steps, or noise would swamp it
+MAX_LEAN = 0.2  # how far a group's rate may be held from the pooled one to close the gap in total
 
 GOAL = np.dtype(
     [
@@ -93,7 +93,7 @@ def outcome(event: Any) -> float:
     """What a label tells the feedback: a blend of the decision served then and the one made now.
 
     The two are the same without delay. Feedback on the served one alone oscillates when labels are late.
-    With less than half of the weight on it, the loop is stable at any delay.
+    With only a quarter of the weight on it, the prompt part keeps the loop steady.
     """
     return float(0.25 * event["decision"] + 0.75 * (event["proba"] > 0.5))
 
@@ -117,9 +117,8 @@ def _lag(account: Any, pool: Any, favorable: float) -> float:
     # Equal rates at every moment still leave a gap in total if a group is more common while all rates are
     # high (Simpson's paradox). Dividing by the long-run spacing, above, leans against that. The lean is
     # itself a gap at the moment, so whatever passes a bound is taken out again.
-    lean = (pool["rate"] - pool["recent_rate"]) * (
-        1 - min(account["recent_spacing"] / account["spacing"], 10)
-    )
+    rarer = min(account["recent_spacing"] / account["spacing"], 10)
+    lean = (pool["rate"] - pool["recent_rate"]) * (1 - rarer)
     return float(shortfall - common - lean + min(max(lean, -MAX_LEAN), MAX_LEAN))
 
 
@@ -133,15 +132,21 @@ def charge(
     favorable: float,
     step: float,
     limit: float,
+    pull: float,
 ) -> None:
-    """Count an outcome toward `rate` in one group's `accounts`, and move the offset kept under `lever`."""
+    """Count an outcome toward `rate` in one group's `accounts`, and move the offset kept under `lever`.
+
+    The offset stays within `limit`, and is drawn toward zero by `pull` times the variance of its steps.
+    """
     own, pool = accounts[lever], pools[lever]
     # With half the tolerance each, the helped groups and the others come to rest one tolerance apart.
     lag = _lag(accounts[rate], pools[rate], favorable + np.sign(own["offset"]) * goal["tolerance"] / 2)
-    spacing = accounts[rate]["spacing"]
+    spacing, pooled = accounts[rate]["spacing"], pools[rate]["rate"]
     pace = min(spacing, MAX_SPACING)
-    own["trend"] += step * pace * lag - own["trend"] * pace / 500
+    stride = step * pace
+    own["trend"] += stride * lag - own["trend"] * pace / 500
     # Offsets should only trade favorable decisions between groups, so their mean is drawn back to zero.
     pool["mean_offset"] += (own["offset"] - pool["mean_offset"]) / 500
-    moved = own["offset"] + step * pace * lag - pool["mean_offset"] * min(spacing / 5_000, 0.1)
-    own["offset"] = min(max(moved, -limit), limit)
+    moved = own["offset"] + stride * lag - pool["mean_offset"] * min(spacing / 5_000, 0.1)
+    variance = stride * stride * abs(pooled * (1 - pooled)) * (1 - 1 / spacing)
+    own["offset"] = np.sign(moved) * min(max(abs(moved) - pull * variance, 0.0), limit)

@@ -139,6 +139,7 @@ def test_every_kind_of_frame_gives_the_same_scores(make, whole, monkeypatch):
         frame.astype({"district": "category", "count": "category"}),
         pa.concat_tables([table[:300], table[300:]]),
         table.to_pydict(),
+        table.drop_columns("district").append_column("district", table["district"].cast(pa.string_view())),
         dict(zip(table.column_names, table.columns, strict=True))
         | {"district": table["district"].dictionary_encode()},
     ]

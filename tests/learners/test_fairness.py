@@ -83,6 +83,18 @@ def test_the_objective_sets_the_boundary(kind):
     assert (plain == y).mean() > 1 - y.mean() - 0.003
 
 
+@pytest.mark.parametrize("fairness", ["demographic_parity", "equalized_odds"])
+def test_groups_that_differ_only_by_chance_cost_little(fairness, whole):
+    X, y, _ = whole(datasets.BiasReversal(150_000, bias=0))
+    group = np.random.default_rng(0).integers(10, size=len(y))
+    plain, fair = (
+        learners.FairBoosting(name).predict_learn_many(X, y, group=group) for name in (None, fairness)
+    )
+    assert (fair == y)[-50_000:].mean() > (plain == y)[
+        -50_000:
+    ].mean() - 0.012  # without the pull, twice this
+
+
 def test_the_trees_gap_falls_as_its_weight_rises(steady):
     X, y, group = steady
     gaps = [
