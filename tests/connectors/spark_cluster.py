@@ -17,7 +17,7 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>streamfair</groupId><artifactId>test-spark</artifactId><version>1</version><dependencies>
 <dependency><groupId>org.apache.spark</groupId><artifactId>spark-sql-kafka-0-10_2.13</artifactId>
 <version>{pyspark.__version__}</version></dependency></dependencies></project>"""
-QUICK_START = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+QUICK_START = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Xms200m"
 HOME = Path(pyspark.__file__).parent
 
 
@@ -73,10 +73,10 @@ class Cluster:
         return json.loads(get(self._page))
 
     def executors(self):
-        """The process ids of the worker's children."""
-        parents = [str(process.pid) for process in self._processes[1:]]
-        found = [subprocess.run(["pgrep", "-P", pid], capture_output=True).stdout for pid in parents]
-        return [int(pid) for pid in b" ".join(found).split()]
+        """The process ids of this worker's executors."""
+        parents = ",".join(str(process.pid) for process in self._processes)
+        found = subprocess.run(["pgrep", "-P", parents, "-f", "ExecutorBackend"], capture_output=True)
+        return list(map(int, found.stdout.split()))
 
     def streamfair(self, *arguments, settings=(), **popen):
         """Start a command on this cluster. `settings` are Spark's."""

@@ -12,7 +12,7 @@ from streamfair.engine.ledger import Ledger, rows_of
 from streamfair.events import Fault, Mapping
 from streamfair.events.mapping import GROUP
 from streamfair.events.outcomes import _TRACKED
-from streamfair_connectors.spark.merging import bucket_width, from_bytes, to_bytes
+from streamfair_connectors.spark.merging import bucket_width, from_bytes, merge, to_bytes
 from streamfair_connectors.spark.tasks import Report
 
 RUN = 1_000  # events: thinner buckets share a look, which costs the same whatever its size
@@ -30,19 +30,17 @@ class Buckets:
     def __init__(self, ledger: Ledger, mappings: Dict[str, Mapping], saved: bytes | None) -> None:
         self._ledger, self._mappings = ledger, mappings
         self._width = bucket_width(ledger.config)
-        self._held = [from_bytes(saved)] if saved else []
-        if saved:  # the config may have gained an attribute since
-            self._held.append(
-                pa.schema({GROUP + name: pa.string() for name in ledger.config.groups}).empty_table()
-            )
+        self._held = from_bytes(saved) if saved else pa.table({})
+        for name in {GROUP + name for name in ledger.config.groups}.difference(self._held.column_names):
+            self._held = self._held.append_column(name, pa.nulls(len(self._held), pa.string()))  # a new one
 
     def add(self, reports: Sequence[Report]) -> None:
         ledger, now = self._ledger, time.time()
+        if parts := [from_bytes(report.counts) for report in reports if report.counts]:
+            parts = [part.append_column("since", pa.array(np.full(len(part), now))) for part in parts]
+            self._held = merge([self._held, *parts]).sort_by("time").combine_chunks()
         for report in reports:
             ledger.joins.update(report.joins)
-            if report.counts:
-                counts = from_bytes(report.counts).drop_columns(["bucket", "day"])
-                self._held.append(counts.append_column("since", pa.array(np.full(len(counts), now))))
             if report.repeats:
                 repeats = from_bytes(report.repeats)
                 ledger.note("duplicate", repeats["time"].to_numpy(), repeats["weight"].to_numpy())
@@ -63,9 +61,8 @@ class Buckets:
 
     def release(self, frontier: float | None) -> None:
         """Count the buckets that end by the event time `frontier` or, with None, that have waited enough."""
-        if not self._held:
+        if not len(held := self._held):
             return
-        held = pa.concat_tables(self._held, promote_options="default").sort_by("time").combine_chunks()
         buckets = np.floor(held["time"].to_numpy() / self._width)
         starts = np.flatnonzero(np.diff(buckets, prepend=-1))
         sizes = np.diff(starts, append=len(held))
@@ -87,8 +84,7 @@ class Buckets:
             look = ready.slice(ends[start], ends[end] - ends[start])
             self._ledger.count(PRODUCTION, rows_of(look), look)
             start = end
-        rest = np.delete(np.arange(len(held)), due[: ends[start]])
-        self._held = [held.take(rest)] if len(rest) else []
+        self._held = held.take(np.delete(np.arange(len(held)), due[: ends[start]]))
 
     def state(self) -> bytes | None:
-        return to_bytes(pa.concat_tables(self._held, promote_options="default")) if self._held else None
+        return to_bytes(self._held) if len(self._held) else None

@@ -12,7 +12,7 @@ from streamfair.metrics.windows import BUCKETS
 from streamfair.times import day_numbers, duration
 
 BUCKET = 5  # seconds, at most
-_EARLIEST = ("time", "decided_at")
+_EARLIEST = ("time", "decided_at", "since")
 
 
 def bucket_width(config: Config) -> float:

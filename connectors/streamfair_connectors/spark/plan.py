@@ -79,7 +79,7 @@ class Plan:
         keys = keys.hint("broadcast") if n <= _BROADCAST_ROWS else keys
         cases = self._read(list(self._cases), CASES)
         rows = events.unionByName(cases.join(keys, "prefix", "semi") if self._cases else cases, True)
-        tasks = max(min(self._spark.sparkContext.defaultParallelism, 1 + n // 10_000), -(-n // _TASK_ROWS))
+        tasks = max(min(self._spark.sparkContext.defaultParallelism, 1 + n // 1_000), 1 + n // _TASK_ROWS)
         task = JoinTask(self._config, split(self._join), batch)
         joined = rows.repartition(tasks, "prefix").mapInArrow(task.__call__, from_arrow_schema(CASES))
         reports = self._write(joined, f"cases/{batch}", CASES)
@@ -97,10 +97,9 @@ class Plan:
     def tidy(self, final: bool = False) -> list[Report]:
         """Drop the cases whose retention has ended, now and then, and keep the folders few."""
         now, names = self._clock.now, list(self._cases)
-        if names and now > self._swept + (0 if final else self._config.retention / _SWEEPS):
-            (first,) = self._read(names, CASES).agg(sql.min("until")).collect()[0]
-            self._swept = max(now, first)
-            if first < now:
+        if names and (final or now > self._swept + self._config.retention / _SWEEPS):
+            self._swept = now
+            if not self._read(names, CASES).where(sql.col("until") < now).isEmpty():
                 return self._rewrite(names, now)
         if len(names) < _MAX_FOLDERS:
             return []

@@ -132,7 +132,7 @@ class SparkService:
         """Work until `stop` is set, or to the end if not following. `show` gets each checkpoint's view."""
         stop = stop or threading.Event()
         self._stream(stop, show) if self._topics else self._audit(show)
-        if not self._behind():
+        if self._topics and not self._behind():
             self._buckets.add(self._plan.tidy(final=True))
             self._buckets.release(np.inf)
         self._save(show, done=True)

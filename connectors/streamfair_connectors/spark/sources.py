@@ -13,13 +13,14 @@ from pyspark.sql import functions as sql
 
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
-from streamfair.events.decoding import KEY
+from streamfair.events.decoding import HEADERS, KEY
 from streamfair_connectors.files.formats import find_column, read_parquet
 from streamfair_connectors.kafka import KafkaSource
 from streamfair_connectors.kafka.clients import Connection, UnavailableError
 from streamfair_connectors.kafka.registry import Registry
 
 _PIECE = 32 << 20  # bytes of Parquet for one task
+_PAIRS = "array<struct<key: string, value: binary>>"
 
 
 class Topic(KafkaSource):
@@ -35,26 +36,26 @@ class Topic(KafkaSource):
 
     def stream(self, spark: SparkSession, name: str, wanted: Wanted) -> DataFrame:
         options = self._options
+        keyed, headed = (
+            bool(options.schema_registry) or any(path.startswith(part) for path in wanted.paths)
+            for part in (KEY, HEADERS)
+        )
         settings = {
             "subscribe": options.topic,
             "startingOffsets": msgspec.json.encode({options.topic: self.positions}).decode(),
             "maxOffsetsPerTrigger": spark.conf.get("spark.streamfair.batchRecords", "1000000"),
             "failOnDataLoss": options.on_gap == "stop",
-            "includeHeaders": self._headers,
+            "includeHeaders": headed,
             "groupIdPrefix": self._group,
         } | {f"kafka.{key}": value for key, value in client_settings(options).items()}
-        keyed = options.schema_registry or any(path.startswith(KEY) for path in wanted.paths)
         records = spark.readStream.format("kafka").options(**settings).load()
         return records.select(
             sql.lit(name == "labels").alias("is_label"),
             sql.unix_millis("timestamp").alias("time"),
             *("partition", "offset", "value"),
             "key" if keyed else sql.lit(None).cast("binary").alias("key"),
-            "headers" if self._headers else sql.lit(None).cast(_HEADERS).alias("headers"),
+            "headers" if headed else sql.lit(None).cast(_PAIRS).alias("headers"),
         )
-
-
-_HEADERS = "array<struct<key: string, value: binary>>"
 
 
 def client_settings(connection: Connection) -> dict[str, str]:

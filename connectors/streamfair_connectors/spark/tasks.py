@@ -3,6 +3,7 @@
 A task yields the rows that Spark passes on, and rows that hold only a `report` for the driver.
 """
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -200,6 +201,7 @@ class JoinTask:
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if not (received := list(batches)):
             return
+        gc.set_threshold(200_000)  # cases hold no cycles, and looking for them takes a fifth of the time
         config, rows, tally = self.config, pa.Table.from_batches(received), Counter[str]()
         is_case = np.asarray(rows["version"].is_valid())
         cases = Shard(rows.filter(is_case), tally, config.labels is not None)
