@@ -67,6 +67,7 @@ class Bench:
         return config_file(Path(tempfile.mkdtemp(dir=self.folder)), source, **tables)
 
     def ours(self, topic, n, repeat=2, **settings):
+        settings = {"fields": {"time": None}} | settings  # the peers read no time either
         wall, memory = min(
             command("streamfair", "run", self.config(topic, **settings), "--until-end") for _ in range(repeat)
         )
@@ -108,16 +109,18 @@ def compare(name, ours, peer, theirs):
 def throughput(bench, n=3_000_000):
     clean, dirty, small = (bench.topic(events(size, bad)) for size, bad in [(n, 0), (n, 0.01), (n // 3, 0)])
     bare, fast = bench.peer("bare", clean, n), bench.ours(clean, n, client="confluent")
+    timed = bench.ours(clean, n, client="confluent", fields={})
     yield compare("Monitor", bench.ours(clean, n), "bare kafka-python loop", bare)
     yield compare(
         "Monitor, `fast`", fast, "confluent-kafka, orjson, River matrices", bench.peer("rolling", clean, n)
     )
     yield compare(
         "Monitor, `fast`, 1% bad events",
-        bench.ours(dirty, n, client="confluent"),
-        "the clean stream",
-        fast[0],
+        bench.ours(dirty, n, client="confluent", fields={}),
+        "the clean stream, both with times",
+        timed[0],
     )
+    yield compare("Monitor, `fast`, also reading ISO times", timed, "the same without times", fast[0])
     learning = bench.ours(small, n // 3, learner=LEARNER)
     yield compare(
         "With the default learner",

@@ -4,6 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ Array = NDArray[Any]
 MAX_NAME = 200
 _MISSING = {"", "null", "nan", "n/a", "#n/a", "<na>", "nat"}
 _WHOLE = re.compile(r"([+-]?\d+)\.0*")
+_PLAIN = {str: pa.string(), bool: pa.bool_()}
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -24,6 +26,9 @@ def factorize(column: Any) -> tuple[Array, list[Any]]:
         dtype = getattr(column, "dtype", None)
         if dtype is None or dtype == np.dtype(object):
             values = column if isinstance(column, list) else list(column)
+            if len(values) > 500 and (kind := _PLAIN.get(type(values[0]))):
+                with suppress(pa.ArrowException, UnicodeError):  # twice as fast, if all are of that type
+                    return factorize(pa.array(values, kind))
             index = {value: code for code, value in enumerate(dict.fromkeys(values))}
             return np.fromiter(map(index.__getitem__, values), np.intp, len(values)), list(index)
         column = pa.array(column)

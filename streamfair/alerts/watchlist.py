@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -132,6 +133,8 @@ class Watchlist:
         keep = slice(None) if rows.previous is None else rows.first
         time = np.broadcast_to(0.0, len(rows)) if rows.time is None else rows.time.copy()
         columns = {"kind": _kinds(rows)[keep], "time": time[keep]}
+        acted = columns["kind"] if rows.acted is None else _kinds(replace(rows, decision=rows.acted))[keep]
+        columns["acted"] = acted
         columns |= {f"group {name}": codes[name][keep].astype(np.int16) for name in self._attributes}
         if rows.weight is not None:
             self._weigh(columns, rows.weight[keep])
@@ -162,7 +165,7 @@ class Watchlist:
             return
         self._now = Moment.at(batch.places(np.array([len(batch.kinds) - 1]))[0])
         guarded = [watch for watch in self._watches if RATES[watch.rule.measure].needs_labeled_denials]
-        selective = self._selective(batch) if guarded else False
+        selective = self._selective(batch._replace(kinds=columns["acted"])) if guarded else False
         changes = []
         for watch in self._watches:
             codes = columns[f"group {watch.name}"]
@@ -223,7 +226,8 @@ class Watchlist:
         self._now, self._labeling = Moment(*now), state["labeling"]
         unknown = {f"group {name}": np.full(self._holding, c.UNKNOWN, np.int16) for name in self._attributes}
         self._held = [
-            {name: (unknown | held)[name] for name in ("kind", "time", *unknown)} for held in state["held"]
+            {name: (unknown | held)[name] for name in ("kind", "acted", "time", *unknown)}
+            for held in state["held"]
         ]
         self._transitions.clear()
         self._transitions += msgspec.convert(state["transitions"], list[Transition])

@@ -13,7 +13,7 @@ _FEW = 20  # values of an outcome, past which the rest of the file cannot make i
 
 def vet_outcomes(mapping: "Mapping", finished: bool) -> list[str]:
     """Raise if favorable and unfavorable cannot be told apart. Return what deserves a note."""
-    notes = []
+    notes = [f"The first {reason} is at row {row:,}." for reason, (_, row) in mapping.first_rejected.items()]
     for role, outcomes in mapping.outcomes.items():
         others, absence = outcomes.unlisted, outcomes.absence()
         if not finished and (outcomes.spec.unfavorable is not None or len(others) < _FEW):

@@ -145,7 +145,8 @@ class Service:
     def _decide(self, shadow: "Shadow", events: pa.Table) -> None:
         rows, events = shadow.step(events)
         assert rows.score is not None
-        self._ledger.count(shadow.model, rows, events)
+        acted = events["decision"].to_numpy() if self.config.fields.decides else None
+        self._ledger.count(shadow.model, replace(rows, acted=acted), events)
         decisions, scores = rows.decision[rows.decided], rows.score[rows.decided]
         if self._join:
             self._join.serve(decisions, scores)

@@ -107,10 +107,14 @@ class Documents:
                 events.append(event)
         found: dict[tuple[str, ...], list[Any]] = {(): events}
         columns = {}
-        for path, routes in self._routes.items():
-            column, *flat = (self._follow(route, found) for route in routes)
-            if flat and flat[0].count(None) < len(values):
-                column = [b if a is None else a for a, b in zip(column, flat[0], strict=True)]
+        for path, (nested, *others) in self._routes.items():
+            column = self._follow(nested, found)
+            if (
+                others
+                and not all(column)
+                and (flat := self._follow(others[0], found)).count(None) < len(flat)
+            ):
+                column = [b if a is None else a for a, b in zip(column, flat, strict=True)]
             columns[path] = column
         return columns, faults
 

@@ -49,6 +49,7 @@ class Mapping:
             time=None if fields.time_format else fields.time,
             keyed=keyed,
         )
+        self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
         self.decode = Decoder(self.wanted.paths)
 
     def __call__(self, records: Records) -> pa.Table:
@@ -103,6 +104,11 @@ class Mapping:
             columns[GROUP + name] = _group(raw[group.path], group)
         for path in self.features:
             columns[NUMBER + path], columns[CATEGORY + path] = values.feature(raw[path])
+        for fault in set(faults[faults >= Fault.too_large].tolist()):
+            row = np.argmax(faults == fault)
+            self.first_rejected.setdefault(
+                Fault(fault).name, (int(records.partitions[row]), int(records.offsets[row]))
+            )
         origin = {"partition": records.partitions, "offset": records.offsets, "record_time": stamps}
         return pa.table(origin | {"fault": faults} | columns)
 

@@ -7,6 +7,7 @@ Both paths give a value the same meaning, so no result depends on which batch it
 import contextlib
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -30,11 +31,13 @@ def _typed(column: Any, kind: pa.DataType) -> pa.Array | None:
 
 
 def number(value: Any) -> float:
-    text = identity(value)
-    with contextlib.suppress(ValueError):
-        if text is not None and "_" not in text:
-            return float(text)
-    return np.nan
+    if type(value) is float:
+        return value
+    text = str(value)
+    try:
+        return np.nan if "_" in text else float(text)
+    except ValueError:
+        return {"0": 0.0, "1": 1.0}.get(identity(value) or "", np.nan)  # true and false
 
 
 def numbers(column: Any) -> Array:
@@ -67,7 +70,7 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
         for zone in () if text is None else ("UTC", None)[: 1 + (timezone == "UTC")]:
             if (typed := _typed(text, pa.timestamp("us", zone))) is not None:
                 return _seconds(typed)
-    return _epoch(translate(column, lambda value: _time(value, ZoneInfo(timezone), pattern), float))
+    return _epoch(translate(column, partial(_time, ZoneInfo(timezone), pattern), float))
 
 
 def _seconds(stamps: pa.Array) -> Array:
@@ -82,17 +85,19 @@ def _epoch(counts: Array) -> Array:
     return seconds
 
 
-def _time(value: Any, zone: ZoneInfo, pattern: str | None) -> float:
-    with contextlib.suppress(ValueError, OverflowError):
-        text = str(value).strip()
+def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
+    text = str(value).strip()
+    try:
         if pattern and not isinstance(value, date):
             moment = datetime.strptime(text, pattern)
         elif ":" in text or np.isnan(number(value)):
             moment = datetime.fromisoformat(text.upper())
         else:
             return number(value)
-        return min(moment.replace(tzinfo=moment.tzinfo or zone).timestamp(), 9e10)
-    return np.nan
+        seconds = (moment if moment.tzinfo else datetime.combine(moment, moment.time(), zone)).timestamp()
+    except (ValueError, OverflowError):
+        return np.nan
+    return min(seconds, 9e10)  # any more would be taken for milliseconds
 
 
 def ids(column: Any) -> pa.Array:

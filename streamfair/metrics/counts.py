@@ -50,6 +50,7 @@ class Rows:
     previous: Array | None = None
     decided_at: Array | None = None  # where it differs from `time`
     key: Array | None = None  # int64, by which a correction finds its row in a last-N window
+    acted: Array | None = None  # for a model in shadow, the decision in force, on which a label depends
 
     def __len__(self) -> int:
         return len(self.decision)

@@ -211,10 +211,18 @@ def test_labels_later_than_every_window_still_raise_a_breach(tmp_path):
     }
 
 
-def test_labels_on_approvals_alone_give_neither_model_error_rates(tmp_path):
-    decisions = list(loans(1_000))
+def test_labels_on_approvals_alone_give_neither_model_error_rates_or_alerts_on_them(tmp_path):
+    decisions = list(loans(6_000))
+    for event in decisions:  # a proxy that opens a wide gap in the learner's true positive rates
+        event["job"] = event["applicant"]["sex"]
+        event["repaid"] = random.Random(event["id"]).random() < (0.8 if event["job"] == "male" else 0.2)
     labels = [event for event in decisions if event["outcome"]["status"] == "approved"]
-    result = run(joined(tmp_path, decisions, labels, learner=LEARNER)).to_dict()
-    for model in (result, result["models"]["fair-boosting"]):
+    rules = [{"name": "tpr", "measure": "true_positive_rate", "difference": 0.1}]
+    tables = {"learner": LEARNER | {"type": "fair-tree", "fairness_weight": 0}, "rules": rules}
+    result = run(joined(tmp_path, decisions, labels, **tables)).to_dict()
+    for model in (result, result["models"]["fair-tree"]):
         figures = model["attributes"]["sex"]
         assert figures["error_rates_undefined"] and figures["groups"]["male"]["true_positive_rate"] is None
+    assert not result["breaches"]
+    complete = run(joined(tmp_path, decisions, decisions, name="complete", **tables)).to_dict()
+    assert [(alert["model"], alert["group"]) for alert in complete["breaches"]] == [("fair-tree", "female")]

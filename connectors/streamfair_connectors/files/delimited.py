@@ -97,7 +97,7 @@ def read_csv(stream: Any, wanted: Wanted, decimal: str | None, growing: bool) ->
 
 def _open_quote(row: int) -> str:
     return (
-        f'Row {row:,} does not end: it opens a quote (") that is not closed, or has over 4 MiB. '
+        f'Row {row:,} does not end: it opens a quote (") that is not closed, or has over 1 MiB. '
         "Close the quote, or double it if it is part of the text."
     )
 
@@ -127,7 +127,8 @@ class _Parser:
 
         # A last row that is too wide. It comes back as it is, unless an open quote swallows it.
         sentinel = self._separator * len(self._names)
-        block.decode()  # Arrow cannot hand a ragged row over unless it is valid text
+        if not block.isascii():
+            block.decode()  # Arrow cannot hand a ragged row over unless it is valid text
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block + b"\n" * (not block.endswith((b"\n", b"\r"))) + sentinel.encode()),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=4 * BLOCK, column_names=self._names),

@@ -16,7 +16,7 @@ from streamfair.settings import suggest
 
 # None says that there is no more for now.
 Batches = Iterator[Records | None]
-BLOCK = 4 << 20
+BLOCK = MAX_BYTES
 _CELLS = 1_000_000  # in one batch of Parquet
 
 

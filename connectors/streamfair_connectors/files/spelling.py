@@ -67,8 +67,8 @@ def _marks(sample: Sequence[str]) -> dict[str, str]:
 
 
 def _numbers(mark: str, column: pa.Array) -> pa.Array:
-    data = column.buffers()[2]
-    if mark == "." and not (data and re.search(rb"\d(,| |'|\xc2\xa0|\xe2\x80\xaf)\d", data)):
+    data = bytes(column.buffers()[2] or b"")
+    if mark == "." and not any(separator.encode()[-1] in data for separator in f",{_SPACES}"):
         return column
     bare = pc.replace_substring(pc.replace_substring_regex(column, _THOUSANDS[mark], ""), mark, ".")
     return pc.if_else(pc.match_substring_regex(column, _NUMBERS[mark]), bare, column)

@@ -1,6 +1,6 @@
 """The few calls that the source and the sink need from a Kafka client."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, Literal, Protocol
 
@@ -63,6 +63,22 @@ class OutOfRangeError(Exception):
     """A position has left the log."""
 
 
+class Parts(Sequence[Any]):
+    """The keys or the headers of messages, fetched only if they are used."""
+
+    def __init__(self, messages: list[Any], part: Callable[[Any], Any]) -> None:
+        self._messages, self._part = messages, part
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._part(self._messages[index])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._part, self._messages)
+
+
 class Reader(Protocol):
     """Reads committed records of one topic by `assign`, and resets or commits no offset by itself."""
 
@@ -76,7 +92,7 @@ class Reader(Protocol):
 
     def pause(self, paused: Collection[int], resumed: Collection[int]) -> None: ...
 
-    def read(self, timeout: float, headers: bool) -> tuple[Records | None, dict[int, int]]:
+    def read(self, timeout: float) -> tuple[Records | None, dict[int, int]]:
         """Records, and any positions that have moved past offsets that hold no record."""
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:

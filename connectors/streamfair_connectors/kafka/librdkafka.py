@@ -85,7 +85,7 @@ class Reader:
         self._consumer.pause(self._named(dict.fromkeys(paused, 0)))
         self._consumer.resume(self._named(dict.fromkeys(resumed, 0)))
 
-    def read(self, timeout: float, headers: bool) -> tuple[Records | None, dict[int, int]]:
+    def read(self, timeout: float) -> tuple[Records | None, dict[int, int]]:
         messages: list[Any] = self._consumer.consume(clients.BATCH, timeout)
         ends: dict[Any, Any] = {}
         for event in filter(Message.error, messages):
@@ -108,9 +108,8 @@ class Reader:
                 map(itemgetter(1), map(Message.timestamp, messages)),
             )
         )
-        values, keys = list(map(Message.value, messages)), list(map(Message.key, messages))
-        pairs = list(map(Message.headers, messages)) if headers else None
-        return Records(partitions, offsets, values, times / 1000, keys, pairs), ends
+        extras = (clients.Parts(messages, part) for part in (Message.key, Message.headers))
+        return Records(partitions, offsets, list(map(Message.value, messages)), times / 1000, *extras), ends
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:
         # Never waits, since that has no time limit. `close` sends what is queued.

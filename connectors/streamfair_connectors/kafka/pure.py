@@ -84,7 +84,7 @@ class Reader:
         self._consumer.pause(*map(self._named, paused))
         self._consumer.resume(*map(self._named, resumed))
 
-    def read(self, timeout: float, headers: bool) -> tuple[Records | None, dict[int, int]]:
+    def read(self, timeout: float) -> tuple[Records | None, dict[int, int]]:
         consumer = self._consumer
         try:
             batches = consumer.poll(timeout * 1000)
@@ -104,7 +104,7 @@ class Reader:
 
         partitions = np.repeat([tp.partition for tp in batches], list(map(len, batches.values())))
         offsets, times = np.array(column("offset")), np.array(column("timestamp"), float) / 1000
-        extras = column("key"), column("headers") if headers else None
+        extras = (clients.Parts(messages, attrgetter(name)) for name in ("key", "headers"))
         return Records(partitions, offsets, column("value"), times, *extras), {}
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from streamfair.errors import InputError, RunError
 from streamfair.events import Records, Wanted
-from streamfair.events.decoding import HEADERS
 from streamfair.state import State
 from streamfair_connectors.kafka.clients import (
     CONNECT_SECONDS,
@@ -75,9 +74,6 @@ class KafkaSource:
             options.schema_registry_password,
         )
         self._registry = Registry(url, *login) if url else None
-        self._headers = (
-            bool(url) or not wanted.paths or any(path.startswith(HEADERS) for path in wanted.paths)
-        )
         self.positions: dict[int, int] = {}
         self.memo: State = {}
         self.gaps: list[str] = []
@@ -153,7 +149,7 @@ class KafkaSource:
                 self._paused = paused
             waiting = any(n for partition, n in self.unread().items() if partition not in paused)
             try:
-                records, moved = reader.read(0.05 if waiting else 0.005, self._headers)
+                records, moved = reader.read(0.05 if waiting else 0.005)
             except OutOfRangeError:
                 self._assigned = False
                 return None
