@@ -12,6 +12,7 @@ from streamfair.jit import jit
 _RECONSTRUCTION = 4.0
 _FIDELITY = 0.4
 _LEASH = 0.1  # holds scores near the base's, or the fidelity loss would stretch them without end
+_FLOOR = 0.1  # added to a score under the log, whose slope would explode near zero
 _TRIMMED = 0.1  # the share of a block that is too unusual to learn from
 # The sharpness of the smooth flag and of the smooth rank, per unit of log score.
 _FLAG = 4.0
@@ -49,21 +50,23 @@ def fairness(
 ) -> tuple[float, Array, Array]:
     """The parity and fidelity losses with the leash, and the scores. `order` sorts the events by group."""
     hidden, residuals, errors = forward(net, inputs, inputs)
-    n = len(errors)
-    logs, scores, slopes = np.empty(n), np.empty(n), np.zeros(n)
+    n, loss = len(errors), 0.0
+    factors, scores, logs, slopes = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     for i in range(n):
-        scores[i] = errors[i] * math.exp(LEVER * residuals[0, i])
-        logs[i] = math.log(errors[i] + TINY) + LEVER * residuals[0, i]
-    loss = _parity(logs, groups, pressure, math.log(threshold + TINY), slopes)
+        factors[i] = math.exp(LEVER * residuals[0, i])
+        scores[i] = errors[i] * factors[i]
+        logs[i] = math.log(scores[i] + _FLOOR)
+        stretch = logs[i] - math.log(base[i] + _FLOOR)
+        loss += _LEASH * stretch**2 / n
+        slopes[i] = 2 * _LEASH * stretch / n
+    loss += _parity(logs, groups, pressure, math.log(threshold + _FLOOR), slopes)
     loss += _fidelity(logs, base, groups, order, slopes)
     for i in range(n):
-        stretch = math.log((scores[i] + 1) / (base[i] + 1))
-        loss += _LEASH * stretch**2 / n
-        slopes[i] += 2 * _LEASH * stretch / n * scores[i] / (scores[i] + 1)
-        errors[i] = 2 * slopes[i] / (errors[i] + TINY)
-    _scale_columns(residuals, errors)
+        slopes[i] /= scores[i] + _FLOOR  # from here on, the slope in the score and not in its log
+        factors[i] *= 2 * slopes[i]
+    _scale_columns(residuals, factors)
     for i in range(n):
-        residuals[0, i] += LEVER * slopes[i]
+        residuals[0, i] += LEVER * scores[i] * slopes[i]
     return loss, backward(net, inputs, hidden, residuals), scores
 
 

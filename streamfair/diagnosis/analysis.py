@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamfair.columns import Array, translate
-from streamfair.diagnosis import curves, findings, noise, slices
-from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, RESAMPLES, Trials, boosting, fitter
+from streamfair.diagnosis import causes, curves, findings, noise, slices
+from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, Trials, boosting, fitter
 from streamfair.diagnosis.features import Feature, take
 from streamfair.errors import InputError
 from streamfair.learners.compiled import check_range
@@ -19,11 +18,8 @@ from streamfair.learners.encoding import columns_of, length
 from streamfair.metrics import inputs, intervals
 from streamfair.metrics.counts import FIRST_GROUP, OVERFLOW
 from streamfair.metrics.groups import MAX_GROUPS, Groups
-from streamfair.metrics.intervals import p_values
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import comparisons
-
-_SMALLER = 0.8  # between groups nearer in size, cutting one down would only measure chance
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ def diagnose(
     min_group_size: int = 30,
     max_rows: int = 300_000,
     seed: int = 0,
-    progress: Callable[[float], object] | None = None,
+    progress: Callable[[float], object] = lambda share: None,
 ) -> Diagnosis:
     """Say why a classifier is less accurate for one group, and what to do about it.
 
@@ -101,7 +97,7 @@ def diagnose(
         Each row's group; a tuple is an intersection. Rows with a missing group are set aside.
     classifier
         Ours, River's, or anything with scikit-learn's `fit` and `predict`. It is left untouched.
-        The default is `learners.FairBoosting` with no fairness constraint.
+        The default is `learners.FairBoosting` for accuracy alone, with up to three passes over the rows.
     min_group_size
         Smaller groups are trained on, but not compared.
     max_rows
@@ -131,7 +127,7 @@ def diagnose(
     present, groups, sizes = np.unique(codes[rows], return_inverse=True, return_counts=True)
     names, truth = [coder.names[code] for code in present], labels[rows] == 1
     least = max(min_group_size, noise.NEIGHBORS + 1)
-    members = {name: groups == code for code, name in enumerate(names) if sizes[code] >= least}
+    members = {name: np.flatnonzero(groups == g) for g, name in enumerate(names) if sizes[g] >= least}
     if (codes == OVERFLOW).any():
         raise InputError(f"There are over {MAX_GROUPS:,} groups. Bin the attribute, or name another.")
     if len(members) < 2:
@@ -143,19 +139,13 @@ def diagnose(
 
     X = take(X, rows)
     features = [Feature.of(name, column) for name, column in columns_of(X).items()]
-    fit = boosting(X, truth, groups, 3) if classifier is None else fitter(classifier, X, truth, groups)
+    fit = boosting(X, truth, groups, passes=3) if classifier is None else fitter(classifier, X, truth, groups)
     trials = Trials(fit, truth, groups)
-    runs = [partial(trials.thinned, fraction) for fraction in FRACTIONS] + [trials.resampled] * RESAMPLES
-    mistakes = np.empty((len(runs), len(rows)), bool)
-    for done, run in enumerate(runs):
-        mistakes[done] = run(rng)
-        if progress:
-            progress((done + 1) / (len(runs) + 2))
-    by_size, voters = mistakes[: len(FRACTIONS)], mistakes[len(FRACTIONS) - 1 :]
+    by_size, voters = trials.study(rng, progress)
     wrong, trained = by_size[-1], FRACTIONS * len(rows) * (1 - 1 / FOLDS)
 
     gap = _gap(members, wrong, np.ones(len(rows), bool), least)
-    worse, better = members[gap["worse"]], members[gap["better"]]
+    worse, better = (groups == names.index(gap[side]) for side in ("worse", "better"))
     figures: dict[str, Any] = {
         "classifier": "FairBoosting" if classifier is None else type(classifier).__name__,
         "rows": len(rows),
@@ -164,12 +154,12 @@ def diagnose(
         "unknown": (labels >= 0).sum() - len(usable),
         "left_out": {name: size for name, size in zip(names, sizes, strict=True) if name not in members},
         "groups": {
-            name: _errors(voters[:, mask], truth[mask])
+            name: _errors(voters[:, own], truth[own])
             | {
-                "noise_bounds": noise.bounds(features, truth, np.flatnonzero(mask)),
-                "learning_curve": curves.describe(trained, by_size[:, mask]),
+                "noise_bounds": noise.bounds(features, truth, own),
+                "learning_curve": curves.describe(trained, by_size[:, own]),
             }
-            for name, mask in sorted(members.items())
+            for name, own in sorted(members.items())
         },
         "gap": gap,
         "other_gaps": {
@@ -184,25 +174,15 @@ def diagnose(
         "proxies": slices.proxies(features, groups, names),
     }
     if gap["significant"]:
-        own = Trials(boosting(X, truth, groups, 10), truth, groups)
-        floors = [
-            min(
-                figures["groups"][name]["error"],
-                figures["groups"][name]["bias_and_noise"],
-                own.alone(members[name]).mean(),
-                noise.vote_error(features, truth, np.flatnonzero(members[name])),
-            )
-            for name in (gap["worse"], gap["better"])
-        ]
-        if worse.sum() < _SMALLER * better.sum():
-            level = trials.thinned(worse.sum() / better.sum(), rng, only=better)
-            figures["gap_with_equal_rows"] = level[worse].mean() - level[better].mean()
-        figures["causes"] = causes = _split(figures, floors[0] - floors[1])
-        figures["cause"] = max(causes, key=causes.__getitem__)
+        rival = Trials(boosting(X, truth, groups, passes=10), truth, groups)
+        level = causes.with_equal_rows(trials, worse, better, rng)
+        high = causes.floor(figures["groups"][gap["worse"]], rival, features, worse)
+        low = causes.floor(figures["groups"][gap["better"]], rival, features, better)
+        parts = causes.split(gap["value"], level, high - low, figures["lasting_gap"]["high"])
+        figures |= {"gap_with_equal_rows": level, "causes": parts, "cause": max(parts, key=parts.__getitem__)}
         figures["slices"] = slices.concentrations(features, worse, better, wrong)
     figures |= {"findings": findings.findings(figures), "advice": findings.advice(figures)}
-    if progress:
-        progress(1.0)
+    progress(1.0)
     # The round trip turns NumPy's numbers into Python's, and NaN into None.
     return Diagnosis(msgspec.json.decode(msgspec.json.encode(figures, enc_hook=lambda value: value.tolist())))
 
@@ -225,10 +205,11 @@ def _errors(voters: Array, y: Array) -> dict[str, Any]:
 
 def _gap(members: dict[str, Array], wrong: Array, among: Array, least: int) -> dict[str, Any]:
     """The pair whose gap is most surely wide. The bounds hold for all pairs and all three rates at once."""
-    names = [name for name, mask in members.items() if (mask & among).sum() >= least]
+    mistakes = {name: wrong[own[among[own]]] for name, own in members.items()}
+    names = [name for name in members if len(mistakes[name]) >= least]
     if len(names) < 2:
         return {}
-    hits, n = np.array([[(members[name] & rows).sum() for name in names] for rows in (among & wrong, among)])
+    hits, n = np.array([(mistakes[name].sum(), len(mistakes[name])) for name in names]).T
     tests = 3 * comparisons(len(names))
     pairs = intervals.difference(hits[:, None], n[:, None], hits, n, intervals.critical_value(tests))
     candidates = np.where((pairs.value >= 0) & ~np.eye(len(n), dtype=bool), pairs.low, -np.inf)
@@ -240,19 +221,6 @@ def _gap(members: dict[str, Array], wrong: Array, among: Array, least: int) -> d
         "value": value,
         "low": low,
         "high": high,
-        "p_value": np.minimum(tests * p_values(hits, n, hits[b], n[b])[a], 1),
+        "p_value": np.minimum(tests * intervals.p_values(hits, n, hits[b], n[b])[a], 1),
         "significant": low > 0,
     }
-
-
-def _split(figures: dict[str, Any], between_floors: float) -> dict[str, float]:
-    """Share the gap out, from the most direct evidence to the least.
-
-    What goes when both groups have equally few rows is due to rows. What then goes with the best model
-    for each group is due to the model. What the learning curves surely close is again due to rows.
-    """
-    gap, level = figures["gap"]["value"], figures["gap_with_equal_rows"]
-    level = gap if level is None else min(max(level, 0.0), gap)
-    floor = min(max(between_floors, 0.0), level)
-    noisy = min(max(figures["lasting_gap"]["high"], 0.0), floor)
-    return {"too_few_rows": gap - level + floor - noisy, "model": level - floor, "noise": noisy}

@@ -16,7 +16,7 @@ from streamfair.preprocessing.wrapper import as_learner
 
 FOLDS = 5
 FRACTIONS = np.array([1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])  # of the training rows, for the learning curves
-RESAMPLES = 4  # with the model trained on all rows, an odd number of voters
+_RESAMPLES = 4  # bootstrap samples: with the model trained on all rows, an odd number of voters
 _ENOUGH = 60_000  # rows, after which another pass adds little
 
 # Given the rows to train on and the rows to test on, the decisions for the latter.
@@ -65,14 +65,21 @@ class Trials:
             wrong[test] = self.fit(choose(np.flatnonzero(folds != fold)), test) != self.y[test]
         return wrong
 
+    def study(self, rng: np.random.Generator, progress: Callable[[float], object]) -> tuple[Array, Array]:
+        """The mistakes at each of the FRACTIONS, and those of each voter. Both include the full model."""
+        mistakes = np.empty((len(FRACTIONS) + _RESAMPLES, len(self.y)), bool)
+        for run in range(len(mistakes)):
+            if run < len(FRACTIONS):
+                mistakes[run] = self.thinned(FRACTIONS[run], rng)
+            else:
+                mistakes[run] = self.mistakes(lambda rows: rng.choice(rows, len(rows)))
+            progress((run + 1) / (len(mistakes) + 2))  # the search for the cause is still to come
+        return mistakes[: len(FRACTIONS)], mistakes[len(FRACTIONS) - 1 :]
+
     def thinned(self, fraction: float, rng: np.random.Generator, only: Array | None = None) -> Array:
         """The mistakes with a fraction of the training rows, or of those in the mask `only`."""
         chance = np.where(True if only is None else only, fraction, np.ones(len(self.y)))
         return self.mistakes(lambda rows: rows[rng.random(len(rows)) < chance[rows]])
-
-    def resampled(self, rng: np.random.Generator) -> Array:
-        """The mistakes with a bootstrap sample of the training rows."""
-        return self.mistakes(lambda rows: rng.choice(rows, len(rows)))
 
     def alone(self, members: Array) -> Array:
         """The mistakes on one group of a model trained on that group alone."""

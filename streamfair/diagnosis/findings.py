@@ -46,7 +46,8 @@ def findings(figures: dict[str, Any]) -> list[str]:
                 sentences[-1] += " Trust this over the curves, which stay flat while a group is very small."
     else:
         sentences = [
-            f"No error gap was found. The classifier is wrong on {rates}; chance explains a gap of {_estimate(gap)}."
+            f"No error gap was found. The classifier is wrong on {rates}.",
+            f"Chance explains the difference of {_estimate(gap)}.",
         ]
     sentences += [
         f"The {name.replace('_', ' ')} is {_points(other['value'])} higher for {other['worse']} "

@@ -13,7 +13,8 @@ from streamfair.columns import Array
 from streamfair.jit import jit, kernel
 from streamfair.learners.encoding import CATEGORY
 
-KNOTS = 256
+_BITS = 8
+KNOTS = 2**_BITS
 BLOCK = 500  # events between updates
 MIN_WEIGHT = 50  # values of a group before it is repaired
 _FLOOR = 400  # weight that a sketch keeps until new values replace it, so that a rare group has enough
@@ -100,11 +101,11 @@ def aim(sketches: Array, voters: Array, targets: Array) -> None:
 
 @kernel
 def _count_below(knots: Array, value: float) -> int:
-    """Counting them all vectorizes, and beats a binary search."""
+    """A binary search with no branch to mispredict."""
     count = 0
-    for k in range(KNOTS):
-        count += knots[k] < value
-    return count
+    for bit in range(_BITS - 1, -1, -1):
+        count += (knots[count + (1 << bit) - 1] < value) << bit
+    return int(count + (knots[count] < value))
 
 
 @kernel
