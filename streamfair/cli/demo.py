@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from streamfair.cli import console, options, tables
-from streamfair.cli.run import serving, stop_on_signals
+from streamfair.cli.run import serving
 from streamfair.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -45,15 +45,27 @@ def demo(
         raise InputError("--bootstrap-servers and --topic go together.")
     if topic and (listen or json):
         raise InputError("With --topic the demo only produces events. Leave out --listen and --json.")
-    stop = stop_on_signals()
-    if hasattr(signal, "SIGHUP"):  # closing the terminal must not leave the files behind
-        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
+    stop = _stop_on_signals()
     console.start_log(logging.ERROR)
     if topic:
         _produce({"type": "kafka", "bootstrap_servers": bootstrap_servers, "topic": topic}, until_end, stop)
         return
     with tempfile.TemporaryDirectory(prefix="streamfair-demo-") as folder:
         _monitor(Path(folder), listen, sys.stdout.isatty() and not (until_end or json), json, stop)
+
+
+def _stop_on_signals() -> threading.Event:
+    """Unlike the service's, a second signal or a closed terminal still unwinds, and so removes the files."""
+    stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        if stop.is_set():
+            sys.exit(1)
+        threading.Thread(target=stop.set).start()
+
+    for name in {"SIGINT", "SIGTERM", "SIGHUP"}.intersection(dir(signal)):
+        signal.signal(getattr(signal, name), handle)
+    return stop
 
 
 def _produce(table: dict[str, Any], at_once: bool, stop: threading.Event) -> None:

@@ -50,10 +50,8 @@ def diagnose(
     with labeled_file(file, outcome, options.attributes(group, bins), ignore, encoding, decimal) as config:
         if out:
             check_out(out, config, (".html",))
-        events, result = _read(config)
+        events, account = _read(config)
     with console.progress("Diagnosing") as advance:
-        import numpy as np
-
         from streamfair import diagnosis
         from streamfair.columns import to_list
         from streamfair.events.mapping import GROUP, features_of
@@ -62,14 +60,12 @@ def diagnose(
         parts = [events[GROUP + name] for name in config.groups]
         found = diagnosis.diagnose(
             features_of(events, config.shadow.features),
-            np.array([False, True, None])[events["label"].to_numpy()],
+            events["label"].to_numpy() == 1,
             group=parts[0] if len(parts) == 1 else list(zip(*map(to_list, parts), strict=True)),
             min_group_size=min_group_size,
             progress=lambda share: advance(share, 1 - share),
         )
-    result |= {"features": list(config.shadow.features)} | found.to_dict()
-    if len(events) < result["events"]["counted"]:
-        console.note(f"A random {len(events):,} of the {result['events']['counted']:,} rows were used.")
+    result = found.to_dict() | account | {"features": list(config.shadow.features)}
     if out:
         from streamfair.report import diagnosis_page
 
@@ -78,7 +74,7 @@ def diagnose(
 
 
 def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
-    """The valid rows, or a random sample of them if they are many; and the account of all."""
+    """The labeled rows, or a random sample of them if they are many; and the account of all."""
     from collections import Counter
 
     import numpy as np
@@ -91,7 +87,7 @@ def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
 
     mapping, rng = config.mappings()["source"], np.random.default_rng(0)
     source = connect("sources", config.source, "source", mapping.wanted, None)
-    tally, kept = Counter[str](), list[pa.Table]()
+    tally, kept, labeled = Counter[str](), list[pa.Table](), 0
 
     def thin() -> pa.Table:
         rows = pa.concat_tables(kept)
@@ -105,19 +101,29 @@ def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
                 {Fault(f).name if f else "counted": int(n) for f, n in enumerate(np.bincount(faults))}
             )
             vetting.vet_outcomes(mapping, finished=False)
-            kept.append(events.append_column("lot", pa.array(rng.random(len(events)))).filter(faults == 0))
+            events = events.filter((faults == Fault.none) & (events["label"].to_numpy() >= 0))
+            kept.append(events.append_column("lot", pa.array(rng.random(len(events)))))
+            labeled += len(events)
             if sum(map(len, kept)) > 2 * _MAX_ROWS:
                 kept = [thin()]
             advance(tally.total(), sum(source.unread().values()))
     for note in vetting.vet_outcomes(mapping, finished=True):
         console.note(note)
-    result = {"events": by_outcome(tally), "reasons": by_reason(tally)}
-    vetting.vet_events(result)
-    return thin(), result
+    account = {
+        "events": by_outcome(tally),
+        "reasons": by_reason(tally),
+        "unlabeled": tally["counted"] - labeled,
+        "sampled_from": labeled if labeled > _MAX_ROWS else None,
+    }
+    vetting.vet_events(account)
+    return thin(), account
 
 
 def _show(result: dict[str, Any]) -> None:
+    from streamfair.report.diagnosis import describe_rows
+
     tables.show_events(result)
+    console.say(describe_rows(result))
     console.say(f"Features: {', '.join(result['features'])}")
     console.say()
     console.show_table(

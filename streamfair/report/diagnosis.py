@@ -38,12 +38,16 @@ def diagnosis_page(figures: Figures, title: str) -> str:
         Section("Features that give the group away", _proxies(figures["proxies"][:_PROXIES])),
         Section("What to do", [Text(step["text"], "info") for step in figures["advice"]]),
     ]
-    subtitle = (
-        f"Is the classifier less accurate for one group? Copies of {figures['classifier']} were tested on "
-        f"{figures['rows']:,} rows that they had not seen. Set aside: {figures['unlabeled']:,} rows with no "
-        f"label, and {figures['unknown']:,} with no group."
+    return render("Diagnosis", title, describe_rows(figures), sections)
+
+
+def describe_rows(figures: Figures) -> str:
+    sample = f", drawn at random from {figures['sampled_from']:,}" if figures["sampled_from"] else ""
+    return (
+        f"Copies of {figures['classifier']} were tested on {figures['rows']:,} rows that they had not "
+        f"seen{sample}. Set aside: {figures['unlabeled']:,} with no label, and {figures['unknown']:,} with "
+        "no group."
     )
-    return render("Diagnosis", title, subtitle, sections)
 
 
 def _summary(figures: Figures) -> list[Block]:
@@ -51,14 +55,14 @@ def _summary(figures: Figures) -> list[Block]:
 
     def points(label: str, own: Figures) -> Tile:
         value, low, high = (f"{round(100 * own[key], 1) + 0:.1f}" for key in ("value", "low", "high"))
-        return Tile(label, f"{value} points", f"Between {low} and {high}")
+        return Tile(label, value, f"Percentage points, between {low} and {high}")
 
     tiles = [
         Tile(f"Error for {name}", f"{groups[name]['error']:.1%}", f"Of {groups[name]['n']:,} rows")
         for name in (gap["worse"], gap["better"])
     ]
     tiles += [
-        points("The gap", gap),
+        points("Gap", gap),
         *[points("With unlimited rows", figures["lasting_gap"])] * gap["significant"],
     ]
     first, *others = figures["findings"]

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamfair.report import groups
-from streamfair.report.charts import COLORS, Line, lines
+from streamfair.report.charts import Line, lines
 from streamfair.report.events import account_tables
 from streamfair.report.page import Block, Section, Table, Text, figure, render
 
 Learners = Mapping[str, Mapping[str, Any]]
+_LINES = 4  # in one chart
 _DIALS = ("tolerance", "fairness_weight")
 _OVER_THE_STREAM = {
     "balanced_accuracy": "The mean of the accuracies on the two outcomes, however rare one is.",
@@ -46,7 +47,7 @@ def evaluation_page(result: Mapping[str, Any], title: str) -> str:
         Section("", summary),
         Section("What fairness costs", _frontier(learners)),
         Section("Over the stream", _trends(learners)),
-        Section("By group", [_group_table(learners, result["group"])]),
+        Section("By group", [_group_table(learners, result["group"]), _outlier_table(learners)]),
         Section("What was used", inputs),
     ]
     subtitle = (
@@ -83,8 +84,8 @@ def _frontier(learners: Learners) -> list[Block]:
 def _trends(learners: Learners) -> list[Block]:
     blocks: list[Block] = []
     names = list(learners)
-    if len(names) > len(COLORS):
-        names = [names[i * (len(names) - 1) // (len(COLORS) - 1)] for i in range(len(COLORS))]
+    if len(names) > _LINES:
+        names = [names[i * (len(names) - 1) // (_LINES - 1)] for i in range(_LINES)]
         blocks.append(Text(f"{len(names)} of the {len(learners)} learners are drawn."))
     for measure, note in _OVER_THE_STREAM.items():
         series = {
@@ -114,3 +115,17 @@ def _group_table(learners: Learners, attribute: str) -> Table:
     ]
     note = "The rates behind the gaps. A gap can close because one group gains, or because another loses."
     return Table("Rates", note, ["Model", "Group", "Rows", *map(_name, rates)], rows)
+
+
+def _outlier_table(learners: Learners) -> Table:
+    measures = ("flag_rate", "fidelity", "average_precision")
+    rows = [
+        [name, group, *(figure(own[measure]) for measure in measures)]
+        for name, learner in learners.items()
+        for group, own in learner.get("outliers", {}).get("groups", {}).items()
+    ]
+    note = (
+        "The share of each group that was flagged, how well the plain detector's ranking of it was "
+        "kept, and how well the ranking found the unfavorable labels."
+    )
+    return Table("Outliers", note, ["Model", "Group", *map(_name, measures)], rows)

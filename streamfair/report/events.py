@@ -6,7 +6,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from streamfair.events.records import REMEDIES
-from streamfair.report.page import Badge, Block, Cell, Figure, Table, Text, figure, number
+from streamfair.report.page import Badge, Block, Cell, Figure, Table, Text, figure, number, span
 
 
 def local(time: float, timezone: str, form: str = "%Y-%m-%d %H:%M") -> str:
@@ -19,12 +19,9 @@ def _moment(moment: Mapping[str, Any], timezone: str) -> str:
 
 def alert_sentence(alert: Mapping[str, Any], timezone: str) -> str:
     """What an alert found, from its JSON form."""
-    low, high = (number(bound, ".2f") for bound in alert["interval"])
-    value = f"{number(alert['value'], '.2f')} ({low} to {high})"
-    subject = (
-        f"The {alert['measure'].replace('_', ' ')} {alert['scale']} of {alert['attribute']} {alert['group']} "
-        f"against {alert['against']}"
-    )
+    value = f"{number(alert['value'], '.2f')} ({span(alert['interval'], '.2f') or 'no interval'})"
+    gap = f"{alert['measure'].replace('_', ' ')} {alert['scale']}"
+    subject = f"By {alert['attribute']}, the {gap} of {alert['group']} against {alert['against']}"
     if alert["kind"] == "breach":
         found = f"{subject} was {value} when raised, past the limit of {alert['limit']:g} ({alert['rule']})"
     else:
@@ -32,14 +29,14 @@ def alert_sentence(alert: Mapping[str, Any], timezone: str) -> str:
     return f"{found}. It began around {_moment(alert['start'], timezone)}."
 
 
-def owner(model: str, part: str) -> str:
-    return f"{model}, slice {part}" if part else model
+def in_slice(name: str, part: str) -> str:
+    return f"{name}, slice {part}" if part else name
 
 
 def alert_rows(transitions: Sequence[Mapping[str, Any]], timezone: str) -> Iterator[tuple[str, ...]]:
     """For each change: its time, kind, state and model, and what was found."""
     for change in transitions:
-        alert, model = change["alert"], owner(change["model"], change["slice"])
+        alert, model = change["alert"], in_slice(change["model"], change["slice"])
         found = alert_sentence(alert, timezone)
         yield _moment(change["at"], timezone), alert["kind"], change["state"], model, found
 

@@ -1,5 +1,6 @@
 """Tables and charts of an attribute's figures, which the live page and the reports share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,12 +33,15 @@ GAP_NAMES = {
     "equal_opportunity_difference": "True positive gap",
     "predictive_equality_difference": "False positive gap",
 }
-STATUS_NOTE = (
-    "ok: inside the limits. watch: outside a limit, but chance could explain it. breach: chance is unlikely "
-    "to. too few: not enough decisions to compare. A dash is undefined, which is not zero."
-)
 _MODEL_COLORS = ("#3d4654", "#009e73")
-_LINES = 6  # in one chart
+_MEANINGS = {
+    "impact_ratio": "Each group's selection rate over the highest, or the reference's.",
+    "selection_rate": "The share of each group's decisions that were favorable.",
+    "true_positive_rate": "How often people with a good outcome got the favorable decision.",
+    "false_positive_rate": "How often people with a bad outcome got the favorable decision.",
+}
+_LINES = 5  # in one chart
+_BANDS = 3  # lines, past which only one has a band
 _SCALE = 1.25  # the end of the small scale of impact ratios
 
 
@@ -53,19 +57,23 @@ def worst(statuses: Sequence[str]) -> str:
 
 
 def _by_concern(figures: Figures) -> list[str]:
+    """The worst status first, and then the impact ratio that is most surely low."""
+
     def concern(name: str) -> tuple[int, float]:
         group = figures["groups"][name]
-        return -STATUSES.index(group["status"]), 1 if group["impact_ratio"] is None else group["impact_ratio"]
+        _, high = group["intervals"]["impact_ratio"] or (None, None)
+        return -STATUSES.index(group["status"]), math.inf if high is None else high
 
     return sorted(figures["groups"], key=concern)
 
 
 def status_tile(label: str, figures: Figures) -> Tile:
     """The lowest impact ratio among the groups that are large enough, and whose it is."""
+    left_out = {figures["reference"], *figures["left_out"].get("selection_rate", ())}
     ratios = {
         name: group["impact_ratio"]
         for name, group in figures["groups"].items()
-        if group["impact_ratio"] is not None and group["status"] != "too_few" and name != figures["reference"]
+        if group["impact_ratio"] is not None and name not in left_out
     }
     if not ratios:
         return Tile(label, number(None), "No impact ratio yet.", figures["status"])
@@ -115,6 +123,7 @@ def selection_table(figures: Figures, limit: float | None, title: str = "Selecti
         f"divides it by that of {reference or 'the reference group'}. Beside each is its 95% interval. The "
         "p-value is the chance of so large a difference between two equal groups."
     )
+    note += " It takes one pair alone, while the ratios' intervals hold for all at once." * (len(groups) > 2)
     note += " SMD is the difference in mean scores, in standard deviations." * scored
     header = [
         "Group",
@@ -155,45 +164,43 @@ def error_table(figures: Figures) -> Block:
     return Table("Error rates", note, ["Group", "Labeled", "Coverage", *rates], rows)
 
 
-def charted(figures: Figures) -> list[str]:
-    """The groups that get a line: all, or else those of most concern and the reference."""
-    names = [name for name in _by_concern(figures) if figures["groups"][name]["n"]]
-    names.sort(key=lambda name: name != figures["reference"])
-    return [name for name in figures["groups"] if name in names[:_LINES]]
+def trend_point(figures: Figures) -> Figures:
+    """The few figures that a trend keeps."""
+
+    def only(own: Figures, names: Sequence[str]) -> dict[str, Any]:
+        bounds = {name: own["intervals"][name] for name in names if name in own["intervals"]}
+        return {name: own[name] for name in names} | {"intervals": bounds}
+
+    groups = {
+        name: only(own, ["n", "selected", "labeled", *_MEANINGS]) for name, own in figures["groups"].items()
+    }
+    return only(figures, ["reference", *GAP_NAMES]) | {"groups": groups}
 
 
-def _lines(trend: Trend, names: Sequence[str], measure: str) -> dict[str, Line]:
-    def line(name: str) -> Line:
-        points = [(figures, figures["groups"].get(name)) for _, figures in trend]
-        values = [group and group[measure] for _, group in points]
+def _line(trend: Trend, name: str, measure: str, banded: bool) -> Line:
+    values, bounds = [], []
+    for _, figures in trend:
+        group = figures["groups"].get(name)
+        values.append(group and group[measure])
         # The reference's ratio is 1 by definition, and so has no interval.
-        bounds = [
-            (1, 1)
-            if (measure, name) == ("impact_ratio", figures["reference"])
-            else group and group["intervals"][measure]
-            for figures, group in points
-        ]
-        return Line([time for time, _ in trend], values, bounds)
-
-    return {name: line(name) for name in names}
+        exact = (measure, name) == ("impact_ratio", figures["reference"])
+        bounds.append((1, 1) if exact else group and group["intervals"][measure])
+    return Line([time for time, _ in trend], values, bounds * banded)
 
 
-def ratio_chart(trend: Trend, now: Figures, limit: float | None, when: str) -> list[Chart]:
-    names = charted(now)
-    note = "Each group's selection rate over that of the reference or most selected group, with its 95% band."
-    if len(names) < sum(bool(group["n"]) for group in now["groups"].values()):
-        note += " Only the groups of most concern are drawn."
-    return lines(f"Impact ratio, {when}", note, _lines(trend, names, "impact_ratio"), limit=limit)
-
-
-def rate_chart(trend: Trend, now: Figures, measure: str, when: str) -> list[Chart]:
-    note = {
-        "selection_rate": "The share of each group's decisions that were favorable.",
-        "true_positive_rate": "How often people whose outcome was good got the favorable decision.",
-        "false_positive_rate": "How often people whose outcome was bad got the favorable decision.",
-    }[measure]
+def group_chart(
+    trend: Trend, now: Figures, measure: str, when: str, limit: float | None = None
+) -> list[Chart]:
+    """A line for each group, or else for those that are of most concern `now`."""
+    ranked = [name for name in _by_concern(now) if now["groups"][name]["n"]]
+    banded = ranked if len(ranked) <= _BANDS else ranked[:1]
+    series = {
+        name: _line(trend, name, measure, name in banded) for name in now["groups"] if name in ranked[:_LINES]
+    }
+    note = _MEANINGS[measure] + " Bands are 95% intervals."
+    note += f" These are the {_LINES} groups of most concern." * (len(ranked) > _LINES)
     title = f"{measure.replace('_', ' ').capitalize()}, {when}"
-    return lines(title, note, _lines(trend, charted(now), measure), ".1%")
+    return lines(title, note, series, ".2f" if measure == "impact_ratio" else ".1%", limit)
 
 
 def model_chart(trends: Mapping[str, Trend], limit: float | None, when: str) -> list[Chart]:

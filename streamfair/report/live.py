@@ -13,15 +13,27 @@ from streamfair.engine.ledger import MAX_SLICES
 from streamfair.engine.period import Period, read_period
 from streamfair.metrics.attribute import ALL
 from streamfair.metrics.counts import FIRST_GROUP
+from streamfair.monitor import Snapshot
 from streamfair.report import groups
-from streamfair.report.events import account_tables, alert_sentence, alert_table, local, owner
-from streamfair.report.groups import Figures, Trend
-from streamfair.report.page import Block, Choices, Link, Section, Text, Tile, Tiles, plotly_script, render
+from streamfair.report.events import alert_table, in_slice, local
+from streamfair.report.groups import Figures
+from streamfair.report.health import banners, pipeline
+from streamfair.report.page import (
+    Block,
+    Chart,
+    Choices,
+    Link,
+    Section,
+    Text,
+    Tiles,
+    plotly_script,
+    render,
+)
 from streamfair.report.record import active_days
-from streamfair.report.trail import Point, Trail, current, disclosed, live_status
+from streamfair.report.trail import Trail, current, disclosed, live_status
 
 _DAYS = 60  # of history
-_BANNERS = 3
+_SHORT = 10  # points, under which the days are the better trend
 _ALERTS = 20
 _HTML = "text/html; charset=utf-8"
 Choice = tuple[int, int, int]  # the places of a slice, an attribute and a window
@@ -63,13 +75,13 @@ class LivePage:
         """The page of a slice, attribute and window. By default, of the first that is in breach."""
         with self._lock:
             view, config = self._view, self._config
-            sections = [Section("", _banners(view))]
+            sections = [Section("", banners(view))]
             if view.events["counted"] and _slices(view):
                 period = self._history(view)
                 sections += self._details(view, period, choice or _first_breach(view))
                 if period.alerts:
                     sections.append(Section("Alerts", [alert_table(period.alerts, config.timezone, _ALERTS)]))
-            sections.append(Section("Pipeline", _pipeline(view)))
+            sections.append(Section("Pipeline", pipeline(view)))
         saved = local(view.saved_at, config.timezone, "%Y-%m-%d %H:%M:%S")
         subtitle = f"{view.events['counted']:,} decisions, as of {saved} {config.timezone}"
         return render("Live monitor", config.name, subtitle, sections, live=True)
@@ -90,65 +102,38 @@ class LivePage:
         shots = {
             model: view.snapshots[model, part] for model in config.models if (model, part) in view.snapshots
         }
-        model, snapshot = next(iter(shots.items()))
         now = {model: current(own, name, window) for model, own in shots.items()}
-        figures, limit, when = now[model], groups.limit_of(snapshot.policy, name), _window_name(window)
-        trends = {model: self._recent(view, model, part, name, window) for model in shots}
+        trends = {model: self._trail.trend(view, (model, part), name, window) for model in shots}
+        first, when = config.models[0], _window_name(window)
+        figures, limit = now[first], groups.limit_of(shots[first].policy, name)
 
-        tiles = [groups.status_tile(other, current(snapshot, other, window)) for other in config.attributes]
-        if config.shadow and config.shadow.model in list(shots)[1:]:
-            learner, target = config.shadow.model, config.shadow.group
-            tiles.append(
-                groups.status_tile(f"{target}, by {learner}", current(shots[learner], target, window))
-            )
-        blocks: list[Block] = [Tiles(tiles), self._choices(view, choice)]
-        blocks += groups.ratio_chart(trends[model], figures, limit, when)
-        if len(shots) > 1:
-            blocks += groups.model_chart(trends, limit, when)
-        else:
-            blocks += groups.rate_chart(trends[model], figures, "selection_rate", when)
-        blocks.append(groups.selection_table(figures, limit, f"Selection rates by {name}, {when}"))
-        blocks += _left_out(figures, config.min_group_size)
+        def chart(measure: str) -> list[Chart]:
+            return groups.group_chart(trends[first], figures, measure, when)
+
+        recent = groups.group_chart(trends[first], figures, "impact_ratio", when, limit)
+        recent += groups.model_chart(trends, limit, when) if len(shots) > 1 else chart("selection_rate")
+        daily = _daily(period, shots[first], name, figures)
+        if len(trends[first]) < _SHORT and daily:  # as after a restart
+            recent, daily = daily, []
+        table = groups.selection_table(figures, limit, f"Selection rates by {in_slice(name, part)}, {when}")
+        head: list[Block] = [_tiles(view, part, window), self._choices(view, choice)]
         errors: list[Block] = [
-            chart
-            for rate in ("true_positive_rate", "false_positive_rate")
-            for chart in groups.rate_chart(trends[model], figures, rate, when)
+            *chart("true_positive_rate"),
+            *chart("false_positive_rate"),
+            groups.error_table(figures),
         ]
-        everyone = {
-            model: groups.overall(own.counts[window][name], own.selective) for model, own in shots.items()
-        }
         models = {
-            model: everyone[model] | now[model]
-            for model in shots
-            if everyone[model]["n"] >= config.min_group_size
+            model: everyone | now[model]
+            for model, own in shots.items()
+            if (everyone := groups.overall(own.counts[window][name], own.selective))["n"]
+            >= config.min_group_size
         }
-        sections = [Section("", blocks), Section("Errors", [*errors, groups.error_table(figures)])]
-        if len(models) > 1:
-            sections.append(Section("Models", [groups.model_table(f"By {name}, {when}", models)]))
-        if len(active_days(period)) > 1:
-            names, counts = shown_groups(snapshot, name), period.days.get((model, name), {})
-            days = [(str(day), disclosed(snapshot, name, counts[day], names)) for day in sorted(counts)]
-            when = "by day, all slices together" if part else "by day"
-            charts = groups.ratio_chart(days, figures, limit, when)
-            charts += groups.rate_chart(days, figures, "selection_rate", when)
-            sections.append(Section("History", charts))
-        return sections
-
-    def _recent(self, view: View, model: str, part: str, name: str, window: str) -> Trend:
-        snapshot, trend = view.snapshots[model, part], {}
-        names = frozenset(shown_groups(snapshot, name))
-        for point in sorted([*self._trail.points, Point.of(view)], key=lambda point: point.time):
-            if (model, part) in point.counts:
-                key = (part, name, window, names)
-                if point.figures.get(model, (None,))[0] != key:
-                    point.figures[model] = (
-                        key,
-                        disclosed(snapshot, name, point.counts[model, part][window][name], names),
-                    )
-                trend[local(point.time, self._config.timezone, "%Y-%m-%d %H:%M:%S.%f")[:-3]] = point.figures[
-                    model
-                ][1]
-        return list(trend.items())
+        return [
+            Section("", [*head, *recent, table, *_left_out(figures, config.min_group_size)]),
+            Section("Errors", errors),
+            Section("Models", [groups.model_table(f"By {name}, {when}", models)] * (len(models) > 1)),
+            Section("History", daily),
+        ]
 
     def _choices(self, view: View, choice: Choice) -> Choices:
         model, attributes, slices = self._config.models[0], list(self._config.attributes), _slices(view)
@@ -176,6 +161,30 @@ def _slices(view: View) -> list[str]:
     return [part for model, part in view.snapshots if model == view.config.models[0]]
 
 
+def _tiles(view: View, part: str, window: str) -> Tiles:
+    """Every attribute of the first model, and the one that a learner beside it mitigates."""
+    config = view.config
+    shown = {in_slice(name, part): (config.models[0], name) for name in config.attributes}
+    if config.shadow and config.fields.decides and (config.shadow.model, part) in view.snapshots:
+        shown[f"{config.shadow.group}, by {config.shadow.model}"] = config.shadow.model, config.shadow.group
+    return Tiles(
+        [
+            groups.status_tile(label, current(view.snapshots[model, part], name, window))
+            for label, (model, name) in shown.items()
+        ]
+    )
+
+
+def _daily(period: Period, snapshot: Snapshot, name: str, now: Figures) -> list[Chart]:
+    if len(active_days(period)) < 2:
+        return []
+    names, counts = shown_groups(snapshot, name), period.days.get((period.config.models[0], name), {})
+    days = [(str(day), disclosed(snapshot, name, counts[day], names)) for day in sorted(counts)]
+    when = "by day, all slices together" if period.config.fields.slices else "by day"
+    ratios = groups.group_chart(days, now, "impact_ratio", when, groups.limit_of(snapshot.policy, name))
+    return ratios + groups.group_chart(days, now, "selection_rate", when)
+
+
 def _first_breach(view: View) -> Choice:
     for place, part in enumerate(_slices(view)):
         for breach in view.snapshots[view.config.models[0], part].breaches:
@@ -193,78 +202,9 @@ def _left_out(figures: Figures, least: int) -> list[Block]:
     hidden = figures["hidden"]
     counts = {
         f"in {len(hidden):,} {'group' if len(hidden) == 1 else 'groups'} with under {least} decisions, "
-        "or too far down the list": sum(hidden),
+        "or too far down the list, which `streamfair report` shows": sum(hidden),
         "of unknown group": figures["unknown"],
         "past the limit on groups": figures["overflow"],
     }
     listed = "; ".join(f"{n:,} {words}" for words, n in counts.items() if n)
-    return [Text(f"Decisions not shown: {listed}. `streamfair report` shows every group.")] if listed else []
-
-
-def _banners(view: View) -> list[Block]:
-    config = view.config
-    troubles = {
-        "Most recent events were rejected. `streamfair check` shows why.": view.rejecting,
-        f"No event has come for over {config.alerts.stale_after}. The figures below are old.": view.stale,
-    }
-    banners: list[Block] = [Text(text, "watch") for text, holds in troubles.items() if holds]
-    if view.catching_up and any(view.lag.values()):
-        banners.append(Text(f"Catching up, with about {sum(view.lag.values()):,} records to go.", "info"))
-    if not view.events["counted"]:
-        return [*banners, Text("No decision has been counted yet.", "too_few")]
-    # A drift adds nothing to the breach of the same group.
-    alerts = {
-        (key, alert.attribute, alert.group): alert
-        for key, snapshot in view.snapshots.items()
-        for alert in (*snapshot.drifts, *snapshot.breaches)
-    }
-    ranked = sorted(alerts.items(), key=lambda pair: pair[1].kind)
-    for (key, *_), alert in ranked[:_BANNERS]:
-        sentence = alert_sentence(alert.to_dict(), config.timezone)
-        banners.append(Text(f"{alert.kind.title()} in {owner(*key)}. {sentence}", alert.kind))
-    if len(alerts) > _BANNERS:
-        banners.append(
-            Text(f"More groups with an alert: {len(alerts) - _BANNERS:,}.", ranked[_BANNERS][1].kind)
-        )
-    if not config.alerts.false_alarm_chance:
-        banners.append(Text("Alerts are turned off in the config.", "too_few"))
-    elif not banners:
-        statuses = [live_status(own, name) for own in view.snapshots.values() for name in config.attributes]
-        status = groups.worst(statuses)
-        more = {
-            "watch": "A group is outside a limit, but chance could still explain it.",
-            "too_few": "There are too few decisions to compare any groups.",
-        }
-        banners.append(
-            Text(
-                f"No alert is firing. {more.get(status, 'The groups compared are inside their limits.')}",
-                status,
-            )
-        )
-    return banners
-
-
-def _pipeline(view: View) -> list[Block]:
-    def age(moment: float) -> str:
-        seconds = max(time.time() - moment, 0)
-        size, unit = next(
-            (pair for pair in ((86_400, "d"), (3_600, "h"), (60, "min")) if seconds >= 2 * pair[0]), (1, "s")
-        )
-        return f"{seconds / size:,.0f} {unit} ago"
-
-    config, last = view.config, view.last_event_time
-    tiles = [
-        Tile("Lag", f"{sum(view.lag.values()):,}", "Records that wait to be counted"),
-        Tile(
-            "Last decision read",
-            "never" if last is None else age(view.last_read_at),
-            "" if last is None else f"It was made at {local(last, config.timezone)}",
-            "watch" if view.stale else None,
-        ),
-        Tile("Last checkpoint", age(view.saved_at), "This page shows saved state only"),
-    ]
-    if config.labels is not None:
-        expired = f"Decisions. For {view.joins.get('expired', 0):,} more, none came in time"
-        tiles.append(Tile("Waiting for a label", f"{view.joins.get('pending', 0):,}", expired))
-    labels = None if config.labels is None else view.labels
-    return [Tiles(tiles), *account_tables(view.events, view.reasons, labels), Text(groups.STATUS_NOTE)]
+    return [Text(f"Decisions not shown: {listed}.")] if listed else []

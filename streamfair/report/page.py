@@ -107,7 +107,10 @@ def number(value: float | None, form: str = ".3f") -> str:
 
 
 def span(bounds: Sequence[float | None] | None, form: str = ".3f") -> str:
-    return " to ".join(number(bound, form) for bound in bounds or ())
+    low, high = bounds or (None, None)
+    if low is None:
+        return "" if high is None else f"up to {high:{form}}"
+    return f"{low:{form}} or more" if high is None else f"{low:{form}} to {high:{form}}"
 
 
 def figure(value: float | None, form: str = ".3f", bounds: Sequence[float | None] | None = None) -> Figure:

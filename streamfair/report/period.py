@@ -12,6 +12,10 @@ from streamfair.report.page import Block, Cell, Figure, Section, Table, Text, Ti
 
 Record = Mapping[str, Any]
 _ALERTS = 200  # rows of the alert history; the JSON and the CSV have them all
+_STATUSES = (
+    "ok: inside the limits. watch: outside a limit, but chance could explain it. breach: chance is unlikely "
+    "to. too few: not enough decisions to compare. A dash is undefined, which is not zero."
+)
 _GAPS = {
     "demographic_parity_difference": "The widest difference in selection rates.",
     "demographic_parity_ratio": "The lowest selection rate over the highest.",
@@ -72,7 +76,7 @@ def _summary(record: Record) -> list[Block]:
     rate = record["overall"][record["model"]]["selection_rate"]
     counted = Tile("Decisions", f"{events['counted']:,}", f"{figure(rate, '.1%').text} were favorable")
     tiles = [counted, *(groups.status_tile(name, figures) for name, figures in record["attributes"].items())]
-    blocks: list[Block] = [Text(verdict, status), Tiles(tiles), Text(groups.STATUS_NOTE)]
+    blocks: list[Block] = [Text(verdict, status), Tiles(tiles), Text(_STATUSES)]
     if len(parts) > 1:
         blocks.append(Text("Pooling can hide or reverse a gap, so each slice also has its own tables below."))
     return blocks
@@ -97,7 +101,7 @@ def _attribute(record: Record, name: str, policy: Policy) -> list[Block]:
         blocks.append(Text(left_out))
     if record["trend"]:
         trend, when = _trend(record, record["model"], name, policy), f"by {record['trend']['unit']}"
-        blocks += groups.ratio_chart(trend, figures, limit, when)
+        blocks += groups.group_chart(trend, figures, "impact_ratio", when, limit)
     gaps: list[list[Cell]] = [
         [
             gap.replace("_", " ").capitalize(),
@@ -202,8 +206,8 @@ def _account(record: Record, config: Config) -> list[Block]:
     facts += [["Model assessed", record["model"]], ["Config hash", record["config_hash"]]]
     for source, offsets in record["offsets"].items():
         reached = ", ".join(f"partition {partition} at {offset:,}" for partition, offset in offsets.items())
-        facts.append([f"Offsets of {source}", reached])
-    note = "The same config hash and the same offsets give the same figures."
+        facts.append([f"Next offsets of {source}", reached])
+    note = "The hash covers all of the config that bears on the figures. Offsets say how far reading had got."
     return [
         *(Text(f"Records were lost. {lost['text']}", "watch") for lost in record["lost"]),
         *account_tables(record["events"], record["reasons"], record.get("labels")),

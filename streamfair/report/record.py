@@ -8,7 +8,7 @@ from typing import Any
 from streamfair.engine.period import Period
 from streamfair.engine.results import label_outcomes, pool
 from streamfair.metrics import Counts, assess
-from streamfair.report.groups import overall
+from streamfair.report.groups import overall, trend_point
 from streamfair.report.local_law import local_law_144
 
 _POINTS = 62  # in a trend, past which its unit grows
@@ -71,7 +71,7 @@ def _trend(period: Period, days: list[date], selective: bool) -> dict[str, Any] 
         policy = period.config.monitor(model, 0).policy
         models[model] = {
             name: {
-                str(first): assess(name, counts, policy, selective)
+                str(first): trend_point(assess(name, counts, policy, selective))
                 for first, counts in merged(period.days.get((model, name), {})).items()
             }
             for name in period.config.attributes

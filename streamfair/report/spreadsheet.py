@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 from streamfair.report.events import alert_sentence, local
@@ -18,10 +19,10 @@ def report_csv(record: Mapping[str, Any]) -> str:
     """An undefined figure is an empty cell. Text that looks like a formula gets an apostrophe before it."""
     text = io.StringIO()
     text.write("\N{BYTE ORDER MARK}")  # without it, Excel does not read UTF-8
-    writer = csv.DictWriter(text, _COLUMNS)
-    writer.writeheader()
+    inert, writer = cache(partial(_FORMULA.sub, r"\1'")), csv.writer(text)
+    writer.writerow(_COLUMNS)
     for row in _rows(record):
-        writer.writerow({key: _FORMULA.sub(r"\1'", v) if isinstance(v, str) else v for key, v in row.items()})
+        writer.writerow([inert(cell) if isinstance(cell, str) else cell for cell in map(row.get, _COLUMNS)])
     return text.getvalue()
 
 

@@ -8,7 +8,8 @@ from streamfair.engine import View
 from streamfair.engine.disclosure import shown_figures, shown_groups
 from streamfair.metrics import Counts, assess
 from streamfair.monitor import Snapshot
-from streamfair.report.groups import Figures, worst
+from streamfair.report.events import local
+from streamfair.report.groups import Figures, Trend, trend_point, worst
 
 _POINTS = 160
 _CELLS = 5_000  # groups of all models, slices, attributes and windows, past which fewer points are kept
@@ -81,7 +82,20 @@ class Trail:
         points = [*self.points, Point.of(view)]
         tables = (window for own in points[-1].counts.values() for window in own.values())
         size = sum(len(counts.groups) for window in tables for counts in window.values())
-        if len(points) > max(8, _POINTS * _CELLS // max(size, _CELLS)):
-            points = points[1:] if self._step == _LONGEST_STEP else points[::-2][::-1]
-            self._step = min(max(2 * self._step, 1), _LONGEST_STEP)
-        self.points, self._counted, self._due = points, counted, view.saved_at + self._step
+        most = max(8, _POINTS * _CELLS // max(size, _CELLS))
+        if len(points) > most and self._step < _LONGEST_STEP:
+            points, self._step = points[::-2][::-1], min(max(2 * self._step, 1), _LONGEST_STEP)
+        self.points, self._counted, self._due = points[-most:], counted, view.saved_at + self._step
+
+    def trend(self, view: View, key: tuple[str, str], name: str, window: str) -> Trend:
+        """The disclosed figures of a model and slice up to `view`. One point alone is no trend."""
+        snapshot, trend = view.snapshots[key], {}
+        asked = (key, name, window, names := frozenset(shown_groups(snapshot, name)))
+        for point in sorted([*self.points, Point.of(view)], key=lambda point: point.time):
+            if key in point.counts:
+                if point.figures.get(key[0], (None,))[0] != asked:
+                    figures = disclosed(snapshot, name, point.counts[key][window][name], names)
+                    point.figures[key[0]] = asked, trend_point(figures)
+                time = local(point.time, view.config.timezone, "%Y-%m-%d %H:%M:%S.%f")
+                trend[time[:-3]] = point.figures[key[0]][1]
+        return list(trend.items()) if len(trend) > 1 else []
