@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from streamfair.columns import Array
-from streamfair.learners.encoding import Encoder, Features, Groups, as_key
+from streamfair.errors import InputError
+from streamfair.learners.compiled import within
+from streamfair.learners.encoding import MAX_GROUPS, Encoder, Features, Groups, as_key
 from streamfair.learners.storage import Stored, restore_array
 from streamfair.state import State
 
@@ -30,7 +32,7 @@ class Blockwise(Stored, abc.ABC):
     def __init__(self, size: int, **arrays: Array) -> None:
         self._size, self._seen = size, 0
         self._encoder, self._groups = Encoder(), Groups()
-        self._arrays = dict(arrays, block=np.empty((0, size)), members=np.zeros(size, np.int16))
+        self._arrays = dict(arrays, block=np.empty((0, size)), members=np.full(size, -1, np.int16))
 
     @abc.abstractmethod
     def _blank(self, names: list[Any]) -> dict[str, Array]:
@@ -85,6 +87,8 @@ class Blockwise(Stored, abc.ABC):
         }
 
     def restore(self, state: State) -> None:
+        if not within(state["members"], -1, min(len(state["groups"]), MAX_GROUPS) - 1):
+            raise InputError("The saved model is damaged. Restore an earlier copy, or start afresh.")
         self._include(map(as_key, state["features"]))
         for name, live in self._arrays.items():
             restore_array(live, state[name], name)

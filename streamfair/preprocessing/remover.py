@@ -81,7 +81,7 @@ class DisparateImpactRemover(Blockwise, base.Transformer):
         return x | {name: new for name, old, new in pairs if old < new or old > new}
 
     def learn_many(self, X: Any, *, group: Any = None) -> None:
-        self.transform_learn_many(X, group=group)
+        self.changes(X, group, learn=True)
 
     def transform_many(self, X: Any, *, group: Any = ABSENT) -> Any:
         """`transform_one` for each row of a frame, Arrow table, 2-D array or dict, in the same type."""

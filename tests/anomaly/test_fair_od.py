@@ -100,6 +100,19 @@ def test_the_flag_rate_holds_through_wild_values_and_a_change_of_scale(flag_rate
     assert roc_auc_score(outliers[40_000:], scores[40_000:]) > 0.9
 
 
+def test_a_state_that_names_an_unknown_group_is_refused():
+    state = anomaly.FairOD().state()
+    state["members"][0] = 5
+    with pytest.raises(InputError, match="damaged"):
+        anomaly.FairOD().restore(state)
+
+
+def test_events_with_no_features_and_empty_batches_do_no_harm():
+    detector = anomaly.FairOD()
+    assert detector.step_many({}, group=["a", "b"] * 300)[0].all()
+    assert detector.step_many({"x": []}, group=[])[1].size == 0
+
+
 def test_a_rare_category_is_an_outlier():
     detector = anomaly.FairOD()
     detector.learn_many({"city": ["Oslo", "Rome"] * 2_000, "x": np.random.default_rng(0).normal(size=4_000)})
