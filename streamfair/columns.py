@@ -37,6 +37,8 @@ def factorize(column: Any) -> tuple[Array, list[Any]]:
     if pa.types.is_dictionary(column.type):
         codes, used = factorize(column.indices)
         return codes, column.dictionary.take(pa.array(used, pa.int64())).to_pylist()
+    if pa.types.is_string_view(column.type):  # polars' text, whose nulls pyarrow 27 would encode as ""
+        column = column.cast(pa.large_string())
     encoded = column.dictionary_encode(null_encoding="encode")
     if encoded.indices.null_count:  # a column of the null type
         return np.zeros(len(column), np.intp), [None]

@@ -38,7 +38,8 @@ def recent(
 def choose(rate: Array, n: Array, size: Array, allowed: Array, slope: float, offset: float) -> Array:
     """The opponent of each group in each look, or -1.
 
-    It is the largest other group, unless the one with the highest rate promises evidence faster.
+    It is the largest other group, unless evidence would come faster from the one with the highest rate, or
+    from the largest of those above the average.
     """
     looks, rows = np.arange(len(rate))[:, None], np.arange(rate.shape[1])
 
@@ -52,4 +53,8 @@ def choose(rate: Array, n: Array, size: Array, allowed: Array, slope: float, off
     largest, steady = best_other(size)
     highest, keen = best_other(rate - np.sqrt(rate * (1 - rate)) * (1.5 / np.sqrt(n) + 0.3 / np.sqrt(size)))
     opponent = np.where(keen > steady, highest, largest)
+    if len(rows) > 2:  # The largest groups may all have fallen, while the highest is too small to tell.
+        above = rate * size.sum(1, keepdims=True) >= (rate * size).sum(1, keepdims=True)
+        usual, fair = best_other(size * above)
+        opponent = np.where(fair > np.maximum(keen, steady), usual, opponent)
     return np.where(allowed[looks, opponent] & (opponent != rows), opponent, -1)

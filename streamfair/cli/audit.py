@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from streamfair.cli import console, options, tables, vetting
+from streamfair.cli import console, options, report, tables, vetting
 from streamfair.cli.options import Texts
 from streamfair.errors import InputError
 
@@ -106,6 +106,8 @@ def audit(
             )
         if (start or end) and not settings.fields.time:
             raise InputError("--from and --to need the events' time. Give --time COL, or set fields.time.")
+        if out:
+            report.check_out(out, settings)
         # A file may be sorted by group or outcome, which would mislead the sequential alerts.
         settings = replace(
             settings,
@@ -122,9 +124,7 @@ def audit(
             result = result | period.to_dict() if start or end else result
             vetting.vet_events(result)
             if out:
-                from streamfair.cli.report import write_report
-
-                write_report(period, out, "standard input" if file == "-" else Path(file).name)
+                report.write_report(period, out, "standard input" if file == "-" else Path(file).name)
     console.show_json(result) if json else tables.show_results(result)
     parts = [result, *result.get("slices", {}).values()]
     statuses = {figures["status"] for part in parts for figures in part["attributes"].values()}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from streamfair.cli import console, options, tables, vetting
+from streamfair.cli import console, options, report, tables, vetting
 from streamfair.cli.options import Texts
 from streamfair.errors import InputError
 
@@ -80,7 +80,7 @@ def evaluate(
     """
     console.start_log()
     dials: dict[str, Sequence[Any] | None] = {
-        "fairness": fairness and [None if fairness.lower() == "none" else fairness],
+        "fairness": fairness and [fairness],
         "objective": objective and [objective],
         "tolerance": tolerance or (_SWEEP if sweep else None),
         "fairness_weight": fairness_weight,
@@ -98,6 +98,8 @@ def evaluate(
     ):
         from streamfair.engine import evaluation
 
+        if out:
+            report.check_out(out, config, (".html",))
         notes: list[str] = []
 
         def progress(mapping: Any, done: int, left: int) -> None:
@@ -158,7 +160,7 @@ def _learners(kinds: Texts, preprocess: Texts, dials: dict[str, Sequence[Any]]) 
     from streamfair.engine.shadow import parameters
 
     tables, unused = {}, set(dials)
-    if not kinds and dials.get("fairness") != [None]:
+    if not kinds and dials.get("fairness") != ["none"]:
         plain = {"objective": dials["objective"][0]} if "objective" in dials else {}
         tables["unmitigated"] = {"type": "fair-boosting", "fairness": None} | plain
     for kind, before in product(kinds or ["fair-boosting"], [None, *(preprocess or ())]):

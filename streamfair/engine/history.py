@@ -22,7 +22,7 @@ _ADD_COUNTS = f"""INSERT INTO counts VALUES (?, ?, ?, ?, ?{", ?" * len(COLUMNS)}
 
 
 def merge_histograms(pieces: Iterable[Array]) -> Array:
-    both = np.concatenate(list(pieces))
+    both = np.frombuffer(b"".join(piece.tobytes() for piece in pieces), HISTOGRAM)
     scores, which = np.unique(both["score"], return_inverse=True)
     merged = np.empty(len(scores), HISTOGRAM)
     merged["score"], merged["n"] = scores, np.bincount(which, both["n"], len(scores))

@@ -69,7 +69,7 @@ def read_period(config: Config, start: date | None = None, end: date | None = No
         ):
             held = pieces[part, attribute, name]
             held.append(read_histogram(data))
-            if len(held) > 30:
+            if len(held) % 16 == 0 and sum(map(len, held)) > 200_000 + 4 * len(held[0]):
                 held[:] = [merge_histograms(held)]
         scores: dict[tuple[str, str], dict[str, Array]] = defaultdict(dict)
         for (part, attribute, name), held in pieces.items():

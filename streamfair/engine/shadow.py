@@ -36,7 +36,9 @@ def parameters(kind: str, preprocess: str | None = None) -> list[list[str]]:
 
 
 def _make(config: Config, spec: Learner) -> Any:
-    table = config.learner or {}
+    table = dict(config.learner or {})
+    if table.get("fairness") == "none":  # TOML has no null
+        table["fairness"] = None
     names = parameters(spec.type, spec.preprocess)
     check_known(table, [*Learner.__struct_fields__, *names[0], *names[-1]], "learner")
     own, *wrapping = ({name: table[name] for name in known if name in table} for known in names)
