@@ -7,7 +7,7 @@ from typing import Any
 from streamfair.report import groups
 from streamfair.report.charts import Line, lines
 from streamfair.report.events import account_tables
-from streamfair.report.page import Block, Section, Table, Text, figure, render
+from streamfair.report.page import Block, Section, Table, Text, Tile, Tiles, figure, number, render
 
 Learners = Mapping[str, Mapping[str, Any]]
 _LINES = 4  # in one chart
@@ -34,6 +34,14 @@ def evaluation_page(result: Mapping[str, Any], title: str) -> str:
     """The HTML of what `engine.evaluation.evaluate` returns."""
     learners = result["learners"]
     summary: list[Block] = [groups.model_table("Over the whole stream", learners)]
+    flagging = [
+        Tile(
+            name, number(own["outliers"]["flag_rate_ratio"]), "The lowest group's flag rate over the highest"
+        )
+        for name, own in learners.items()
+        if "outliers" in own
+    ]
+    summary += [Tiles(flagging)] * bool(flagging)
     if named := [name for name, own in learners.items() if own["uses_group_to_decide"]]:
         summary.append(
             Text(f"These use the group to decide, which some laws forbid: {', '.join(named)}.", "watch")

@@ -16,19 +16,9 @@ from streamfair.metrics.counts import FIRST_GROUP
 from streamfair.monitor import Snapshot
 from streamfair.report import groups
 from streamfair.report.events import alert_table, in_slice, local
-from streamfair.report.groups import Figures
+from streamfair.report.groups import Figures, Trend
 from streamfair.report.health import banners, pipeline
-from streamfair.report.page import (
-    Block,
-    Chart,
-    Choices,
-    Link,
-    Section,
-    Text,
-    Tiles,
-    plotly_script,
-    render,
-)
+from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, plotly_script, render
 from streamfair.report.record import active_days
 from streamfair.report.trail import Trail, current, disclosed, live_status
 
@@ -52,6 +42,7 @@ class LivePage:
         self._lock = threading.Lock()  # however many are watching, the counting competes with one of them
         self._period: Period | None = None
         self._period_due = 0.0
+        self._days: dict[object, Trend] = {}  # the trend last made from that period
         self._trail.add(view)
 
     def publish(self, view: View) -> None:
@@ -91,7 +82,7 @@ class LivePage:
         if self._period is None or time.monotonic() >= self._period_due:
             start = time.monotonic()
             today = date.fromisoformat(local(view.last_event_time or 0, self._config.timezone, "%Y-%m-%d"))
-            self._period = read_period(self._config, today - timedelta(_DAYS - 1))
+            self._period, self._days = read_period(self._config, today - timedelta(_DAYS - 1)), {}
             self._period_due = start + 50 * (time.monotonic() - start)
         return self._period
 
@@ -112,7 +103,7 @@ class LivePage:
 
         recent = groups.group_chart(trends[first], figures, "impact_ratio", when, limit)
         recent += groups.model_chart(trends, limit, when) if len(shots) > 1 else chart("selection_rate")
-        daily = _daily(period, shots[first], name, figures)
+        daily = self._daily(period, shots[first], name, figures)
         if len(trends[first]) < _SHORT and daily:  # as after a restart
             recent, daily = daily, []
         table = groups.selection_table(figures, limit, f"Selection rates by {in_slice(name, part)}, {when}")
@@ -134,6 +125,18 @@ class LivePage:
             Section("Models", [groups.model_table(f"By {name}, {when}", models)] * (len(models) > 1)),
             Section("History", daily),
         ]
+
+    def _daily(self, period: Period, snapshot: Snapshot, name: str, now: Figures) -> list[Chart]:
+        if len(active_days(period)) < 2:
+            return []
+        names = tuple(shown_groups(snapshot, name))
+        counts = period.days.get((self._config.models[0], name), {})
+        if (days := self._days.get((name, names))) is None:
+            days = [(str(day), disclosed(snapshot, name, counts[day], names)) for day in sorted(counts)]
+            self._days = {(name, names): days}
+        when = "by day, all slices together" if self._config.fields.slices else "by day"
+        ratios = groups.group_chart(days, now, "impact_ratio", when, groups.limit_of(snapshot.policy, name))
+        return ratios + groups.group_chart(days, now, "selection_rate", when)
 
     def _choices(self, view: View, choice: Choice) -> Choices:
         model, attributes, slices = self._config.models[0], list(self._config.attributes), _slices(view)
@@ -175,16 +178,6 @@ def _tiles(view: View, part: str, window: str) -> Tiles:
     )
 
 
-def _daily(period: Period, snapshot: Snapshot, name: str, now: Figures) -> list[Chart]:
-    if len(active_days(period)) < 2:
-        return []
-    names, counts = shown_groups(snapshot, name), period.days.get((period.config.models[0], name), {})
-    days = [(str(day), disclosed(snapshot, name, counts[day], names)) for day in sorted(counts)]
-    when = "by day, all slices together" if period.config.fields.slices else "by day"
-    ratios = groups.group_chart(days, now, "impact_ratio", when, groups.limit_of(snapshot.policy, name))
-    return ratios + groups.group_chart(days, now, "selection_rate", when)
-
-
 def _first_breach(view: View) -> Choice:
     for place, part in enumerate(_slices(view)):
         for breach in view.snapshots[view.config.models[0], part].breaches:
@@ -202,7 +195,7 @@ def _left_out(figures: Figures, least: int) -> list[Block]:
     hidden = figures["hidden"]
     counts = {
         f"in {len(hidden):,} {'group' if len(hidden) == 1 else 'groups'} with under {least} decisions, "
-        "or too far down the list, which `streamfair report` shows": sum(hidden),
+        "or too far down the list": sum(hidden),
         "of unknown group": figures["unknown"],
         "past the limit on groups": figures["overflow"],
     }

@@ -76,7 +76,12 @@ def _summary(record: Record) -> list[Block]:
     rate = record["overall"][record["model"]]["selection_rate"]
     counted = Tile("Decisions", f"{events['counted']:,}", f"{figure(rate, '.1%').text} were favorable")
     tiles = [counted, *(groups.status_tile(name, figures) for name, figures in record["attributes"].items())]
-    blocks: list[Block] = [Text(verdict, status), Tiles(tiles), Text(_STATUSES)]
+    blocks: list[Block] = [Text(verdict, status)]
+    changes = (change for change in record["alerts"] or () if change["model"] == record["model"])
+    if fired := sum((change["state"], change["alert"]["kind"]) == ("firing", "breach") for change in changes):
+        text = f"Breach alerts raised in the period: {fired:,}. Its totals can hide a gap in one part of it."
+        blocks.append(Text(text, "breach"))
+    blocks += [Tiles(tiles), Text(_STATUSES)]
     if len(parts) > 1:
         blocks.append(Text("Pooling can hide or reverse a gap, so each slice also has its own tables below."))
     return blocks

@@ -127,6 +127,7 @@ def test_the_page_tells_the_alerts_the_learner_and_what_was_left_out(tmp_path):
     for expected in (
         "more than chance explains: sex",
         "breach firing production By sex, the selection rate ratio of female against male was 0.00",
+        "Breach alerts raised in the period: 1.",
         "fair-tree",
         "unknown decision",
         "Next offsets of source partition 0 at 3,002",
