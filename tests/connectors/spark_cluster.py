@@ -78,8 +78,8 @@ class Cluster:
         found = subprocess.run(["pgrep", "-P", parents, "-f", "ExecutorBackend"], capture_output=True)
         return list(map(int, found.stdout.split()))
 
-    def streamfair(self, *arguments, settings=(), **popen):
-        """Start a command on this cluster. `settings` are Spark's."""
+    def streamfair(self, *arguments, settings=(), master=None, setup="", **popen):
+        """Start a command on this cluster. `settings` are Spark's, and `setup` is Python to run first."""
         with tempfile.NamedTemporaryFile("w", dir=self.folder, suffix=".conf", delete=False) as file:
             defaults = {"spark.executor.cores": 1}
             for role in ("driver", "executor"):
@@ -89,5 +89,6 @@ class Cluster:
             file.writelines(f"{key} {value}\n" for key, value in (defaults | dict(settings)).items())
         env = os.environ | {key: str(value) for key, value in self._env.items()}
         env["PYSPARK_SUBMIT_ARGS"] = f"--properties-file {file.name} pyspark-shell"
-        command = [sys.executable, "-m", "streamfair", *map(str, arguments), "--spark", self.url]
+        program = f"{setup}\nfrom streamfair.cli import main\nmain()"
+        command = [sys.executable, "-c", program, *map(str, arguments), "--spark", master or self.url]
         return subprocess.Popen(command, env=env, **popen)

@@ -3,10 +3,10 @@
 import json
 import os
 import signal
-import stat
 import subprocess
 import sys
 from contextlib import closing
+from subprocess import PIPE
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,10 @@ from streamfair.engine.store import Store
 from tests.connectors.spark_cluster import Cluster
 from tests.connectors.spark_streams import CONFIG, assert_same, loans
 from tests.servers import free_port, get, wait_for
+
+# So that little data takes several tasks, batches and folders.
+SMALL = """from streamfair_connectors.spark import plan, sources
+plan._FEW_ROWS, plan._MAX_FOLDERS, sources._PIECE = 1_000, 2, 1"""
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +78,13 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
 
     log, listen = (tmp_path / "log").open("w+"), f"127.0.0.1:{free_port()}"
     command = "run", tmp_path / "spark.toml", "--listen", listen, "--json"
-    options = {"settings": {"spark.streamfair.batchRecords": 2_000}, "stdout": subprocess.PIPE, "stderr": log}
+    options = {"settings": {"spark.streamfair.batchRecords": 2_000}, "stdout": PIPE, "stderr": log}
 
     def wait_for_batch(number):
         wait_for(lambda: driver.poll() is not None or saved_batch(spark.state_path) >= number, 300)
         assert driver.poll() is None, (tmp_path / "log").read_text()
 
-    driver = cluster.streamfair(*command, **options)
+    driver = cluster.streamfair(*command, setup=SMALL, **options)
     try:
         wait_for_batch(0)
         victim, _ = cluster.executors()
@@ -98,7 +102,7 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
         done.unlink()
     assert read_period(spark).to_dict()["events"]["read"] < expected.events["read"]
 
-    result = finish(cluster.streamfair(*command, "--until-end", **options))
+    result = finish(cluster.streamfair(*command, "--until-end", setup=SMALL, **options))
     assert_same(result, expected.to_dict())
     assert {(b["attribute"], b["group"]) for b in result["breaches"]} >= {("sex", "female")}
     history, wanted = read_period(spark), read_period(single)
@@ -106,7 +110,9 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     assert history.days.keys() == wanted.days.keys()
     assert all(history.days[key].keys() == days.keys() for key, days in wanted.days.items())
 
-    assert stat.S_IMODE(checkpoint.stat().st_mode) == 0o700
+    assert not any(
+        file.stat().st_mode & 0o077 for file in [checkpoint, *checkpoint.glob("cases/*/*.parquet")]
+    )
     assert not list(checkpoint.glob("events/*"))
     cases = [pq.read_table(file) for file in checkpoint.glob("cases/*/*.parquet")]
     stored = repr([table.to_pydict() for table in cases]).encode()
@@ -116,26 +122,44 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     assert sum(map(len, cases)) > 100
 
 
-def test_audit_of_a_folder_equals_the_single_process(cluster, tmp_path):
-    rng, n = np.random.default_rng(0), 30_000
+@pytest.fixture
+def folder(tmp_path):
+    rng, n = np.random.default_rng(0), 12_000
     sex = rng.choice(["female", "male", None], n)
-    table = pa.table(
-        {
-            "Applicant": pa.StructArray.from_arrays([pa.array(sex), rng.integers(18, 80, n)], ["sex", "age"]),
-            "score": (rng.random(n) + 0.2 * (sex == "male")).astype("f4"),
-            "repaid": pa.array(rng.random(n) < 0.7, mask=rng.random(n) < 0.3),
-            "at": (1.7e18 + rng.random(n) * 5 * 86_400e9).astype("datetime64[ns]"),
-            "region": rng.choice(["north", "south", "west"], n),
-        }
+    columns = {
+        "id": rng.integers(0, n, n),
+        "Applicant": pa.StructArray.from_arrays([pa.array(sex), rng.integers(18, 80, n)], ["sex", "age"]),
+        "score": (rng.random(n) + 0.2 * (sex == "male")).astype("f4"),
+        "repaid": pa.array(rng.random(n) < 0.7, mask=rng.random(n) < 0.3),
+        "at": (1.7e18 + rng.random(n) * 20 * 3_600e9).astype("datetime64[ns]"),
+        "region": rng.choice(["north", "south", "west"], n),
+    }
+    pq.write_to_dataset(pa.table(columns), tmp_path / "loans", ["region"], max_rows_per_group=700)
+    return tmp_path / "loans"
+
+
+def audit_both_ways(cluster, *arguments, **options):
+    command = ["audit", *map(str, arguments), "--json"]
+    expected = finish(subprocess.Popen([sys.executable, "-m", "streamfair", *command], stdout=PIPE))
+    assert_same(finish(cluster.streamfair(*command, stdout=PIPE, **options)), expected)
+    return expected
+
+
+def test_audit_of_a_folder_equals_the_single_process(cluster, folder):
+    options = (
+        "--group applicant.sex --group region --group applicant.age --bins applicant.age=25,60 --score score "
+        "--favorable-above 0.6 --label repaid --label-favorable true --time at --from 2023-11-15"
     )
-    pq.write_to_dataset(table, tmp_path / "loans", ["region"], max_rows_per_group=4_000)
-    command = (
-        f"audit {tmp_path / 'loans'} --group applicant.sex --group region --group applicant.age --json "
-        "--bins applicant.age=25,60 --score score --favorable-above 0.6 --label repaid "
-        "--label-favorable true --time at --from 2023-11-16"
-    ).split()
-    expected = finish(
-        subprocess.Popen([sys.executable, "-m", "streamfair", *command], stdout=subprocess.PIPE)
-    )
-    assert 0 < expected["events"]["counted"] < n
-    assert_same(finish(cluster.streamfair(*command, stdout=subprocess.PIPE)), expected)
+    result = audit_both_ways(cluster, folder, *options.split(), master="local[1]")
+    assert 0 < result["events"]["counted"] < 12_000
+
+
+def test_audit_drops_duplicates_across_batches_and_rewritten_folders(cluster, folder):
+    config = folder.with_suffix(".toml")
+    config.write_text("""
+        source = { type = "file", path = "loans" }
+        fields = { id = "id", score = { path = "score", favorable_above = 0.6 } }
+        groups.sex.path = "applicant.sex"
+    """)
+    result = audit_both_ways(cluster, folder, "--config", config, setup=SMALL)
+    assert result["events"]["duplicate"] > 4_000 and result["conflicts"] > 4_000

@@ -33,6 +33,7 @@ from streamfair_connectors.spark.tasks import (
 )
 
 _TASK_ROWS = 250_000  # of one join task, which holds them all in memory
+_FEW_ROWS = 50_000  # fewer are not worth a second task
 _BROADCAST_ROWS = 4_000_000  # up to which the events' keys go to the cases, and not the cases to them
 _MAX_FOLDERS = 16
 _SWEEPS = 20  # in one span of the retention
@@ -79,7 +80,7 @@ class Plan:
         keys = keys.hint("broadcast") if n <= _BROADCAST_ROWS else keys
         cases = self._read(list(self._cases), CASES)
         rows = events.unionByName(cases.join(keys, "prefix", "semi") if self._cases else cases, True)
-        tasks = max(min(self._spark.sparkContext.defaultParallelism, 1 + n // 1_000), 1 + n // _TASK_ROWS)
+        tasks = max(min(self._spark.sparkContext.defaultParallelism, 1 + n // _FEW_ROWS), 1 + n // _TASK_ROWS)
         task = JoinTask(self._config, split(self._join), batch)
         joined = rows.repartition(tasks, "prefix").mapInArrow(task.__call__, from_arrow_schema(CASES))
         reports = self._write(joined, f"cases/{batch}", CASES)

@@ -125,7 +125,7 @@ class SparkService:
             )
         self._plan = Plan(spark, config, self._folder, saved.get("plan", {}))
         self._warned: set[str] = set()
-        self._pieces_left = 0
+        self._rows_left = 0  # of a folder, roughly
         self.view = self._checkpoint()
 
     def run(self, stop: threading.Event | None = None, show: Show = lambda _: None) -> View:
@@ -139,15 +139,14 @@ class SparkService:
         return self.view
 
     def _audit(self, show: Show) -> None:
-        cores = self._spark.sparkContext.defaultParallelism
-        read = split_folder(Path(self.config.source["path"]), self._mappings["source"].wanted, cores)
-        for start in range(0, len(read.pieces), 4 * cores):
-            numbers = range(start, min(start + 4 * cores, len(read.pieces)))
-            own = replace(read, pieces={number: read.pieces[number] for number in numbers})
-            self._apply(self._batch + 1, self._spark.range(start, numbers.stop, 1, len(numbers)), own)
-            self._pieces_left = (
-                sum(self._ledger.tally.values()) * (len(read.pieces) - numbers.stop) // numbers.stop
-            )
+        context, wanted = self._spark.sparkContext, self._mappings["source"].wanted
+        read = split_folder(Path(self.config.source["path"]), wanted, context.defaultParallelism)
+        done, total = 0, len(read.pieces)
+        while done < total:
+            start, done = done, min(done + 4 * context.defaultParallelism, total)  # executors come and go
+            own = replace(read, pieces={number: read.pieces[number] for number in range(start, done)})
+            self._apply(self._batch + 1, self._spark.range(start, done, 1, done - start), own)
+            self._rows_left = self._ledger.tally.total() * (total - done) // done
             self._save(show)
 
     def _stream(self, stop: threading.Event, show: Show) -> None:
@@ -228,6 +227,8 @@ class SparkService:
 
     def _save(self, show: Show, done: bool = False) -> None:
         self._ledger.catching_up &= bool(self._behind())
+        for topic in self._topics.values():
+            topic.refresh()  # before Spark plans its next batch, which will reach these ends if it can
         self.view = self._checkpoint()
         warn(self.view, self._mappings.values(), done, self._warned)
         show(self.view)
@@ -242,9 +243,8 @@ class SparkService:
             while topic.gaps:
                 self._ledger.note_gap(f"{name}: {topic.gaps.pop(0)}")
         lag = {(name, p): n for name, topic in self._topics.items() for p, n in topic.unread().items()}
-        view = self._ledger.checkpoint(others, lag or {("source", 0): self._pieces_left})
+        view = self._ledger.checkpoint(others, lag or {("source", 0): self._rows_left})
         self._plan.clean()
         for topic in self._topics.values():
             topic.commit(topic.positions)
-            topic.refresh()
         return view

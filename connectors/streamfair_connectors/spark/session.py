@@ -19,10 +19,10 @@ from pyspark.sql import SparkSession
 from streamfair.errors import InputError, RunError
 
 CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
+_AT_LAUNCH = {"spark.ui.showConsoleProgress": "false", "spark.hadoop.fs.permissions.umask-mode": "077"}
 _DEFAULTS = {
     "spark.ui.enabled": "false",  # it has no login
     "spark.log.level": "OFF",  # a failure is explained once, below
-    "spark.hadoop.fs.permissions.umask-mode": "077",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
     "spark.sql.execution.arrow.maxBytesPerBatch": "64m",
 }
@@ -36,15 +36,14 @@ def session(master: str, name: str, kafka: bool, secrets: Sequence[str] = ()) ->
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if master.startswith("local") or urlsplit(master).netloc.startswith(("127.0.0.1:", "localhost:")):
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    launch = (
-        pyspark.SparkConf(loadDefaults=False).setMaster(master).set("spark.ui.showConsoleProgress", "false")
-    )
+    launch = pyspark.SparkConf(loadDefaults=False).setMaster(master).setAll(list(_AT_LAUNCH.items()))
     if kafka and os.environ.keys().isdisjoint({"PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}):
         launch.set("spark.jars.packages", CONNECTOR)
     warnings.filterwarnings("ignore", ".*pandas", FutureWarning)  # only Arrow is used
     interrupt, spark = signal.getsignal(signal.SIGINT), None
     try:
-        gateway = launch_gateway(launch, {"stdout": sys.__stderr__})  # standard output is for results
+        # Standard output is for results.
+        gateway = pyspark.SparkContext._gateway or launch_gateway(launch, {"stdout": sys.__stderr__})
         pyspark.SparkContext._ensure_initialized(gateway=gateway)
         conf = pyspark.SparkConf().setMaster(master).setAppName(f"streamfair-{name}")
         for key, value in _DEFAULTS.items():
