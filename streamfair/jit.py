@@ -49,4 +49,5 @@ def bind(function: Callable[..., Any], *arrays: Any) -> Callable[[], Any]:
     """Fix all arguments of a compiled function, so that a call skips the costly check of their types."""
     if is_jitted(function):
         function = cast(Any, function).compile(tuple(map(numba.typeof, arrays)))
-    return functools.partial(function, *arrays)
+    # Not a partial: River measures a model by walking its objects, and would walk into Numba.
+    return lambda: function(*arrays)

@@ -5,7 +5,6 @@ import functools
 import math
 import operator
 import struct
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,12 +13,14 @@ import pyarrow as pa
 
 from streamfair.columns import Array, factorize, translate
 from streamfair.errors import InputError
+from streamfair.jit import jit
 
 MAX_FEATURES = 1_000
 MAX_GROUPS = 1_000
 # A category is coded by its hash, as a number at or below this one. So every feature is one float,
 # no schema is needed, and no text is ever stored in a model.
 CATEGORY = -(2.0**1000)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads bits well
 _REMEMBERED = 20_000  # texts whose codes an encoder keeps at hand
 _FLOAT = struct.Struct("d")
 
@@ -34,6 +35,43 @@ def is_missing(value: Any) -> bool:
         return not hasattr(value, "__len__")
 
 
+@functools.partial(jit, forceinline=True)
+def _category(text: Any, start: int, stop: int) -> float:
+    """The code of some bytes of UTF-8, hashed eight at a time. The last word overlaps the one before."""
+    mixed, at = np.uint64(stop - start), start
+    while at < stop:
+        word, first = np.uint64(0), np.uint64(max(min(at, stop - 8), start))
+        if stop - start >= 8:
+            for k in range(8):  # compiles to one load
+                word |= np.uint64(text[first + np.uint64(k)]) << np.uint64(8 * k)
+        else:
+            for k in range(stop - start):
+                word = word << np.uint64(8) | np.uint64(text[first + np.uint64(k)])
+        at += 8
+        mixed = (mixed ^ word) * GOLDEN
+        mixed ^= mixed >> np.uint64(32)
+    return CATEGORY * (1 + int(np.uint32(mixed)) / 2**32)
+
+
+@jit
+def _categories(text: Array, offsets: Array) -> Array:
+    codes = np.empty(len(offsets) - 1)
+    for i in range(len(codes)):
+        codes[i] = _category(text, offsets[i], offsets[i + 1])
+    return codes
+
+
+def _texts(column: Any) -> Array:
+    """Hash an Arrow text column where it lies, which is quicker than finding its distinct values."""
+    column = column.cast(pa.large_string())
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    _, offsets, text = column.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    codes = _categories(np.frombuffer(text, np.uint8), offsets)
+    return np.where(column.is_null(), np.nan, codes) if column.null_count else codes
+
+
 def number(value: Any) -> float:
     """A feature's value as a float: itself, NaN when missing, or the code of its category."""
     if not isinstance(value, str):
@@ -42,7 +80,8 @@ def number(value: Any) -> float:
         except struct.error:
             if is_missing(value):
                 return math.nan
-    return CATEGORY * (1 + zlib.crc32(str(value).encode(errors="surrogatepass")) / 2**32)
+    text = str(value).encode(errors="surrogatepass")
+    return _category(text, 0, len(text))
 
 
 def numbers(column: Any) -> Array:
@@ -51,8 +90,8 @@ def numbers(column: Any) -> Array:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return np.asarray(column)
-        if pa.types.is_string_view(column.type):  # pyarrow 27 would factorize its nulls as empty text
-            column = column.cast(pa.large_string())
+        if len(column) and column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            return _texts(column)
     elif not isinstance(dtype, np.dtype):  # pandas' own types, and polars'
         with contextlib.suppress(pa.ArrowException):
             return numbers(pa.array(column))

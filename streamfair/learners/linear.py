@@ -12,7 +12,7 @@ import numpy as np
 from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners.binning import BINS, clean
-from streamfair.learners.encoding import CATEGORY
+from streamfair.learners.encoding import CATEGORY, GOLDEN
 
 # A feature's row of weights: its bins, a slope over their ranks, a broken line, then hashed values.
 SEGMENTS = 4
@@ -68,7 +68,7 @@ def expand(features: Array, values: Array, i: int, bins: Array, terms: Array) ->
         # Rare categories, and numbers that mostly repeat (codes, fees), may each mean something.
         if not is_number or features[f]["repeats"] > 0.9:
             bits = np.float64(value + 0.0).view(np.uint64)
-            bucket = np.int64((bits * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(56))
+            bucket = np.int64((bits * GOLDEN) >> np.uint64(56))
             n = _put(terms, n, f, HASHED + bucket, 1.0, 5.0 if is_number else 1.0)
     return n, 1 / math.sqrt(15 * max(active, 1))
 

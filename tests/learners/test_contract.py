@@ -114,6 +114,12 @@ def test_river_conventions(make):
     checks.check_estimator(make())
 
 
+def test_river_measures_the_model_and_not_the_compiler(make):
+    model = make()
+    model.learn_one({"a": 1}, True, group="A")
+    assert model._raw_memory_usage < 2.5 * sum(map(len, frozen(model)[1]))
+
+
 def test_a_pipeline_passes_the_group_on(make):
     model = compose.Discard("commute") | make()
     accuracy = evaluate.progressive_val_score(datasets.AbruptDrift().take(3_000), model, metrics.Accuracy())

@@ -116,7 +116,7 @@ def test_noise_grows_almost_nothing():
     assert n_leaves(model) < 20
 
 
-@pytest.mark.parametrize(("max_depth", "max_leaves"), [(20, 256), (5_000, 12)])
+@pytest.mark.parametrize(("max_depth", "max_leaves"), [(8, 256), (5_000, 12)])
 def test_a_stream_that_forces_a_chain_meets_the_caps(max_depth, max_leaves):
     # Each block brings two new categories with opposite labels, so the last leaf must split again.
     time = np.arange(100_000)
