@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,9 +28,22 @@ def _digest(folder: Path) -> str:
 class _Cache(FunctionCache):
     """Numba 0.68 watches only a function's own file (see test_an_edited_callee_is_recompiled)."""
 
+    _misses, _quiet_until = 0, 0.0  # to show progress while compiling
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)  # type: ignore[no-untyped-call]
         self._cache_file._source_stamp = _digest(Path(inspect.getfile(function)).parent)
+
+    def load_overload(self, *arguments: Any) -> Any:
+        loaded = super().load_overload(*arguments)  # type: ignore[no-untyped-call]
+        if loaded is None:
+            _Cache._misses += 1
+            if time.monotonic() > _Cache._quiet_until:
+                _Cache._quiet_until = time.monotonic() + 3
+                logging.getLogger("streamfair").info(
+                    "Compiling kernel %d, on first use only.", _Cache._misses
+                )
+        return loaded
 
 
 def jit(function: Function, **options: Any) -> Function:

@@ -152,6 +152,7 @@ class Monitor:
             raise InputError("Two rules have the same name. Give each its own.")
         self._alerts = Watchlist(self.attributes, self.policy, false_alarm_chance, per_events)
         self._counted = 0
+        self._dormant: State = {}  # restored attributes that it no longer has, kept in case they return
         self._buffer: list[int] = []  # for each event: its groups, then its cell
         self._measured: list[float] = []  # for those that have them: the place in the buffer, score and time
         self._bind()
@@ -317,13 +318,14 @@ class Monitor:
 
     def state(self) -> State:
         self._flush()
-        attributes = {name: attribute.state() for name, attribute in self.attributes.items()}
+        attributes = self._dormant | {name: attribute.state() for name, attribute in self.attributes.items()}
         return {"counted": self._counted, "attributes": attributes, "alerts": self._alerts.state()}
 
     def restore(self, state: State) -> None:
         """Continue from a state. Attributes, windows and rules that it lacks start afresh."""
         self._counted = state["counted"]
-        for name in self.attributes.keys() & state["attributes"].keys():
-            self.attributes[name].restore(state["attributes"][name])
+        self._dormant = dict(state["attributes"])
+        for name in self.attributes.keys() & self._dormant.keys():
+            self.attributes[name].restore(self._dormant.pop(name))
         self._alerts.restore(state["alerts"])
         self._bind()

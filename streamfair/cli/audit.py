@@ -1,5 +1,6 @@
 """`streamfair audit`: the service, run over one file with a state that is then thrown away."""
 
+import dataclasses
 import logging
 import tempfile
 from enum import StrEnum
@@ -15,6 +16,8 @@ from streamfair.errors import InputError
 
 if TYPE_CHECKING:
     from streamfair.engine import Config, View
+
+_UNDATED = ("too_large", "too_deep", "malformed", "wrong_type", "bad_time", "future_time")
 
 
 class Level(StrEnum):
@@ -121,6 +124,9 @@ def audit(
             from streamfair.engine.period import read_period
 
             period = read_period(settings, start and start.date(), end and end.date())
+            # A row whose time could not be read may belong to the period, so it must show.
+            undated = {reason: n for reason, n in result["reasons"].items() if reason in _UNDATED}
+            period = dataclasses.replace(period, tally=period.tally | undated)
             result = result | period.to_dict() if start or end else result
             vetting.vet_events(result)
             if out:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -55,6 +56,9 @@ class _Trial:
             for name in self._monitor.attributes
             if GROUP + name in events.column_names
         }
+        labels = rows.label
+        if self._base:  # a flag does not predict the label, so it has no accuracy
+            rows = replace(rows, label=np.full_like(labels, -1))
         codes = self._monitor.add(rows, groups)[self._group]
         places, self._seen = self._seen + np.arange(len(rows)), self._seen + len(rows)
         held = self._stretches
@@ -65,7 +69,7 @@ class _Trial:
                 held.numbers = np.arange(len(held.cells))
         held.add(rows, codes, len(self._names), places // self._stretch)
         if self._base and rows.score is not None and (base := self._base.step(events)[0].score) is not None:
-            self._kept.append([rows.decision, rows.score, base, rows.label, codes])
+            self._kept.append([rows.decision, rows.score, base, labels, codes])
 
     @property
     def _names(self) -> list[str]:

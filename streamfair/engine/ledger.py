@@ -59,9 +59,9 @@ class Ledger:
         self._slices = Groups(saved.get("slices", ()), MAX_SLICES)
         self._monitors: dict[tuple[str, str], Monitor] = {}
         self._models = config.models
-        for (model, part), state in saved.get("monitors", {}).items():
-            if model in self._models:
-                self._monitor(model, part).restore(state)
+        self._dormant = dict(saved.get("monitors", {}))  # those of a removed learner wait for its return
+        for key in [key for key in self._dormant if key[0] in self._models]:
+            self._monitor(*key).restore(self._dormant.pop(key))
         for model in () if config.fields.slices else self._models:
             self._monitor(model, "")
         self._delivering = False
@@ -153,7 +153,7 @@ class Ledger:
             "last_event_time": self._last_event_time,
             "last_read_at": self._last_read_at,
             "slices": self._slices.names[FIRST_GROUP:],
-            "monitors": {key: monitor.state() for key, monitor in self._monitors.items()},
+            "monitors": self._dormant | {key: monitor.state() for key, monitor in self._monitors.items()},
         }
 
     def _view(self, lag: Mapping[tuple[str, int], int]) -> View:

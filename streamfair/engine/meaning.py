@@ -55,6 +55,8 @@ def fingerprint(config: Config) -> str:
 def reconcile(saved: State, config: Config) -> State:
     """All sections so far, since the history outlives those that were removed. Refuses a change."""
     current = meaning(config)
+    # Rows that are stored under an id need it in order to expire, and to be forgotten.
+    current |= {name: current.get(name) for name in ("fields.id", "fields.person") if name in saved}
     changes = [
         change for name in current if name in saved for change in _changes(name, saved[name], current[name])
     ]

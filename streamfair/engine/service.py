@@ -69,7 +69,8 @@ class Service:
         if config.learner is not None:
             from streamfair.engine import shadow  # it brings in Numba
 
-            self._shadow = shadow.Shadow(config, saved.get("learner", {}))
+            self._shadow = shadow.Shadow(config, saved.pop("learner", {}))
+        self._dormant_learner = saved.get("learner", {})
         self._sinks: dict[str, Sink] = {
             name: stack.enter_context(closing(connect("sinks", table, name)))
             for name in ("dead_letters", "output")
@@ -166,7 +167,7 @@ class Service:
             state = {
                 "join": self._join.save() if self._join else {},
                 "people": self._people.names if self._people else None,
-                "learner": self._shadow.state() if self._shadow else {},
+                "learner": self._shadow.state() if self._shadow else self._dormant_learner,
                 "sources": self._resumed | {feed.name: feed.state() for feed in self.feeds},
             }
             erased = self._keys.erase(self._ledger.joins)

@@ -118,6 +118,21 @@ def test_a_mistake_in_an_audit_is_named(cli, file, options, message):
     assert (status, out) == (2, "") and re.search(message, errors)
 
 
+def test_rows_that_cannot_be_dated_show_in_any_period(cli, tmp_path):
+    path = lines(tmp_path / "d.jsonl", [*EVENTS, EVENTS[0] | {"at": "soon"}])["path"]
+    _, out, errors = cli("audit", path, *AUDIT, "--time", "at", "--to", "2023-11-14", "--json")
+    assert json.loads(out)["reasons"] == {"bad_time": 1} and "row 601" in errors
+
+
+def test_the_output_never_overwrites_the_input(cli, tmp_path):
+    path = tmp_path / "loans.csv"
+    pd.json_normalize(EVENTS).to_csv(path)
+    before = path.read_bytes()
+    label = ["--group", "applicant.sex", "--label", "repaid", "--label-favorable", "true"]
+    for command in (["audit", path, *AUDIT], ["evaluate", path, *label]):
+        assert cli(*command, "--out", path)[0] == 2 and path.read_bytes() == before
+
+
 def test_audit_refuses_too_many_groups(cli, tmp_path):
     status, _, errors = cli(
         "audit", lines(tmp_path / "d.jsonl", loans(1_001))["path"], "--group", "id", *DECISION

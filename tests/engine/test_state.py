@@ -117,6 +117,19 @@ def test_adding_a_rule_a_window_an_attribute_and_a_learner_just_works(tmp_path, 
         assert [sum(g[key] for g in figures["groups"].values()) for key in ("n", "labeled")] == [200, 200]
 
 
+def test_what_is_removed_for_a_while_is_not_lost(tmp_path, source):
+    full = {"groups": SEX | {"job": {"path": "version"}}, "learner": {"group": "sex", "features": ["job"]}}
+    before = run(config_file(tmp_path, source, {"id": "id"}, **full)).to_dict()
+    assert "models" not in run(config_file(tmp_path, source, {"id": "id"})).to_dict()
+    assert run(path := config_file(tmp_path, source, {"id": "id"}, **full)).to_dict() == before
+    lines(tmp_path / "loans.jsonl", EVENTS[200:], "a")
+    assert (
+        run(path).to_dict() == run(config_file(tmp_path, source, {"id": "id"}, "unbroken", **full)).to_dict()
+    )
+    with pytest.raises(InputError, match=r"fields\.id was"):
+        run(config_file(tmp_path, source))
+
+
 @pytest.mark.parametrize("damage", ["empty", "cut", "header", "checkpoint"])
 def test_a_damaged_state_stops_the_run_and_is_left_alone(tmp_path, source, damage):
     path, state = config_file(tmp_path, source), tmp_path / "loans.state"
