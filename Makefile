@@ -16,7 +16,8 @@ lint: .venv/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-bench
+bench: .venv/has-test
+	$(BIN)/pip install --quiet --no-deps capymoa  # for its MOA jar alone
 	$(BIN)/python -m benchmarks --data $(DATA) $(ONLY)
 
 .venv/has-%: pyproject.toml

@@ -1,0 +1,21 @@
+"""Run the benchmarks one at a time, and print their tables: python -m benchmarks --data FOLDER [NAME ...]"""
+
+import os
+import platform
+import subprocess
+import sys
+
+from benchmarks.harness import STREAMS, data_folder, table
+
+NAMES = (
+    "monitor commands kafka crashes reports spark alerts learners learners_splits learners_speed "
+    "preprocessing anomaly diagnosis"
+)
+
+folder = data_folder()
+sources = [[f"{name}.parquet", stream.source] for name, stream in STREAMS.items()]
+table(f"Data, on {os.cpu_count()} cores with Python {platform.python_version()}", ["File", "Source"], sources)
+if missing := [file for file, _ in sources if not (folder / file).exists()]:
+    sys.exit(f"{folder} lacks {', '.join(missing)}. docs/benchmarks.md says how to make them.")
+for name in sys.argv[3:] or NAMES.split():
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}", "--data", folder], check=True)
