@@ -132,7 +132,7 @@ def _show(result: dict[str, Any]) -> None:
             [
                 name,
                 f"{own['n']:,}",
-                *(tables.figure(own[key], ".1%") for key in _RATES.values()),
+                *(tables.figure(own[key], "z.1%") for key in _RATES.values()),
                 tables.figure(own["learning_curve"]["limit"], ".1%"),
             ]
             for name, own in result["groups"].items()

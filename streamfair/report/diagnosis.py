@@ -93,7 +93,7 @@ def _errors(figures: Figures) -> list[Block]:
             name,
             figure(own["n"], ","),
             figure(own["error"], ".1%", own["error_interval"]),
-            *(figure(own[key], ".1%") for key in rates.values()),
+            *(figure(own[key], "z.1%") for key in rates.values()),
         ]
         for name, own in groups.items()
     ]

@@ -114,7 +114,7 @@ def selection_table(figures: Figures, limit: float | None, title: str = "Selecti
                 shown,
                 bar or "",
                 p_value(None if own else group["p_value"]),
-                *[figure(None if own else group["standardized_mean_difference"], ".2f")] * scored,
+                *[figure(None if own else group["standardized_mean_difference"], "z.2f")] * scored,
                 Badge(group["status"], f"{group['status']}: {', '.join(failed)}" * named),
             ]
         )
