@@ -20,7 +20,7 @@ from streamfair.metrics import counts as c
 from streamfair.metrics.attribute import ALL
 from streamfair.metrics.measures import GAPS
 from streamfair.metrics.rules import STATUSES
-from streamfair.monitor import Snapshot
+from streamfair.snapshot import Snapshot
 from streamfair.times import duration
 
 _OUTCOMES = ("unfavorable", "favorable")

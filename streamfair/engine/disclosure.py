@@ -9,7 +9,7 @@ from streamfair.metrics import counts as c
 from streamfair.metrics.attribute import ALL
 from streamfair.metrics.measures import GAPS
 from streamfair.metrics.rates import RATES
-from streamfair.monitor import Snapshot
+from streamfair.snapshot import Snapshot
 
 LARGEST = 50  # groups shown for an attribute, besides those that are declared or in an alert
 # Each figure of a group, and the columns of the counts that it rests on.

@@ -7,7 +7,7 @@ from typing import Any
 from streamfair.engine.config import Config
 from streamfair.engine.results import by_outcome, by_reason, figures, label_outcomes
 from streamfair.metrics.attribute import ALL
-from streamfair.monitor import Snapshot
+from streamfair.snapshot import Snapshot
 from streamfair.times import duration
 
 

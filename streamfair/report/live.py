@@ -13,7 +13,6 @@ from streamfair.engine.ledger import MAX_SLICES
 from streamfair.engine.period import Period, read_period
 from streamfair.metrics.attribute import ALL
 from streamfair.metrics.counts import FIRST_GROUP
-from streamfair.monitor import Snapshot
 from streamfair.report import groups
 from streamfair.report.events import alert_table, in_slice, local
 from streamfair.report.groups import Figures, Trend
@@ -21,6 +20,7 @@ from streamfair.report.health import banners, pipeline
 from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, plotly_script, render
 from streamfair.report.record import active_days
 from streamfair.report.trail import Trail, current, disclosed, live_status
+from streamfair.snapshot import Snapshot
 
 _DAYS = 60  # of history
 _SHORT = 10  # points, under which the days are the better trend

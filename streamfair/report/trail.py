@@ -7,9 +7,9 @@ from typing import Any
 from streamfair.engine import View
 from streamfair.engine.disclosure import shown_figures, shown_groups
 from streamfair.metrics import Counts, assess
-from streamfair.monitor import Snapshot
 from streamfair.report.events import local
 from streamfair.report.groups import Figures, Trend, trend_point, worst
+from streamfair.snapshot import Snapshot
 
 _POINTS = 160
 _CELLS = 5_000  # groups of all models, slices, attributes and windows, past which fewer points are kept
