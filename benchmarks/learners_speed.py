@@ -27,7 +27,7 @@ def moa_jar():
         return os.environ["MOA_JAR"]
     spec = importlib.util.find_spec("capymoa")
     if spec is None:
-        raise SystemExit("MOA is needed: install the bench extra, or set MOA_JAR.")
+        raise SystemExit("MOA is needed: run `pip install --no-deps capymoa`, or set MOA_JAR.")
     return Path(spec.origin).parent / "jar" / "moa.jar"
 
 

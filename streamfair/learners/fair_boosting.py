@@ -25,9 +25,9 @@ TILT = 0.3
 # The trees start from a shrunken linear margin. A perfect fit of the main effects would leave no first
 # split worth making, and so hide every interaction.
 LINEAR_RATE = 0.85
-TREE_RATE = 0.5
+TREE_RATE = 0.25
 LOSS_MEMORY = 3_000  # labels over which the prefixes of the ensemble are compared
-GROWTH = trees.Growth(entropy=False, grace=200, evidence=10, tie=400, prior=5, memory=500, credit=150)
+GROWTH = trees.Growth(entropy=False, grace=200, evidence=6, tie=400, prior=5, memory=500, credit=150)
 
 ENSEMBLE = np.dtype([("members", "i8"), ("unlabeled", "f8")])
 
@@ -167,7 +167,7 @@ class FairBoosting(Forest):
         fairness: str | None = "demographic_parity",
         objective: str = "balanced_accuracy",
         tolerance: float = 0.0,
-        n_models: int = 5,
+        n_models: int = 8,
         max_leaves: int = 32,
     ) -> None:
         self.fairness = fairness

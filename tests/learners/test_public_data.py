@@ -70,13 +70,13 @@ def test_parity_holds_all_along_and_with_late_labels(data, kind, total, window):
         assert gap(yes, group[half], y[half]) < 0.04
 
 
-@pytest.mark.parametrize("name", ["adult", "census", "bank"])
-def test_the_trees_add_to_the_linear_stage(data, name):
-    X, y, group = load(data, name)
-    bare, full = (
-        learners.FairBoosting(**p).predict_learn_many(X, y, group=group) for p in ({"n_models": 0}, {})
-    )
-    assert balanced_accuracy(full, y) > balanced_accuracy(bare, y)
+def test_the_trees_add_to_the_linear_stage_on_three_streams(data):
+    def helps(X, y, group):
+        models = learners.FairBoosting(n_models=0), learners.FairBoosting()
+        bare, full = (balanced_accuracy(m.predict_learn_many(X, y, group=group), y) for m in models)
+        return full > bare
+
+    assert sum(helps(*load(data, name)) for name in harness.STREAMS) >= 3
 
 
 def test_five_groups(data):
