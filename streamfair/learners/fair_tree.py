@@ -1,14 +1,16 @@
 """A Hoeffding tree that trades accuracy against the gap in selection rates."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from streamfair.columns import Array
 from streamfair.jit import kernel
 from streamfair.learners import binning, trees
+from streamfair.learners.base import EVENT
 from streamfair.learners.compiled import check_range, settle
-from streamfair.learners.encoding import MAX_GROUPS
+from streamfair.learners.encoding import MAX_GROUPS, Features
 from streamfair.learners.forest import Forest
 
 GROWTH = trees.Growth(entropy=True, grace=100, evidence=16, tie=math.inf, prior=3, memory=600, credit=6)
@@ -16,6 +18,7 @@ PRICE = 10.0  # what one unit of excess selection rate costs at a fairness weigh
 
 POOL = np.dtype([("price", "f8"), ("count", "f8"), ("rate", "f8")])
 GROUP = np.dtype([("count", "f8"), ("excess", "f8")])  # the recent selection rate, less the pooled one
+_QUESTION = np.array([(1, -1, -1, -1, -1, False, 0, 0)], EVENT).tobytes()  # an event that only asks
 
 
 @kernel
@@ -98,3 +101,11 @@ class FairHoeffdingTree(Forest):
             pool=np.array([(PRICE * fairness_weight, 0, 0)], POOL),
             groups=np.zeros(MAX_GROUPS, GROUP),
         )
+
+    def predict_one(self, x: Features, *, group: Any = None) -> bool:  # type: ignore[override]
+        if self._bound is None:
+            return super().predict_one(x)
+        # One tree is so quick that the general path would add a tenth to the call.
+        self._encoder.fill(x)
+        self._event[:] = _QUESTION
+        return self._bound() > 0.5
