@@ -4,7 +4,8 @@ from collections import Counter
 from typing import Any, ClassVar
 
 import numpy as np
-from river import base, metrics, utils
+from river import base, metrics
+from river.base.estimator import unwrap_estimator
 
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
@@ -27,14 +28,15 @@ class FairnessMetric(metrics.base.Metric):
     >>> metric = DemographicParityDifference()
     >>> for decision, group in [(True, "a"), (True, "a"), (True, "b"), (False, "b")]:
     ...     metric.update(None, decision, group=group)
-    >>> metric.get()
-    0.5
+    >>> metric
+    DemographicParityDifference: 0.5000
     >>> metric.revert(None, False, group="b")
     >>> metric.get()
     0.0
     """
 
     measure: ClassVar[str]
+    _fmt = ".4f"
 
     def __init__(self, min_group_size: int = 1) -> None:
         self.min_group_size = min_group_size
@@ -47,10 +49,10 @@ class FairnessMetric(metrics.base.Metric):
         outcomes = inputs.outcome(y_pred, "decision"), inputs.outcome(y_true, "label")
         return self._attribute.groups[group], *outcomes, rounded, w
 
-    def update(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:  # type: ignore[override]
+    def update(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
         self._events[self._kind(y_true, y_pred, w, group, score)] += 1
 
-    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:  # type: ignore[override]
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
         kind = self._kind(y_true, y_pred, w, group, score)
         if not self._events[kind]:
             raise InputError("Only an event that was counted can be reverted. Pass what `update` was given.")
@@ -78,7 +80,7 @@ class FairnessMetric(metrics.base.Metric):
         return True
 
     def works_with(self, model: base.Estimator) -> bool:
-        return bool(utils.inspect.isclassifier(model))
+        return isinstance(unwrap_estimator(model), base.Classifier)
 
 
 def _number(value: float | None) -> float:

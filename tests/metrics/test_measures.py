@@ -3,7 +3,7 @@ import math
 import fairlearn.metrics as fairlearn
 import numpy as np
 import pytest
-from river import utils
+from river import linear_model, preprocessing, utils
 from scipy import stats
 from sklearn import metrics as sklearn
 
@@ -193,3 +193,6 @@ def test_river_metrics_roll_like_a_window(seed, size):
         wanted = expected["groups"]["a"]["mean_score"] if settings else expected[kind.measure]
         assert rolling.get() == pytest.approx(math.nan if wanted is None else wanted, nan_ok=True)
     assert math.isnan(metrics.DemographicParityRatio().clone().get())
+    assert metrics.DemographicParityRatio().works_with(
+        preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    )

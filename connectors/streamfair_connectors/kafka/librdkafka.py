@@ -108,8 +108,10 @@ class Reader:
                 map(itemgetter(1), map(Message.timestamp, messages)),
             )
         )
-        extras = (clients.Parts(messages, part) for part in (Message.key, Message.headers))
-        return Records(partitions, offsets, list(map(Message.value, messages)), times / 1000, *extras), ends
+        keys, headers = (clients.Parts(messages, part) for part in (Message.key, Message.headers))
+        return Records(
+            partitions, offsets, list(map(Message.value, messages)), times / 1000, keys, headers
+        ), ends
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:
         # Never waits, since that has no time limit. `close` sends what is queued.

@@ -104,8 +104,8 @@ class Reader:
 
         partitions = np.repeat([tp.partition for tp in batches], list(map(len, batches.values())))
         offsets, times = np.array(column("offset")), np.array(column("timestamp"), float) / 1000
-        extras = (clients.Parts(messages, attrgetter(name)) for name in ("key", "headers"))
-        return Records(partitions, offsets, column("value"), times, *extras), {}
+        keys, headers = (clients.Parts(messages, attrgetter(name)) for name in ("key", "headers"))
+        return Records(partitions, offsets, column("value"), times, keys, headers), {}
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:
         offsets = {self._named(p): OffsetAndMetadata(offset, "", -1) for p, offset in positions.items()}
