@@ -22,6 +22,7 @@ CONFIG = """
 type = "kafka"
 bootstrap_servers = "{servers}"
 topic = "{topic}"
+client = "confluent"
 [fields]
 {id}
 time = "at"
@@ -79,7 +80,7 @@ def single(*arguments, **popen) -> subprocess.Popen:
 
 
 def rows(kafka: Kafka, cluster: Cluster, folder: Path):
-    for job, field, n in (("Count", "", 3_000_000), ("Drop duplicates and count", 'id = "id"', 1_200_000)):
+    for job, field, n in (("Count", "", 2_400_000), ("Drop duplicates and count", 'id = "id"', 900_000)):
         text, expected = CONFIG.format(servers=kafka.bootstrap, topic=produce(kafka, n), id=field), None
         for executors in range(3):
             config = folder / f"run-{n}-{executors}.toml"

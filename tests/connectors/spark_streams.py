@@ -1,7 +1,5 @@
 """A stream with every kind of record, and the comparison of two results."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -17,11 +15,12 @@ topic = "{source}"
 type = "kafka"
 topic = "{labels}"
 retention = "2d"
+id = "@key"
 {servers}
 [fields]
 id = "id"
 time = "at"
-slice = "product"
+slice = "@headers.product"
 score = "score"
 decision = {{ path = "status", favorable = "approved", unfavorable = "denied", ignore = "withdrawn" }}
 label = {{ path = "repaid", favorable = true }}
@@ -34,7 +33,7 @@ bins = [40]
 
 
 def loans(n, seed=0):
-    """Decisions and labels over six days, as (record time in milliseconds, JSON) in order."""
+    """Decisions and labels over six days, as (record time in milliseconds, value) in order."""
     rng, decisions, labels = np.random.default_rng(seed), [], []
     for i, stamp in enumerate(np.sort(rng.integers(START, START + 6 * DAY, n)).tolist()):
         sex = rng.choice(["female", "male", None], p=[0.45, 0.5, 0.05])
@@ -66,11 +65,7 @@ def loans(n, seed=0):
             labels.append((stamp + delay, {"id": event["id"], "repaid": repaid}))
     end = START + 6 * DAY
     return [
-        [
-            (stamp, json.dumps(value).encode() if isinstance(value, dict) else value)
-            for stamp, value in sorted(records, key=lambda record: record[0])
-            if stamp < end
-        ]
+        [(stamp, value) for stamp, value in sorted(records, key=lambda record: record[0]) if stamp < end]
         for records in (decisions, labels)
     ]
 

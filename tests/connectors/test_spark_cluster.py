@@ -54,7 +54,9 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
         stamps, values = zip(*records, strict=True)
         # Partitions of unequal size, so that Spark's batches cut them at different times.
         partitions = [i % 2 if topic == topics[1] or i % 10 or i > 3_000 else 2 for i in range(len(values))]
-        kafka.produce(topic, values, partitions=partitions, timestamps=stamps)
+        events = [value if isinstance(value, dict) else {} for value in values]
+        headers = [[("product", event["product"])] if "product" in event else [] for event in events]
+        kafka.produce(topic, values, [event.get("id") for event in events], headers, partitions, stamps)
     aborting = Producer({"bootstrap.servers": kafka.bootstrap, "transactional.id": topics[0], "log_level": 0})
     aborting.init_transactions()
     aborting.begin_transaction()

@@ -46,7 +46,9 @@ def _reports(rows: DataFrame) -> list[Report]:
 
 class Plan:
     def __init__(self, spark: SparkSession, config: Config, folder: Folder, saved: State) -> None:
-        self._spark, self._config, self._folder = spark, config, folder
+        self._spark, self._config, self._folder = spark.newSession(), config, folder
+        # Mapped rows are small, so Spark need not measure the Arrow batch after each of them.
+        self._spark.conf.set("spark.sql.execution.arrow.maxBytesPerBatch", 2**31 - 1)
         # By folder: its rows, the turn before which they are joined, and its last turn.
         self._events: dict[str, tuple[int, float, float]] = saved.get("events", {})
         self._cases: dict[str, int] = saved.get("cases", {})  # rows by folder, oldest first

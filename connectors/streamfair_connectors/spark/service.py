@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ from streamfair.state import State
 from streamfair_connectors.spark.counting import Buckets
 from streamfair_connectors.spark.plan import Plan
 from streamfair_connectors.spark.session import Folder, session
-from streamfair_connectors.spark.sources import ReadTopics, Topic, split_folder
+from streamfair_connectors.spark.sources import ReadTopics, Topic, split_folder, together
 from streamfair_connectors.spark.tasks import Lane, MapTask, Read, Report
 
 Show = Callable[[View], object]
@@ -168,7 +167,7 @@ class SparkService:
         streams = [
             t.stream(self._spark, name, self._mappings[name].wanted) for name, t in self._topics.items()
         ]
-        writer = reduce(DataFrame.union, streams).writeStream.foreachBatch(take)
+        writer = together(streams).writeStream.foreachBatch(take)
         writer = (
             writer.trigger(processingTime="1 second") if self._follow else writer.trigger(availableNow=True)
         )

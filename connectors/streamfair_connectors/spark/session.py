@@ -24,7 +24,6 @@ _DEFAULTS = {
     "spark.ui.enabled": "false",  # it has no login
     "spark.log.level": "OFF",  # a failure is explained once, below
     "spark.sql.execution.arrow.maxRecordsPerBatch": "50000",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "64m",
 }
 
 

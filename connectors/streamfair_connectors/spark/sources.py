@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from streamfair_connectors.kafka.clients import Connection, UnavailableError
 from streamfair_connectors.kafka.registry import Registry
 
 _PIECE = 32 << 20  # bytes of Parquet for one task
-_PAIRS = "array<struct<key: string, value: binary>>"
 
 
 class Topic(KafkaSource):
@@ -48,14 +48,17 @@ class Topic(KafkaSource):
             "includeHeaders": headed,
             "groupIdPrefix": self._group,
         } | {f"kafka.{key}": value for key, value in client_settings(options).items()}
-        records = spark.readStream.format("kafka").options(**settings).load()
-        return records.select(
-            sql.lit(name == "labels").alias("is_label"),
-            sql.unix_millis("timestamp").alias("time"),
-            *("partition", "offset", "value"),
-            "key" if keyed else sql.lit(None).cast("binary").alias("key"),
-            "headers" if headed else sql.lit(None).cast(_PAIRS).alias("headers"),
-        )
+        columns = [f"{name == 'labels'} AS is_label", "unix_millis(timestamp) AS time", "partition", "offset"]
+        columns += ["value"] + ["key"] * keyed + ["headers"] * headed
+        return spark.readStream.format("kafka").options(**settings).load().selectExpr(*columns)
+
+
+def together(streams: list[DataFrame]) -> DataFrame:
+    records = reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), streams)
+    if "headers" not in records.columns:
+        return records
+    # Spark 4.3 takes quadratic time to write a run of null lists as Arrow.
+    return records.withColumn("headers", sql.coalesce("headers", sql.array()))
 
 
 def client_settings(connection: Connection) -> dict[str, str]:
@@ -103,12 +106,11 @@ class ReadTopics:
         for batch in filter(len, batches):
             name = "labels" if batch["is_label"][0].as_py() else "source"  # a task reads one partition
             partitions, offsets, times = (np.asarray(batch[key]) for key in ("partition", "offset", "time"))
-            values, keys = (np.asarray(batch[key]).tolist() for key in ("value", "key"))
-            headers: list[Any] = [None] * len(batch)
-            if batch["headers"].null_count < len(batch):
-                headers = [
-                    [(h["key"], h["value"]) for h in row or ()] for row in batch["headers"].to_pylist()
-                ]
+            names, headers = batch.schema.names, None
+            keys = np.asarray(batch["key"]).tolist() if "key" in names else None
+            if "headers" in names:
+                headers = [[(h["key"], h["value"]) for h in row] for row in batch["headers"].to_pylist()]
+            values = np.asarray(batch["value"]).tolist()
             records = Records(partitions, offsets, values, times / 1000, keys, headers)
             yield name, registries[name].to_json(records) if name in registries else records
 
