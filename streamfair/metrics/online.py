@@ -29,7 +29,7 @@ class FairnessMetric(metrics.base.Metric):
     >>> for decision, group in [(True, "a"), (True, "a"), (True, "b"), (False, "b")]:
     ...     metric.update(None, decision, group=group)
     >>> metric
-    DemographicParityDifference: 0.5000
+    DemographicParityDifference: 0.5
     >>> metric.revert(None, False, group="b")
     >>> metric.get()
     0.0
