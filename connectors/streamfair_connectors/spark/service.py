@@ -221,8 +221,9 @@ class SparkService:
         self._release()
 
     def _release(self) -> None:
-        behind = [when for _, when in self._behind()]
-        self._buckets.release(min(behind) if behind else None if self._topics else np.inf)
+        # A backlog is counted whole when its end is reached, so that its alerts are not taken for news.
+        live = self._follow and not self._ledger.catching_up
+        self._buckets.release(min((when for _, when in self._behind()), default=None if live else np.inf))
 
     def _save(self, show: Show, done: bool = False) -> None:
         self._ledger.catching_up &= bool(self._behind())
