@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -53,8 +54,9 @@ class Bench:
         self.kafka, self.folder = kafka, folder
 
     def topic(self, values):
-        name = self.kafka.topic(PARTITIONS)
-        self.kafka.produce(name, values, linger_ms=20)
+        name, values = self.kafka.topic(PARTITIONS), iter(values)
+        while portion := list(islice(values, 500_000)):
+            self.kafka.produce(name, portion, linger_ms=20)
         return name
 
     def config(self, topic, client="kafka-python", **tables):

@@ -1,6 +1,9 @@
 """Merge the partitions of several sources into one order that does not depend on how they are polled."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,8 +16,14 @@ from streamfair.events import Fault, Mapping, Records
 from streamfair.state import State
 
 _MAX_HELD = 50_000  # rows of one partition, past which it is paused until the others catch up
+_MAX_RUNS = 50  # in one batch, past which it is cheaper to sort it by partition
 _ENGINE_KEYS = {"source": (), "labels": Labels.__struct_fields__, "people": Side.__struct_fields__}
 Place = tuple[float, int, int]  # in the merged order: record time, source, partition
+
+
+class _Run(NamedTuple):
+    events: pa.Table  # consecutive rows of one partition
+    turn: Array  # the latest record time up to each
 
 
 class Feed:
@@ -27,26 +36,29 @@ class Feed:
             "sources", table, name, mapping.wanted, group, others=_ENGINE_KEYS[name]
         )
         self.dead_letters: Sink | None = None
-        self._held: pa.Table | None = None
+        self._held: dict[int, deque[_Run]] = defaultdict(deque)  # by partition
         self._reached: dict[int, float] = {}  # by partition, the latest record time so far
 
     def read(self) -> None:
-        partitions, sizes = np.unique(self._column("partition"), return_counts=True)
-        records = self.source.poll(partitions[sizes > _MAX_HELD].tolist())
+        full = [p for p, runs in self._held.items() if sum(len(run.turn) for run in runs) > _MAX_HELD]
+        records = self.source.poll(full)
         if records is None:
             return
-        events = self.mapping(records)
+        events, partitions = self.mapping(records), records.partitions
         if self.dead_letters:
             self._send_rejected(self.dead_letters, records, events["fault"].to_numpy())
-        turn = events["record_time"].to_numpy().copy()
-        for partition in np.flatnonzero(np.bincount(records.partitions)).tolist():
-            own = records.partitions == partition
-            turn[own] = np.fmax.accumulate(np.fmax(turn[own], self._reached.get(partition, -np.inf)))
-            self._reached[partition] = float(turn[own][-1])
-        if self.mapping.wanted.keyed:
-            turn[:], self._reached = -np.inf, {}  # a table is read to its end before the events that need it
-        events = events.append_column("turn", pa.array(turn))
-        self._held = events if self._held is None else pa.concat_tables([self._held, events])
+        if np.count_nonzero(np.diff(partitions)) > _MAX_RUNS:
+            events = events.take(order := np.argsort(partitions, kind="stable"))
+            partitions = partitions[order]
+        # A table of rows by key is read to its end before the events that need it.
+        times = (
+            np.full(len(events), np.nan) if self.mapping.wanted.keyed else events["record_time"].to_numpy()
+        )
+        for start, end in pairwise([0, *(np.flatnonzero(np.diff(partitions)) + 1).tolist(), len(events)]):
+            partition = int(partitions[start])
+            turn = np.fmax.accumulate(np.fmax(times[start:end], self._reached.get(partition, -np.inf)))
+            self._reached[partition] = float(turn[-1])
+            self._held[partition].append(_Run(events[start:end], turn))
 
     def _send_rejected(self, sink: Sink, records: Records, faults: Array) -> None:
         values = records.originals or records.values
@@ -65,9 +77,6 @@ class Feed:
             headers = [(f"streamfair.{name}", str(note).encode()) for name, note in notes.items()]
             sink.send(records.keys[row] if records.keys else None, value or b"", headers)
 
-    def _column(self, name: str) -> Array:
-        return np.zeros(0, int) if self._held is None else self._held[name].to_numpy()
-
     def limits(self, rank: int) -> list[Place]:
         """The places that nothing may pass, since a partition with unread records could still go there."""
         unread = self.source.unread().items()
@@ -75,22 +84,24 @@ class Feed:
 
     def release(self, rank: int, limit: Place) -> pa.Table | None:
         """The held rows up to `limit`, in order."""
-        if self._held is None:
+        due: list[_Run] = []
+        for partition, runs in sorted(self._held.items()):
+            ties = (rank, partition) <= limit[1:]
+            while runs and (n := int(runs[0].turn.searchsorted(limit[0], "right" if ties else "left"))):
+                events, turn = runs.popleft()
+                due.append(_Run(events[:n], turn[:n]))
+                if n < len(turn):
+                    runs.appendleft(_Run(events[n:], turn[n:]))
+        if not due:
             return None
-        turn, partitions, held = self._column("turn"), self._column("partition"), self._held
-        ties = partitions <= limit[2] if rank == limit[1] else rank < limit[1]
-        due = (turn < limit[0]) | ((turn == limit[0]) & ties)
-        self._held = None if due.all() else held.take(np.flatnonzero(~due))
-        if self._held is None and (partitions == partitions[0]).all():
-            return held
-        rows = np.flatnonzero(due)
-        return held.take(rows[np.lexsort((partitions[rows], turn[rows]))]) if len(rows) else None
+        turn = np.concatenate([run.turn for run in due])
+        events = pa.concat_tables(run.events for run in due).append_column("turn", pa.array(turn))
+        return events if (turn[1:] >= turn[:-1]).all() else events.take(np.argsort(turn, kind="stable"))
 
     def positions(self) -> dict[int, int]:
         """By partition, the offset of the first record that has not been released."""
-        partitions, first = np.unique(self._column("partition"), return_index=True)
-        held = zip(partitions.tolist(), self._column("offset")[first].tolist(), strict=True)
-        return self.source.positions | dict(held)
+        held = {p: runs[0].events["offset"][0].as_py() for p, runs in self._held.items() if runs}
+        return self.source.positions | held
 
     def lag(self) -> dict[int, int]:
         saved, read = self.positions(), self.source.positions

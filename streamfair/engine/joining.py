@@ -52,6 +52,8 @@ class Join:
         self._learner = config.shadow.model if config.shadow else None
         self._served_since = saved["since"] if saved.get("learner", 0) == self._learner else self._cases.count
         self._made: list[Decision] = []
+        # A whole file need not be in order of time, so a later row ends no retention for an earlier one.
+        self.unordered = False
 
     def __call__(self, decisions: pa.Table | None, labels: pa.Table | None) -> tuple[pa.Table | None, Array]:
         """The rows to count, and the times of the decisions that were repeats."""
@@ -67,6 +69,7 @@ class Join:
         readings = np.concatenate([[self._clock.now], self._clock.advance(stamps[:n])])
         now = readings[np.cumsum(order < n)]
         until = np.maximum(now, stamps[order]) + self._retention
+        now = np.minimum(now, stamps[order]) if self.unordered else now
         keys = [key for part in parts for key in self._keys.of_ids(part["id"])]
         made = [] if decisions is None else list(self._decisions(decisions))
         people = self._keys.of_people(parts[0]["person"]) if "person" in parts[0].column_names else None
@@ -185,7 +188,7 @@ class Join:
                 made.served, made.served_score = decision, score
 
     def save(self) -> State:
-        self._cases.save(self._clock.now)
+        self._cases.save(-np.inf if self.unordered else self._clock.now)
         return {
             "count": self._cases.count,
             "clock": self._clock.state(),

@@ -65,6 +65,7 @@ class Service:
             joined = saved.get("join", {})
             cases = Cases(store, ledger.joins, config.labels is not None, joined.get("count", 0))
             self._join = Join(config, cases, self._keys, ledger.joins, joined)
+            self._join.unordered = not follow and config.source["type"] == "file"
         self._shadow: Shadow | None = None
         if config.learner is not None:
             from streamfair.engine import shadow  # it brings in Numba
@@ -100,6 +101,8 @@ class Service:
             at_end = not any(n for feed in self.feeds for n in feed.source.unread().values())
             self._ledger.catching_up &= not at_end
             done = stop.is_set() or (at_end and not self._follow)
+            if at_end and self._join:
+                self._join.unordered = False
             if done or time.monotonic() >= due:
                 start = time.monotonic()
                 self.view = self._checkpoint()

@@ -26,7 +26,7 @@ class Outcomes:
             | dict.fromkeys(self._favorable, 1)
         )
         self._other = 0 if spec.unfavorable is None else UNKNOWN
-        self._spellings: dict[str | None, str] = {}
+        self.spellings: dict[str | None, str] = {}
 
     def __call__(self, column: Any, counted: Array) -> Array:
         """`counted` marks the rows whose values are worth tracking."""
@@ -34,19 +34,19 @@ class Outcomes:
         keys = [identity(value) for value in distinct]
         times = np.bincount(codes[counted], minlength=len(keys)).tolist()
         for value, key, n in zip(distinct, keys, times, strict=True):
-            if (
-                n
-                and key is not None
-                and (key in self.seen or key in self._meanings or len(self.seen) < _TRACKED)
-            ):
-                self.seen[key] += n
-                self._spellings.setdefault(key, str(spelling(value)))
+            if n and key is not None:
+                self.track(key, str(spelling(value)), n)
         return np.array([self._meanings.get(key, self._other) for key in keys], np.int8)[codes]
+
+    def track(self, key: str, spelled: str, n: int) -> None:
+        if key in self.seen or key in self._meanings or len(self.seen) < _TRACKED:
+            self.seen[key] += n
+            self.spellings.setdefault(key, spelled)
 
     def listing(self, keys: list[str] | None = None, at_least: int = 1) -> str:
         """The values seen, with their counts. Logs leave out rare ones, which could be ids."""
         common = [(key, n) for key, n in self.seen.most_common() if n >= at_least and key in (keys or [key])]
-        shown = [f"{self._spellings[key]!r} ({n:,})" for key, n in common[:12]]
+        shown = [f"{self.spellings[key]!r} ({n:,})" for key, n in common[:12]]
         return ", ".join(shown + ["..."] * (len(common) > 12)) or "none"
 
     @property

@@ -126,8 +126,11 @@ def text(column: Any, meaning: Callable[[Any], str | None]) -> pa.Array:
 
 def feature(column: Any) -> tuple[Array, pa.Array]:
     """A feature's numbers and its categories. Each value is at most one of these, and else missing."""
-    if _typed(column, pa.float64()) is not None:
-        floats, categories = numbers(column), pa.nulls(len(column), TEXT)
+    if (typed := _typed(column, pa.float64())) is not None:
+        floats, categories = (
+            numbers(typed if isinstance(column, list) else column),
+            pa.nulls(len(column), TEXT),
+        )
     else:
         codes, distinct = factorize(column)
         parsed = np.array([number(value) for value in distinct], float)

@@ -189,6 +189,15 @@ def test_an_id_is_forgotten_after_a_day_without_labels(tmp_path):
     assert (result["events"]["counted"], result["events"]["duplicate"]) == (31, 1)
 
 
+def test_a_file_in_any_order_loses_no_repeat_and_no_label(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamfair.engine.service.INTERVAL", 0)
+    monkeypatch.setattr("streamfair_connectors.files.formats.BLOCK", 5_000)
+    events = list(loans(300, step=DAY))
+    labels = [event | {"at": event["at"] + 60} for event in events]
+    result = run(joined(tmp_path, events[::2] + events[1::2] + events, labels, retention="5d")).to_dict()
+    assert (cells(result), result["events"]["duplicate"]) == (naive(events), 300)
+
+
 def test_labels_later_than_every_window_still_raise_a_breach(tmp_path):
     rng, decisions, labels = random.Random(0), [], []
     for event in loans(6_000):
@@ -226,3 +235,19 @@ def test_labels_on_approvals_alone_give_neither_model_error_rates_or_alerts_on_t
     assert not result["breaches"]
     complete = run(joined(tmp_path, decisions, decisions, name="complete", **tables)).to_dict()
     assert [(alert["model"], alert["group"]) for alert in complete["breaches"]] == [("fair-tree", "female")]
+
+
+def test_a_batch_that_alternates_its_partitions_is_merged_by_time(tmp_path, monkeypatch):
+    events = list(loans(300))
+    source = Jumbled(events, 3, None)
+
+    def poll(paused):
+        source.positions = dict.fromkeys(range(3), 100)
+        rows = np.arange(300).reshape(-1, 3)[:, ::-1].ravel()
+        values = [json.dumps(events[row]).encode() for row in rows]
+        return Records(rows % 3, rows // 3, values, START + 10.0 * rows)
+
+    source.poll = poll
+    monkeypatch.setattr(feeds, "connect", lambda *_, **__: source)
+    view = run(config_file(tmp_path, {"type": "file"}, windows=[10]))
+    assert cells(view.snapshots["production", ""].to_dict()) == naive(events[-10:])

@@ -11,7 +11,6 @@ from streamfair.engine.config import PRODUCTION
 from streamfair.engine.ledger import Ledger, rows_of
 from streamfair.events import Fault, Mapping
 from streamfair.events.mapping import GROUP
-from streamfair.events.outcomes import _TRACKED
 from streamfair_connectors.spark.merging import bucket_width, from_bytes, merge, to_bytes
 from streamfair_connectors.spark.tasks import Report
 
@@ -45,10 +44,7 @@ class Buckets:
                 repeats = from_bytes(report.repeats)
                 ledger.note("duplicate", repeats["time"].to_numpy(), repeats["weight"].to_numpy())
             for name, role, value, spelling, n in report.seen:
-                outcomes = self._mappings[name].outcomes[role]
-                if value in outcomes.seen or value in outcomes._meanings or len(outcomes.seen) < _TRACKED:
-                    outcomes.seen[value] += n
-                    outcomes._spellings.setdefault(value, spelling)
+                self._mappings[name].outcomes[role].track(value, spelling, n)
         for name in self._mappings:
             if parts := [from_bytes(report.faults[name]) for report in reports if name in report.faults]:
                 table = pa.concat_tables(parts)

@@ -116,7 +116,7 @@ class MapTask:
                 counts = []
         report.faults = {name: to_bytes(merge(parts)) for name, parts in faults.items()}
         report.seen = [
-            (name, role, value, outcomes._spellings[value], n)
+            (name, role, value, outcomes.spellings[value], n)
             for name, mapping in mappings.items()
             for role, outcomes in mapping.outcomes.items()
             for value, n in outcomes.seen.items()
