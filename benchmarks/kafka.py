@@ -100,6 +100,7 @@ class Bench:
                 delays += [time.monotonic() - at for at in sent[len(delays) : int(shown)]]
                 time.sleep(0.02)
             service.terminate()
+        producer.flush()
         return delays
 
 
