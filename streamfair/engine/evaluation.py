@@ -19,7 +19,8 @@ from streamfair.engine.shadow import Shadow
 from streamfair.events import Fault, Mapping
 from streamfair.events.mapping import CATEGORY, GROUP
 from streamfair.metrics import Counts, Policy, assess
-from streamfair.metrics.counts import FIRST_GROUP, RESERVED
+from streamfair.metrics.counts import FIRST_GROUP
+from streamfair.metrics.measures import overall
 from streamfair.metrics.windows import Buckets
 
 _POINTS = 60  # along the stream, at most
@@ -100,10 +101,8 @@ class _Trial:
 
 
 def _headline(attribute: str, counts: Counts, policy: Policy) -> dict[str, Any]:
-    everyone = Counts((*RESERVED, "all"), np.eye(FIRST_GROUP + 1)[:, -1:] * counts.cells.sum(0))
-    overall = assess(attribute, everyone, Policy())["groups"]["all"]
-    gaps = assess(attribute, counts, policy)
-    shown = {name: overall[name] for name in ("accuracy", "balanced_accuracy", "selection_rate")}
+    everyone, gaps = overall(counts), assess(attribute, counts, policy)
+    shown = {name: everyone[name] for name in ("accuracy", "balanced_accuracy", "selection_rate")}
     return shown | {name: gaps[name] for name in _GAPS}
 
 

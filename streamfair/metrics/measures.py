@@ -121,6 +121,13 @@ def assess(attribute: str, counts: Counts, policy: Policy, selective: bool | Non
     }
 
 
+def overall(counts: Counts, selective: bool | None = None) -> dict[str, Any]:
+    """The figures of everyone together."""
+    cells = counts.cells.sum(0, keepdims=True).repeat(c.FIRST_GROUP + 1, 0)
+    everyone: dict[str, Any] = assess("", Counts((*c.RESERVED, "all"), cells), Policy(), selective)["groups"]
+    return dict(everyone["all"])
+
+
 def _plain(array: Array) -> Any:
     return np.where(np.isnan(array), np.array(None), array).tolist()
 

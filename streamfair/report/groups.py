@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamfair.metrics import Counts, Policy
-from streamfair.metrics.counts import FIRST_GROUP, RESERVED
-from streamfair.metrics.measures import assess
+from streamfair.metrics import Policy
 from streamfair.metrics.rules import STATUSES
 from streamfair.report.charts import Line, lines
 from streamfair.report.page import (
@@ -215,13 +213,6 @@ def model_chart(trends: Mapping[str, Trend], limit: float | None, when: str) -> 
     }
     note = "Each model's lowest selection rate over its highest. The learner decides on the same events."
     return lines(f"Learner beside production, {when}", note, series, limit=limit, colors=_MODEL_COLORS)
-
-
-def overall(counts: Counts, selective: bool) -> dict[str, Any]:
-    """The figures of everyone together."""
-    cells = counts.cells.sum(0, keepdims=True).repeat(FIRST_GROUP + 1, 0)
-    everyone: dict[str, Any] = assess("", Counts((*RESERVED, "all"), cells), Policy(), selective)["groups"]
-    return dict(everyone["all"])
 
 
 def model_table(title: str, models: Mapping[str, Figures]) -> Table:

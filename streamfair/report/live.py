@@ -13,6 +13,7 @@ from streamfair.engine.ledger import MAX_SLICES
 from streamfair.engine.period import Period, read_period
 from streamfair.metrics.attribute import ALL
 from streamfair.metrics.counts import FIRST_GROUP
+from streamfair.metrics.measures import overall
 from streamfair.report import groups
 from streamfair.report.events import alert_table, in_slice, local
 from streamfair.report.groups import Figures, Trend
@@ -116,8 +117,7 @@ class LivePage:
         models = {
             model: everyone | now[model]
             for model, own in shots.items()
-            if (everyone := groups.overall(own.counts[window][name], own.selective))["n"]
-            >= config.min_group_size
+            if (everyone := overall(own.counts[window][name], own.selective))["n"] >= config.min_group_size
         }
         return [
             Section("", [*head, *recent, table, *_left_out(figures, config.min_group_size)]),

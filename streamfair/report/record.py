@@ -8,7 +8,8 @@ from typing import Any
 from streamfair.engine.period import Period
 from streamfair.engine.results import label_outcomes, pool
 from streamfair.metrics import Counts, assess
-from streamfair.report.groups import overall, trend_point
+from streamfair.metrics.measures import overall
+from streamfair.report.groups import trend_point
 from streamfair.report.local_law import local_law_144
 
 _POINTS = 62  # in a trend, past which its unit grows
