@@ -1,0 +1,35 @@
+"""Read the golden files, and compare results with the recorded ones."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def unzip(path):
+    return gzip.decompress(path.read_bytes())
+
+
+def read(path):
+    return json.loads(unzip(path))
+
+
+def assert_holds(found, recorded, place="results"):
+    """Every recorded key has the recorded value. Other keys may have been added since."""
+    if isinstance(recorded, dict):
+        assert isinstance(found, dict), place
+        for key, value in recorded.items():
+            assert key in found, f"{place} lacks {key}"
+            assert_holds(found[key], value, f"{place}.{key}")
+    elif isinstance(recorded, list):
+        assert isinstance(found, list) and len(found) == len(recorded), place
+        for index, value in enumerate(recorded):
+            assert_holds(found[index], value, f"{place}[{index}]")
+    elif isinstance(recorded, float):
+        # Times are seconds since 1970, where a relative tolerance alone would span many events.
+        assert found == pytest.approx(recorded, abs=min(1e-6 * abs(recorded) + 1e-9, 1e-2)), place
+    else:
+        assert found == recorded, place

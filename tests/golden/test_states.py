@@ -1,0 +1,51 @@
+"""States that 0.1.0 wrote open with the same figures, and go on to the same figures."""
+
+import pytest
+
+from tests.golden.monitors import Monitor
+from tests.golden.recorded import FORMAT_1
+
+STATES = FORMAT_1 / "states"
+LEARNERS = ["fair-tree", "fair-boosting", "boundary-shift", "boundary-shift-on-score", "fabboo", "fair-od"]
+PREPROCESSORS = ["reweighing", "massaging", "fair-sampling", "disparate-impact-remover"]
+
+
+def test_alerts_keep_firing_and_evidence_carries_over(tmp_path):
+    opened, continued = Monitor(STATES / "alerts", tmp_path).check().values()
+
+    def gauge(name, attribute, group):
+        labels = f"attribute={attribute},group={group},model=production,monitor=alerts,rule=four_fifths"
+        return opened["series"][f"streamfair_parity_{name}"][labels]
+
+    assert gauge("breach", "sex", "female") == gauge("drift", "sex", "female") == 1
+    assert gauge("breach", "region", "south") == 0 and 0.4 < gauge("evidence", "region", "south") < 1
+    (breach,) = (
+        b for b in continued["run"]["breaches"] if (b["rule"], b["group"]) == ("four_fifths", "south")
+    )
+    assert breach["start"]["event"] < opened["report"]["events"]["counted"] < breach["raised"]["event"]
+
+
+def test_pending_joins_complete_and_a_forgotten_person_stays_forgotten(tmp_path):
+    opened, continued = (part["report"] for part in Monitor(STATES / "joins", tmp_path).check().values())
+    assert opened["labels"]["waiting"] > 0
+    for outcome in ("joined", "corrected"):
+        assert continued["labels"][outcome] > opened["labels"][outcome] > 0
+    assert continued["reasons"]["forgotten"] > 0
+
+
+def test_stored_ids_still_drop_repeats(tmp_path):
+    opened, continued = (part["report"] for part in Monitor(STATES / "ids", tmp_path).check().values())
+    assert continued["events"]["duplicate"] > opened["events"]["duplicate"]
+    assert continued["reasons"]["forgotten"] == 1
+
+
+@pytest.mark.parametrize("name", LEARNERS + PREPROCESSORS)
+def test_a_learner_goes_on_as_it_would_have(name, tmp_path):
+    opened, continued = (part["report"] for part in Monitor(STATES / name, tmp_path).check().values())
+    assert continued["events"]["counted"] > opened["events"]["counted"]
+
+
+def test_a_topic_is_resumed_from_its_offsets(kafka, tmp_path, monkeypatch):
+    monkeypatch.setenv("BOOTSTRAP_SERVERS", kafka.bootstrap)
+    continued = Monitor(STATES / "kafka", tmp_path, kafka).check()["continued"]
+    assert sum(continued["report"]["offsets"]["source"].values()) == continued["run"]["events"]["read"]
