@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import table
-from tests.crashes import survive
-from tests.servers import Kafka
+from tests.support.crashes import survive
+from tests.support.servers import Kafka
 
 if __name__ == "__main__":
     with Kafka() as kafka, tempfile.TemporaryDirectory() as folder:

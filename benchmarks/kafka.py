@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.harness import command, table
 from benchmarks.loops import PARTITIONS
-from tests.crashes import counters
-from tests.servers import Kafka, free_port, wait_for
-from tests.streams import COMMAND, config_file
+from tests.support.crashes import counters
+from tests.support.servers import Kafka, free_port, wait_for
+from tests.support.streams import COMMAND, config_file
 
 FEATURES = ["income", "amount", "debt", "years", "job", "purpose", "region"]
 LEARNER = {"group": "sex", "features": [f"features.{name}" for name in FEATURES]}

@@ -17,7 +17,7 @@ from river import ensemble, tree
 
 from benchmarks.harness import data_folder, load, seconds, table
 from streamfair import datasets, learners
-from streamfair.state import split
+from streamfair.state import encode_state
 
 BOOST_ROWS = 50_000  # MOA's boosting is slow, so it and its rivals take this much of a stream
 
@@ -134,7 +134,7 @@ def memory():
             model.predict_learn_many(X, y, group=group)
         seen += len(y)
         if seen in (1_000_000, 10_000_000):
-            sizes = (sum(map(len, split(model.state())[1])) for model in models)
+            sizes = (sum(map(len, encode_state(model.state())[1])) for model in models)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             yield f"{seen:,}", *(f"{size / 1024:,.0f} kB" for size in sizes), f"{peak:.0f} MB"
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import seconds, table
-from streamfair.engine import Service, load_config
+from streamfair.config import load_config
+from streamfair.engine import Service
 from streamfair.report import LivePage
 
 EVENTS = 2_000_000
@@ -49,7 +50,7 @@ def measure(races: int, slices: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = write_year(Path(folder), races, slices)
         with Service.open(load_config(path), follow=False) as service:
-            page = LivePage(service.view)
+            page = LivePage(service.snapshot)
             publishing = []
 
             def publish(view):

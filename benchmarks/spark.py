@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.harness import table
 from tests.connectors.spark_cluster import Cluster
-from tests.servers import Kafka, free_port, get
+from tests.support.servers import Kafka, free_port, get
 
 PARTITIONS = 2
 CONFIG = """

@@ -10,9 +10,9 @@ import pytest
 import typer
 
 from streamfair.cli import app
-from streamfair.engine import load_config
-from streamfair.engine.feeds import Feed
-from tests.streams import streamfair, toml
+from streamfair.config import load_config
+from streamfair.engine.connectors import connector_options
+from tests.support.streams import streamfair, toml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,8 +48,8 @@ def test_examples(page, tmp_path, monkeypatch, request):
         path = tmp_path / "part.toml"
         path.write_text("".join(f"{k} = {toml(v)}\n" for k, v in (whole | tomllib.loads(part)).items()))
         config = load_config(path)
-        for name, mapping in config.mappings().items():
-            Feed(config, name, mapping, None)  # checks the connector's keys, and connects to nothing
+        for name, table in config.sources.items():
+            connector_options("sources", table, name)
 
 
 def test_links(page):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.streams import cells, config_file, loans, naive
+from tests.support.streams import cells, config_file, loans, naive
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socket import AF_INET, AF_INET6
 from typing import Any
 
-from streamfair.engine import View
 from streamfair.errors import InputError, RunError
+from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair_connectors.prometheus import exposition
 
 # By path, a function that gives the status, the media type and the body.
@@ -18,7 +18,7 @@ _TEXT = "text/plain; charset=utf-8"
 _STUCK = 300  # seconds without a checkpoint
 
 
-def monitor_routes(latest: Callable[[], View]) -> Routes:
+def monitor_routes(latest: Callable[[], ServiceSnapshot]) -> Routes:
     def metrics() -> tuple[int, str, bytes]:
         return 200, "text/plain; version=0.0.4; charset=utf-8", exposition(latest())
 

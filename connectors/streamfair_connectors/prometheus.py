@@ -11,17 +11,17 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from streamfair.columns import Array
-from streamfair.engine import View
-from streamfair.engine.disclosure import FIGURES, shown_figures, shown_groups
-from streamfair.events import Fault
+from streamfair._columns.arrays import Array
+from streamfair._columns.times import duration
+from streamfair.events import DropReason
 from streamfair.metrics import Counts
 from streamfair.metrics import counts as c
-from streamfair.metrics.attribute import ALL
 from streamfair.metrics.measures import GAPS
 from streamfair.metrics.rules import STATUSES
-from streamfair.snapshot import Snapshot
-from streamfair.times import duration
+from streamfair.metrics.windows import ALL
+from streamfair.monitor.snapshot import Snapshot
+from streamfair.results.disclosure import FIGURES, shown_figures, shown_groups
+from streamfair.results.service_snapshot import ServiceSnapshot
 
 _OUTCOMES = ("unfavorable", "favorable")
 _GAPS = (*GAPS, "demographic_parity_ratio", "equalized_odds_difference", "disparate_mistreatment")
@@ -68,7 +68,7 @@ Samples = Iterator[tuple[str, Labels, float | None]]
 
 
 class _Collector:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ServiceSnapshot) -> None:
         self._view = view
 
     def collect(self) -> Iterator[Metric]:
@@ -87,12 +87,12 @@ class _Collector:
         return (family for family in families.values() if family.samples)
 
 
-def exposition(view: View) -> bytes:
+def exposition(view: ServiceSnapshot) -> bytes:
     """The body of /metrics, in the text format 0.0.4."""
     return generate_latest(_Collector(view))
 
 
-def _samples(view: View) -> Samples:
+def _samples(view: ServiceSnapshot) -> Samples:
     yield from _pipeline(view)
     yield from _joins(view)
     for rule in view.config.rules:
@@ -105,11 +105,11 @@ def _samples(view: View) -> Samples:
             yield from _Attribute(view, snapshot, labels).samples()
 
 
-def _pipeline(view: View) -> Samples:
+def _pipeline(view: ServiceSnapshot) -> Samples:
     for outcome, n in view.events.items():
         if outcome != "read":  # it is the sum of the others
             yield "events_total", {"outcome": outcome}, n
-    for fault in list(Fault)[1:]:  # Zeros too: a rate misses the rise of a series that was absent.
+    for fault in list(DropReason)[1:]:  # Zeros too: a rate misses the rise of a series that was absent.
         yield "faults_total", {"outcome": fault.outcome, "reason": fault.name}, view.tally.get(fault.name, 0)
     for (source, partition), n in view.lag.items():
         yield "lag_records", {"source": source, "partition": str(partition)}, n
@@ -122,7 +122,7 @@ def _pipeline(view: View) -> Samples:
     yield "last_checkpoint_timestamp_seconds", {}, view.saved_at
 
 
-def _joins(view: View) -> Samples:
+def _joins(view: ServiceSnapshot) -> Samples:
     config, names = view.config, {}
     if config.fields.id:
         names["conflicts_total"] = "conflicts"
@@ -144,7 +144,7 @@ def _joins(view: View) -> Samples:
 class _Attribute:
     """The series of one attribute of one model and slice."""
 
-    def __init__(self, view: View, snapshot: Snapshot, labels: dict[str, str]) -> None:
+    def __init__(self, view: ServiceSnapshot, snapshot: Snapshot, labels: dict[str, str]) -> None:
         self._view, self._snapshot, self._labels = view, snapshot, labels
         self._name, self._min_size = labels["attribute"], max(snapshot.policy.min_group_size, 1)
         self._labeled = view.config.fields.label is not None
@@ -159,7 +159,7 @@ class _Attribute:
             labels, counts = self._labels | {"window": window}, tables[self._name]
             yield from self._counts(counts.cells, labels)
             yield from self._figures(counts, self._snapshot.attributes(window)[self._name], labels)
-        learner = self._view.config.shadow
+        learner = self._view.config.learner
         if learner and (learner.model, learner.group) == (self._labels["model"], self._name):
             for group in self._rows:
                 yield "learner_boundary", self._labels | {"group": group}, self._view.boundaries.get(group)

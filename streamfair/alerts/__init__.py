@@ -1,6 +1,6 @@
 """Sequential alerts, which keep their false-alarm rate however often they are read."""
 
 from streamfair.alerts.records import Alert, Breach, Drift, Transition
-from streamfair.alerts.watchlist import Watchlist
+from streamfair.alerts.watchlist import AlertSet
 
-__all__ = ["Alert", "Breach", "Drift", "Transition", "Watchlist"]
+__all__ = ["Alert", "AlertSet", "Breach", "Drift", "Transition"]

@@ -14,11 +14,11 @@ many looks come at once.
 import msgspec
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair.alerts import opponents
 from streamfair.alerts.looks import LOOK, Marks
 from streamfair.alerts.opponents import EMPTY
 from streamfair.alerts.records import Breach, Moment, Subject, Transition
-from streamfair.columns import Array
 from streamfair.metrics import Rule
 from streamfair.metrics.rates import RATES
 from streamfair.state import State

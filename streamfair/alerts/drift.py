@@ -11,9 +11,9 @@ from statistics import NormalDist
 import msgspec
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair.alerts.looks import Marks, pad
 from streamfair.alerts.records import Drift, Moment, Subject, Transition
-from streamfair.columns import Array
 from streamfair.state import State
 
 PERIOD = 10_000  # events, and at least _LOOKS looks

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.state import State
 
 # Events in a look. Longer looks cost less, but pool across sudden changes of base rate and group shares,

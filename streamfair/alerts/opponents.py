@@ -6,7 +6,7 @@ A good choice only makes alarms come sooner.
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 
 EMPTY = -1e300  # the logarithm of nothing, finite so that sums with it stay defined
 _MEMORY = 1_000  # a group's own events, for its recent rate

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.metrics import Rule, intervals
 
 

@@ -3,20 +3,19 @@
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 import numpy as np
 
+from streamfair._columns.arrays import Array
+from streamfair._columns.groups import GroupIndex
 from streamfair.alerts.breach import BreachTest
 from streamfair.alerts.drift import DriftTest
 from streamfair.alerts.looks import LOOK, Cutter
 from streamfair.alerts.records import Breach, Drift, Moment, Subject, Transition
-from streamfair.columns import Array
-from streamfair.errors import InputError
-from streamfair.metrics import Counts, Policy, Rows, Rule
+from streamfair.metrics import Counts, EventBatch, Policy, Rule
 from streamfair.metrics import counts as c
-from streamfair.metrics.attribute import Attribute
 from streamfair.metrics.rates import RATES, SELECTIVE
 from streamfair.state import State
 
@@ -25,7 +24,7 @@ MAX_TRANSITIONS = 10_000  # kept for a caller that never drains them
 _HELD = 65_536
 
 
-def _kinds(rows: Rows) -> Array:
+def _kinds(rows: EventBatch) -> Array:
     """Number each row from 0 to 11 by all that the alerts need to know of it."""
     kinds: Array = (rows.decision + 2 * (rows.label + 1)).astype(np.int16)
     return kinds if rows.late is None else kinds + np.int16(6) * rows.late
@@ -33,7 +32,7 @@ def _kinds(rows: Rows) -> Array:
 
 def _cells_by_kind() -> Array:
     late, label, decision = np.indices((2, 3, 2)).reshape(3, -1)
-    rows, cells = Rows(decision, label - 1, late=late > 0), np.zeros((12, c.WIDTH))
+    rows, cells = EventBatch(decision, label - 1, late=late > 0), np.zeros((12, c.WIDTH))
     rows.add_to(cells, _kinds(rows))
     return cells
 
@@ -42,6 +41,10 @@ _CELLS = _cells_by_kind()
 _LABELING = np.array(
     [_CELLS[:, part].sum(1) for part in ([c.TN, c.FN], [c.TP, c.FP], [c.UNFAVORABLE], [c.FAVORABLE])]
 )
+
+
+class _Attribute(Protocol):
+    groups: GroupIndex
 
 
 class _Batch(NamedTuple):
@@ -104,17 +107,12 @@ class _Watch:
         self.drift.restore(state["drift"])
 
 
-class Watchlist:
+class AlertSet:
     """Holds rows back, and weighs them in bulk up to the last whole hundred whenever alerts are read."""
 
     def __init__(
-        self, attributes: Mapping[str, Attribute], policy: Policy, chance: float, horizon: int
+        self, attributes: Mapping[str, "_Attribute"], policy: Policy, chance: float, horizon: int
     ) -> None:
-        if not (0 <= chance < 1 and horizon >= 1):
-            raise InputError(
-                f"false_alarm_chance ({chance}) must lie between 0 and 1, and per_events ({horizon}) be at "
-                "least 1, as in 0.05 and 1_000_000."
-            )
         pairs = [(rule, name) for name in attributes for rule in policy.rules if chance and rule.covers(name)]
         self._attributes = attributes
         self._watches = [_Watch(rule, name, policy, chance / len(pairs), horizon) for rule, name in pairs]
@@ -126,18 +124,22 @@ class Watchlist:
         self.breaches: list[Breach] = []
         self.drifts: list[Drift] = []
 
-    def add(self, rows: Rows, codes: Mapping[str, Array]) -> None:
+    def add(self, rows: EventBatch, codes: Mapping[str, Array]) -> None:
         """Take rows and their groups. Rows with weights are a bucket of merged counts: one look."""
         if not self._watches:
             return
-        keep = slice(None) if rows.previous is None else rows.first
-        time = np.broadcast_to(0.0, len(rows)) if rows.time is None else rows.time.copy()
+        keep = slice(None) if rows.previous_label is None else rows.is_original
+        time = np.broadcast_to(0.0, len(rows)) if rows.time is None else np.nan_to_num(rows.time)
         columns = {"kind": _kinds(rows)[keep], "time": time[keep]}
-        acted = columns["kind"] if rows.acted is None else _kinds(replace(rows, decision=rows.acted))[keep]
+        acted = (
+            columns["kind"]
+            if rows.production_decision is None
+            else _kinds(replace(rows, decision=rows.production_decision))[keep]
+        )
         columns["acted"] = acted
         columns |= {f"group {name}": codes[name][keep].astype(np.int16) for name in self._attributes}
-        if rows.weight is not None:
-            self._weigh(columns, rows.weight[keep])
+        if not rows.ordered and rows.multiplicity is not None:
+            self._weigh(columns, rows.multiplicity[keep])
             return
         self._held.append(columns)
         self._holding += len(columns["kind"])

@@ -14,8 +14,8 @@ from functools import partial
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import jit
+from streamfair._columns.arrays import Array
+from streamfair.base.jit import jit
 
 HIDDEN = 8
 WIDTH = 2 * HIDDEN + 1

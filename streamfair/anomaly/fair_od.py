@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamfair._columns.arrays import Array
 from streamfair.anomaly import autoencoder, inputs, losses
 from streamfair.anomaly.inputs import BLOCK
-from streamfair.blocks import Blockwise
-from streamfair.columns import Array
-from streamfair.jit import jit
-from streamfair.learners.base import batch
-from streamfair.learners.compiled import check_choice, check_range
-from streamfair.learners.encoding import MAX_GROUPS, Features
+from streamfair.base.blockwise import Blockwise
+from streamfair.base.compiled import check_choice, check_range
+from streamfair.base.encoding import MAX_GROUPS, Features
+from streamfair.base.jit import jit
+from streamfair.base.learner import batch
 
 BASE, FAIR = 0, 1
 # A ledger's rows, by group: events in a block, surplus of flags (recent, and summed), and the two together.

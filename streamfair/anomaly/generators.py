@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from river import datasets
 
-from streamfair.columns import Array
-from streamfair.learners.encoding import rows_of
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import rows_of
 
 
 class _Synthetic(datasets.base.SyntheticDataset[Any]):

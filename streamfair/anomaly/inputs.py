@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair.anomaly.autoencoder import HIDDEN, WIDTH
-from streamfair.columns import Array
-from streamfair.jit import jit
-from streamfair.learners.encoding import CATEGORY
+from streamfair.base.encoding import CATEGORY
+from streamfair.base.jit import jit
 
 BLOCK = 256  # events between training steps
 _HISTORY = 15  # blocks

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair.anomaly.autoencoder import LEVER, TINY, backward, forward, summing
-from streamfair.columns import Array
-from streamfair.jit import jit
+from streamfair.base.jit import jit
 
 # The weights of two losses. That of the third, parity, follows the flags served to each group.
 _RECONSTRUCTION = 4.0

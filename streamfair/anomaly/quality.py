@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array, translate
-from streamfair.learners.encoding import length
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair._columns.groups import GroupIndex
+from streamfair.base.encoding import length
 from streamfair.metrics import inputs
 from streamfair.metrics.counts import FIRST_GROUP
-from streamfair.metrics.groups import Groups
 
 
 def assess(
@@ -47,8 +47,8 @@ def assess(
     (0.5, {'n': 2, 'flag_rate': 1.0, 'fidelity': None, 'average_precision': 0.5})
     """
     columns = {"flags": flags, "scores": scores, "group": group, "base_scores": base_scores}
-    n, coder = length(columns | {"outliers": outliers}), Groups()
-    codes = translate(group, coder.__getitem__, np.intp)
+    n, coder = length(columns | {"outliers": outliers}), GroupIndex()
+    codes = map_distinct(group, coder.__getitem__, np.intp)
     flags, scores = inputs.outcomes(flags, "flag"), np.asarray(scores, float)
     labels = np.full(n, -1) if outliers is None else inputs.outcomes(outliers, "label")
     base = np.zeros(n) if base_scores is None else np.asarray(base_scores, float)

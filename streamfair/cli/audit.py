@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from streamfair.cli import console, options, report, tables, vetting
+from streamfair.cli import console, options, report, tables
 from streamfair.cli.options import Texts
 from streamfair.errors import InputError
+from streamfair.offline import sanity_checks
 
 if TYPE_CHECKING:
-    from streamfair.engine import Config, View
+    from streamfair.config import Config, ConnectorConfig
+    from streamfair.results.service_snapshot import ServiceSnapshot
 
 _UNDATED = ("too_large", "too_deep", "malformed", "wrong_type", "bad_time", "future_time")
 
@@ -72,8 +74,8 @@ def audit(
     """Assess the fairness of the decisions in a file."""
     from msgspec.structs import replace
 
-    from streamfair.engine import Config
-    from streamfair.engine.config import Alerts, Location
+    from streamfair.config import Config
+    from streamfair.config.tables import AlertsConfig, StateConfig
     from streamfair.events import Fields, Score
     from streamfair_connectors.files.source import as_file
 
@@ -115,20 +117,20 @@ def audit(
         settings = replace(
             settings,
             windows=(),
-            alerts=Alerts(false_alarm_chance=0),
+            alerts=AlertsConfig(false_alarm_chance=0),
             min_group_size=min_group_size or settings.min_group_size,
-            state=Location(path=str(Path(scratch, "audit.state"))),
+            state=StateConfig(path=str(Path(scratch, "audit.state"))),
         )
         result = _count(settings, keep_history=bool(out or start or end), spark=spark)
         if out or start or end:
-            from streamfair.engine.period import read_period
+            from streamfair.results.history import read_history
 
-            period = read_period(settings, start and start.date(), end and end.date())
+            period = read_history(settings, start and start.date(), end and end.date())
             # A row whose time could not be read may belong to the period, so it must show.
             undated = {reason: n for reason, n in result["reasons"].items() if reason in _UNDATED}
             period = dataclasses.replace(period, tally=period.tally | undated)
             result = result | period.to_dict() if start or end else result
-            vetting.vet_events(result)
+            sanity_checks.vet_events(result)
             if out:
                 report.write_report(period, out, "standard input" if file == "-" else Path(file).name)
     console.show_json(result) if json else tables.show_results(result)
@@ -138,21 +140,22 @@ def audit(
         raise typer.Exit(1)
 
 
-def _for_file(path: Path, source: dict[str, Any]) -> "Config":
+def _for_file(path: Path, source: "ConnectorConfig") -> "Config":
     """A monitor's config, turned to a file. It sends nothing, and leaves out a shadow learner."""
     from msgspec.structs import replace
 
-    from streamfair.engine import load_config
-    from streamfair.engine.sampling import sample
-    from streamfair_connectors.files.formats import plain
+    from streamfair._columns.values import column_key
+    from streamfair.config import load_config
+    from streamfair.offline.sampling import sample
 
     config = load_config(path)
-    source = config.source | source if config.source.get("type") == "file" else source
+    if config.source.type == "file":
+        source = replace(source, options=config.source.options | source.options)
     learner = None if config.fields.decides else config.learner
     config = replace(config, source=source, learner=learner, dead_letters=None, output=None)
-    if config.labels is None or config.labels.get("type") == "file" or config.fields.label is None:
+    if config.labels is None or config.labels.type == "file" or config.fields.label is None:
         return config
-    if plain(config.fields.label.path) in map(plain, sample(source)):
+    if column_key(config.fields.label.path) in map(column_key, sample(source)):
         return replace(config, labels=None)
     console.note("The file has no labels and the label topic is not read, so there are no error rates.")
     return replace(config, labels=None, fields=replace(config.fields, label=None))
@@ -163,12 +166,14 @@ def _count(config: "Config", keep_history: bool, spark: str | None = None) -> di
     from streamfair.metrics.counts import OVERFLOW
     from streamfair.settings import suggest
 
-    def vet(view: "View", finished: bool = False) -> list[str]:
+    def vet(view: "ServiceSnapshot", finished: bool = False) -> list[str]:
         advance(view.events["read"], sum(view.lag.values()))
         for snapshot in view.snapshots.values():
             for name, counts in snapshot.counts["all"].items():
-                vetting.vet_groups(name, counts.cells[OVERFLOW].any())
-        return [note for feed in service.feeds for note in vetting.vet_outcomes(feed.mapping, finished)]
+                sanity_checks.vet_groups(name, counts.cells[OVERFLOW].any())
+        return [
+            note for own in service.mappers.values() for note in sanity_checks.vet_outcomes(own, finished)
+        ]
 
     if spark:
         from streamfair_connectors.spark import SparkService
@@ -176,12 +181,12 @@ def _count(config: "Config", keep_history: bool, spark: str | None = None) -> di
         console.progress("Counting") as advance,
         SparkService.open(config, spark, follow=False, keep_history=keep_history, kind="file")
         if spark
-        else Service.open(config, follow=False, keep_history=keep_history, commit=False) as service,
+        else Service.open(config, audit=True, keep_history=keep_history) as service,
     ):
         view = service.run(show=vet)
         notes = vet(view, finished=True)
     result = view.to_dict()
-    vetting.vet_events(result)
+    sanity_checks.vet_events(result)
     for name, group in config.groups.items():
         figures = result["attributes"][name]
         if not any(own["n"] for own in figures["groups"].values()):

@@ -1,18 +1,19 @@
 """`streamfair check`: a dry run of a config."""
 
 from collections import Counter
-from contextlib import closing
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from streamfair.cli import console, options, tables, vetting
+from streamfair.cli import console, options, tables
 from streamfair.errors import InputError
+from streamfair.offline import sanity_checks
 
 if TYPE_CHECKING:
-    from streamfair.engine import Config
-    from streamfair.engine.feeds import Feed
+    from streamfair.config import Config
+    from streamfair.engine.connectors import Source
+    from streamfair.events import EventMapper
 
 _SHOWN = 5
 _OUTCOMES = {1: "favorable", 0: "unfavorable", -1: None}
@@ -26,29 +27,28 @@ def check(
     """Try a config on the first records of its sources. It changes no state and commits no offset."""
     from msgspec.structs import replace
 
-    from streamfair.engine import load_config
-    from streamfair.engine.feeds import Feed
+    from streamfair.config import load_config
+    from streamfair.engine.connectors import make_source
+    from streamfair.engine.mappers import make_mappers
 
     console.start_log()
     config = load_config(path)
     _check_the_rest(config)
-    reports, feeds = {}, []
-    for name, mapping in config.mappings().items():
-        table = getattr(config, name)
-        if table.get("start") == "latest":  # nothing would be there to look at
-            config = replace(config, **{name: table | {"start": "earliest"}})
-        feeds.append(Feed(config, name, mapping, None))
-        reports[name] = _look(feeds[-1], records)
+    reports, mappers = {}, make_mappers(config)
+    for name, table in config.sources.items():
+        if table.options.get("start") == "latest":  # nothing would be there to look at
+            table = replace(table, options=table.options | {"start": "earliest"})
+        reports[name] = _look(make_source(table, name, mappers[name].wanted), mappers[name], records)
     if json:
         console.show_json(reports)
     for name, report in {} if json else reports.items():
         _show(name, report)
-    for feed in feeds:
-        for note in vetting.vet_outcomes(feed.mapping, finished=True):
+    for source, mapper in mappers.items():
+        for note in sanity_checks.vet_outcomes(mapper, finished=True):
             console.note(note)
-        if reports[feed.name]["events"]["read"]:
-            vetting.vet_events(reports[feed.name])
-        for name, groups in reports[feed.name]["groups"].items():
+        if reports[source]["events"]["read"]:
+            sanity_checks.vet_events(reports[source])
+        for name, groups in reports[source]["groups"].items():
             if list(groups) == ["(unknown)"]:
                 raise InputError(f"No record has a group for {name!r}. Check its path.")
     console.note(
@@ -58,44 +58,43 @@ def check(
 
 def _check_the_rest(config: "Config") -> None:
     """The learner, the sinks and the stored state."""
-    from streamfair.engine.connectors import connect
-    from streamfair.engine.meaning import reconcile
-    from streamfair.engine.store import Store, explained
+    from streamfair.config.compatibility import check_compatible
+    from streamfair.engine.connectors import make_sink
+    from streamfair.state.store import open_store
 
     if config.learner is not None:
-        from streamfair.engine.shadow import Shadow
+        from streamfair.engine.shadow import ShadowLearner
 
-        Shadow(config, {})
-    for name in ("dead_letters", "output"):
-        if (table := getattr(config, name)) is not None:
-            connect("sinks", table, name).close()
+        ShadowLearner(config, {})
+    for name, table in config.sinks.items():
+        make_sink(table, name).close()
     if config.state_path.exists():
-        with explained(config.state_path), closing(Store(config.state_path, owner=False)) as store:
-            reconcile(store.load().get("meaning", {}), config)
+        with open_store(config.state_path, owner=False) as store:
+            check_compatible(store.load().get("meaning", {}), config)
 
 
-def _look(feed: "Feed", size: int) -> dict[str, Any]:
-    from streamfair.columns import to_list
-    from streamfair.engine.results import by_outcome, by_reason
-    from streamfair.engine.sampling import batches
-    from streamfair.events import Fault
-    from streamfair.events.mapping import GROUP
-    from streamfair.metrics.groups import Groups
+def _look(source: "Source", mapping: "EventMapper", size: int) -> dict[str, Any]:
+    from streamfair._columns.arrays import to_list
+    from streamfair._columns.groups import GroupIndex
+    from streamfair.events import DropReason
+    from streamfair.events.schema import GROUP
+    from streamfair.offline.sampling import batches
+    from streamfair.results.figures import by_outcome, by_reason
 
-    mapping, present = feed.mapping, set()
+    present = set()
     rows: list[dict[str, Any]] = []
-    for batch in batches(feed.source):
-        raw, _ = mapping.decode(batch)
-        events = mapping(batch)[: size - len(rows)].to_pylist()
+    for batch in batches(source):
+        raw = mapping.decode(batch).columns
+        events = mapping(batch)[: size - len(rows)].table.to_pylist()
         raw = {path: to_list(column[: len(events)]) for path, column in raw.items()}
         present |= {path for path, values in raw.items() if any(value not in (None, "") for value in values)}
         rows += [event | {"raw": {path: raw[path][i] for path in raw}} for i, event in enumerate(events)]
         if len(rows) >= size:
             break
-    good = [row for row in rows if not row["fault"]]
-    bad = [row for row in rows if row["fault"] >= Fault.too_large]
-    tally = Counter(Fault(row["fault"]).name if row["fault"] else "counted" for row in rows)
-    coders = {name: Groups() for name in mapping.groups}
+    good = [row for row in rows if not row["drop_reason"]]
+    bad = [row for row in rows if row["drop_reason"] >= DropReason.too_large]
+    tally = Counter(DropReason(row["drop_reason"]).name if row["drop_reason"] else "counted" for row in rows)
+    coders = {name: GroupIndex() for name in mapping.groups}
     return {
         "events": by_outcome(tally),
         "reasons": by_reason(tally),
@@ -107,15 +106,18 @@ def _look(feed: "Feed", size: int) -> dict[str, Any]:
         "values": {outcomes.spec.path: outcomes.listing() for outcomes in mapping.outcomes.values()},
         "never_present": [path for path in mapping.wanted.paths if rows and path not in present],
         "rejected": [
-            {"reason": Fault(row["fault"]).name} | {key: row[key] for key in ("partition", "offset", "raw")}
-            for fault in dict.fromkeys(row["fault"] for row in bad)
-            for row in [row for row in bad if row["fault"] == fault][:3]
+            {"reason": DropReason(row["drop_reason"]).name}
+            | {key: row[key] for key in ("partition", "offset", "raw")}
+            for fault in dict.fromkeys(row["drop_reason"] for row in bad)
+            for row in [row for row in bad if row["drop_reason"] == fault][:3]
         ],
     }
 
 
 def _decoded(row: dict[str, Any]) -> dict[str, Any]:
-    shown = {"time": f"{datetime.fromtimestamp(row['time'], UTC):%Y-%m-%d %H:%M:%S}"}
+    shown = {
+        "time": f"{datetime.fromtimestamp(row['time'], UTC):%Y-%m-%d %H:%M:%S}" if row["time"] >= 0 else "-"
+    }
     shown |= {key: row[key] for key in ("id", "slice", "score") if key in row}
     shown |= {key: _OUTCOMES[row[key]] or "-" for key in ("decision", "label") if key in row}
     return shown | {key.partition(":")[2]: value for key, value in row.items() if key.startswith("group:")}

@@ -18,7 +18,7 @@ from streamfair.cli.run import serving
 from streamfair.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from streamfair.engine import View
+    from streamfair.results.service_snapshot import ServiceSnapshot
 
 _DAYS = 30  # that the stream spans
 _STEP = 500  # events for each checkpoint, when paced
@@ -48,7 +48,7 @@ def demo(
     stop = _stop_on_signals()
     console.start_log(logging.ERROR)
     if topic:
-        _produce({"type": "kafka", "bootstrap_servers": bootstrap_servers, "topic": topic}, until_end, stop)
+        _produce({"bootstrap_servers": bootstrap_servers, "topic": topic}, until_end, stop)
         return
     with tempfile.TemporaryDirectory(prefix="streamfair-demo-") as folder:
         _monitor(Path(folder), listen, sys.stdout.isatty() and not (until_end or json), json, stop)
@@ -69,10 +69,11 @@ def _stop_on_signals() -> threading.Event:
 
 
 def _produce(table: dict[str, Any], at_once: bool, stop: threading.Event) -> None:
+    from streamfair.config import ConnectorConfig
     from streamfair.demo import EVENTS, loan_events
-    from streamfair.engine.connectors import connect
+    from streamfair.engine.connectors import make_sink
 
-    with closing(connect("sinks", table, "demo")) as sink:
+    with closing(make_sink(ConnectorConfig("kafka", table), "demo")) as sink:
         console.note(f"Producing {EVENTS:,} loan decisions to {table['topic']}. The bias sets in midway.")
         start, sent = time.time() - at_once * EVENTS / _RATE, 0
         for event in loan_events(start=start, interval=1 / _RATE):
@@ -87,9 +88,9 @@ def _produce(table: dict[str, Any], at_once: bool, stop: threading.Event) -> Non
 
 
 def _monitor(folder: Path, listen: str | None, paced: bool, json: bool, stop: threading.Event) -> None:
+    from streamfair._columns.times import DAY
     from streamfair.demo import EVENTS, loan_config, loan_events
     from streamfair.engine import Service
-    from streamfair.times import DAY
 
     config = loan_config(folder)
     events = loan_events(start=time.time() - _DAYS * DAY, interval=_DAYS * DAY / EVENTS)
@@ -108,7 +109,7 @@ def _monitor(folder: Path, listen: str | None, paced: bool, json: bool, stop: th
         file.writelines(event + b"\n" for event in islice(events, _STEP if paced else None))
         file.flush()
 
-    def show(view: "View") -> None:
+    def show(view: "ServiceSnapshot") -> None:
         publish(view)
         counted = view.events["counted"]
         if paced and counted >= _EVERY:
@@ -129,7 +130,7 @@ def _monitor(folder: Path, listen: str | None, paced: bool, json: bool, stop: th
             tell("end", "The stream has ended, and the page stays up. Press Ctrl-C to stop.", "bold")
 
     with ExitStack() as stack:
-        file = stack.enter_context(Path(config.source["path"]).open("wb"))
+        file = stack.enter_context(Path(config.source.options["path"]).open("wb"))
         feed()
         service = stack.enter_context(Service.open(config, follow=paced))
         try:
@@ -149,7 +150,7 @@ def _monitor(folder: Path, listen: str | None, paced: bool, json: bool, stop: th
         _summarize(view)
 
 
-def _summarize(view: "View") -> None:
+def _summarize(view: "ServiceSnapshot") -> None:
     console.say()
     console.say(
         f"By sex, over the last {min(int(view.config.windows[0]), view.events['counted']):,} decisions:"

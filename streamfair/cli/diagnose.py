@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from streamfair.cli import console, options, tables, vetting
+from streamfair.cli import console, options, tables
 from streamfair.cli.evaluate import labeled_file
 from streamfair.cli.report import check_out
 from streamfair.errors import InputError
+from streamfair.offline import sanity_checks
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from streamfair.engine import Config
+    from streamfair.config import Config
+    from streamfair.events import Events
 
 _MAX_ROWS = 300_000
 _RATES = {
@@ -53,19 +53,19 @@ def diagnose(
         events, account = _read(config)
     with console.progress("Diagnosing") as advance:
         from streamfair import diagnosis
-        from streamfair.columns import to_list
-        from streamfair.events.mapping import GROUP, features_of
+        from streamfair._columns.arrays import to_list
+        from streamfair.events.mapping import features_of
 
-        assert config.shadow
-        parts = [events[GROUP + name] for name in config.groups]
+        assert config.learner
+        parts = [events.group(name) for name in config.groups]
         found = diagnosis.diagnose(
-            features_of(events, config.shadow.features),
-            events["label"].to_numpy() == 1,
+            features_of(events, config.learner.features),
+            events.label == 1,
             group=parts[0] if len(parts) == 1 else list(zip(*map(to_list, parts), strict=True)),
             min_group_size=min_group_size,
             progress=lambda share: advance(share, 1 - share),
         )
-    result = found.to_dict() | account | {"features": list(config.shadow.features)}
+    result = found.to_dict() | account | {"features": list(config.learner.features)}
     if out:
         from streamfair.report import diagnosis_page
 
@@ -73,20 +73,21 @@ def diagnose(
     console.show_json(result) if json else _show(result)
 
 
-def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
+def _read(config: "Config") -> tuple["Events", dict[str, Any]]:
     """The labeled rows, or a random sample of them if they are many; and the account of all."""
     from collections import Counter
 
     import numpy as np
     import pyarrow as pa
 
-    from streamfair.engine.connectors import connect
-    from streamfair.engine.results import by_outcome, by_reason
-    from streamfair.engine.sampling import batches
-    from streamfair.events import Fault
+    from streamfair.engine.connectors import make_source
+    from streamfair.engine.mappers import make_mappers
+    from streamfair.events import DropReason, Events
+    from streamfair.offline.sampling import batches
+    from streamfair.results.figures import by_outcome, by_reason
 
-    mapping, rng = config.mappings()["source"], np.random.default_rng(0)
-    source = connect("sources", config.source, "source", mapping.wanted, None)
+    mapping, rng = make_mappers(config)["source"], np.random.default_rng(0)
+    source = make_source(config.source, "source", mapping.wanted)
     tally, kept, labeled = Counter[str](), list[pa.Table](), 0
 
     def thin() -> pa.Table:
@@ -96,18 +97,18 @@ def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
     with console.progress("Reading") as advance:
         for records in batches(source):
             events = mapping(records)
-            faults = events["fault"].to_numpy()
+            faults = events.drop_reason
             tally.update(
-                {Fault(f).name if f else "counted": int(n) for f, n in enumerate(np.bincount(faults))}
+                {DropReason(f).name if f else "counted": int(n) for f, n in enumerate(np.bincount(faults))}
             )
-            vetting.vet_outcomes(mapping, finished=False)
-            events = events.filter((faults == Fault.none) & (events["label"].to_numpy() >= 0))
-            kept.append(events.append_column("lot", pa.array(rng.random(len(events)))))
+            sanity_checks.vet_outcomes(mapping, finished=False)
+            events = events[(faults == DropReason.none) & (events.label >= 0)]
+            kept.append(events.table.append_column("lot", pa.array(rng.random(len(events)))))
             labeled += len(events)
             if sum(map(len, kept)) > 2 * _MAX_ROWS:
                 kept = [thin()]
             advance(tally.total(), sum(source.unread().values()))
-    for note in vetting.vet_outcomes(mapping, finished=True):
+    for note in sanity_checks.vet_outcomes(mapping, finished=True):
         console.note(note)
     account = {
         "events": by_outcome(tally),
@@ -115,8 +116,8 @@ def _read(config: "Config") -> tuple["pa.Table", dict[str, Any]]:
         "unlabeled": tally["counted"] - labeled,
         "sampled_from": labeled if labeled > _MAX_ROWS else None,
     }
-    vetting.vet_events(account)
-    return thin(), account
+    sanity_checks.vet_events(account)
+    return Events(thin()), account
 
 
 def _show(result: dict[str, Any]) -> None:

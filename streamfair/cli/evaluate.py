@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from streamfair.cli import console, options, report, tables, vetting
+from streamfair.cli import console, options, report, tables
 from streamfair.cli.options import Texts
 from streamfair.errors import InputError
+from streamfair.offline import sanity_checks
 
 if TYPE_CHECKING:
-    from streamfair.engine import Config
+    from streamfair.config import Config
 
 _SWEEP = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
 _BARS = "▁▂▃▄▅▆▇█"
@@ -96,21 +97,23 @@ def evaluate(
         ) as config,
         console.progress("Learning") as advance,
     ):
-        from streamfair.engine import evaluation
+        from streamfair.offline import evaluation
 
         if out:
             report.check_out(out, config, (".html",))
         notes: list[str] = []
 
         def progress(mapping: Any, done: int, left: int) -> None:
-            notes[:] = vetting.vet_outcomes(mapping, finished=not left)
+            notes[:] = sanity_checks.vet_outcomes(mapping, finished=not left)
             advance(done, left)
 
         learners = _learners(learner, preprocess, {name: values for name, values in dials.items() if values})
-        result = evaluation.evaluate(config, [(config.learner or {}) | table for table in learners], progress)
-    vetting.vet_events(result)
+        assert config.learner
+        shared = {"group": config.learner.group, "features": config.learner.features}
+        result = evaluation.evaluate(config, [shared | table for table in learners], progress)
+    sanity_checks.vet_events(result)
     for name, figures in next(iter(result["learners"].values()))["attributes"].items():
-        vetting.vet_groups(name, figures["overflow"])
+        sanity_checks.vet_groups(name, figures["overflow"])
     for note in notes:
         console.note(note)
     if out:
@@ -125,10 +128,10 @@ def labeled_file(
     file: str, label: Any, groups: dict[str, Any], ignore: Texts, encoding: str | None, decimal: str | None
 ) -> Iterator["Config"]:
     """A config whose learner has all the file's other columns as its features."""
-    from streamfair.engine import Config
-    from streamfair.engine.sampling import sample
+    from streamfair._columns.groups import AND
+    from streamfair.config import Config, LearnerConfig
     from streamfair.events import Fields
-    from streamfair.metrics.groups import AND
+    from streamfair.offline.sampling import sample
     from streamfair_connectors.files.formats import find_column
     from streamfair_connectors.files.source import as_file
 
@@ -151,13 +154,13 @@ def labeled_file(
             groups=groups,
             intersections=(tuple(groups),) if len(groups) > 1 else (),
             windows=(),
-            learner={"group": AND.join(groups), "features": features},
+            learner=LearnerConfig(AND.join(groups), features=tuple(features)),
         )
 
 
 def _learners(kinds: Texts, preprocess: Texts, dials: dict[str, Sequence[Any]]) -> list[dict[str, Any]]:
     """A table for each learner, pre-processing and setting of the dials that the learner has."""
-    from streamfair.engine.shadow import parameters
+    from streamfair.catalog import parameters
 
     tables, unused = {}, set(dials)
     if not kinds and dials.get("fairness") != ["none"]:

@@ -14,9 +14,10 @@ def forget(
     ],
 ) -> None:
     """Erase a person's stored rows for good, also while the service runs."""
-    from streamfair.engine import load_config, privacy
+    from streamfair.config import load_config
+    from streamfair.engine import upkeep
 
-    erased = privacy.forget(load_config(path), person)
+    erased = upkeep.forget(load_config(path), person)
     console.say(
         f"Erased {erased:,} stored row{'s' * (erased != 1)}. Events with this id are skipped from now on."
     )

@@ -39,8 +39,9 @@ def init(
     out: Annotated[Path | None, Option(help="Write the draft here instead of printing it.")] = None,
 ) -> None:
     """Draft a commented config from a file or a topic."""
-    from streamfair.engine.config import expand
-    from streamfair.engine.sampling import sample
+    from streamfair.config import ConnectorConfig
+    from streamfair.config.loading import expand
+    from streamfair.offline.sampling import sample
 
     if bool(file) == bool(bootstrap_servers or topic) or bool(bootstrap_servers) != bool(topic):
         raise InputError("Give either a FILE, or --bootstrap-servers and --topic.")
@@ -49,7 +50,8 @@ def init(
     console.start_log()
     kafka = {"type": "kafka", "bootstrap_servers": bootstrap_servers, "topic": topic}
     source = ({"type": "file", "path": file} if file else kafka) | options.pairs("set", settings)
-    columns = sample(expand(source))
+    own = expand(source)
+    columns = sample(ConnectorConfig(own.pop("type"), own))
     if not any(columns.values()):
         raise InputError("The sample holds no events. For Avro, add --set schema_registry=URL.")
     for key, value in source.items():
@@ -69,10 +71,10 @@ def _toml(value: Any) -> str:
 def _draft(name: str, source: Mapping[str, Any], columns: Mapping[str, Sequence[Any]]) -> str:
     import numpy as np
 
-    from streamfair.columns import spelling
-    from streamfair.events import values
+    from streamfair._columns.values import display_text
+    from streamfair.events import timestamps, values
 
-    seen = {path: Counter(filter(None, map(spelling, column))) for path, column in columns.items()}
+    seen = {path: Counter(filter(None, map(display_text, column))) for path, column in columns.items()}
     free = [path for path in seen if seen[path]]
 
     def take(role: str, fits: Callable[[str], Any]) -> str | None:
@@ -104,7 +106,7 @@ def _draft(name: str, source: Mapping[str, Any], columns: Mapping[str, Sequence[
         line = f"{key} = {{ path = {_toml(path or 'path')}, favorable = [], unfavorable = [] }}"
         return f"# Seen in {_toml(path)}: {listing(path)}\n{line}" if path else f"# {line}"
 
-    when = take("time", lambda path: (values.times(list(seen[path]), "UTC") > 3e7).all())
+    when = take("time", lambda path: (timestamps.times(list(seen[path]), "UTC") > 3e7).all())
     key = take("id", lambda path: len(seen[path]) > 0.9 * len(columns[path]))
     groups = list(iter(lambda: take("group", lambda path: numeric(path) or len(seen[path]) <= 50), None))
     label, decision = take("label", lambda path: len(seen[path]) <= 3), take("decision", few)

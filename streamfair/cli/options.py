@@ -9,6 +9,7 @@ from typer import Argument, Option
 from streamfair.errors import InputError
 
 if TYPE_CHECKING:
+    from streamfair.config import ConnectorConfig
     from streamfair.events import Outcome
 
 Texts = list[str] | None
@@ -34,9 +35,11 @@ Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Where to serve 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 
 
-def file_source(path: str | Path, encoding: str | None, decimal: str | None) -> dict[str, Any]:
-    given = {"type": "file", "path": str(path), "encoding": encoding, "decimal": decimal}
-    return {key: value for key, value in given.items() if value is not None}
+def file_source(path: str | Path, encoding: str | None, decimal: str | None) -> "ConnectorConfig":
+    from streamfair.config import ConnectorConfig
+
+    given = {"path": str(path), "encoding": encoding, "decimal": decimal}
+    return ConnectorConfig("file", {key: value for key, value in given.items() if value is not None})
 
 
 def outcome(

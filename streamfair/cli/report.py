@@ -9,8 +9,8 @@ from streamfair.cli import console, options, tables
 from streamfair.errors import InputError
 
 if TYPE_CHECKING:
-    from streamfair.engine import Config
-    from streamfair.engine.period import Period
+    from streamfair.config import Config
+    from streamfair.results.history import HistoryRange
 
 _ALERTS = 10  # in the terminal
 
@@ -23,18 +23,18 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Report on a period of a monitor's history. It is safe while the monitor runs."""
-    from streamfair.engine import load_config
-    from streamfair.engine.period import read_period
+    from streamfair.config import load_config
     from streamfair.report import report_record
+    from streamfair.results.history import read_history
 
     config = load_config(path)
-    record = report_record(read_period(config, start and start.date(), end and end.date()), config.name)
+    record = report_record(read_history(config, start and start.date(), end and end.date()), config.name)
     if out:
         _write(record, config, out)
     console.show_json(record) if json else _show(record)
 
 
-def write_report(period: "Period", out: Path, title: str) -> None:
+def write_report(period: "HistoryRange", out: Path, title: str) -> None:
     """Write HTML, JSON or CSV, as the suffix says."""
     from streamfair.report import report_record
 
@@ -43,7 +43,7 @@ def write_report(period: "Period", out: Path, title: str) -> None:
 
 def check_out(out: Path, config: "Config", suffixes: tuple[str, ...] = (".html", ".json", ".csv")) -> None:
     """Refuse an unknown kind of file, and any file that the config reads."""
-    tables = (config.source, config.labels or {}, config.people or {}, {"path": config.state_path})
+    tables = (*(source.options for source in config.sources.values()), {"path": config.state_path})
     inputs = (Path(table["path"]) for table in tables if "path" in table)
     if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
         raise InputError(f"{out} is an input, and writing there would destroy it. Give --out another name.")

@@ -14,8 +14,8 @@ from streamfair.cli import console, options, tables
 from streamfair.errors import RunError
 
 if TYPE_CHECKING:
-    from streamfair.engine import Service, View
-    from streamfair_connectors.spark import SparkService
+    from streamfair.engine import Runner
+    from streamfair.results.service_snapshot import ServiceSnapshot
 
 log = logging.getLogger("streamfair")
 _LOG_EVERY = 10  # seconds, while catching up
@@ -33,7 +33,8 @@ def run(
     """Monitor a stream, until stopped. It resumes where it left off."""
     stop = stop_on_signals()
     console.start_log()
-    from streamfair.engine import Service, load_config
+    from streamfair.config import load_config
+    from streamfair.engine import Service
 
     config = load_config(path)
     if spark:
@@ -48,9 +49,9 @@ def run(
         # Collections that scan long-lived objects cost more than decoding does.
         gc.freeze()
         gc.set_threshold(200_000)
-        logged, behind = service.view.saved_at, True
+        logged, behind = service.snapshot.saved_at, True
 
-        def show(view: "View") -> None:
+        def show(view: "ServiceSnapshot") -> None:
             nonlocal logged, behind
             publish(view)
             read, left = view.events["read"], sum(view.lag.values())
@@ -85,18 +86,18 @@ def stop_on_signals() -> threading.Event:
 
 @contextmanager
 def serving(
-    service: "Service | SparkService", listen: str, required: bool = True
-) -> Iterator[tuple[str | None, Callable[["View"], None]]]:
+    service: "Runner", listen: str, required: bool = True
+) -> Iterator[tuple[str | None, Callable[["ServiceSnapshot"], None]]]:
     """Serve the endpoints. Gives their address, and a function to call with each new view."""
     from streamfair.report import LivePage
     from streamfair_connectors.http import monitor_routes, serve
 
-    page = LivePage(service.view)
+    page = LivePage(service.snapshot)
     with ExitStack() as stack:
         address = None
         try:
             address = stack.enter_context(
-                serve(listen, {**monitor_routes(lambda: service.view), **page.routes()})
+                serve(listen, {**monitor_routes(lambda: service.snapshot), **page.routes()})
             )
             log.info("Serving http://%s/ and /metrics.", address)
         except RunError as error:

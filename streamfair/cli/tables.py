@@ -33,7 +33,7 @@ def _with_interval(figures: Figures, name: str, form: str = ".3f") -> str:
 
 
 def show_events(result: Figures) -> None:
-    from streamfair.events.records import REMEDIES
+    from streamfair.events.reasons import REMEDIES
 
     for kind in ("events", "labels"):
         if kind in result:

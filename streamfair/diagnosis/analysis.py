@@ -8,16 +8,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamfair.columns import Array, translate
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair._columns.groups import MAX_GROUPS, GroupIndex
+from streamfair.base.compiled import check_range
+from streamfair.base.encoding import columns_of, length
 from streamfair.diagnosis import causes, curves, findings, noise, slices
 from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, Trials, boosting, fitter
 from streamfair.diagnosis.features import Feature, take
 from streamfair.errors import InputError
-from streamfair.learners.compiled import check_range
-from streamfair.learners.encoding import columns_of, length
 from streamfair.metrics import inputs, intervals
 from streamfair.metrics.counts import FIRST_GROUP, OVERFLOW
-from streamfair.metrics.groups import MAX_GROUPS, Groups
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import comparisons
 
@@ -119,9 +119,9 @@ def diagnose(
     Chen, Johansson and Sontag. Why is my classifier discriminatory? NeurIPS 2018.
     """
     check_range("max_rows", max_rows, 100, 10**9)
-    rng, coder = np.random.default_rng(seed), Groups()
+    rng, coder = np.random.default_rng(seed), GroupIndex()
     length(columns_of(X) | {"y": y, "group": group})
-    labels, codes = inputs.outcomes(y, "label"), translate(group, coder.__getitem__, np.intp)
+    labels, codes = inputs.outcomes(y, "label"), map_distinct(group, coder.__getitem__, np.intp)
     usable = np.flatnonzero((labels >= 0) & (codes >= FIRST_GROUP))
     rows = rng.permutation(usable)[:max_rows]
     present, groups, sizes = np.unique(codes[rows], return_inverse=True, return_counts=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.diagnosis import noise
 from streamfair.diagnosis.experiments import Trials
 from streamfair.diagnosis.features import Feature

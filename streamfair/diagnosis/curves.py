@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.metrics.intervals import CONFIDENCE
 
 # Slower decay looks like a straight line over the sizes measured, and would put any limit at zero.

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamfair import learners
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import columns_of, numbers
 from streamfair.diagnosis.features import take
-from streamfair.learners.encoding import columns_of, numbers
 from streamfair.metrics import inputs
 from streamfair.preprocessing.wrapper import as_learner
 

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamfair.columns import Array, spelling
-from streamfair.learners.encoding import CATEGORY, numbers, values_of
+from streamfair._columns.arrays import Array
+from streamfair._columns.values import display_text
+from streamfair.base.encoding import CATEGORY, numbers, values_of
 
 _QUANTILES = np.arange(1, 20) / 20
 _CATEGORIES = 50  # rarer values share a bin
@@ -50,7 +51,7 @@ class Feature:
         bins = np.zeros(len(values), int)
         bins[known] = place[codes]
         levels = values_of(take(column, np.flatnonzero(known)[first[common]]))
-        return cls(str(name), bins, [spelling(level) or repr(level) for level in levels])
+        return cls(str(name), bins, [display_text(level) or repr(level) for level in levels])
 
     @property
     def n_bins(self) -> int:

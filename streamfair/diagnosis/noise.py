@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.diagnosis.features import Feature, points
 
 NEIGHBORS = 15
@@ -47,8 +47,10 @@ def _telling_pair(features: Sequence[Feature], rows: Array, y: Array) -> list[Fe
     """The two features whose coarse grid explains most of the label (by chi-squared)."""
     cells = np.array([feature.bins[rows] * _GRID // feature.n_bins for feature in features])
     member = (cells[:, None] == np.arange(_GRID)[:, None]).reshape(-1, len(rows)).astype(np.float32)
-    explained = ((member * (y - y.mean()).astype(np.float32)) @ member.T) ** 2 / (member @ member.T + 1)
-    merit = np.triu(explained.reshape(len(cells), _GRID, len(cells), _GRID).sum((1, 3)), 1)
+    translate_errors = ((member * (y - y.mean()).astype(np.float32)) @ member.T) ** 2 / (
+        member @ member.T + 1
+    )
+    merit = np.triu(translate_errors.reshape(len(cells), _GRID, len(cells), _GRID).sum((1, 3)), 1)
     return [features[place] for place in np.unravel_index(merit.argmax(), merit.shape)]
 
 

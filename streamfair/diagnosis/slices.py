@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.diagnosis.features import Feature
 from streamfair.metrics.intervals import critical_value
 from streamfair.metrics.rates import divide

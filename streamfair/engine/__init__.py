@@ -1,7 +1,5 @@
-"""The service: read sources in order, join, learn, count, and save it all with the offsets."""
+"""The service: read sources in order, process their events, and save it all with the offsets."""
 
-from streamfair.engine.config import Config, load_config
-from streamfair.engine.service import Service
-from streamfair.engine.view import View
+from streamfair.engine.service import Runner, Service
 
-__all__ = ["Config", "Service", "View", "load_config"]
+__all__ = ["Runner", "Service"]

@@ -1,12 +1,13 @@
 """What the engine asks of the outside world. Connectors are found by `type`, through entry points."""
 
 from collections.abc import Collection, Mapping, Sequence
-from importlib.metadata import entry_points
 from typing import Any, ClassVar, Protocol
 
-from streamfair.errors import InputError
+from streamfair.config import ConnectorConfig
+from streamfair.config.loading import own_keys
 from streamfair.events import Records, Wanted
-from streamfair.settings import Settings, check_known, known_part, suggest
+from streamfair.settings import Settings, check_known, convert
+from streamfair.settings.plugins import ConnectorKind, find_connector
 from streamfair.state import State
 
 
@@ -51,12 +52,20 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def connect(kind: str, table: dict[str, Any], where: str, *arguments: Any, others: Sequence[str] = ()) -> Any:
-    """Make the source or sink that a table of the config describes. `others` are the engine's keys in it."""
-    found = entry_points(group=f"streamfair.{kind}")
-    name = str(table.get("type", ""))
-    if name not in found.names:
-        raise InputError(f"In the config, {where}.type is {name!r}. {suggest(name, sorted(found.names))}")
-    connector = found[name].load()
-    check_known(table, ["type", *connector.Options.__struct_fields__, *others], where)
-    return connector(known_part(table, connector.Options, where), *arguments)
+def connector_options(kind: ConnectorKind, table: ConnectorConfig, name: str) -> Any:
+    """The checked options of the connector that the config's table `name` describes."""
+    options = find_connector(kind, table.type, name).Options
+    check_known(table.options, [*own_keys(type(table)), *options.__struct_fields__], name)
+    return convert(table.options, options, name)
+
+
+def make_source(table: ConnectorConfig, name: str, wanted: Wanted, group: str | None = None) -> Source:
+    """The source that the config's table `name` describes. It is not open yet."""
+    options = connector_options("sources", table, name)
+    source: Source = find_connector("sources", table.type, name)(options, wanted, group)
+    return source
+
+
+def make_sink(table: ConnectorConfig, name: str) -> Sink:
+    sink: Sink = find_connector("sinks", table.type, name)(connector_options("sinks", table, name))
+    return sink

@@ -1,113 +1,119 @@
-"""Counts by calendar day, kept for good: the writing side."""
+"""Gather what is counted between two checkpoints by calendar day, and add it to the history."""
 
-import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.engine.store import Store
-from streamfair.metrics import Rows
+from streamfair._columns.arrays import Array
+from streamfair._columns.times import UNDATED, day_numbers
+from streamfair.metrics import EventBatch
+from streamfair.metrics.counts import COLUMNS
 from streamfair.metrics.windows import Buckets
-from streamfair.monitor import Monitor
-from streamfair.times import day_numbers
+from streamfair.monitor.tracker import Tracker
+from streamfair.state.histograms import make_histogram
+from streamfair.state.history import CountsKey, HistoryTables, JournalKind, ScoresKey
+from streamfair.state.store import Store
 
-COLUMNS = "unfavorable favorable tn fp fn tp scored score square probable probability".split()  # noqa: SIM905
-HISTOGRAM = np.dtype([("score", "<f4"), ("n", "<i8")])
-_ADD_COUNTS = f"""INSERT INTO counts VALUES (?, ?, ?, ?, ?{", ?" * len(COLUMNS)})
-    ON CONFLICT DO UPDATE SET {", ".join(f"{column} = {column} + excluded.{column}" for column in COLUMNS)}"""
-
-
-def merge_histograms(pieces: Iterable[Array]) -> Array:
-    both = np.frombuffer(b"".join(piece.tobytes() for piece in pieces), HISTOGRAM)
-    scores, which = np.unique(both["score"], return_inverse=True)
-    merged = np.empty(len(scores), HISTOGRAM)
-    merged["score"], merged["n"] = scores, np.bincount(which, both["n"], len(scores))
-    return merged
+EXACT_SCORE_DAYS = 400  # a year's audit and the month that it takes; older days keep only a few quantiles
 
 
-def read_histogram(data: bytes) -> Array:
-    return np.frombuffer(zlib.decompress(data), HISTOGRAM)
+class _Table(NamedTuple):
+    model: str
+    slice: str
+    attribute: str
 
 
-class History:
-    """Gathers what happened since the last checkpoint, and adds it to the store's tables."""
+class _Scores(NamedTuple):
+    """New decisions' scores, as arrays of one length."""
+
+    day: Array
+    row: Array  # of the group
+    score: Array
+    n: Array
+
+
+class HistoryWriter:
+    """Labels, too, are filed under the day of their decision."""
 
     def __init__(self, store: Store, timezone: str) -> None:
-        self._db, self._timezone = store.db, timezone
-        self._clear()
-
-    def _clear(self) -> None:
-        self._counts: dict[tuple[str, str, str], Buckets] = defaultdict(Buckets)
-        self._scores: dict[tuple[str, str], list[tuple[Array, Array]]] = defaultdict(list)
-        self._names: dict[tuple[str, str, str], Sequence[str]] = {}
+        self._tables = HistoryTables(store.db, COLUMNS)
+        with store.transaction():
+            self._tables.add_missing_columns()
+        self._timezone = timezone
+        self._group_names: dict[_Table, Sequence[str]] = {}
+        self._counts: dict[_Table, Buckets] = defaultdict(Buckets)
+        self._scores: dict[_Table, list[_Scores]] = defaultdict(list)
         self._tallies: Counter[tuple[int, str]] = Counter()
-        self._journal: list[tuple[int, str, str]] = []
-        self._scored_model = ""
+        self._journal: list[tuple[int, JournalKind, Mapping[str, Any]]] = []
 
     def add(
-        self, model: str, part: str, monitor: Monitor, rows: Rows, codes: Mapping[str, Array], histogram: bool
+        self,
+        key: tuple[str, str],
+        tracker: Tracker,
+        batch: EventBatch,
+        rows: Mapping[str, Array],
+        keep_scores: bool,
     ) -> None:
-        """File rows, labels too, under the day of their decision. One model also keeps its scores."""
-        times = rows.time if rows.decided_at is None else rows.decided_at
+        """File a batch of one model and slice, given the rows that its tracker gave the events."""
+        times = batch.time if batch.decided_at is None else batch.decided_at
         assert times is not None
         days = day_numbers(times, self._timezone)
-        for name, attribute in monitor.attributes.items():
-            self._names[model, part, name] = names = attribute.groups.names
-            self._counts[model, part, name].add(rows, codes[name], len(names), days)
-            if histogram and rows.score is not None:
-                scored = rows.decided & ~np.isnan(rows.score)
-                keys = (days << 44 | codes[name] << 32 | rows.score.astype("f4").view("u4"))[scored]
-                self._scores[part, name].append(
-                    np.unique(keys, return_counts=True)
-                    if rows.weight is None
-                    else (keys, rows.weight[scored])
+        for name, attribute in tracker.attributes.items():
+            table = _Table(*key, name)
+            self._group_names[table] = attribute.groups.names
+            self._counts[table].add(batch, rows[name], len(attribute.groups.names), days)
+            if keep_scores and batch.score is not None:
+                scored = batch.is_new_decision & ~np.isnan(batch.score)
+                n = np.ones(len(batch), int) if batch.multiplicity is None else batch.multiplicity
+                self._scores[table].append(
+                    _Scores(days[scored], rows[name][scored], batch.score[scored], n[scored])
                 )
-                self._scored_model = model
 
-    def tally(self, name: str, times: Array, weights: Array | None = None) -> None:
+    def tally(self, name: str, times: Array, multiplicity: Array | None = None) -> None:
+        """Add records with these times to a tally."""
         days = day_numbers(times, self._timezone)
-        counts = np.bincount(days - days.min(), weights)
-        self._tallies.update(
-            {(int(days.min() + day), name): int(counts[day]) for day in np.flatnonzero(counts)}
-        )
+        first = days.min()
+        counts = np.bincount(days - first, multiplicity)
+        for offset in np.flatnonzero(counts).tolist():
+            self._tallies[int(first + offset), name] += int(counts[offset])
 
-    def note(self, kind: str, time: float, body: Any) -> None:
-        day = int(day_numbers(np.array([time]), self._timezone)[0])
-        self._journal.append((day, kind, msgspec.json.encode(body).decode()))
+    def note(self, kind: JournalKind, time: float, body: Mapping[str, Any]) -> None:
+        self._journal.append((self._day(time), kind, body))
+
+    def _day(self, time: float) -> int:
+        return int(day_numbers(np.array([time]), self._timezone)[0])
 
     def save(self) -> None:
-        for key, buckets in self._counts.items():
-            slots, groups = np.nonzero(buckets.cells.any(-1))
-            days, cells = buckets.numbers[slots].tolist(), buckets.cells[slots, groups].tolist()
-            names = [self._names[key][group] for group in groups.tolist()]
-            rows = ((day, *key, name, *row) for day, name, row in zip(days, names, cells, strict=True))
-            self._db.executemany(_ADD_COUNTS, rows)
-        for (part, attribute), pieces in self._scores.items():
-            keys, which = np.unique(np.concatenate([keys for keys, _ in pieces]), return_inverse=True)
-            histogram = np.empty(len(keys), HISTOGRAM)
-            histogram["score"] = keys.astype("u4").view("f4")
-            histogram["n"] = np.bincount(which, np.concatenate([n for _, n in pieces]), len(keys))
-            owners, starts = np.unique(keys >> 32, return_index=True)
-            names = list(self._names[self._scored_model, part, attribute])
-            for owner, piece in zip(owners.tolist(), np.split(histogram, starts[1:]), strict=False):
-                self._add_scores([owner >> 12, part, attribute, names[owner & 4095]], piece)
-        self._db.executemany(
-            "INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET n = n + excluded.n",
-            ((*key, n) for key, n in self._tallies.items()),
-        )
-        self._db.executemany("INSERT INTO journal VALUES (?, ?, ?)", self._journal)
-        self._clear()
+        """Call it in a transaction."""
+        for table, buckets in self._counts.items():
+            self._save_counts(table, buckets)
+        for table, pieces in self._scores.items():
+            self._save_scores(table, _Scores(*map(np.concatenate, zip(*pieces, strict=True))))
+        self._tables.add_tallies(self._tallies)
+        for entry in self._journal:
+            self._tables.add_journal_entry(*entry)
+        for gathered in (self._counts, self._scores, self._tallies, self._journal):
+            gathered.clear()
 
-    def _add_scores(self, key: list[Any], histogram: Array) -> None:
-        """Absorb the stored pieces that are not much larger, so that a large one is seldom rewritten."""
-        where = "WHERE (day, slice, attribute, name) = (?, ?, ?, ?) AND size <= ?"
-        small = self._db.execute(f"DELETE FROM scores {where} RETURNING data", [*key, 8 * len(histogram)])
-        if pieces := [read_histogram(data) for (data,) in small]:
-            self._add_scores(key, merge_histograms([histogram, *pieces]))
-        else:
-            data = zlib.compress(histogram.tobytes(), 0)
-            self._db.execute("INSERT INTO scores VALUES (?, ?, ?, ?, ?, ?)", [*key, len(histogram), data])
+    def _save_counts(self, table: _Table, buckets: Buckets) -> None:
+        places, rows = np.nonzero(buckets.cells.any(-1))
+        names = self._group_names[table]
+        days = buckets.numbers[places].tolist()
+        keys = [CountsKey(day, *table, names[row]) for day, row in zip(days, rows.tolist(), strict=True)]
+        self._tables.add_counts(zip(keys, buckets.cells[places, rows].tolist(), strict=True))
+
+    def _save_scores(self, table: _Table, scores: _Scores) -> None:
+        names = self._group_names[table]
+        owners = scores.day * len(names) + scores.row  # one number for each day and group
+        order = np.argsort(owners, kind="stable")
+        starts = np.flatnonzero(np.diff(owners[order])) + 1
+        for own in np.split(order, starts) if len(order) else ():
+            key = ScoresKey(int(scores.day[own[0]]), table.slice, table.attribute, names[scores.row[own[0]]])
+            self._tables.add_scores(key, make_histogram(scores.score[own], scores.n[own]))
+
+    def thin_old_scores(self, now: float) -> None:
+        """Bound what is kept of single scores. `now` is the stream's time. Call it in a transaction."""
+        if np.isfinite(now):
+            self._tables.thin_scores((UNDATED + 1, self._day(now) - EXACT_SCORE_DAYS))

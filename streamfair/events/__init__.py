@@ -1,7 +1,20 @@
 """From raw records to checked columns: decode, map, validate."""
 
 from streamfair.events.fields import Fields, Group, Outcome, Score
-from streamfair.events.mapping import Mapping
-from streamfair.events.records import Fault, Records, Wanted
+from streamfair.events.mapping import EventMapper
+from streamfair.events.reasons import DropReason, FieldFault
+from streamfair.events.records import Records, Wanted
+from streamfair.events.schema import Events
 
-__all__ = ["Fault", "Fields", "Group", "Mapping", "Outcome", "Records", "Score", "Wanted"]
+__all__ = [
+    "DropReason",
+    "EventMapper",
+    "Events",
+    "FieldFault",
+    "Fields",
+    "Group",
+    "Outcome",
+    "Records",
+    "Score",
+    "Wanted",
+]

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from itertools import combinations, pairwise
 from typing import Literal
 
-from streamfair.columns import identity
+from streamfair._columns.times import duration
+from streamfair._columns.values import canonical_key, literal_key
 from streamfair.errors import InputError
 from streamfair.settings import Settings
 
@@ -14,9 +15,11 @@ Value = str | int | float | bool
 Filter = dict[str, Value | tuple[Value, ...]]
 
 
-def identities(values: Value | tuple[Value, ...] | None) -> set[str | None]:
-    listed = () if values is None else values if isinstance(values, tuple) else (values,)
-    return {identity(value) for value in listed}
+def canonical_keys(values: Value | tuple[Value, ...] | None) -> set[str | None]:
+    """The keys of one value, or of a list of them."""
+    if values is None:
+        return set()
+    return set(map(canonical_key, values)) if isinstance(values, tuple) else {canonical_key(values)}
 
 
 class Outcome(Settings, frozen=True):
@@ -28,7 +31,7 @@ class Outcome(Settings, frozen=True):
     ignore: Value | tuple[Value, ...] = ()
 
     def __post_init__(self) -> None:
-        lists = [identities(values) for values in (self.favorable, self.unfavorable, self.ignore)]
+        lists = [canonical_keys(values) for values in (self.favorable, self.unfavorable, self.ignore)]
         if not lists[0] - {None}:
             raise InputError(f"List at least one favorable value of {self.path!r}.")
         if both := {value for one, other in combinations(lists, 2) for value in one & other}:
@@ -73,9 +76,18 @@ class Group(Settings, frozen=True):
             raise InputError(f"The bins of {self.path!r} must be rising numbers, as in bins = [25, 40, 62].")
         if self.bins and self.aliases:
             raise InputError(f"Give {self.path!r} either bins or aliases.")
-        spellings = [key for name, others in self.aliases.items() for key in identities((name, *others))]
-        if len(set(spellings)) < len(spellings):
+        n_spellings = sum(
+            len(set(map(literal_key, (name, *others)))) for name, others in self.aliases.items()
+        )
+        if len(self.alias_names) < n_spellings:
             raise InputError(f"An alias of {self.path!r} stands for two groups. List it once.")
+
+    @property
+    def alias_names(self) -> dict[str | None, str]:
+        """By the key of each spelling in `aliases`, the name that it stands for."""
+        return {
+            literal_key(value): name for name, others in self.aliases.items() for value in (name, *others)
+        }
 
     @property
     def bin_names(self) -> list[str]:
@@ -85,13 +97,17 @@ class Group(Settings, frozen=True):
 
     @property
     def declared(self) -> list[Value]:
-        return [*self.aliases, *self.values, *self.bin_names]
+        """The groups that the config names. Under the alias `unknown` it lists non-answers instead."""
+        if self.bins:
+            return [*self.bin_names]
+        return [*(name for name in self.aliases if literal_key(name) != "unknown"), *self.values]
 
 
 class Fields(Settings, frozen=True):
     """Dotted paths into an event. `@key` and `@headers.NAME` reach into a Kafka record."""
 
     id: str | None = None
+    id_retention: str = "90d"
     person: str | None = None
     time: str | None = None
     time_format: str | None = None
@@ -102,6 +118,7 @@ class Fields(Settings, frozen=True):
     where: Filter = {}
 
     def __post_init__(self) -> None:
+        duration(self.id_retention)
         try:
             sample = datetime.now(UTC).strftime(self.time_format or "")
             datetime.strptime(sample, self.time_format or "")

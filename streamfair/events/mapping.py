@@ -1,153 +1,245 @@
-"""Map records to a table of checked events."""
+"""Map records to checked events.
+
+A record is dropped only when what it is there for cannot be read: a decision's outcome, a late label's id and
+outcome, or a person's id. A fault in any other field costs that field.
+"""
 
 import time
-from collections import abc
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from streamfair.columns import Array, factorize, identity, spelling, to_list, translate
-from streamfair.events import values
+from streamfair._columns.arrays import Array, map_distinct, to_list
+from streamfair._columns.times import MAX_AHEAD
+from streamfair._columns.values import canonical_key
+from streamfair.events import timestamps, values
 from streamfair.events.decoding import Decoder
-from streamfair.events.fields import Fields, Group, identities
-from streamfair.events.outcomes import IGNORED, MISSING, UNKNOWN, Outcomes
-from streamfair.events.records import Fault, Records, Wanted
-from streamfair.metrics.counts import MAX_SCORE, four_digits
+from streamfair.events.fields import Fields, Group, Score, canonical_keys
+from streamfair.events.groups import group_names, slice_names
+from streamfair.events.outcomes import IGNORED, MISSING, UNLISTED, OutcomeCoder
+from streamfair.events.reasons import DropReason, FieldFault, is_rejected
+from streamfair.events.records import KEY, Records, Wanted
+from streamfair.events.schema import CATEGORY, GROUP, NUMBER, Events
+from streamfair.metrics.counts import MAX_SCORE, round_scores
 
-# No time zone explains a clock that is further ahead than this.
-MAX_AHEAD = 15 * 3_600
-GROUP, NUMBER, CATEGORY = "group:", "number:", "category:"
+Content = Literal["decisions", "labels", "people"]
 
 
-class Mapping:
-    """Turns records into a table with one row for each, whether or not it is valid.
+class _Findings:
+    """What is wrong with each record of a batch."""
 
-    The columns are `partition`, `offset`, `record_time`, `fault`, `time` and `label`; those of `id`,
-    `person`, `slice`, `decision` and `score` that are mapped; `group:NAME` for each attribute; and
-    `number:PATH` and `category:PATH` for each feature.
+    def __init__(self, reasons: Array) -> None:
+        self.reasons = reasons
+        self.field_faults = np.zeros(len(reasons), np.uint8)
+
+    @property
+    def kept(self) -> Array:
+        kept: Array = self.reasons == DropReason.none
+        return kept
+
+    def drop(self, rows: Array, reason: DropReason) -> None:
+        """The first reason found for a record stands."""
+        if rows.any():
+            self.reasons[rows & self.kept] = reason
+
+    def set_aside(self, rows: Array | list[int], fault: FieldFault) -> None:
+        self.field_faults[rows] |= np.uint8(fault)
+
+
+class EventMapper:
+    """Turns records into `Events`, one for each record, whether or not it is valid.
+
+    Parameters
+    ----------
+    fields, groups, features
+        What to read. Features are paths.
+    timezone
+        Of times that name no zone.
+    content
+        What the records are. People are rows of a table by key, where a tombstone deletes.
+    forwarded
+        Whether rejected records are sent on, for which their keys are needed.
     """
 
     def __init__(
         self,
         fields: Fields,
-        groups: abc.Mapping[str, Group],
-        features: abc.Sequence[str] = (),
+        groups: Mapping[str, Group],
+        features: Sequence[str] = (),
         timezone: str = "UTC",
-        keyed: bool = False,
+        content: Content = "decisions",
+        forwarded: bool = False,
+        wall_clock: Callable[[], float] = time.time,
     ) -> None:
-        self.fields, self.groups, self.features, self.timezone = fields, groups, features, timezone
+        self.fields = fields
+        self.groups = groups
+        self.features = features
+        self.content = content
+        self._timezone = timezone
+        self._wall_clock = wall_clock
         specs = {"decision": fields.decision, "label": fields.label}
-        self.outcomes = {role: Outcomes(spec) for role, spec in specs.items() if spec}
-        numbers = [*features, *(group.path for group in groups.values() if group.bins)]
-        numbers += [fields.scored.path] if fields.scored else []
-        paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where]
-        paths += [*(spec.path for spec in specs.values() if spec), *(group.path for group in groups.values())]
-        self.wanted = Wanted(
-            list(dict.fromkeys(path for path in [*paths, *numbers] if path is not None)),
+        self.outcomes = {role: OutcomeCoder(spec) for role, spec in specs.items() if spec}
+        self.wanted = self._wanted(forwarded)
+        self.decode = Decoder(self.wanted.paths)
+        self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
+
+    def _wanted(self, forwarded: bool) -> Wanted:
+        fields = self.fields
+        numbers = [*self.features, *(group.path for group in self.groups.values() if group.bins)]
+        if fields.scored:
+            numbers.append(fields.scored.path)
+        paths = [
+            *(path for path in (fields.id, fields.person, fields.time) if path is not None),
+            *fields.slices,
+            *fields.where,
+            *(coder.spec.path for coder in self.outcomes.values()),
+            *(group.path for group in self.groups.values()),
+            *numbers,
+        ]
+        return Wanted(
+            paths=list(dict.fromkeys(paths)),
             numbers=numbers,
             time=None if fields.time_format else fields.time,
-            keyed=keyed,
+            keyed=self.content == "people",
+            forwarded=forwarded,
         )
-        self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
-        self.decode = Decoder(self.wanted.paths)
 
-    def __call__(self, records: Records) -> pa.Table:
-        raw, faults = self.decode(records)
-        fields, now = self.fields, time.time()
+    def __call__(self, records: Records) -> Events:
+        raw, reasons, wrong_types = self.decode(records)
+        findings = _Findings(reasons)
+        for path, allowed in self.fields.where.items():
+            findings.drop(~_among(raw[path], canonical_keys(allowed)), DropReason.filtered)
+        self._note_wrong_types(wrong_types, findings)
+        columns: dict[str, Any] = {"partition": records.partitions, "offset": records.offsets}
+        if coder := self.outcomes.get("decision"):
+            columns["decision"] = _decisions(coder(raw[coder.spec.path], findings.kept), findings)
+        if score := self.fields.scored:
+            columns |= _scores(raw[score.path], score, findings)
+        if coder := self.outcomes.get("label"):
+            columns["label"] = self._labels(coder(raw[coder.spec.path], findings.kept), findings)
+        columns |= self._ids(raw, records, findings)
+        columns |= self._times(raw, records, findings)
+        columns |= self._descriptions(raw)
+        self._note_first_rejected(records, reasons)
+        return Events.of(columns | {"drop_reason": reasons, "field_faults": findings.field_faults})
 
-        def mark(where: Array, fault: Fault) -> None:
-            faults[where & (faults == 0)] = fault  # the first fault found stands
+    def _note_wrong_types(self, wrong_types: Mapping[str, list[int]], findings: _Findings) -> None:
+        outcome = self.outcomes.get("label" if self.content == "labels" else "decision")
+        for path, rows in wrong_types.items():
+            findings.set_aside(rows, FieldFault.wrong_type)
+            if outcome and path == outcome.spec.path:
+                findings.drop(np.isin(np.arange(len(findings.reasons)), rows), DropReason.wrong_type)
 
-        for path, allowed in fields.where.items():
-            mark(~_among(raw[path], identities(allowed)), Fault.filtered)
-        columns: dict[str, Any] = {"label": np.full(len(records), MISSING, np.int8)}
-        for role, outcomes in self.outcomes.items():
-            codes = outcomes(raw[outcomes.spec.path], faults == 0)
-            if role == "decision":
-                mark(codes == IGNORED, Fault.ignored_value)
-                mark(codes == MISSING, Fault.missing_decision)
-            mark(codes == UNKNOWN, Fault[f"unknown_{role}"])
-            columns[role] = np.maximum(codes, MISSING)
-        if spec := fields.scored:
-            score = values.numbers(raw[spec.path])
-            mark(np.abs(score) > MAX_SCORE, Fault.bad_score)
-            if spec.cut_off is not None:
-                mark(np.isnan(score), Fault.bad_score)
-                favorable = score > spec.cut_off if spec.favors_high else score < spec.cut_off
-                columns["decision"] = favorable.view(np.int8)
-            columns["score"] = four_digits(np.where(faults == 0, score, np.nan))
-        for role, place in (("id", fields.id), ("person", fields.person)):
-            if place is not None:
-                columns[role] = values.ids(raw[place])
-        if self.wanted.keyed and records.keys:  # a tombstone names its row by its key alone
-            keys = values.ids([(key and key.decode(errors="replace")) or None for key in records.keys])
-            columns["id"] = pa.array(np.where(faults == Fault.tombstone, keys, columns["id"]), pa.string())
-        if fields.id is not None:
-            mark(np.asarray(columns["id"].is_null()), Fault.missing_id)
-
-        stamps = np.full(len(records), np.nan) if records.times is None else records.times
-        stamps = np.where((stamps >= 0) & (stamps <= now + MAX_AHEAD), stamps, np.nan)
-        if fields.time is None:
-            columns["time"] = np.nan_to_num(stamps, nan=now)
+    def _labels(self, codes: Array, findings: _Findings) -> Array:
+        if self.content == "labels":
+            findings.drop(codes == UNLISTED, DropReason.unknown_label)
+            findings.drop((codes == MISSING) | (codes == IGNORED), DropReason.ignored_value)
         else:
-            when = values.times(raw[fields.time], self.timezone, fields.time_format)
-            mark(~(when >= 0), Fault.bad_time)
-            mark(when > now + MAX_AHEAD, Fault.future_time)
-            when = np.where((when >= 0) & (when <= now + MAX_AHEAD), when, np.nan)
-            stamps = when if records.times is None else stamps
-            columns["time"] = np.where(np.isnan(when), np.nan_to_num(stamps, nan=now), when)
+            findings.set_aside(codes == UNLISTED, FieldFault.unknown_label)
+        return np.maximum(codes, MISSING)
 
-        if fields.slices:
-            columns["slice"] = _slices([raw[path] for path in fields.slices])
+    def _ids(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, pa.Array]:
+        columns = {}
+        if self.fields.person is not None:
+            columns["person"] = values.ids(raw[self.fields.person])
+        if self.fields.id is None:
+            return columns
+        ids = values.ids(raw[self.fields.id])
+        if self.content == "people" and records.keys is not None:
+            ids = self._with_tombstones_named(ids, records, findings)
+        absent = np.asarray(ids.is_null())
+        if self.content == "decisions":
+            findings.set_aside(absent, FieldFault.missing_id)
+        else:
+            findings.drop(absent, DropReason.missing_id)
+        return columns | {"id": ids}
+
+    def _with_tombstones_named(self, ids: pa.Array, records: Records, findings: _Findings) -> pa.Array:
+        """A tombstone has no value, so unless the id's path lies in the key, the whole key is the id."""
+        import pyarrow.compute as pc
+
+        unnamed = (findings.reasons == DropReason.tombstone) & np.asarray(ids.is_null())
+        if not unnamed.any():
+            return ids
+        return pc.if_else(unnamed, values.ids(Decoder([KEY])(records).columns[KEY]), ids)
+
+    def _times(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, Array]:
+        """An event's time is its own, or else its record's. With no path for one, it is when it was read."""
+        now = self._wall_clock()
+        stamps = np.full(len(records), np.nan) if records.times is None else _plausible(records.times, now)
+        if self.fields.time is None:
+            return {"record_time": stamps, "time": np.where(np.isnan(stamps), now, stamps)}
+        written = timestamps.times(raw[self.fields.time], self._timezone, self.fields.time_format)
+        own = _plausible(written, now)
+        unusable = np.isnan(own)
+        if unusable.any():
+            ahead = written > now
+            findings.set_aside(unusable & ahead, FieldFault.future_time)
+            findings.set_aside(unusable & ~ahead, FieldFault.bad_time)
+        return {
+            "record_time": own if records.times is None else stamps,
+            "time": np.where(unusable, stamps, own),
+        }
+
+    def _descriptions(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The slice, the groups and the features."""
+        columns = {}
+        if self.fields.slices:
+            columns["slice"] = slice_names([raw[path] for path in self.fields.slices])
         for name, group in self.groups.items():
-            columns[GROUP + name] = _group(raw[group.path], group)
+            columns[GROUP + name] = group_names(raw[group.path], group)
         for path in self.features:
             columns[NUMBER + path], columns[CATEGORY + path] = values.feature(raw[path])
-        for fault in set(faults[faults >= Fault.too_large].tolist()):
-            row = np.argmax(faults == fault)
-            self.first_rejected.setdefault(
-                Fault(fault).name, (int(records.partitions[row]), int(records.offsets[row]))
-            )
-        origin = {"partition": records.partitions, "offset": records.offsets, "record_time": stamps}
-        return pa.table(origin | {"fault": faults} | columns)
+        return columns
+
+    def _note_first_rejected(self, records: Records, reasons: Array) -> None:
+        for reason in np.unique(reasons[is_rejected(reasons)]).tolist():
+            row = np.argmax(reasons == reason)
+            place = int(records.partitions[row]), int(records.offsets[row])
+            self.first_rejected.setdefault(DropReason(reason).name, place)
 
 
-def features_of(events: pa.Table, paths: abc.Sequence[str]) -> dict[str, Any]:
+def _among(column: Any, keys: set[str | None]) -> Array:
+    return map_distinct(column, lambda value: canonical_key(value) in keys, bool)
+
+
+def _plausible(times: Array, now: float) -> Array:
+    return np.where((times >= 0) & (times <= now + MAX_AHEAD), times, np.nan)
+
+
+def _decisions(codes: Array, findings: _Findings) -> Array:
+    findings.drop(codes == IGNORED, DropReason.ignored_value)
+    findings.drop(codes == MISSING, DropReason.missing_decision)
+    findings.drop(codes == UNLISTED, DropReason.unknown_decision)
+    return np.maximum(codes, MISSING)
+
+
+def _scores(column: Any, spec: Score, findings: _Findings) -> dict[str, Array]:
+    """The scores and, where they have a cut-off, the decisions that they give."""
+    scores = values.numbers(column)
+    bad = np.abs(scores) > MAX_SCORE
+    columns = {"score": round_scores(np.where(bad, np.nan, scores))}
+    if spec.cut_off is None:
+        findings.set_aside(bad, FieldFault.bad_score)
+        return columns
+    findings.drop(bad | np.isnan(scores), DropReason.bad_score)
+    favorable = scores > spec.cut_off if spec.favors_high else scores < spec.cut_off
+    return columns | {"decision": favorable.view(np.int8)}
+
+
+def features_of(events: Events, paths: Sequence[str]) -> dict[str, Any]:
     """The feature columns of mapped events, as learners take them."""
     columns = {}
     for path in paths:
-        floats, categories = events[NUMBER + path].to_numpy(), events[CATEGORY + path].combine_chunks()
+        floats = events.column(NUMBER + path).to_numpy()
+        categories = events.column(CATEGORY + path).combine_chunks()
         if categories.null_count == len(events):
             columns[path] = floats
         elif np.isnan(floats).all():
             columns[path] = categories
         else:
-            columns[path] = [
-                x if c is None else c for x, c in zip(floats.tolist(), to_list(categories), strict=True)
-            ]
+            pairs = zip(floats.tolist(), to_list(categories), strict=True)
+            columns[path] = [amount if category is None else category for amount, category in pairs]
     return columns
-
-
-def _among(column: Any, keys: set[str | None]) -> Array:
-    return translate(column, lambda value: identity(value) in keys, bool)
-
-
-def _group(column: Any, group: Group) -> pa.Array:
-    if group.bins:
-        amounts = values.numbers(column)
-        codes = np.where(
-            np.isfinite(amounts), np.searchsorted(group.bins, amounts, "right"), len(group.bins) + 1
-        )
-        return values.coded(codes, [*group.bin_names, None])
-    aliases = {key: name for name, others in group.aliases.items() for key in identities((name, *others))}
-    return values.text(column, (lambda v: aliases.get(identity(v)) or spelling(v)) if aliases else spelling)
-
-
-def _slices(columns: list[Any]) -> pa.Array:
-    if len(columns) == 1:
-        return values.text(columns[0], spelling)
-    codes, distinct = factorize(list(zip(*map(to_list, columns), strict=True)))
-    return values.coded(
-        codes, [" / ".join(spelling(part) or "(unknown)" for part in key) for key in distinct]
-    )

@@ -1,57 +1,74 @@
 """Tell favorable from unfavorable, and keep track of the values that occur."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array, factorize, identity, spelling
-from streamfair.events.fields import Outcome, identities
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.values import canonical_key, display_text
+from streamfair.events.fields import Outcome, canonical_keys
 
-MISSING, IGNORED, UNKNOWN = -1, -2, -3
-_TRACKED = 50
+FAVORABLE = 1
+UNFAVORABLE = 0
+MISSING = -1
+IGNORED = -2
+UNLISTED = -3
+
+# Unless they are listed, these are missing outcomes. The other non-answers, such as "declined", can be real.
+_MISSING_KEYS = (None, "na", "n.a.", "(null)", "\\n", "?", "unknown", "missing")
+_MAX_TRACKED = 50  # distinct values
+_MAX_LISTED = 12
 
 
-class Outcomes:
-    """Codes a decision or label column as 1, 0, MISSING, IGNORED or UNKNOWN."""
+class OutcomeCoder:
+    """Codes a column of decisions or labels as one of the five constants above."""
 
     def __init__(self, spec: Outcome) -> None:
         self.spec = spec
-        self.seen: Counter[str] = Counter()
-        self._favorable = identities(spec.favorable)
-        self._meanings = (
-            {None: MISSING}
-            | dict.fromkeys(identities(spec.ignore), IGNORED)
-            | dict.fromkeys(identities(spec.unfavorable), 0)
-            | dict.fromkeys(self._favorable, 1)
+        self.seen: Counter[str] = Counter()  # by canonical key
+        self.spellings: dict[str, str] = {}  # by canonical key, the first one seen
+        self._favorable = canonical_keys(spec.favorable)
+        self._codes = (
+            dict.fromkeys(_MISSING_KEYS, MISSING)
+            | dict.fromkeys(canonical_keys(spec.ignore), IGNORED)
+            | dict.fromkeys(canonical_keys(spec.unfavorable), UNFAVORABLE)
+            | dict.fromkeys(self._favorable, FAVORABLE)
         )
-        self._other = 0 if spec.unfavorable is None else UNKNOWN
-        self.spellings: dict[str | None, str] = {}
+        self._other_code = UNFAVORABLE if spec.unfavorable is None else UNLISTED
 
-    def __call__(self, column: Any, counted: Array) -> Array:
-        """`counted` marks the rows whose values are worth tracking."""
-        codes, distinct = factorize(column)
-        keys = [identity(value) for value in distinct]
-        times = np.bincount(codes[counted], minlength=len(keys)).tolist()
-        for value, key, n in zip(distinct, keys, times, strict=True):
+    def __call__(self, column: Any, tracked: Array) -> Array:
+        """`tracked` marks the rows whose values go into `seen`."""
+        places, distinct = factorize(column)
+        keys = [canonical_key(value) for value in distinct]
+        counts = np.bincount(places[tracked], minlength=len(keys)).tolist()
+        for value, key, n in zip(distinct, keys, counts, strict=True):
             if n and key is not None:
-                self.track(key, str(spelling(value)), n)
-        return np.array([self._meanings.get(key, self._other) for key in keys], np.int8)[codes]
+                self.track(key, str(display_text(value)), n)
+        codes: Array = np.array([self._codes.get(key, self._other_code) for key in keys], np.int8)[places]
+        return codes
 
-    def track(self, key: str, spelled: str, n: int) -> None:
-        if key in self.seen or key in self._meanings or len(self.seen) < _TRACKED:
+    def track(self, key: str, spelling: str, n: int) -> None:
+        if key in self.seen or key in self._codes or len(self.seen) < _MAX_TRACKED:
             self.seen[key] += n
-            self.spellings.setdefault(key, spelled)
+            self.spellings.setdefault(key, spelling)
 
-    def listing(self, keys: list[str] | None = None, at_least: int = 1) -> str:
+    def listing(self, keys: Collection[str] | None = None, at_least: int = 1) -> str:
         """The values seen, with their counts. Logs leave out rare ones, which could be ids."""
-        common = [(key, n) for key, n in self.seen.most_common() if n >= at_least and key in (keys or [key])]
-        shown = [f"{self.spellings[key]!r} ({n:,})" for key, n in common[:12]]
-        return ", ".join(shown + ["..."] * (len(common) > 12)) or "none"
+        shown = [
+            f"{self.spellings[key]!r} ({n:,})"
+            for key, n in self.seen.most_common()
+            if n >= at_least and (keys is None or key in keys)
+        ]
+        if len(shown) > _MAX_LISTED:
+            shown[_MAX_LISTED:] = ["..."]
+        return ", ".join(shown) or "none"
 
     @property
     def unlisted(self) -> list[str]:
-        return [key for key in self.seen if key not in self._meanings]
+        """The keys of the values seen that the config does not list."""
+        return [key for key in self.seen if key not in self._codes]
 
     def absence(self, at_least: int = 1) -> str | None:
         """A message if values have been seen, but a favorable one is not among them."""
@@ -65,4 +82,5 @@ class Outcomes:
 
     @property
     def favored(self) -> bool:
+        """Whether any favorable value has been seen."""
         return not self._favorable.isdisjoint(self.seen)

@@ -1,52 +1,55 @@
-"""Read a column of any spelling as numbers, times, ids or text.
+"""Read a column of any spelling as numbers, ids or text.
 
 Each reader has a fast path for a column of one plain type, and goes by distinct value otherwise.
 Both paths give a value the same meaning, so no result depends on which batch it falls in.
 """
 
-import contextlib
 from collections.abc import Callable, Sequence
-from datetime import date, datetime
-from functools import partial
+from contextlib import suppress
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
-from streamfair.columns import Array, factorize, identity, spelling, to_list, translate
+from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
+from streamfair._columns.values import canonical_key, display_text
+from streamfair.events.schema import TEXT
 
-TEXT = pa.dictionary(pa.int32(), pa.string())
-_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
+# What programs write where an id is missing. Taken as ids, they would make many events one.
+_NO_ID = ["", "null", "NULL", "Null", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "\\N", "undefined"]
+_TRUTH_NUMBERS = {"0": 0.0, "1": 1.0}
 
 
-def _typed(column: Any, kind: pa.DataType) -> pa.Array | None:
+def converted(column: Any, kind: pa.DataType) -> pa.Array | None:
     """The column as `kind`, if Arrow can convert all of it."""
-    with contextlib.suppress(*_REFUSALS):
+    with suppress(pa.ArrowException, OverflowError, TypeError):
         if isinstance(column, list):
             return pa.array(column, kind)
-        column[:8].cast(kind)  # a failing cast is slow, so fail early
+        column[:8].cast(kind)  # A failing cast is slow, so fail early.
         return column.cast(kind)
     return None
 
 
 def number(value: Any) -> float:
+    """A value as a float, which is NaN if it is no number. True and false are 1 and 0."""
     if type(value) is float:
         return value
     text = str(value)
     try:
         return np.nan if "_" in text else float(text)
     except ValueError:
-        return {"0": 0.0, "1": 1.0}.get(identity(value) or "", np.nan)  # true and false
+        return _TRUTH_NUMBERS.get(canonical_key(value) or "", np.nan)
 
 
 def numbers(column: Any) -> Array:
     """Floats, with NaN where the value is absent and infinity where it is no finite number."""
-    if not isinstance(column, list) and pa.types.is_float32(column.type):
-        column = column.cast(pa.string())  # so that 0.3 is not above a cut-off of 0.3
-    typed = _typed(column, pa.float64())
+    if not isinstance(column, list) and (
+        pa.types.is_float32(column.type) or pa.types.is_decimal(column.type)
+    ):
+        column = column.cast(pa.string())  # By way of its digits, 0.7 is not above a cut-off of 0.7.
+    typed = converted(column, pa.float64())
     if typed is None:
-        return translate(column, _finite, float)
+        return map_distinct(column, _finite, float)
     floats = typed.to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(floats) | np.asarray(typed.is_null()), floats, np.inf)
 
@@ -58,58 +61,17 @@ def _finite(value: Any) -> float:
     return result if abs(result) < np.inf else np.inf
 
 
-def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
-    """Seconds since 1970, with NaN for what is no time. A time with no zone is in `timezone`."""
-    kind = None if isinstance(column, list) else column.type
-    if kind is not None and pa.types.is_timestamp(kind) and (kind.tz or timezone == "UTC"):
-        return _seconds(column)
-    if pattern is None and (kind is None or not pa.types.is_temporal(kind)):
-        if (typed := _typed(column, pa.float64())) is not None:
-            return _epoch(typed.to_numpy(zero_copy_only=False))
-        text = _typed(column, pa.string())
-        for zone in () if text is None else ("UTC", None)[: 1 + (timezone == "UTC")]:
-            if (typed := _typed(text, pa.timestamp("us", zone))) is not None:
-                return _seconds(typed)
-    return _epoch(translate(column, partial(_time, ZoneInfo(timezone), pattern), float))
-
-
-def _seconds(stamps: pa.Array) -> Array:
-    micros = stamps.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-    seconds: Array = micros.to_numpy(zero_copy_only=False) / 1e6
-    return seconds
-
-
-def _epoch(counts: Array) -> Array:
-    """Seconds, milliseconds, microseconds or nanoseconds, told apart by size."""
-    seconds: Array = counts / 1e3 ** np.searchsorted([1e11, 1e14, 1e17], np.nan_to_num(counts), "right")
-    return seconds
-
-
-def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
-    text = str(value).strip()
-    try:
-        if pattern and not isinstance(value, date):
-            moment = datetime.strptime(text, pattern)
-        elif ":" in text or np.isnan(number(value)):
-            moment = datetime.fromisoformat(text.upper())
-        else:
-            return number(value)
-        seconds = (moment if moment.tzinfo else datetime.combine(moment, moment.time(), zone)).timestamp()
-    except (ValueError, OverflowError):
-        return np.nan
-    return min(seconds, 9e10)  # any more would be taken for milliseconds
-
-
 def ids(column: Any) -> pa.Array:
     """Exact text, and null where there is none: `007` is not `7`, but the number 7 is `"7"`."""
     import pyarrow.compute as pc
 
     is_float = not isinstance(column, list) and pa.types.is_floating(column.type)
-    text = None if is_float else _typed(column, pa.string())
+    text = None if is_float else converted(column, pa.string())
     if text is None:
-        text = pa.array([v if isinstance(v, str) else spelling(v) for v in to_list(column)], pa.string())
+        spelled = [value if isinstance(value, str) else display_text(value) for value in to_list(column)]
+        text = pa.array(spelled, pa.string())
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return pc.if_else(pc.is_in(text, pa.array(_NO_ID)), None, text)
 
 
 def coded(codes: Array, names: Sequence[str | None]) -> pa.Array:
@@ -120,20 +82,23 @@ def coded(codes: Array, names: Sequence[str | None]) -> pa.Array:
 
 
 def text(column: Any, meaning: Callable[[Any], str | None]) -> pa.Array:
+    """A text column of what `meaning` makes of each value."""
     codes, distinct = factorize(column)
     return coded(codes, [meaning(value) for value in distinct])
 
 
 def feature(column: Any) -> tuple[Array, pa.Array]:
     """A feature's numbers and its categories. Each value is at most one of these, and else missing."""
-    if (typed := _typed(column, pa.float64())) is not None:
-        floats, categories = (
-            numbers(typed if isinstance(column, list) else column),
-            pa.nulls(len(column), TEXT),
-        )
+    if (typed := converted(column, pa.float64())) is not None:
+        floats = numbers(typed if isinstance(column, list) else column)
+        categories = pa.nulls(len(column), TEXT)
     else:
         codes, distinct = factorize(column)
         parsed = np.array([number(value) for value in distinct], float)
-        names = [identity(v) if gap else None for v, gap in zip(distinct, np.isnan(parsed), strict=True)]
-        floats, categories = parsed[codes], coded(codes, names)
+        names = [
+            canonical_key(value) if is_category else None
+            for value, is_category in zip(distinct, np.isnan(parsed), strict=True)
+        ]
+        floats = parsed[codes]
+        categories = coded(codes, names)
     return np.where(np.isfinite(floats), floats, np.nan), categories

@@ -1,11 +1,11 @@
 """Stream learners that mitigate unfairness. Each is a River classifier that also takes a `group`."""
 
-from streamfair.learners.base import Learner
+from streamfair.base.learner import Learner
+from streamfair.base.storage import load
 from streamfair.learners.boundary_shift import BoundaryShift
 from streamfair.learners.fabboo import FABBOO
 from streamfair.learners.fair_boosting import FairBoosting
 from streamfair.learners.fair_tree import FairHoeffdingTree
-from streamfair.learners.storage import load
 
 BY_NAME: dict[str, type[Learner]] = {
     "fair-tree": FairHoeffdingTree,

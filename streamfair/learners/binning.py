@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
-from streamfair.learners.encoding import CATEGORY
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import CATEGORY
+from streamfair.base.jit import kernel
 
 BITS = 5
 BINS = 2**BITS

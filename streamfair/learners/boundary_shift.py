@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from river import base, compose
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import CompiledLearner, check_range, write_result
+from streamfair.base.encoding import Columns, Features, is_missing, number, numbers, rows_of, values_of
+from streamfair.base.jit import bind, kernel
+from streamfair.base.learner import EVENT, Learner
+from streamfair.base.storage import stored
 from streamfair.errors import InputError
-from streamfair.jit import bind, kernel
 from streamfair.learners import feedback
-from streamfair.learners.base import EVENT, Learner
-from streamfair.learners.compiled import CompiledLearner, check_range, settle
-from streamfair.learners.encoding import Columns, Features, is_missing, number, numbers, rows_of, values_of
 from streamfair.learners.fair_boosting import FairBoosting
 from streamfair.learners.feedback import SELECTION
-from streamfair.learners.storage import stored
 from streamfair.state import State
 
 STEP = 0.007  # of a boundary, per event, in units of the scores' spread
@@ -45,7 +45,7 @@ def _step(events: Array, scales: Array, goals: Array, pools: Array, accounts: Ar
         score, group, label = events[i]["score"], events[i]["group"], events[i]["label"]
         margin = score - _boundary(group, scale, goal, accounts)
         proba = 0.5 + 0.5 * margin / (abs(margin) + scale["spread"]) if margin else 0.5
-        event = settle(events, i, score, proba)
+        event = write_result(events, i, score, proba)
         distance = abs(score - _boundary(-1, scale, goal, accounts))
         if event["observe"] and distance:
             if scale["count"]:  # one wild score must not make the boundaries jump

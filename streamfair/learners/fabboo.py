@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import check_range, within, write_result
+from streamfair.base.encoding import MAX_GROUPS
+from streamfair.base.jit import kernel
 from streamfair.learners import binning, feedback, trees
-from streamfair.learners.compiled import check_range, settle, within
-from streamfair.learners.encoding import MAX_GROUPS
 from streamfair.learners.fair_tree import GROWTH
 from streamfair.learners.feedback import SELECTION, TRUE_POSITIVE
-from streamfair.learners.forest import Forest
+from streamfair.learners.forest import BinnedTreeLearner
 
 EDGE = 0.1  # the paper's gamma
 DECAY = 0.9  # the paper's lambda
@@ -112,7 +112,7 @@ def _step(
         score, group, label = min(max(total / len(nodes), 0.0), 1.0), events[i]["group"], events[i]["label"]
         boundary = 0.5 - groups[group]["lowered"] if group >= 0 else 0.5
         proba = score * (1 - boundary) / (score * (1 - boundary) + (1 - score) * boundary)
-        event = settle(events, i, score, proba)
+        event = write_result(events, i, score, proba)
         if fair and group >= 0 and (event["observe"] or label >= 0):
             _adjust(event, goal, monitor, groups)
         if label < 0 or event["weight"] == 0:
@@ -141,7 +141,7 @@ def _step(
     return proba
 
 
-class FABBOO(Forest):
+class FABBOO(BinnedTreeLearner):
     """Online smooth boosting with class-imbalance weights, and a boundary that repays the cumulative gap.
 
     It needs the group to decide. The paper has one deprived group, named in advance. Here, every group
@@ -200,11 +200,13 @@ class FABBOO(Forest):
         """The score above which each group seen so far gets the favorable decision."""
         return dict(zip(self._groups, (0.5 - self._arrays["groups"]["lowered"]).tolist(), strict=False))
 
-    def _sound(self) -> bool:
+    def _indexes_valid(self) -> bool:
         monitor = self._arrays["monitor"]
         groups = np.append(monitor["window"][..., 0], monitor["leader"])
         levels = monitor["window"][..., 1]
-        return super()._sound() and within(groups, 0, MAX_GROUPS - 1) and within(levels, 0, LEVELS - 1)
+        return (
+            super()._indexes_valid() and within(groups, 0, MAX_GROUPS - 1) and within(levels, 0, LEVELS - 1)
+        )
 
     def _scratch(self, n_features: int) -> list[Array]:
         return [*super()._scratch(n_features), np.zeros(self.n_models, np.int64)]

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import check_range, within, write_result
+from streamfair.base.jit import kernel
 from streamfair.learners import binning, feedback, linear, trees
-from streamfair.learners.compiled import check_range, settle, within
 from streamfair.learners.feedback import SELECTION
-from streamfair.learners.forest import Forest
+from streamfair.learners.forest import BinnedTreeLearner
 from streamfair.learners.linear import sigmoid
 
 STEP = 0.006  # of the offsets, per event
@@ -88,7 +88,7 @@ def _step(
             margin += TREE_RATE * nodes[tree, trees.route(nodes, tree, values, i)]["value"]
         margin += TILT * boundary
         proba = sigmoid(margin - boundary)
-        event = settle(events, i, sigmoid(margin), proba)
+        event = write_result(events, i, sigmoid(margin), proba)
         if event["label"] < 0 and not event["observe"]:
             continue
         gain = _gain(event, ensemble, goal, pools, accounts)
@@ -125,7 +125,7 @@ def _step(
     return proba
 
 
-class FairBoosting(Forest):
+class FairBoosting(BinnedTreeLearner):
     """Online boosting that mitigates a gap without needing the group to decide.
 
     A linear first stage is followed by small gradient-boosted trees. As in AdaFair, training weights come
@@ -187,8 +187,8 @@ class FairBoosting(Forest):
             **feedback.new_ledger(),
         )
 
-    def _sound(self) -> bool:
-        return super()._sound() and within(self._arrays["ensemble"]["members"], 0, self.n_models)
+    def _indexes_valid(self) -> bool:
+        return super()._indexes_valid() and within(self._arrays["ensemble"]["members"], 0, self.n_models)
 
     def _scratch(self, n_features: int) -> list[Array]:
         return [*super()._scratch(n_features), np.zeros(n_features * linear.TERMS_PER_FEATURE, linear.TERM)]

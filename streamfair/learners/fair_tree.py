@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import check_range, write_result
+from streamfair.base.encoding import MAX_GROUPS, Features
+from streamfair.base.jit import kernel
+from streamfair.base.learner import EVENT
 from streamfair.learners import binning, trees
-from streamfair.learners.base import EVENT
-from streamfair.learners.compiled import check_range, settle
-from streamfair.learners.encoding import MAX_GROUPS, Features
-from streamfair.learners.forest import Forest
+from streamfair.learners.forest import BinnedTreeLearner
 
 GROWTH = trees.Growth(entropy=True, grace=100, evidence=16, tie=math.inf, prior=3, memory=600, credit=6)
 PRICE = 10.0  # what one unit of excess selection rate costs at a fairness weight of 1, in mistakes
@@ -38,7 +38,7 @@ def _step(
     for i in range(len(events)):
         leaf = trees.route(nodes, 0, values, i)
         proba = min(max(nodes[0, leaf]["value"], 0.0), 1.0)
-        event = settle(events, i, proba, proba)
+        event = write_result(events, i, proba, proba)
         gain = 2.0 * event["label"] - 1
         if event["group"] >= 0:
             group = groups[event["group"]]
@@ -57,7 +57,7 @@ def _step(
     return proba
 
 
-class FairHoeffdingTree(Forest):
+class FairHoeffdingTree(BinnedTreeLearner):
     """A Hoeffding tree that splits on fair information gain. It does not need the group to decide.
 
     Each label is weighted by what a yes is worth once the group's excess selection rate is priced in, and

@@ -5,19 +5,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import bind
-from streamfair.learners.base import EVENT
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import CompiledLearner, within
+from streamfair.base.encoding import Columns, Encoder, Features, as_key
+from streamfair.base.jit import bind
+from streamfair.base.learner import EVENT
 from streamfair.learners.binning import BINS, FIXED, new_features
-from streamfair.learners.compiled import CompiledLearner, within
-from streamfair.learners.encoding import Columns, Encoder, Features, as_key
 from streamfair.learners.trees import well_formed
 from streamfair.state import State
 
 CHUNK = 30_000  # rows encoded at a time, so that a batch of any size needs little memory
 
 
-class Forest(CompiledLearner):
+class BinnedTreeLearner(CompiledLearner):
     """A learner made of trees over binned features.
 
     `_kernel` takes the events, their values (features, events), the scratch arrays, and then the state:
@@ -93,10 +93,14 @@ class Forest(CompiledLearner):
             )
             self._kernel(*self._arguments(chunk, self._encoder.matrix(part, len(chunk))))
 
-    def _sound(self) -> bool:
+    def _indexes_valid(self) -> bool:
         features = self._arrays["features"]
         bins = within(features["size"], FIXED, BINS) and within(features["slots"], 0, BINS - 1)
-        return super()._sound() and bins and all(well_formed(t, len(features)) for t in self._arrays["nodes"])
+        return (
+            super()._indexes_valid()
+            and bins
+            and all(well_formed(t, len(features)) for t in self._arrays["nodes"])
+        )
 
     def state(self) -> State:
         return super().state() | {"features": self._encoder.names}

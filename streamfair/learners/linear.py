@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import CATEGORY, GOLDEN
+from streamfair.base.jit import kernel
 from streamfair.learners.binning import BINS, clean
-from streamfair.learners.encoding import CATEGORY, GOLDEN
 
 # A feature's row of weights: its bins, a slope over their ranks, a broken line, then hashed values.
 SEGMENTS = 4

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import check_range, within
+from streamfair.base.encoding import CATEGORY
+from streamfair.base.jit import kernel
 from streamfair.learners.binning import BINS, clean
-from streamfair.learners.compiled import check_range, within
-from streamfair.learners.encoding import CATEGORY
 
 NODE = np.dtype(
     [

@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import Any
 
-from streamfair.metrics.counts import Counts, Rows
+from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.counts import Counts
 from streamfair.metrics.measures import Policy, assess
 from streamfair.metrics.rules import FOUR_FIFTHS, Rule
 
-__all__ = ["FOUR_FIFTHS", "Counts", "Policy", "Rows", "Rule", "assess"]
+__all__ = ["FOUR_FIFTHS", "Counts", "EventBatch", "Policy", "Rule", "assess"]
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.metrics.rates import divide
 
 CONFIDENCE = 0.95

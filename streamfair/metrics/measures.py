@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
 from streamfair.metrics import intervals
 from streamfair.metrics.counts import Counts
@@ -100,7 +100,7 @@ def assess(attribute: str, counts: Counts, policy: Policy, selective: bool | Non
         }
         for row in sorted(range(len(names)), key=lambda row: names[row].casefold())
     }
-    scored = cells[:, c.SCORED] >= max(policy.min_group_size, 2)
+    scored = cells[:, c.N_SCORED] >= max(policy.min_group_size, 2)
     distance = (
         np.fmax.reduce(distances[scored][:, scored], None, initial=np.nan) if scored.sum() > 1 else np.nan
     )
@@ -170,19 +170,19 @@ def _gaps(rates: Mapping[str, tuple[Array, Array]]) -> dict[str, Any]:
 
 def _scores(cells: Array) -> tuple[Array, Array]:
     """Each group's mean score, and Cohen's d for each pair of groups."""
-    n = cells[:, c.SCORED]
-    mean = divide(cells[:, c.SCORE], n)
+    n = cells[:, c.N_SCORED]
+    mean = divide(cells[:, c.SUM_SCORE], n)
     if not n.any():
         return mean, np.broadcast_to(np.nan, (len(n), len(n)))
-    spread = cells[:, c.SQUARE] - n * mean**2
-    spread[spread < 1e-10 * cells[:, c.SQUARE]] = 0  # what is left of equal scores is rounding
+    spread = cells[:, c.SUM_SCORE_SQ] - n * mean**2
+    spread[spread < 1e-10 * cells[:, c.SUM_SCORE_SQ]] = 0  # what is left of equal scores is rounding
     deviation = np.sqrt(divide(spread[:, None] + spread, n[:, None] + n - 2))
     return mean, divide(mean[:, None] - mean, deviation)
 
 
 def _calibration(cells: Array, base_rate: Array, high_scores_favor: bool) -> Array:
     """The mean score of labeled events less the share of the outcome that it predicts."""
-    probabilities = cells[:, c.PROBABLE] == cells[:, c.LABELS].sum(1)
-    mean = np.where(probabilities, divide(cells[:, c.PROBABILITY], cells[:, c.PROBABLE]), np.nan)
+    probabilities = cells[:, c.N_PROBA] == cells[:, c.LABELS].sum(1)
+    mean = np.where(probabilities, divide(cells[:, c.SUM_PROBA], cells[:, c.N_PROBA]), np.nan)
     excess: Array = mean - (base_rate if high_scores_favor else 1 - base_rate)
     return excess

@@ -7,10 +7,11 @@ import numpy as np
 from river import base, metrics
 from river.base.estimator import unwrap_estimator
 
+from streamfair._columns.groups import GroupIndex
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
-from streamfair.metrics.attribute import Attribute
-from streamfair.metrics.counts import Rows, four_digits
+from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.counts import WIDTH, Counts, round_scores
 from streamfair.metrics.measures import Policy, assess
 from streamfair.settings import suggest
 
@@ -40,14 +41,14 @@ class FairnessMetric(metrics.base.Metric):
 
     def __init__(self, min_group_size: int = 1) -> None:
         self.min_group_size = min_group_size
-        self._attribute = Attribute(())
+        self._groups = GroupIndex()
         # Events are kept as counts of their kind, so that reverting leaves no rounding behind.
         self._events: Counter[tuple[int, int, int, float | None, float]] = Counter()
 
     def _kind(self, y_true: Any, y_pred: Any, w: float, group: Any, score: Any) -> Any:
-        rounded = None if score is None else float(four_digits(np.array([inputs.score(score)]))[0])
+        rounded = None if score is None else float(round_scores(np.array([inputs.score(score)]))[0])
         outcomes = inputs.outcome(y_pred, "decision"), inputs.outcome(y_true, "label")
-        return self._attribute.groups[group], *outcomes, rounded, w
+        return self._groups[group], *outcomes, rounded, w
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
         self._events[self._kind(y_true, y_pred, w, group, score)] += 1
@@ -64,9 +65,9 @@ class FairnessMetric(metrics.base.Metric):
         table = np.array([(*kind, n) for kind, n in self._events.items()], float).reshape(-1, 6)
         group, decision, label = table.T[:3].astype(np.intp)
         score, w, n = table.T[3:]
-        attribute = Attribute((), self._attribute.groups.names)
-        attribute.add(Rows(decision, label, score, weight=w * n), group)
-        return assess("", attribute.counts(), Policy((), self.min_group_size))
+        cells = np.zeros((len(self._groups.names), WIDTH))
+        EventBatch(decision, label, score, multiplicity=w * n).add_to(cells, group)
+        return assess("", Counts.from_rows(self._groups.names, cells), Policy((), self.min_group_size))
 
     def get(self) -> float:
         return _number(self._figures()[self.measure])
@@ -145,12 +146,14 @@ class GroupMeasure(FairnessMetric):
     def __init__(self, name: str = "selection_rate", of: Any = "", min_group_size: int = 1) -> None:
         super().__init__(min_group_size)
         self.name, self.of = name, of
-        known = assess("", Attribute((), ["any"]).counts(), Policy())["groups"]["any"]
+        known = assess("", Counts(tuple(GroupIndex(["any"]).names), np.zeros((3, WIDTH))), Policy())[
+            "groups"
+        ]["any"]
         if name not in (numbers := [key for key, value in known.items() if value is None or value == 0]):
             raise InputError(f"There is no measure {name!r}. {suggest(name, numbers)}")
 
     def get(self) -> float:
-        groups = self._attribute.groups
+        groups = self._groups
         name = groups.names[groups[self.of]]
         return _number(self._figures()["groups"].get(name, {}).get(self.name))
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.metrics.counts import DECISIONS, FAVORABLE, FN, FP, LABELS, TN, TP, UNFAVORABLE
 
 # Labels count as selective when denials get them less than this share as often as approvals do.

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
 from streamfair.errors import InputError
 from streamfair.metrics import intervals
 from streamfair.metrics.rates import RATES

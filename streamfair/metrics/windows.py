@@ -1,27 +1,57 @@
-"""Windows over one attribute's counts. None of them subtracts, so an emptied window holds exactly zero."""
+"""Windows over one attribute's counts. None of them subtracts, so an emptied window holds exactly zero.
 
-from typing import Protocol
+Everywhere here, `rows` gives each event's row in the attribute's table, which has `n_groups` rows.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streamfair.columns import Array, factorize
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
-from streamfair.metrics.counts import WIDTH, Rows, widen
-from streamfair.state import State
-from streamfair.times import Clock, duration
+from streamfair.metrics.batch import NO_KEY, EventBatch
+from streamfair.metrics.counts import WIDTH, adopt_columns, widen
+from streamfair.state import State, adopt_records
 
+ALL = "all"  # the name of the window that holds everything
 MAX_EVENTS = 1_000_000
-BUCKETS = 60
+BUCKETS = 60  # in a span of time
+_BUCKETS_AHEAD = BUCKETS // 10  # that a span shows past the clock, which may trail the newest events
+
+
+class Now(NamedTuple):
+    """The stream's time, as a `Clock` reads it, and the wall clock's."""
+
+    stream: float
+    wall: float
 
 
 class Window(Protocol):
-    def add(self, rows: Rows, codes: Array, n_groups: int) -> None: ...
-    def cells(self, n_groups: int) -> Array: ...
+    def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None: ...
+
+    def cells(self, n_groups: int, now: Now) -> Array: ...
+
+    def merge(self, other: Self, rows: Array, n_groups: int) -> None:
+        """Add the counts of another window, whose groups have these rows here."""
+
     def state(self) -> State: ...
-    def restore(self, state: State) -> None: ...
+
+    def restore(self, state: State, columns: Sequence[str]) -> None:
+        """Continue from a state, whose counts have these columns."""
+
+
+def check_window(size: int | str) -> None:
+    if isinstance(size, str):
+        duration(size)
+    elif not 1 <= size <= MAX_EVENTS:
+        raise InputError(f"A window holds 1 to {MAX_EVENTS:,} events, not {size}. Use a span such as '7d'.")
 
 
 def make_window(size: int | str) -> Window:
+    if size == ALL:
+        return Total()
     return Span(duration(size)) if isinstance(size, str) else LastEvents(size)
 
 
@@ -29,83 +59,124 @@ class Total:
     """Everything since the start."""
 
     def __init__(self) -> None:
-        self._cells = np.zeros((0, WIDTH))
+        self._cells: Array = np.zeros((0, WIDTH))
 
-    def add(self, rows: Rows, codes: Array, n_groups: int) -> None:
+    def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
         self._cells = widen(self._cells, n_groups)
-        rows.add_to(self._cells, codes)
+        batch.add_to(self._cells, rows)
 
-    def cells(self, n_groups: int) -> Array:
+    def cells(self, n_groups: int, now: Now) -> Array:
         return widen(self._cells, n_groups).copy()
+
+    def merge(self, other: Self, rows: Array, n_groups: int) -> None:
+        self._cells = widen(self._cells, n_groups)
+        np.add.at(self._cells, rows, widen(other._cells, len(rows)))
 
     def state(self) -> State:
         return {"cells": self._cells}
 
-    def restore(self, state: State) -> None:
-        self._cells = state["cells"]
+    def restore(self, state: State, columns: Sequence[str]) -> None:
+        self._cells = adopt_columns(state["cells"], columns)
 
 
 class LastEvents:
-    """The last `size` events, kept in a ring."""
+    """The last `size` events, kept in a ring. They are all decisions, or all late labels."""
 
-    _ROW = np.dtype([("code", "i2"), ("decision", "i1"), ("label", "i1"), ("score", "f8"), ("key", "i8")])
+    _EVENT = np.dtype([("code", "i2"), ("decision", "i1"), ("label", "i1"), ("score", "f8"), ("key", "i8")])
 
     def __init__(self, size: int) -> None:
-        if not 1 <= size <= MAX_EVENTS:
-            raise InputError(
-                f"A window holds 1 to {MAX_EVENTS:,} events, not {size}. Use a span such as '7d'."
-            )
-        self._ring = np.zeros(size, self._ROW)
+        self._ring = np.zeros(size, self._EVENT)
         self._seen = 0
-        self._late = False
+        self._holds_late_labels = False
 
-    def add(self, rows: Rows, codes: Array, n_groups: int) -> None:
-        size, new = len(self._ring), np.flatnonzero(rows.first)
-        self._seen += len(new)
-        self._late = rows.late is not None and bool(rows.late.any())
-        new = new[-size:]
-        places = np.arange(self._seen - len(new), self._seen) % size
-        self._ring["code"][places] = codes[new]
-        for name, absent in (("decision", 0), ("label", -1), ("score", np.nan), ("key", -1)):
-            column = getattr(rows, name)
-            self._ring[name][places] = absent if column is None else column[new]
-        if rows.key is not None and not rows.first.all():
-            fixes = dict(zip(rows.key[~rows.first].tolist(), rows.label[~rows.first].tolist(), strict=True))
-            found = np.flatnonzero(np.isin(self._ring["key"][: self._seen], list(fixes)))
-            self._ring["label"][found] = [fixes[key] for key in self._ring["key"][found].tolist()]
+    def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
+        originals = np.flatnonzero(batch.is_original)
+        kept = originals[-len(self._ring) :]
+        events = np.empty(len(kept), self._EVENT)
+        events["code"] = rows[kept]
+        events["decision"] = batch.decision[kept]
+        events["label"] = batch.label[kept]
+        events["score"] = np.nan if batch.score is None else batch.score[kept]
+        events["key"] = NO_KEY if batch.key is None else batch.key[kept]
+        self._append(events, len(originals))
+        self._holds_late_labels |= batch.late is not None and bool(batch.late.any())
+        if batch.key is not None and len(originals) < len(batch):
+            corrections = ~batch.is_original
+            self._correct(batch.key[corrections], batch.label[corrections])
 
-    def cells(self, n_groups: int) -> Array:
-        held, cells = self._ring[: self._seen], np.zeros((n_groups, WIDTH))
+    def _append(self, events: Array, n_seen: int) -> None:
+        """`events` are the last of `n_seen` more, and no more than fit."""
+        self._seen += n_seen
+        start = (self._seen - len(events)) % len(self._ring)
+        before_wrap = min(len(events), len(self._ring) - start)
+        self._ring[start : start + before_wrap] = events[:before_wrap]
+        self._ring[: len(events) - before_wrap] = events[before_wrap:]
+
+    def _correct(self, keys: Array, labels: Array) -> None:
+        newest = dict(zip(keys.tolist(), labels.tolist(), strict=True))
+        places = np.flatnonzero(np.isin(self._held["key"], keys))
+        self._ring["label"][places] = [newest[key] for key in self._ring["key"][places].tolist()]
+
+    @property
+    def _held(self) -> Array:
+        return self._ring[: self._seen]
+
+    def cells(self, n_groups: int, now: Now) -> Array:
+        held = self._held
         score = None if np.isnan(held["score"]).all() else held["score"]
-        rows = Rows(held["decision"], held["label"], score, late=np.full(len(held), self._late))
-        rows.add_to(cells, held["code"])
+        late = np.full(len(held), self._holds_late_labels)
+        cells = np.zeros((n_groups, WIDTH))
+        EventBatch(held["decision"], held["label"], score, late=late).add_to(cells, held["code"])
         return cells
 
-    def state(self) -> State:
-        return {"ring": self._ring[: self._seen], "seen": self._seen, "late": self._late}
+    def merge(self, other: Self, rows: Array, n_groups: int) -> None:
+        """The other window's events are taken to be the later ones."""
+        events = np.roll(other._held, -other._seen % max(len(other._held), 1))  # oldest first
+        events["code"] = rows[events["code"]]
+        self._append(events, len(events))
+        self._holds_late_labels |= other._holds_late_labels
 
-    def restore(self, state: State) -> None:
-        self._seen, self._late = state["seen"], state["late"]
-        self._ring[: self._seen] = state["ring"]
+    def state(self) -> State:
+        return {"ring": self._held, "seen": self._seen, "late": self._holds_late_labels}
+
+    def restore(self, state: State, columns: Sequence[str]) -> None:
+        self._seen = state["seen"]
+        self._holds_late_labels = state["late"]
+        adopt_records(self._held, state["ring"])
 
 
 class Buckets:
     """Counts by numbered bucket: `cells[i]` belongs to `numbers[i]`, in rising order."""
 
     def __init__(self) -> None:
-        self.numbers = np.zeros(0, np.int64)
-        self.cells = np.zeros((0, 0, WIDTH))
+        self.numbers: Array = np.zeros(0, np.int64)
+        self.cells: Array = np.zeros((0, 0, WIDTH))
 
-    def add(self, rows: Rows, codes: Array, n_groups: int, numbers: Array) -> None:
+    def add(self, batch: EventBatch, rows: Array, n_groups: int, numbers: Array) -> None:
+        """Count each event in the bucket that `numbers` gives it."""
+        if not len(batch):
+            self.cells = widen(self.cells, n_groups)
+            return
+        if (numbers == numbers[0]).all():
+            places = self.places(numbers[:1], n_groups)
+        else:
+            codes, distinct = factorize(numbers)
+            places = self.places(np.array(distinct), n_groups)[codes]
+        batch.add_to(self.cells, places * n_groups + rows)
+
+    def places(self, numbers: Array, n_groups: int) -> Array:
+        """Where some distinct buckets stand in `cells`, after making room for them and for the groups."""
         self.cells = widen(self.cells, n_groups)
-        which, distinct = (0, numbers[:1]) if (numbers == numbers[:1]).all() else factorize(numbers)
-        new = sorted(set(map(int, distinct)).difference(self.numbers.tolist()))
-        if new:
+        if new := sorted(set(numbers.tolist()).difference(self.numbers.tolist())):
             before = np.searchsorted(self.numbers, new)
             self.numbers = np.insert(self.numbers, before, new)
             self.cells = np.ascontiguousarray(np.insert(self.cells, before, 0, axis=0))
-        if len(rows):
-            rows.add_to(self.cells, np.searchsorted(self.numbers, distinct)[which] * n_groups + codes)
+        return np.searchsorted(self.numbers, numbers)
+
+    def drop_through(self, number: float) -> None:
+        start = np.searchsorted(self.numbers, number, "right")
+        self.numbers = self.numbers[start:]
+        self.cells = self.cells[start:]
 
 
 class Span:
@@ -114,31 +185,36 @@ class Span:
     def __init__(self, seconds: int) -> None:
         self._step = seconds / BUCKETS
         self._buckets = Buckets()
-        self._clock = Clock()
 
-    def add(self, rows: Rows, codes: Array, n_groups: int) -> None:
-        assert rows.time is not None
-        numbers = np.floor(rows.time / self._step)
-        self._clock.advance(numbers[rows.first])
-        closed = self._clock.now - BUCKETS
-        if (numbers <= closed).any():
-            is_open = numbers > closed
-            rows, codes, numbers = rows[is_open], codes[is_open], numbers[is_open]
-        buckets = self._buckets
-        start = np.searchsorted(buckets.numbers, closed, "right")
-        buckets.numbers, buckets.cells = buckets.numbers[start:], buckets.cells[start:]
-        buckets.add(rows, codes, n_groups, numbers.astype(np.int64))
+    def _bucket(self, time: float) -> float:
+        return float(np.floor(time / self._step))
 
-    def cells(self, n_groups: int) -> Array:
-        # The last event is trusted until the next one. Buckets far past it wait for the clock to get there.
-        numbers, now = self._buckets.numbers, max(self._clock.now, self._clock.recent[-1])
-        end = numbers[numbers <= now + BUCKETS / 10].max(initial=0)
-        inside = (numbers > end - BUCKETS) & (numbers <= end)
+    def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
+        """`now.stream` must never go back, since the buckets that it has left behind are dropped."""
+        assert batch.time is not None
+        last_closed = self._bucket(now.stream) - BUCKETS
+        self._buckets.drop_through(last_closed)
+        numbers = np.floor(batch.time / self._step)
+        is_open = (numbers > last_closed) & (batch.time <= now.wall + MAX_AHEAD)
+        if not is_open.all():
+            batch = batch[is_open]
+            rows = rows[is_open]
+            numbers = numbers[is_open]
+        self._buckets.add(batch, rows, n_groups, numbers.astype(np.int64))
+
+    def cells(self, n_groups: int, now: Now) -> Array:
+        end = self._bucket(now.stream)
+        last = min(end + _BUCKETS_AHEAD, self._bucket(now.wall))
+        inside = (self._buckets.numbers > end - BUCKETS) & (self._buckets.numbers <= last)
         return widen(self._buckets.cells[inside].sum(0), n_groups)
 
-    def state(self) -> State:
-        return {"numbers": self._buckets.numbers, "cells": self._buckets.cells, "clock": self._clock.state()}
+    def merge(self, other: Self, rows: Array, n_groups: int) -> None:
+        places = self._buckets.places(other._buckets.numbers, n_groups)
+        np.add.at(self._buckets.cells, (places[:, None], rows), widen(other._buckets.cells, len(rows)))
 
-    def restore(self, state: State) -> None:
-        self._buckets.numbers, self._buckets.cells = state["numbers"], state["cells"]
-        self._clock.restore(state["clock"])
+    def state(self) -> State:
+        return {"numbers": self._buckets.numbers, "cells": self._buckets.cells}
+
+    def restore(self, state: State, columns: Sequence[str]) -> None:
+        self._buckets.numbers = state["numbers"].copy()
+        self._buckets.cells = adopt_columns(state["cells"], columns)

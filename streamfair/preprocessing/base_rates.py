@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import kernel
-from streamfair.learners.base import ABSENT, MAX_WEIGHT, batch, truth
-from streamfair.learners.compiled import check_range
-from streamfair.learners.encoding import MAX_GROUPS, Columns, Features, Groups, as_key
-from streamfair.learners.storage import restore_array
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import check_range
+from streamfair.base.encoding import MAX_GROUPS, Columns, Features, Groups, as_key
+from streamfair.base.jit import kernel
+from streamfair.base.learner import ABSENT, MAX_WEIGHT, batch, encode_binary
+from streamfair.base.storage import restore_array
 from streamfair.preprocessing.wrapper import Wrapper
 from streamfair.state import State
 
@@ -46,7 +46,7 @@ class Rebalancing(Wrapper):
         self._groups, self._counts = Groups(), np.zeros((MAX_GROUPS + 1, 2))
 
     def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT) -> None:
-        group = self._heard(group)
+        group = self._resolve_group(group)
         super().observe_one(x, decision, group=group)
         self._groups.admit(group)  # groups are numbered in the same order as in a batch
 
@@ -54,7 +54,7 @@ class Rebalancing(Wrapper):
         """Check one event, and return its label and its group as numbers."""
         if not 0 <= w <= MAX_WEIGHT:
             check_range("w", w, 0.0, MAX_WEIGHT)
-        return truth(y, "label"), self._groups.admit(group)
+        return encode_binary(y, "label"), self._groups.admit(group)
 
     def _many(self, X: Any, y: Any, group: Any, *late_and_weights: Any) -> tuple[Columns, Array]:
         """`batch`, with each event's group filled in."""

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.blocks import carry
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
+from streamfair.base.blockwise import carry
+from streamfair.base.compiled import check_range
+from streamfair.base.encoding import Columns, Encoder, Features, as_key, values_of
+from streamfair.base.learner import ABSENT, EVENT, encode_binary
+from streamfair.base.storage import restore_array
 from streamfair.learners import Learner
-from streamfair.learners.base import ABSENT, EVENT, truth
-from streamfair.learners.compiled import check_range
-from streamfair.learners.encoding import Columns, Encoder, Features, as_key, values_of
-from streamfair.learners.storage import restore_array
 from streamfair.preprocessing.base_rates import Rebalancing
 from streamfair.state import State
 
@@ -44,7 +44,7 @@ class Chunked(Rebalancing):
     def learn_one(
         self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
-        served, group = truth(decision, "decision"), self._heard(group)
+        served, group = encode_binary(decision, "decision"), self._resolve_group(group)
         label, code = self._one(y, group, w)
         if label >= 0 and not self._encoder.fill(x):
             self._include(x)
@@ -61,7 +61,7 @@ class Chunked(Rebalancing):
     def step_many(
         self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
     ) -> tuple[Array, Array]:
-        group = self._heard(group)
+        group = self._resolve_group(group)
         columns, events = self._many(X, y, group, served, origin, w)
         self._include(columns)
         values, labeled = self._matrix(columns, len(events)), np.flatnonzero(events["label"] >= 0)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.learners.compiled import check_range
+from streamfair._columns.arrays import Array
+from streamfair.base.compiled import check_range
 from streamfair.preprocessing.chunks import Chunked, cells
 
 

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.jit import jit, kernel
-from streamfair.learners.encoding import CATEGORY
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import CATEGORY
+from streamfair.base.jit import jit, kernel
 
 _BITS = 8
 KNOTS = 2**_BITS

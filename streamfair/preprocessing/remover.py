@@ -8,11 +8,11 @@ import narwhals as nw
 import numpy as np
 from river import base, compose
 
-from streamfair.blocks import Blockwise
-from streamfair.columns import Array
-from streamfair.learners.base import ABSENT, batch
-from streamfair.learners.compiled import check_range
-from streamfair.learners.encoding import CATEGORY, Columns, Features, values_of
+from streamfair._columns.arrays import Array
+from streamfair.base.blockwise import Blockwise
+from streamfair.base.compiled import check_range
+from streamfair.base.encoding import CATEGORY, Columns, Features, values_of
+from streamfair.base.learner import ABSENT, batch
 from streamfair.preprocessing import quantiles
 from streamfair.preprocessing.quantiles import BLOCK, KNOTS, SKETCH
 from streamfair.state import State

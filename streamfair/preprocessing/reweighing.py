@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.learners.base import ABSENT, MAX_WEIGHT
-from streamfair.learners.encoding import Features
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import Features
+from streamfair.base.learner import ABSENT, MAX_WEIGHT
 from streamfair.preprocessing.base_rates import Rebalancing, weigh
 
 
@@ -41,7 +41,7 @@ class Reweighing(Rebalancing):
     def learn_one(
         self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
-        group = self._heard(group)
+        group = self._resolve_group(group)
         label, code = self._one(y, group, w)
         weight = w * weigh(self._counts, code, label)
         self._model.learn_one(x, y, group=group, decision=decision, w=min(weight, MAX_WEIGHT))
@@ -49,7 +49,7 @@ class Reweighing(Rebalancing):
     def step_many(
         self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
     ) -> tuple[Array, Array]:
-        group = self._heard(group)
+        group = self._resolve_group(group)
         columns, events = self._many(X, y, group, served, origin, w)
         weights = np.minimum(events["weight"] * self._weights(events), MAX_WEIGHT)
         return self._model.step_many(columns, y, group=group, served=served, origin=origin, w=weights)

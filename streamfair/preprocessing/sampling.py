@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfair.columns import Array
-from streamfair.learners.encoding import numbers
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import numbers
 from streamfair.preprocessing.chunks import Chunked, cells
 
 _CANDIDATES = 8  # a neighbor is the nearest of this many rows drawn from the cell

@@ -6,12 +6,12 @@ from typing import Any
 
 from river import base, compose
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
+from streamfair.base.encoding import Features, is_missing, rows_of, values_of
+from streamfair.base.learner import ABSENT, batch, encode_binary
+from streamfair.base.storage import stored
 from streamfair.errors import InputError
 from streamfair.learners import FairHoeffdingTree, Learner
-from streamfair.learners.base import ABSENT, batch, truth
-from streamfair.learners.encoding import Features, is_missing, rows_of, values_of
-from streamfair.learners.storage import stored
 from streamfair.state import State
 
 
@@ -34,7 +34,7 @@ class Adapter(Learner):
     def learn_one(
         self, x: Features, y: Any, *, group: Any = None, decision: Any = None, w: float = 1.0
     ) -> None:
-        if (label := truth(y, "label")) < 0 or w == 0:
+        if (label := encode_binary(y, "label")) < 0 or w == 0:
             return
         times, self._owed = (1, self._owed) if "w" in self._takes else divmod(self._owed + w, 1)
         for _ in range(int(times)):
@@ -97,18 +97,18 @@ class Wrapper(Learner):
         return x
 
     def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT) -> None:
-        self._model.observe_one(x, decision, group=self._heard(group))
+        self._model.observe_one(x, decision, group=self._resolve_group(group))
 
     def score_one(self, x: Features, *, group: Any = ABSENT) -> float:
-        group = self._heard(group)
+        group = self._resolve_group(group)
         return self._model.score_one(self._seen(x, group), group=group)
 
     def predict_proba_one(self, x: Features, *, group: Any = ABSENT) -> dict[Any, float]:  # type: ignore[override]
-        group = self._heard(group)
+        group = self._resolve_group(group)
         return self._model.predict_proba_one(self._seen(x, group), group=group)
 
     def proba_many(self, X: Any, *, group: Any = ABSENT) -> Array:
-        return self._model.proba_many(X, group=self._heard(group))
+        return self._model.proba_many(X, group=self._resolve_group(group))
 
     def state(self) -> State:
         return {"classifier": stored(self.classifier).state()}

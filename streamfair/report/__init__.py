@@ -4,7 +4,7 @@ from streamfair.report.diagnosis import diagnosis_page
 from streamfair.report.evaluation import evaluation_page
 from streamfair.report.live import LivePage
 from streamfair.report.period import report_page
-from streamfair.report.record import report_record
 from streamfair.report.spreadsheet import report_csv
+from streamfair.results.record import report_record
 
 __all__ = ["LivePage", "diagnosis_page", "evaluation_page", "report_csv", "report_page", "report_record"]

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from streamfair.events.records import REMEDIES
+from streamfair.events.reasons import REMEDIES
 from streamfair.report.page import Badge, Block, Cell, Figure, Table, Text, figure, number, span
 
 

@@ -3,11 +3,11 @@
 import time
 from itertools import product
 
-from streamfair.engine import View
 from streamfair.report import groups
 from streamfair.report.events import account_tables, alert_sentence, in_slice, local
+from streamfair.report.live_history import live_status
 from streamfair.report.page import Block, Text, Tile, Tiles
-from streamfair.report.trail import live_status
+from streamfair.results.service_snapshot import ServiceSnapshot
 
 _BANNERS = 3
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60}
@@ -22,7 +22,7 @@ _QUIET = {
 }
 
 
-def banners(view: View) -> list[Text]:
+def banners(view: ServiceSnapshot) -> list[Text]:
     config, lag = view.config, sum(view.lag.values())
     silent = f"No event has come for over {config.alerts.stale_after}."
     notices = {
@@ -40,7 +40,7 @@ def banners(view: View) -> list[Text]:
     return [Text(_QUIET[status], status)]
 
 
-def _firing(view: View) -> list[Text]:
+def _firing(view: ServiceSnapshot) -> list[Text]:
     """One banner for an attribute, where a drift adds nothing to a breach."""
     firing = []
     for (key, snapshot), name in product(view.snapshots.items(), view.config.attributes):
@@ -66,7 +66,7 @@ def _age(moment: float) -> str:
     return f"{seconds / _UNITS.get(unit, 1):,.0f} {unit} ago"
 
 
-def pipeline(view: View) -> list[Block]:
+def pipeline(view: ServiceSnapshot) -> list[Block]:
     config, last = view.config, view.last_event_time
     tiles = [
         Tile("Lag", f"{sum(view.lag.values()):,}", "Records that wait to be counted"),

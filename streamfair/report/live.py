@@ -7,21 +7,21 @@ from datetime import date, timedelta
 from functools import partial
 from itertools import product
 
-from streamfair.engine import View
-from streamfair.engine.disclosure import shown_groups
-from streamfair.engine.ledger import MAX_SLICES
-from streamfair.engine.period import Period, read_period
-from streamfair.metrics.attribute import ALL
+from streamfair.engine.monitor_set import MAX_SLICES
 from streamfair.metrics.counts import FIRST_GROUP
 from streamfair.metrics.measures import overall
+from streamfair.metrics.windows import ALL
+from streamfair.monitor.snapshot import Snapshot
 from streamfair.report import groups
 from streamfair.report.events import alert_table, in_slice, local
 from streamfair.report.groups import Figures, Trend
 from streamfair.report.health import banners, pipeline
+from streamfair.report.live_history import Trail, current, disclosed, live_status
 from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, plotly_script, render
-from streamfair.report.record import active_days
-from streamfair.report.trail import Trail, current, disclosed, live_status
-from streamfair.snapshot import Snapshot
+from streamfair.results.disclosure import shown_groups
+from streamfair.results.history import HistoryRange, read_history
+from streamfair.results.record import active_days
+from streamfair.results.service_snapshot import ServiceSnapshot
 
 _DAYS = 60  # of history
 _SHORT = 10  # points, under which the days are the better trend
@@ -37,16 +37,16 @@ def _path(choice: Iterable[int]) -> str:
 class LivePage:
     """Give it each new view with `publish`. The work is done only when a page is asked for."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: ServiceSnapshot) -> None:
         self._config, self._view, self._trail = view.config, view, Trail()
-        self._windows = view.config.monitor(view.config.models[0], 0).windows
+        self._windows = view.config.monitor_spec(view.config.models[0]).window_names
         self._lock = threading.Lock()  # however many are watching, the counting competes with one of them
-        self._period: Period | None = None
+        self._period: HistoryRange | None = None
         self._period_due = 0.0
         self._days: dict[object, Trend] = {}  # the trend last made from that period
         self._trail.add(view)
 
-    def publish(self, view: View) -> None:
+    def publish(self, view: ServiceSnapshot) -> None:
         self._trail.add(view)
         self._view = view
 
@@ -78,16 +78,16 @@ class LivePage:
         subtitle = f"{view.events['counted']:,} decisions, as of {saved} {config.timezone}"
         return render("Live monitor", config.name, subtitle, sections, live=True)
 
-    def _history(self, view: View) -> Period:
+    def _history(self, view: ServiceSnapshot) -> HistoryRange:
         """The stored days and alerts, which outlive a restart. The slower the read, the rarer."""
         if self._period is None or time.monotonic() >= self._period_due:
             start = time.monotonic()
             today = date.fromisoformat(local(view.last_event_time or 0, self._config.timezone, "%Y-%m-%d"))
-            self._period, self._days = read_period(self._config, today - timedelta(_DAYS - 1)), {}
+            self._period, self._days = read_history(self._config, today - timedelta(_DAYS - 1)), {}
             self._period_due = start + 50 * (time.monotonic() - start)
         return self._period
 
-    def _details(self, view: View, period: Period, choice: Choice) -> list[Section]:
+    def _details(self, view: ServiceSnapshot, period: HistoryRange, choice: Choice) -> list[Section]:
         config, slices = self._config, _slices(view)
         choice = (min(choice[0], len(slices) - 1), *choice[1:])
         part, name, window = slices[choice[0]], list(config.attributes)[choice[1]], self._windows[choice[2]]
@@ -126,7 +126,7 @@ class LivePage:
             Section("History", daily),
         ]
 
-    def _daily(self, period: Period, snapshot: Snapshot, name: str, now: Figures) -> list[Chart]:
+    def _daily(self, period: HistoryRange, snapshot: Snapshot, name: str, now: Figures) -> list[Chart]:
         if len(active_days(period)) < 2:
             return []
         names = tuple(shown_groups(snapshot, name))
@@ -138,7 +138,7 @@ class LivePage:
         ratios = groups.group_chart(days, now, "impact_ratio", when, groups.limit_of(snapshot.policy, name))
         return ratios + groups.group_chart(days, now, "selection_rate", when)
 
-    def _choices(self, view: View, choice: Choice) -> Choices:
+    def _choices(self, view: ServiceSnapshot, choice: Choice) -> Choices:
         model, attributes, slices = self._config.models[0], list(self._config.attributes), _slices(view)
 
         def status(part: str, names: Iterable[str]) -> str:
@@ -160,16 +160,19 @@ class LivePage:
         )
 
 
-def _slices(view: View) -> list[str]:
+def _slices(view: ServiceSnapshot) -> list[str]:
     return [part for model, part in view.snapshots if model == view.config.models[0]]
 
 
-def _tiles(view: View, part: str, window: str) -> Tiles:
+def _tiles(view: ServiceSnapshot, part: str, window: str) -> Tiles:
     """Every attribute of the first model, and the one that a learner beside it mitigates."""
     config = view.config
     shown = {in_slice(name, part): (config.models[0], name) for name in config.attributes}
-    if config.shadow and config.fields.decides and (config.shadow.model, part) in view.snapshots:
-        shown[f"{config.shadow.group}, by {config.shadow.model}"] = config.shadow.model, config.shadow.group
+    if config.learner and config.fields.decides and (config.learner.model, part) in view.snapshots:
+        shown[f"{config.learner.group}, by {config.learner.model}"] = (
+            config.learner.model,
+            config.learner.group,
+        )
     return Tiles(
         [
             groups.status_tile(label, current(view.snapshots[model, part], name, window))
@@ -178,7 +181,7 @@ def _tiles(view: View, part: str, window: str) -> Tiles:
     )
 
 
-def _first_breach(view: View) -> Choice:
+def _first_breach(view: ServiceSnapshot) -> Choice:
     for place, part in enumerate(_slices(view)):
         for breach in view.snapshots[view.config.models[0], part].breaches:
             return place, list(view.config.attributes).index(breach.attribute), 0

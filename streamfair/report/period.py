@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streamfair.engine import Config
+from streamfair.config import Config
 from streamfair.metrics import Policy
 from streamfair.report import groups
 from streamfair.report.events import account_tables, alert_table
@@ -35,7 +35,7 @@ def describe_period(record: Record) -> str:
 
 def report_page(record: Record, config: Config) -> str:
     """The HTML of a `report_record`."""
-    policy = config.monitor(record["model"], 0).policy
+    policy = config.policy(record["model"])
     sections = [Section("", _summary(record))]
     if record["events"]["counted"]:
         sections += [
@@ -202,7 +202,7 @@ def _account(record: Record, config: Config) -> list[Block]:
     if (score := fields.scored) and score.cut_off is not None:
         side = "above" if score.favors_high else "below"
         facts.append(["Favorable decision", f"{score.path} is strictly {side} {score.cut_off:g}"])
-    for rule in config.monitor(record["model"], 0).policy.rules:
+    for rule in config.policy(record["model"]).rules:
         limit = f"ratio at least {rule.ratio}" if rule.ratio else f"difference at most {rule.difference}"
         where = f", for {rule.attribute or 'every attribute'}" + f", against {rule.reference}" * bool(
             rule.reference

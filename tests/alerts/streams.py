@@ -1,6 +1,6 @@
 import numpy as np
 
-from streamfair.state import join, split
+from streamfair.state import decode_state, encode_state
 
 
 def feed(monitor, rng, n, rates, shares=(0.8, 0.2), **columns):
@@ -17,5 +17,5 @@ def changes(monitor, kind):
 
 
 def restarted(old, new):
-    new.restore(join(*split(old.state())))
+    new.restore(decode_state(*encode_state(old.state())))
     return new

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamfair import Monitor, Rule
 from streamfair.alerts import Breach, Drift
 from streamfair.errors import InputError
-from streamfair.metrics import FOUR_FIFTHS, Rows
+from streamfair.metrics import FOUR_FIFTHS, EventBatch
 from tests.alerts.streams import changes, feed, restarted
 
 OPPORTUNITY = Rule("opportunity", "true_positive_rate", difference=0.05)
@@ -81,8 +81,9 @@ def test_corrections_are_no_evidence():
     monitor = Monitor(["g"], rules=[OPPORTUNITY])
     decision, label, groups = unequal_opportunity(5_000)
     monitor.update_many(decision=decision, label=np.zeros(5_000, bool), groups=groups)
-    monitor.add(
-        Rows(decision.astype(np.int8), label.astype(np.int8), previous=np.zeros(5_000, np.int8)), groups
+    monitor._tracker.add(
+        EventBatch(decision.astype(np.int8), label.astype(np.int8), previous_label=np.zeros(5_000, np.int8)),
+        groups,
     )
     assert monitor.snapshot().to_dict()["attributes"]["g"]["status"] == "breach"
     assert monitor.breaches == []
@@ -106,8 +107,10 @@ def test_each_bucket_of_merged_counts_is_one_look(rate, expected):
     for bucket in range(40):
         a, b = rng.binomial([4_000, 1_000], [0.3, rate])
         weight, time = np.array([a, 4_000 - a, b, 1_000 - b]), np.full(4, 1e9 + 60 * bucket)
-        rows = Rows(np.int8([1, 0, 1, 0]), np.full(4, -1, np.int8), time=time, weight=weight)
-        monitor.add(rows, {"g": ["a", "a", "b", "b"]})
+        rows = EventBatch(
+            np.int8([1, 0, 1, 0]), np.full(4, -1, np.int8), time=time, multiplicity=weight, ordered=False
+        )
+        monitor._tracker.add(rows, {"g": ["a", "a", "b", "b"]})
     assert [breach.group for breach in monitor.breaches] == expected
     assert all(breach.raised.event % 5_000 == 0 for breach in monitor.breaches)
 

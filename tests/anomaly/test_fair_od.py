@@ -9,7 +9,7 @@ from benchmarks.anomaly import quality
 from streamfair import anomaly, learners
 from streamfair.anomaly import autoencoder, losses
 from streamfair.errors import InputError
-from streamfair.state import split
+from streamfair.state import encode_state
 from tests.learners.test_contract import in_batches, messy_rows
 
 
@@ -84,7 +84,7 @@ def test_a_saved_detector_scores_alike_and_scoring_changes_nothing(tmp_path):
     detector.learn_many(X, group=group)
     detector.save(tmp_path / "detector")
     scores, loaded = detector.score_many(X), learners.load(tmp_path / "detector")
-    assert split(loaded.state()) == split(detector.state())
+    assert encode_state(loaded.state()) == encode_state(detector.state())
     assert scores[-1] == loaded.score_one({name: column[-1] for name, column in X.items()}) > 0
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from streamfair import learners
 from streamfair.cli import main
-from tests.servers import free_port, get, prometheus, query, wait_for
-from tests.streams import COMMAND, cells, config_file, lines, loans, messy, naive, streamfair
+from tests.support.servers import free_port, get, prometheus, query, wait_for
+from tests.support.streams import COMMAND, cells, config_file, lines, loans, messy, naive, streamfair
 
 EVENTS = list(loans(600))
 DECISION = ["--decision", "outcome.status", "--favorable", "approved"]

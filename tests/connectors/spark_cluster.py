@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyspark
 
-from tests.servers import _cached, _run, _start, free_port, get
+from tests.support.servers import _cached, _run, _start, free_port, get
 
 POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>streamfair</groupId><artifactId>test-spark</artifactId><version>1</version><dependencies>

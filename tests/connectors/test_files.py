@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamfair.engine.sampling import batches
 from streamfair.errors import InputError, RunError
-from streamfair.events import Fault, Fields, Group, Mapping, Outcome
+from streamfair.events import DropReason, EventMapper, Fields, Group, Outcome
+from streamfair.offline.sampling import batches
 from streamfair_connectors.files import FileSource, delimited
 
 CLEAN = (
@@ -22,24 +22,24 @@ CLEAN = (
 ROWS = list(csv.DictReader(io.StringIO(CLEAN)))
 SEMICOLONS = CLEAN.replace(",", ";")
 DECISION = Outcome(path="status", favorable="approved", unfavorable="denied")
-MAPPING = Mapping(
+Mapping = EventMapper(
     Fields(id="id", time="decided_at", decision=DECISION, score="score"), {"sex": Group(path="sex")}
 )
 
 
 def source(path, **options):
-    return FileSource(FileSource.Options(path=str(path), **options), MAPPING.wanted, None)
+    return FileSource(FileSource.Options(path=str(path), **options), Mapping.wanted, None)
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, columns=("id", "time", "decision", "score", "group:sex", "fault"), **options):
+    def read(content, columns=("id", "time", "decision", "score", "group:sex", "drop_reason"), **options):
         path = tmp_path / "data"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return [
             row
             for batch in batches(source(path, **options))
-            for row in MAPPING(batch).select(columns).to_pylist()
+            for row in Mapping(batch).select(columns).to_pylist()
         ]
 
     return read
@@ -93,7 +93,7 @@ def test_a_clean_file(read):
         "decision": 1,
         "score": 1200,
         "group:sex": "Fémale",
-        "fault": 0,
+        "drop_reason": 0,
     }
     assert read(CLEAN)[0] == first
 
@@ -145,14 +145,14 @@ def test_ragged_rows_and_quoted_line_breaks_keep_their_row_numbers(read, monkeyp
         ragged = number > 9 and rng.random() < 0.1
         writer.writerow(row[:3] if ragged else row)
         expected.append(
-            {"offset": number, "id": None if ragged else str(number), "fault": Fault.malformed * ragged}
+            {"offset": number, "id": None if ragged else str(number), "drop_reason": DropReason.malformed * ragged}
         )
-    assert read(text.getvalue(), ["offset", "id", "fault"]) == expected
+    assert read(text.getvalue(), ["offset", "id", "drop_reason"]) == expected
 
 
 def drain(file):
     polled = [file.poll(()) for _ in range(5)]
-    return [key for batch in polled if batch for key in MAPPING(batch)["id"].to_pylist()]
+    return [key for batch in polled if batch for key in Mapping(batch)["id"].to_pylist()]
 
 
 @pytest.mark.parametrize(
@@ -182,6 +182,6 @@ def test_a_growing_file_is_followed_resumed_and_known_again(tmp_path, text):
 def test_nested_parquet_in_a_folder(tmp_path):
     for part in (1, 2):
         (tmp_path / f"{part}.parquet").write_bytes(parquet([{"who": {"sex": f"s{part}"}}]))
-    mapping = Mapping(Fields(), {"sex": Group(path="who.sex")})
+    mapping = EventMapper(Fields(), {"sex": Group(path="who.sex")})
     folder = FileSource(FileSource.Options(path=str(tmp_path)), mapping.wanted, None)
     assert [mapping(batch)["group:sex"].to_pylist() for batch in batches(folder)] == [["s1"], ["s2"]]

@@ -11,13 +11,14 @@ import fastavro
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from streamfair.engine import Service, load_config
-from streamfair.engine.period import read_period
+from streamfair.config import load_config
+from streamfair.engine import Service
 from streamfair.errors import InputError, RunError
+from streamfair.results.history import read_history
 from streamfair_connectors.http import serve
 from streamfair_connectors.kafka import clients, source
-from tests.servers import free_port, wait_for
-from tests.streams import START, cells, config_file, loans, messy, naive, run, streamfair
+from tests.support.servers import free_port, wait_for
+from tests.support.streams import START, cells, config_file, loans, messy, naive, run, streamfair
 
 EVENTS = list(loans(400))
 
@@ -146,7 +147,7 @@ def test_offsets_that_left_the_log_stop_the_run_or_are_recorded(kafka, topic, tm
         run(path)
     config_file(tmp_path, table | {"on_gap": "skip"})
     assert cells(run(path).to_dict()) == naive(EVENTS[:100] + EVENTS[250:])
-    assert ["offset 100" in gap["text"] for gap in read_period(load_config(path)).gaps] == [True]
+    assert ["offset 100" in gap["text"] for gap in read_history(load_config(path)).gaps] == [True]
 
 
 def test_late_labels_across_partitions_that_get_paused(topic, tmp_path, monkeypatch):
@@ -244,8 +245,8 @@ def test_added_partitions_are_read_and_offsets_are_committed_for_dashboards(kafk
         wait_for(lambda: committed(table, "streamfair-loans") == 100)
         kafka.add_partitions(table["topic"], 2)
         kafka.produce(table["topic"], EVENTS[100:], partitions=[0, 1] * 150)
-        wait_for(lambda: service.view.events["read"] >= 400)
-    assert cells(service.view.to_dict()) == naive(EVENTS)
+        wait_for(lambda: service.snapshot.events["read"] >= 400)
+    assert cells(service.snapshot.to_dict()) == naive(EVENTS)
 
 
 def test_init_and_check_leave_no_trace(topic, tmp_path):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamfair.engine import Service, load_config
+from streamfair.config import load_config
+from streamfair.engine import Service
 from streamfair_connectors.prometheus import exposition
-from tests.servers import program
+from tests.support.servers import program
 
 CONFIG = """
 name = "loans"

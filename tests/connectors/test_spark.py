@@ -12,11 +12,13 @@ import pytest
 from msgspec.structs import replace
 
 import streamfair_connectors.spark
-from streamfair.engine import Service, load_config, privacy
-from streamfair.engine.ledger import Ledger, rows_of
-from streamfair.engine.store import Store
+from streamfair.config import load_config
+from streamfair.engine import Service
+from streamfair.engine.monitor_set import MonitorSet, rows_of
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
+from streamfair.joins import erasure
+from streamfair.state.store import Store
 from streamfair_connectors.spark import SparkService, counting
 from streamfair_connectors.spark.counting import Buckets
 from streamfair_connectors.spark.merging import bucket_width, merge_events, merge_faults, to_bytes
@@ -54,7 +56,7 @@ def configure(tmp_path):
 @contextmanager
 def ledger_of(config, name):
     with closing(Store(config.state_path.with_name(name), owner=True)) as store:
-        yield Ledger(config, store)
+        yield MonitorSet(config, store)
 
 
 def mapped(config, times, rng, women=0.3, men=0.3):
@@ -63,7 +65,7 @@ def mapped(config, times, rng, women=0.3, men=0.3):
     columns = {"id": np.arange(n), "at": times, "ok": rng.random(n) < np.where(female, women, men)}
     columns |= {"score": rng.integers(0, 3, n) / 3, "paid": rng.random(n) < 0.5}
     table = pa.table(columns | {"sex": pa.array(["male", "female"]).take(female.astype(int))})
-    return config.mappings()["source"](Records(np.zeros(n, int), np.arange(n), table))
+    return make_mappers(config)["source"](Records(np.zeros(n, int), np.arange(n), table))
 
 
 def reports(config, events):
@@ -117,7 +119,7 @@ def test_each_mode_refuses_the_state_of_the_other(configure):
     with pytest.raises(InputError, match="with --spark"), Service.open(config):
         pass
     with pytest.raises(InputError, match="--spark"):
-        privacy.forget(config, "1")
+        erasure.forget(config, "1")
 
 
 def test_a_missing_extra_and_a_wrong_master_are_named(monkeypatch):
@@ -208,7 +210,7 @@ def test_readiness_weighs_merged_faults(configure, rejected, rejecting):
     faults = np.where(np.arange(100_000) < rejected, 7 + np.arange(100_000) % 4, 0).astype(np.int8)
     table = merge_faults(pa.table({"fault": faults, "time": np.full(100_000, float(START))}), "UTC")
     with ledger_of(config, "state") as ledger:
-        Buckets(ledger, config.mappings(), None).add([Report(faults={"source": to_bytes(table)})])
+        Buckets(ledger, make_mappers(config), None).add([Report(faults={"source": to_bytes(table)})])
         view = ledger.checkpoint(dict, {})
     assert (view.rejecting, view.events["rejected"]) == (rejecting, rejected)
 

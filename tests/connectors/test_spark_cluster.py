@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 import pytest
 from confluent_kafka import Producer
 
-from streamfair.engine import Service, load_config
-from streamfair.engine.period import read_period
-from streamfair.engine.store import Store
+from streamfair.config import load_config
+from streamfair.engine import Service
+from streamfair.results.history import read_history
+from streamfair.state.store import Store
 from tests.connectors.spark_cluster import Cluster
 from tests.connectors.spark_streams import CONFIG, assert_same, loans
-from tests.servers import free_port, get, wait_for
+from tests.support.servers import free_port, get, wait_for
 
 # So that little data takes several tasks, batches and folders.
 SMALL = """from streamfair_connectors.spark import plan, sources
@@ -102,12 +103,12 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     last = saved_batch(spark.state_path)
     for done in [*checkpoint.glob(f"stream/commits/*{last}*"), *checkpoint.glob(f"stream/*/*{last + 1}*")]:
         done.unlink()
-    assert read_period(spark).to_dict()["events"]["read"] < expected.events["read"]
+    assert read_history(spark).to_dict()["events"]["read"] < expected.events["read"]
 
     result = finish(cluster.streamfair(*command, "--until-end", setup=SMALL, **options))
     assert_same(result, expected.to_dict())
     assert {(b["attribute"], b["group"]) for b in result["breaches"]} >= {("sex", "female")}
-    history, wanted = read_period(spark), read_period(single)
+    history, wanted = read_history(spark), read_history(single)
     assert_same(history.to_dict(), wanted.to_dict())
     assert history.days.keys() == wanted.days.keys()
     assert all(history.days[key].keys() == days.keys() for key, days in wanted.days.items())

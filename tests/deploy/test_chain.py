@@ -15,7 +15,7 @@ from string import Template
 import yaml
 
 from streamfair.demo import loan_events
-from tests.servers import alertmanager, free_port, get, prometheus, query, wait_for
+from tests.support.servers import alertmanager, free_port, get, prometheus, query, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 VARIABLES = {"monitor": "loans", "model": "production", "attribute": "sex", "window": "10000", "slice": ".*"}

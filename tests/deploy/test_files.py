@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from streamfair.engine import load_config
+from streamfair.config import load_config
 from streamfair_connectors.prometheus import SERIES
-from tests.servers import program
+from tests.support.servers import program
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

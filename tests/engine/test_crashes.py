@@ -1,4 +1,4 @@
-from tests.crashes import survive
+from tests.support.crashes import survive
 
 
 def test_kills_and_a_broker_restart_change_no_count(kafka, tmp_path):

@@ -10,7 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfair.events import Fault, Fields, Group, Mapping, Outcome, Records, Score, values
+from streamfair.events import (
+    DropReason,
+    EventMapper,
+    Fields,
+    Group,
+    Outcome,
+    Records,
+    Score,
+    timestamps,
+    values,
+)
 from streamfair.events.mapping import features_of
 
 DECISION = Outcome(
@@ -36,11 +46,11 @@ def records(events, **extras):
 
 def mapping(groups=None, **fields):
     fields = {"id": "id", "time": "at", "decision": DECISION, "score": "score"} | fields
-    return Mapping(Fields(**fields), groups or {"sex": Group(path="sex")}, ["x"])
+    return EventMapper(Fields(**fields), groups or {"sex": Group(path="sex")}, ["x"])
 
 
 def mapped(column, events, **settings):
-    return mapping(**settings)(records([GOOD | event for event in events]))[column].to_pylist()
+    return mapping(**settings)(records([GOOD | event for event in events])).column(column).to_pylist()
 
 
 def test_spellings_of_one_value_are_one_value():
@@ -77,8 +87,8 @@ def test_spellings_of_one_value_are_one_value():
 )
 def test_a_bad_event_gets_its_reason_and_spares_its_batch(event, fault):
     table = mapping()(records([GOOD, event, GOOD]))
-    assert [Fault(f).name for f in table["fault"].to_pylist()] == ["none", fault, "none"]
-    assert table["time"].to_pylist()[::2] == [MARCH, MARCH]
+    assert [DropReason(f).name for f in table.drop_reason.tolist()] == ["none", fault, "none"]
+    assert table.time.tolist()[::2] == [MARCH, MARCH]
 
 
 def test_times_in_any_unit_alone_or_mixed():
@@ -91,8 +101,8 @@ def test_times_in_any_unit_alone_or_mixed():
 def test_times_with_no_zone_are_in_the_configs():
     midnight = MARCH - 5 * 3_600
     for column in (["2024-03-01"], pa.array([date(2024, 3, 1)]), pa.array([datetime(2024, 3, 1)])):
-        assert values.times(column, "America/New_York").tolist() == [midnight]
-    assert values.times(["01/03/2024"], "America/New_York", "%d/%m/%Y").tolist() == [midnight]
+        assert timestamps.times(column, "America/New_York").tolist() == [midnight]
+    assert timestamps.times(["01/03/2024"], "America/New_York", "%d/%m/%Y").tolist() == [midnight]
 
 
 def test_ids_stay_exact():
@@ -128,15 +138,15 @@ def test_paths_reach_lists_flat_keys_the_key_and_headers():
         {"out": [{"v": [1]}], "a": None},
     ]
     batch = records(events, keys=[b'{"k":"s"}', b"t", None], headers=[[("h", b"u")], None, [("h", None)]])
-    table = Mapping(Fields(), {path: Group(path=path) for path in paths})(batch)
-    found = [table[f"group:{path}"].to_pylist() for path in paths]
+    table = EventMapper(Fields(), {path: Group(path=path) for path in paths})(batch)
+    found = [table.group(path).to_pylist() for path in paths]
     assert found[:4] == [["p", None, None], ["q", "r", None], ["s", None, None], ["u", None, None]]
     assert found[4] == ['{"k":"s"}', "t", None]
 
 
 def test_a_filter_skips_before_anything_is_rejected():
     events = [{"type": "Response"}, {"type": "request", "out": None}]
-    assert mapped("fault", events, where={"type": "response"}) == [Fault.none, Fault.filtered]
+    assert mapped("drop_reason", events, where={"type": "response"}) == [DropReason.none, DropReason.filtered]
 
 
 def test_features_are_numbers_categories_or_missing():
@@ -156,8 +166,10 @@ anything = st.recursive(
 @given(st.lists(st.dictionaries(st.sampled_from(list(GOOD)), anything, max_size=3), min_size=1, max_size=12))
 def test_an_event_maps_the_same_in_any_batch(changes):
     def rows(events):
-        table = mapping()(records(events)).drop_columns("offset")
-        return [str(row if not row["fault"] else row["fault"]).lower() for row in table.to_pylist()]
+        table = mapping()(records(events)).table.drop_columns("offset")
+        return [
+            str(row if not row["drop_reason"] else row["drop_reason"]).lower() for row in table.to_pylist()
+        ]
 
     events = [GOOD | change for change in changes]
     assert rows(events) == [row for event in events for row in rows([event])]
@@ -174,6 +186,6 @@ def test_mutated_bytes_are_all_accounted_for():
             )
         events.append(bytes(data))
     table = mapping()(records(events))
-    valid = [event for event, fault in zip(events, table["fault"].to_pylist(), strict=True) if not fault]
+    valid = [event for event, fault in zip(events, table.drop_reason.tolist(), strict=True) if not fault]
     assert len(table) == len(events) and 5_000 < len(valid) < 15_000
     assert all(json.loads(event.decode("latin-1"))["out"]["status"] for event in valid)

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from streamfair.cli import app
 from tests.golden.recorded import assert_holds, read, unzip
-from tests.servers import free_port, get, wait_for
+from tests.support.servers import free_port, get, wait_for
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import tarfile
 from subprocess import PIPE
 
 from tests.golden.monitors import Monitor, series_when_caught_up
-from tests.servers import free_port
+from tests.support.servers import free_port
 
 
 class SparkMonitor(Monitor):

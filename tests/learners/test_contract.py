@@ -17,7 +17,7 @@ from streamfair import datasets, learners
 from streamfair.errors import InputError
 from streamfair.learners import forest
 from streamfair.learners.feedback import RATES
-from streamfair.state import join, split
+from streamfair.state import decode_state, encode_state
 
 MAKERS = [
     learners.FairHoeffdingTree,
@@ -31,7 +31,7 @@ MAKERS = [
 
 
 def frozen(model):
-    return split(model.state())
+    return encode_state(model.state())
 
 
 def messy_rows(rng, n, delay):
@@ -77,7 +77,7 @@ def in_batches(make, rows, cuts):
         result = model.step_many(X, y, group=group, served=served, origin=origin, w=w)
         decisions += result[0].tolist()
         scores += result[1].tolist()
-        state, model = join(*frozen(model)), make()
+        state, model = decode_state(*frozen(model)), make()
         model.restore(state)
     return decisions, scores
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from streamfair.learners.encoding import CATEGORY, Groups, number, numbers
+from streamfair.base.encoding import CATEGORY, Groups, number, numbers
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)

@@ -2,10 +2,10 @@ import os
 import subprocess
 import sys
 
-from streamfair.jit import jit
+from streamfair.base.jit import jit
 
 CALLER = """
-from streamfair.jit import jit
+from streamfair.base.jit import jit
 from callee import inner
 
 @jit
@@ -18,7 +18,7 @@ print(outer(), len(outer.stats.cache_hits))
 
 def test_an_edited_callee_is_recompiled(tmp_path):
     def run(answer):
-        source = f"from streamfair.jit import jit\n\n@jit\ndef inner():\n    return {answer}\n"
+        source = f"from streamfair.base.jit import jit\n\n@jit\ndef inner():\n    return {answer}\n"
         (tmp_path / "callee.py").write_text(source)
         command = [sys.executable, "-B", tmp_path / "caller.py"]
         environment = os.environ | {"NUMBA_DISABLE_JIT": "0"}

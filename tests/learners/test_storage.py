@@ -6,9 +6,9 @@ import pytest
 from river import linear_model
 
 from streamfair import datasets, learners
+from streamfair.base import storage
 from streamfair.errors import InputError
-from streamfair.learners import storage
-from streamfair.state import join, split
+from streamfair.state import decode_state, encode_state
 
 
 @pytest.fixture
@@ -22,12 +22,12 @@ def trained(make, whole):
 def test_a_loaded_model_is_the_saved_one(trained, tmp_path):
     trained.save(tmp_path / "model")
     loaded = learners.load(tmp_path / "model")
-    assert (repr(loaded), split(loaded.state())) == (repr(trained), split(trained.state()))
+    assert (repr(loaded), encode_state(loaded.state())) == (repr(trained), encode_state(trained.state()))
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o600]
 
 
 def test_the_state_holds_no_category_text(trained):
-    outline, buffers = split(trained.state())
+    outline, buffers = encode_state(trained.state())
     assert b"salaried" not in b"".join([outline, *buffers])
 
 
@@ -72,7 +72,7 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
 )
 def test_another_format_or_class_is_refused(tmp_path, saved, message):
     with zipfile.ZipFile(tmp_path / "model", "w") as archive:
-        archive.writestr("0", split(saved)[0])
+        archive.writestr("0", encode_state(saved)[0])
     with pytest.raises(InputError, match=message):
         learners.load(tmp_path / "model")
 
@@ -91,7 +91,7 @@ def test_an_index_out_of_range_is_refused(whole, array, field, value):
     X, y, group = whole(datasets.AbruptDrift(5_000))
     model = learners.FairHoeffdingTree()
     model.predict_learn_many(X, y, group=group)
-    state = join(*split(model.state()))
+    state = decode_state(*encode_state(model.state()))
     state["arrays"][array][field] = value
     with pytest.raises(InputError, match="damaged"):
         model.clone().restore(state)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfair import Monitor
-from streamfair.state import join, split
+from streamfair.state import decode_state, encode_state
 
 HOUR = 3_600
 NOON = 1_700_006_400 + 12 * HOUR
@@ -48,7 +48,7 @@ def test_batch_boundaries_containers_and_restarts_change_nothing(seed, cuts, con
     for start, end in pairwise([0, *sorted(cuts), n]):
         part = {name: container(column[start:end].tolist()) for name, column in (columns | groups).items()}
         batched.update_many(groups={name: part.pop(name) for name in groups}, **part)
-        saved, batched = join(*split(batched.state())), make()
+        saved, batched = decode_state(*encode_state(batched.state())), make()
         batched.restore(saved)
     for window in single.windows:
         assert single.snapshot(window).to_dict() == batched.snapshot(window).to_dict()

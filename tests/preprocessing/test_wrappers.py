@@ -12,7 +12,7 @@ from benchmarks.harness import load
 from benchmarks.preprocessing import quality
 from streamfair import learners, preprocessing
 from streamfair.errors import InputError
-from streamfair.state import split
+from streamfair.state import encode_state
 from tests.learners.test_contract import in_batches, messy_rows, one_at_a_time
 
 
@@ -81,11 +81,11 @@ def test_a_saved_model_goes_on_alike_and_stops_growing(wrap, tmp_path):
     model = wrap(learners.FairHoeffdingTree())
     model.learn_many(X[:3_100], y[:3_100], group=group[:3_100])
     model.save(tmp_path / "model")
-    loaded, size = learners.load(tmp_path / "model"), sum(map(len, split(model.state())[1]))
+    loaded, size = learners.load(tmp_path / "model"), sum(map(len, encode_state(model.state())[1]))
     for own in (model, loaded):
         own.learn_many(X[3_100:8_100], y[3_100:8_100], group=group[3_100:8_100])
-    assert split(loaded.state()) == split(model.state())
-    assert sum(map(len, split(model.state())[1])) == size
+    assert encode_state(loaded.state()) == encode_state(model.state())
+    assert sum(map(len, encode_state(model.state())[1])) == size
 
 
 def test_only_the_remover_decides_by_group(wrap):

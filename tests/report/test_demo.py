@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from streamfair import demo
 from streamfair.cli.demo import _monitor
-from streamfair.engine.config import Http
-from streamfair.engine.sampling import sample
+from streamfair.config.tables import Http
+from streamfair.offline.sampling import sample
 from tests.report.pages import words
-from tests.servers import get
-from tests.streams import COMMAND, streamfair
+from tests.support.servers import get
+from tests.support.streams import COMMAND, streamfair
 
 
 def test_only_the_decisions_turn_against_women_and_only_from_midway():

@@ -5,12 +5,13 @@ from dataclasses import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamfair.cli.run import serving
-from streamfair.engine import Service, load_config
+from streamfair.config import load_config
+from streamfair.engine import Service
 from streamfair.report import LivePage
-from streamfair.report.trail import Trail
+from streamfair.report.live_history import Trail
 from streamfair_connectors.prometheus import exposition
 from tests.report.pages import HOSTILE, charts, words
-from tests.streams import config_file, lines, loans, run
+from tests.support.streams import config_file, lines, loans, run
 
 EVENTS = list(loans(4_000, step=200))
 
@@ -76,7 +77,7 @@ def test_after_a_restart_it_opens_on_the_slice_in_breach_with_its_days_and_alert
     events = [EVENTS[0] | {"version": "first"}, *(denied([e])[0] if biased(e) else e for e in EVENTS)]
     page_of(tmp_path, events, {"slice": "version"})
     with Service.open(load_config(tmp_path / "loans.toml"), follow=False) as service:
-        live = LivePage(service.view)
+        live = LivePage(service.snapshot)
         page = live.html()
         assert all(route()[0] == 200 for route in list(live.routes().values())[:20])
     assert "Breach in production, slice 1.10." in words(page)

@@ -12,7 +12,7 @@ from streamfair.cli.evaluate import labeled_file
 from streamfair.events import Group, Outcome
 from streamfair.report import diagnosis_page
 from tests.report.pages import HOSTILE, charts, words
-from tests.streams import START, streamfair
+from tests.support.streams import START, streamfair
 
 LABEL = ["--label", "y", "--label-favorable", "yes", "--group", "group"]
 FEATURE = "<i>x</i>"

@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfair.cli.report import write_report
-from streamfair.engine import Service, load_config
-from streamfair.engine.period import read_period
+from streamfair.config import load_config
+from streamfair.engine import Service
 from streamfair.errors import InputError
 from streamfair.report import report_csv, report_page, report_record
+from streamfair.results.history import read_history
 from tests.report.pages import HOSTILE, words
-from tests.streams import START, config_file, lines, loans, run, streamfair
+from tests.support.streams import START, config_file, lines, loans, run, streamfair
 
 EVENTS = list(loans(3_000, step=600))  # three weeks from 14 November 2023
 
@@ -28,7 +29,7 @@ def monitored(folder, events, fields=(), **tables):
 
 def reported(path, *period):
     config = load_config(path)
-    record = report_record(read_period(config, *period), "loans")
+    record = report_record(read_history(config, *period), "loans")
     return record, words(report_page(record, config))
 
 
@@ -160,14 +161,14 @@ def test_hostile_names_stay_text_in_the_csv_the_json_and_the_terminal(tmp_path):
         rows = [row for row in csv.DictReader(file) if (row["table"], row["measure"]) == ("attributes", "n")]
     expected = {HOSTILE[0], "'=1+1", *HOSTILE[2:], "'@SUM(1)", "'-2+3", "a;'=1+1", names[-1]}
     assert {row["group"]: row["value"] for row in rows} == dict.fromkeys(expected, "375")
-    write_report(read_period(load_config(path)), tmp_path / "r.JSON", "loans")
+    write_report(read_history(load_config(path)), tmp_path / "r.JSON", "loans")
     assert set(json.loads((tmp_path / "r.JSON").read_text())["attributes"]["sex"]["groups"]) == set(names)
 
 
 def test_a_report_never_replaces_its_input_and_needs_a_known_suffix(tmp_path):
     source = lines(tmp_path / "loans.json", EVENTS[:100])
     run(path := config_file(tmp_path, source))
-    period, before = read_period(load_config(path)), (tmp_path / "loans.json").read_bytes()
+    period, before = read_history(load_config(path)), (tmp_path / "loans.json").read_bytes()
     for name, message in (("loans.json", "is an input"), ("r.pdf", ".html or"), ("no/r.csv", "Cannot write")):
         with pytest.raises(InputError, match=message):
             write_report(period, tmp_path / name, "loans")

@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from streamfair._columns.values import column_key
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
-from streamfair_connectors.files.formats import BLOCK, Batches, find_column, numbered, plain
+from streamfair_connectors.files.formats import BLOCK, Batches, find_column, numbered
 from streamfair_connectors.files.spelling import respellers
 
 _SAMPLE = 1 << 18  # bytes
@@ -34,13 +35,17 @@ class _Layout(NamedTuple):
 
 def _layout(head: bytes, wanted: Wanted) -> _Layout:
     lines = io.StringIO(head.decode(), newline="").readlines()
-    paths, candidates = set(map(plain, wanted.paths)), []
+    paths, candidates = set(map(column_key, wanted.paths)), []
     for separator in ",;\t|":
         reader = csv.reader(lines, delimiter=separator)
         with suppress(csv.Error):  # a field that is too long under this separator
             for number, row in zip(range(1, _TITLE_ROWS), reader, strict=False):
                 # Failing names, the header is the first full row. An index column may have no name.
-                merit = len(paths & set(map(plain, row))), sum(map(bool, map(str.strip, row[1:]))), any(row)
+                merit = (
+                    len(paths & set(map(column_key, row))),
+                    sum(map(bool, map(str.strip, row[1:]))),
+                    any(row),
+                )
                 candidates.append(((merit, -number), separator, row, reader.line_num))
     if not head.strip() or not candidates:
         raise InputError("It is empty. Give a file with a header and some rows.")

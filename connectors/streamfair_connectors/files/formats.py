@@ -1,6 +1,5 @@
 """Read JSON Lines and Parquet in batches, and find columns by name."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfair.columns import Array
+from streamfair._columns.arrays import Array
+from streamfair._columns.values import column_key
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
 from streamfair.events.records import MAX_BYTES
@@ -24,14 +24,9 @@ def numbered(offsets: Array, values: Any, malformed: Array | None = None) -> Rec
     return Records(np.zeros(len(offsets), np.int32), offsets, values, malformed=malformed)
 
 
-def plain(name: str) -> str:
-    """`Decided At` and `decided_at` are one name."""
-    return re.sub(r"[\s_.-]+", "_", name.strip().casefold())
-
-
 def find_column(path: str, names: Sequence[str]) -> int:
     found = [i for i, name in enumerate(names) if name == path]
-    found = found or [i for i, name in enumerate(names) if plain(name) == plain(path)]
+    found = found or [i for i, name in enumerate(names) if column_key(name) == column_key(path)]
     if not found:
         raise InputError(f"There is no column {path!r}. {suggest(path, [name for name in names if name])}")
     if len(found) > 1:

@@ -8,7 +8,6 @@ import tempfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -68,7 +67,7 @@ class FileSource:
         self._path = self._files.enter_context(as_file(self._options.path))
         self._follow = follow and str(self._path) == str(Path(self._options.path))
         self.positions, self.memo = {0: positions.get(0, 0)}, memo
-        with self._explained():
+        with self._translate_errors():
             self._start()
 
     def _stamp(self) -> list[int]:
@@ -130,7 +129,7 @@ class FileSource:
     def poll(self, paused: Collection[int]) -> Records | None:
         if paused:
             return None
-        with self._explained():
+        with self._translate_errors():
             if self._at_end and self._follow and self._path.exists() and self._stamp() != self.memo["stamp"]:
                 self._start()
             records = next(self._batches, False) if self._batches else None
@@ -143,9 +142,7 @@ class FileSource:
         if skip == len(records):
             return None
         self.positions = {0: self._last + 1}
-        malformed = None if records.malformed is None else records.malformed[skip:]
-        rest = records.partitions[skip:], records.offsets[skip:], records.values[skip:]
-        return replace(Records(*rest), malformed=malformed)
+        return records[skip:]
 
     def unread(self) -> dict[int, int]:
         if self._at_end:
@@ -154,7 +151,7 @@ class FileSource:
         return {0: max(1, self._last * (self.memo["stamp"][1] - done) // max(done, 1))}
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfair.errors import InputError
-from streamfair.events import Wanted, values
+from streamfair.events import Wanted, timestamps, values
 
 Respell = Callable[[pa.Array], pa.Array]
 
@@ -78,7 +78,7 @@ def _date_pattern(path: str, sample: Sequence[str]) -> str | None:
     """The one pattern that fits the most cells, or None where the standard reading does."""
     cells = list(dict.fromkeys(filter(None, sample)))
     cells = cells[:: len(cells) // 60 + 1] + cells[-1:]
-    standard = int((values.times(cells, "UTC") >= 3e7).sum())  # from 1971: 45306 and 20240115 are days
+    standard = int((timestamps.times(cells, "UTC") >= 3e7).sum())  # from 1971: 45306 and 20240115 are days
     if 2 * standard > len(cells):
         return None
     fits = {pattern: sum(_iso(pattern, cell) != cell for cell in cells) for pattern in [*_DATES, _SERIAL]}

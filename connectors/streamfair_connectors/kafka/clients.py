@@ -44,7 +44,9 @@ class Connection(Settings, frozen=True):
     def module(self) -> Any:
         """The chosen client's `Reader` and `Writer`."""
         try:
-            return import_module(f"{__package__}.{'librdkafka' if self.client == 'confluent' else 'pure'}")
+            return import_module(
+                f"{__package__}.{'librdkafka' if self.client == 'confluent' else 'kafka_python'}"
+            )
         except ModuleNotFoundError:
             raise InputError('client = "confluent" needs the `fast` extra. Install it.') from None
 

@@ -39,7 +39,7 @@ def _settings(connection: Connection) -> dict[str, Any]:
 
 
 @contextmanager
-def _patiently() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except KafkaException as error:
@@ -60,18 +60,18 @@ class Reader:
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 5,  # by default a full queue stalls fetching for a second
         }
-        with _patiently():
+        with _translate_errors():
             self._consumer = Consumer(_settings(connection) | settings)
 
     def _named(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
         return [TopicPartition(self._topic, partition, offset) for partition, offset in offsets.items()]
 
     def partitions(self, timeout: float) -> list[int]:
-        with _patiently():
+        with _translate_errors():
             return sorted(self._consumer.list_topics(self._topic, timeout).topics[self._topic].partitions)
 
     def offsets(self, partitions: Sequence[int], time: int, timeout: float) -> dict[int, int]:
-        with _patiently():
+        with _translate_errors():
             found = self._consumer.offsets_for_times(self._named(dict.fromkeys(partitions, time)), timeout)
         if failed := [tp.error for tp in found if tp.error]:
             raise UnavailableError(failed[0])
@@ -134,11 +134,11 @@ class Writer:
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: self._failures.append(error),
         }
-        with _patiently():
+        with _translate_errors():
             self._producer = Producer(_settings(connection) | settings)
 
     def send(self, key: bytes | None, value: bytes, headers: Sequence[tuple[str, bytes]]) -> None:
-        with _patiently():
+        with _translate_errors():
             self._producer.produce(self._topic, value, key, headers=list(headers))
 
     def flush(self, timeout: float) -> None:

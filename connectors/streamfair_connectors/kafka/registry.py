@@ -35,13 +35,15 @@ class Registry:
 
     def to_json(self, records: Records) -> Records:
         """Raises UnavailableError during an outage: that is no fault of the records."""
-        assert isinstance(records.values, list) and records.keys is not None and records.headers is not None
-        headers = [dict(pairs or ()) for pairs in records.headers]
+        assert records.keys is not None and records.headers is not None
+        headers = [dict(pairs or ()) for pairs in records.headers.to_pylist()]
         values = [
-            self._unframe(v, h.get("__value_schema_id")) for v, h in zip(records.values, headers, strict=True)
+            self._unframe(v, h.get("__value_schema_id"))
+            for v, h in zip(records.values.to_pylist(), headers, strict=True)
         ]
         keys = [
-            self._unframe(k, h.get("__key_schema_id")) for k, h in zip(records.keys, headers, strict=True)
+            self._unframe(k, h.get("__key_schema_id"))
+            for k, h in zip(records.keys.to_pylist(), headers, strict=True)
         ]
         return replace(records, values=values, keys=keys, originals=records.values)
 

@@ -17,20 +17,20 @@ class KafkaSink:
     def __init__(self, options: Connection) -> None:
         self._topic = options.topic
         open_reader(options, None)[0].close()  # a missing topic fails now, with its name
-        with self._explained():
+        with self._translate_errors():
             self._writer: Writer = options.module().Writer(options)
 
     def send(self, key: bytes | None, value: bytes, headers: Sequence[tuple[str, bytes]]) -> None:
         key = key and key[: _MAX_BYTES // 20]
-        with self._explained():
+        with self._translate_errors():
             self._writer.send(key, value[:_MAX_BYTES], headers)
 
     def flush(self) -> None:
-        with self._explained():
+        with self._translate_errors():
             self._writer.flush(_PATIENCE)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except UnavailableError as error:

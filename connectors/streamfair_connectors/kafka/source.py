@@ -57,6 +57,8 @@ def start_time(start: Any) -> int:
 
 class KafkaSource:
     class Options(Connection, frozen=True):
+        identity_keys = ("topic",)
+
         start: Any = "earliest"
         on_gap: Literal["stop", "skip"] = "stop"
         group_id: str | None = None

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamfair.engine.config import PRODUCTION
-from streamfair.engine.ledger import Ledger, rows_of
-from streamfair.events import Fault, Mapping
-from streamfair.events.mapping import GROUP
+from streamfair.config.tables import PRODUCTION
+from streamfair.engine.monitor_set import MonitorSet, rows_of
+from streamfair.events import DropReason, EventMapper
+from streamfair.events.schema import GROUP
 from streamfair_connectors.spark.merging import bucket_width, from_bytes, merge, to_bytes
 from streamfair_connectors.spark.tasks import Report
 
@@ -26,7 +26,7 @@ class Buckets:
     which is what the false-alarm budget needs. An event whose bucket has gone joins the next look.
     """
 
-    def __init__(self, ledger: Ledger, mappings: Dict[str, Mapping], saved: bytes | None) -> None:
+    def __init__(self, ledger: MonitorSet, mappings: Dict[str, EventMapper], saved: bytes | None) -> None:
         self._ledger, self._mappings = ledger, mappings
         self._width = bucket_width(ledger.config)
         self._held = from_bytes(saved) if saved else pa.table({})
@@ -52,7 +52,7 @@ class Buckets:
                 if name == "source":
                     ledger.note_faults(faults, times, weights)
                 else:
-                    rejected = int(weights[faults >= Fault.too_large].sum())
+                    rejected = int(weights[faults >= DropReason.too_large].sum())
                     ledger.joins.update(rejected=rejected, skipped=int(weights[faults > 0].sum()) - rejected)
 
     def release(self, frontier: float | None) -> None:

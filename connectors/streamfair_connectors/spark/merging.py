@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamfair.engine.config import Config
-from streamfair.events.mapping import GROUP
+from streamfair._columns.times import day_numbers, duration
+from streamfair.config.tables import Config
+from streamfair.events.schema import GROUP
 from streamfair.metrics.windows import BUCKETS
-from streamfair.times import day_numbers, duration
 
 BUCKET = 5  # seconds, at most
 _EARLIEST = ("time", "decided_at", "since")

@@ -16,11 +16,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
+from streamfair.joins.labels import Join
 
-from streamfair.engine.config import Config
-from streamfair.engine.joining import Join
-from streamfair.state import State, split
-from streamfair.times import Clock
+from streamfair._columns.times import Clock
+from streamfair.config.tables import Config
+from streamfair.state import State, encode_state
 from streamfair_connectors.spark.session import Folder
 from streamfair_connectors.spark.tasks import (
     CASES,
@@ -83,7 +83,7 @@ class Plan:
         cases = self._read(list(self._cases), CASES)
         rows = events.unionByName(cases.join(keys, "prefix", "semi") if self._cases else cases, True)
         tasks = max(min(self._spark.sparkContext.defaultParallelism, 1 + n // _FEW_ROWS), 1 + n // _TASK_ROWS)
-        task = JoinTask(self._config, split(self._join), batch)
+        task = JoinTask(self._config, encode_state(self._join), batch)
         joined = rows.repartition(tasks, "prefix").mapInArrow(task.__call__, from_arrow_schema(CASES))
         reports = self._write(joined, f"cases/{batch}", CASES)
 

@@ -13,29 +13,30 @@ import msgspec
 import numpy as np
 from pyspark.sql import DataFrame
 
-from streamfair.engine import Config, View
-from streamfair.engine.config import Labels
-from streamfair.engine.ledger import Ledger, log
+from streamfair.config import Config
+from streamfair.config.tables import Labels
+from streamfair.engine.monitor_set import MonitorSet, log
 from streamfair.engine.service import warn
-from streamfair.engine.store import Store, explained
 from streamfair.errors import InputError, RunError
-from streamfair.events import Mapping
+from streamfair.events import EventMapper
+from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.settings import check_known, known_part
 from streamfair.state import State
+from streamfair.state.store import Store, translate_errors
 from streamfair_connectors.spark.counting import Buckets
 from streamfair_connectors.spark.plan import Plan
 from streamfair_connectors.spark.session import Folder, session
 from streamfair_connectors.spark.sources import ReadTopics, Topic, split_folder, together
 from streamfair_connectors.spark.tasks import Lane, MapTask, Read, Report
 
-Show = Callable[[View], object]
+Show = Callable[[ServiceSnapshot], object]
 _TICK = 0.5  # seconds between checkpoints while no batch runs
 _SLOW = 60  # seconds without a checkpoint that deserve a word
 
 
 class Feed(NamedTuple):
     name: str
-    mapping: Mapping
+    mapping: EventMapper
 
 
 def for_spark(config: Config, kind: str) -> Config:
@@ -80,15 +81,15 @@ class SparkService:
     ) -> Iterator["SparkService"]:
         """Take the state and start Spark. `kind` is "file" for the audit of a folder, which never resumes."""
         config = for_spark(config, kind)
-        with explained(config.state_path), ExitStack() as stack:
+        with translate_errors(config.state_path), ExitStack() as stack:
             yield cls(config, master, follow, keep_history, stack)
 
     def __init__(self, config: Config, master: str, follow: bool, history: bool, stack: ExitStack) -> None:
         self.config, self._follow = config, follow
-        self._mappings = mappings = config.mappings()
+        self._mappings = mappings = make_mappers(config)
         self.feeds = [Feed(*pair) for pair in mappings.items()]
         self._store = store = stack.enter_context(closing(Store(config.state_path, owner=True)))
-        self._ledger = Ledger(config, store, history, spark=True)
+        self._ledger = MonitorSet(config, store, history, spark=True)
         sources, saved = self._ledger.saved.get("sources", {}), self._ledger.saved.get("spark", {})
         if sources and sources.keys() != mappings.keys():
             raise InputError(
@@ -127,7 +128,7 @@ class SparkService:
         self._rows_left = 0  # of a folder, roughly
         self.view = self._checkpoint()
 
-    def run(self, stop: threading.Event | None = None, show: Show = lambda _: None) -> View:
+    def run(self, stop: threading.Event | None = None, show: Show = lambda _: None) -> ServiceSnapshot:
         """Work until `stop` is set, or to the end if not following. `show` gets each checkpoint's view."""
         stop = stop or threading.Event()
         self._stream(stop, show) if self._topics else self._audit(show)
@@ -233,7 +234,7 @@ class SparkService:
         warn(self.view, self._mappings.values(), done, self._warned)
         show(self.view)
 
-    def _checkpoint(self) -> View:
+    def _checkpoint(self) -> ServiceSnapshot:
         def others() -> State:
             own = {"batch": self._batch, "reached": self._reached, "held": self._buckets.state()}
             sources = {name: {"positions": topic.positions} for name, topic in self._topics.items()}

@@ -14,7 +14,7 @@ from pyspark.sql import functions as sql
 
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
-from streamfair.events.decoding import HEADERS, KEY
+from streamfair.events.records import HEADERS, KEY
 from streamfair_connectors.files.formats import find_column, read_parquet
 from streamfair_connectors.kafka import KafkaSource
 from streamfair_connectors.kafka.clients import Connection, UnavailableError

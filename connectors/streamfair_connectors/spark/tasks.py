@@ -12,15 +12,15 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+from streamfair.joins.labels import Join
 
-from streamfair.columns import to_list
-from streamfair.engine.cases import Body, Case, Cases
-from streamfair.engine.config import Config
-from streamfair.engine.joining import Join
-from streamfair.engine.privacy import Keys, hashed
-from streamfair.events import Fault, Records
-from streamfair.events.mapping import GROUP
-from streamfair.state import State, join
+from streamfair._columns.arrays import to_list
+from streamfair.config.tables import Config
+from streamfair.events import DropReason, Records
+from streamfair.events.schema import GROUP
+from streamfair.joins.erasure import Keys, hashed
+from streamfair.joins.store import Body, Case, Cases
+from streamfair.state import State, decode_state
 from streamfair_connectors.spark.merging import merge, merge_events, merge_faults, plain, to_bytes
 
 Read = Callable[[Iterator[pa.RecordBatch]], Iterable[tuple[str, Records]]]  # with their source's name
@@ -93,19 +93,19 @@ class MapTask:
         return events_schema(self.config) if self.config.fields.id else REPORTS
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        config, mappings, report = self.config, self.config.mappings(), Report()
+        config, mappings, report = self.config, self.make_mappers(config), Report()
         counts: list[pa.Table] = []
         faults: dict[str, list[pa.Table]] = {}
         for name, records in self.read(batches):
             events = mappings[name](records)
             fault = events["fault"].to_numpy()
             if name == "labels":
-                unlabeled = (fault == Fault.none) & (events["label"].to_numpy() < 0)
-                fault = np.where(unlabeled, np.int8(Fault.ignored_value), fault)
+                unlabeled = (fault == DropReason.none) & (events["label"].to_numpy() < 0)
+                fault = np.where(unlabeled, np.int8(DropReason.ignored_value), fault)
                 events = events.drop_columns("fault").append_column("fault", pa.array(fault))
             faults.setdefault(name, []).append(merge_faults(events, config.timezone))
             events = events.append_column("turn", self._turns(name, events, records, report))
-            events = events.filter(fault == Fault.none) if fault.any() else events
+            events = events.filter(fault == DropReason.none) if fault.any() else events
             if len(events) and config.fields.id:
                 report.rows += len(events)
                 yield from _fit(self._to_join(name, events), self.schema)
@@ -205,7 +205,7 @@ class JoinTask:
         config, rows, tally = self.config, pa.Table.from_batches(received), Counter[str]()
         is_case = np.asarray(rows["version"].is_valid())
         cases = Shard(rows.filter(is_case), tally, config.labels is not None)
-        saved: State = join(*self.saved)
+        saved: State = decode_state(*self.saved)
         joined = Join(config, cases, Hashed(), tally, saved)
         events = rows.filter(~is_case).select(events_schema(config).names[2:])
         events = events.sort_by([(name, "ascending") for name in _ORDER])

@@ -1,0 +1,1 @@
+"""The leaves that every other package shares: columns, values, groups and time."""

@@ -1,0 +1,84 @@
+"""When two values, or two column names, are one and the same.
+
+Stored groups, slices and categories depend on these functions, so a change to them is a change of format.
+"""
+
+import re
+import unicodedata
+import zlib
+from typing import Any
+
+import numpy as np
+
+MAX_NAME = 200  # characters
+_MISSING_WORDS = {"null", "nan", "n/a", "#n/a", "<na>", "nat"}
+_WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0*")
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+
+
+def is_null(value: Any) -> bool:
+    """Whether a value is None, or the NaN, NaT or NA of NumPy or pandas."""
+    try:
+        return value is None or bool(value != value)
+    except (TypeError, ValueError):  # pandas.NA and arrays have no truth value
+        return not hasattr(value, "__len__")
+
+
+def literal_text(value: Any) -> str | None:
+    """A value as tidy text, or None when it is null or blank. Words such as `NaN` stay words.
+
+    >>> [literal_text(value) for value in (" Nat ", 7.0, True, b"f", "", float("nan"))]
+    ['Nat', '7', 'true', 'f', None, None]
+    """
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if is_null(value):
+        return None
+    text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    text = text.strip()
+    if len(text) > MAX_NAME:
+        # The checksum keeps apart two long texts that begin alike.
+        return f"{text[: MAX_NAME - 9]}…{zlib.crc32(text.casefold().encode()):08x}"
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    return text or None
+
+
+def display_text(value: Any) -> str | None:
+    """Like `literal_text`, but the words that programs write for a missing value are None too."""
+    text = literal_text(value)
+    return None if text is None or text.lower() in _MISSING_WORDS else text
+
+
+def literal_key(value: Any) -> str | None:
+    """What two spellings of one group have in common. It is None only for a null or a blank."""
+    return _fold(literal_text(value))
+
+
+def canonical_key(value: Any) -> str | None:
+    """What two spellings of one value have in common. It is None for a missing value.
+
+    >>> {canonical_key(value) for value in (1, 1.0, "1", "1.0", True, "TRUE")}
+    {'1'}
+    >>> canonical_key(" Approved") == canonical_key("approved")
+    True
+    """
+    return _fold(display_text(value))
+
+
+def _fold(text: str | None) -> str | None:
+    if text is None:
+        return None
+    text = text.casefold()
+    return _TRUTH_VALUES.get(text, text)
+
+
+def column_key(name: str) -> str:
+    """What two spellings of one column's name have in common.
+
+    >>> column_key("Decided At") == column_key("decided_at") == column_key("decided.at")
+    True
+    """
+    return re.sub(r"[\s_.-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())

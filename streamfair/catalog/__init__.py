@@ -1,0 +1,5 @@
+"""The estimators that a config or a command can name, and how each is made from its parameters."""
+
+from streamfair.catalog.estimators import make_estimator, parameters
+
+__all__ = ["make_estimator", "parameters"]

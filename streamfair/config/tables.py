@@ -1,0 +1,227 @@
+"""The tables of a config, as types that check themselves however they are built."""
+
+import re
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from streamfair._columns.groups import AND
+from streamfair._columns.times import duration
+from streamfair._columns.values import column_key, literal_text
+from streamfair.errors import InputError
+from streamfair.events import Fields, Group
+from streamfair.events.fields import Filter
+from streamfair.metrics import FOUR_FIFTHS, Policy, Rule
+from streamfair.metrics.windows import ALL
+from streamfair.monitor.spec import MonitorSpec
+from streamfair.settings import Settings, suggest
+
+PRODUCTION = "production"  # the name of the model whose decisions are in the stream
+DEFAULT_WINDOWS = (10_000, "24h", "30d")
+_OUTLIER_DETECTORS = ("fair-od",)
+
+
+class ConnectorConfig(Settings, frozen=True):
+    """A source or a sink. `options` holds the keys of its table that belong to the connector."""
+
+    type: str = ""
+    options: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(type={self.type!r})"  # the options may hold secrets
+
+
+class PeopleConfig(ConnectorConfig, frozen=True):
+    id: str | None = None
+    where: Filter = {}
+
+
+class LabelsConfig(ConnectorConfig, frozen=True):
+    id: str | None = None
+    where: Filter = {}
+    time: str | None = None
+    time_format: str | None = None
+    retention: str = "90d"
+
+    def __post_init__(self) -> None:
+        duration(self.retention)
+
+
+class LearnerConfig(Settings, frozen=True):
+    """A learner in shadow. `options` holds its parameters, and those of its pre-processing."""
+
+    group: str
+    type: str = "fair-boosting"
+    name: str | None = None
+    features: tuple[str, ...] = ()
+    preprocess: str | None = None
+    options: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.model == PRODUCTION:
+            raise InputError(
+                f"The stream's own decisions are named {PRODUCTION!r}. Give the learner another name."
+            )
+
+    @property
+    def model(self) -> str:
+        """The name that its decisions are counted under."""
+        return self.name or "+".join(filter(None, (self.preprocess, self.type)))
+
+    @property
+    def flags_outliers(self) -> bool:
+        """Whether it needs no labels, and its unfavorable decision is a rare flag."""
+        return self.type in _OUTLIER_DETECTORS
+
+
+class AlertsConfig(Settings, frozen=True):
+    false_alarm_chance: float = 0.05
+    per_events: int = 1_000_000
+    stale_after: str = "15m"
+
+    def __post_init__(self) -> None:
+        duration(self.stale_after)
+
+
+class StateConfig(Settings, frozen=True):
+    path: str | None = None
+
+
+class HttpConfig(Settings, frozen=True):
+    listen: str = "127.0.0.1:9464"
+
+
+class Config(Settings, frozen=True):
+    """One monitor, as docs/configuration.md describes it."""
+
+    name: str
+    source: ConnectorConfig
+    fields: Fields
+    groups: dict[str, Group]
+    intersections: tuple[tuple[str, ...], ...] = ()
+    windows: tuple[int | str, ...] = DEFAULT_WINDOWS
+    timezone: str = "UTC"
+    min_group_size: int = 30
+    rules: tuple[Rule, ...] = (FOUR_FIFTHS,)
+    alerts: AlertsConfig = AlertsConfig()
+    labels: LabelsConfig | None = None
+    people: PeopleConfig | None = None
+    learner: LearnerConfig | None = None
+    dead_letters: ConnectorConfig | None = None
+    output: ConnectorConfig | None = None
+    state: StateConfig = StateConfig()
+    http: HttpConfig = HttpConfig()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w. -]{0,99}", self.name):
+            raise InputError("Make the name letters, digits, spaces, - _ or .")
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                f"{self.timezone!r} is not a time zone. Use a name like 'Europe/Paris'."
+            ) from None
+        self._check_groups()
+        self._check_needed_fields()
+        if self.learner is not None:
+            self._check_learner(self.learner)
+        self.monitor_spec(PRODUCTION)  # it checks the windows, rules and budget
+
+    def _check_groups(self) -> None:
+        if not self.groups:
+            raise InputError('Add an attribute, such as [groups.sex] with path = "applicant.sex".')
+        from_people = any(group.source == "people" for group in self.groups.values())
+        if from_people != (self.people is not None):
+            raise InputError('[people] and groups with source = "people" go together.')
+        for parts in self.intersections:
+            if len(parts) < 2 or len(set(parts)) < len(parts) or not set(parts) <= set(self.groups):
+                raise InputError("An intersection lists two or more of the [groups].")
+
+    def _check_needed_fields(self) -> None:
+        fields = self.fields
+        if not fields.decides and self.learner is None:
+            raise InputError("Set fields.decision, or fields.score with a cut-off, or add a [learner].")
+        if self.labels is not None and not (fields.id and fields.label):
+            raise InputError("[labels] needs fields.id and fields.label.")
+        if self.output is not None and not (fields.id and self.learner):
+            raise InputError("[output] needs fields.id and a [learner].")
+        if self.people is not None and not fields.person:
+            raise InputError("[people] needs fields.person.")
+
+    def _check_learner(self, learner: LearnerConfig) -> None:
+        if learner.group not in self.attributes:
+            raise InputError(f"learner.group is {learner.group!r}. {suggest(learner.group, self.attributes)}")
+        fields = self.fields
+        specs = [fields.decision, fields.scored, fields.label, *self.groups.values()]
+        paths = [fields.id, fields.person, fields.time, *(spec.path for spec in specs if spec)]
+        # A file's reader finds a column under any of its spellings, so all of them are barred.
+        barred = {column_key(path) for path in paths if path}
+        for feature in learner.features:
+            if column_key(feature) in barred:
+                raise InputError(
+                    f"Take {feature!r} out of learner.features: the id, person, time, decision, score, label "
+                    "and groups are never features."
+                )
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the decision-makers: the stream's own first, if it has decisions."""
+        models = [PRODUCTION] if self.fields.decides else []
+        if self.learner is not None:
+            models.append(self.learner.model)
+        return models
+
+    @property
+    def attributes(self) -> dict[str, tuple[str, ...]]:
+        """Each attribute, with the groups that it crosses."""
+        crossed = {AND.join(parts): parts for parts in self.intersections}
+        return {name: (name,) for name in self.groups} | crossed
+
+    @property
+    def sources(self) -> dict[str, ConnectorConfig]:
+        """The sources by the name of their table, in the order that breaks ties in time."""
+        tables = {"people": self.people, "source": self.source, "labels": self.labels}
+        return {name: table for name, table in tables.items() if table is not None}
+
+    @property
+    def sinks(self) -> dict[str, ConnectorConfig]:
+        tables = {"dead_letters": self.dead_letters, "output": self.output}
+        return {name: table for name, table in tables.items() if table is not None}
+
+    @property
+    def state_path(self) -> Path:
+        return Path(self.state.path or f"{self.name}.state")
+
+    def policy(self, model: str) -> Policy:
+        """How one model's counts are judged."""
+        rules = self.rules
+        high_scores_favor = True
+        if model == PRODUCTION and self.fields.scored:
+            high_scores_favor = self.fields.scored.favors_high
+        if model != PRODUCTION and self.learner and self.learner.flags_outliers:
+            rules = tuple(map(_on_flag_rates, rules))
+            high_scores_favor = False
+        references = {
+            name: text for name, group in self.groups.items() if (text := literal_text(group.reference))
+        }
+        return Policy(rules, self.min_group_size, references, high_scores_favor)
+
+    def monitor_spec(self, model: str, budget_share: float = 1) -> MonitorSpec:
+        """The settings of one model's monitor, which gets that share of the false-alarm budget."""
+        return MonitorSpec(
+            attributes=self.attributes,
+            windows=tuple(size for size in self.windows if size != ALL),
+            policy=self.policy(model),
+            declared={name: tuple(group.declared) for name, group in self.groups.items()},
+            false_alarm_chance=self.alerts.false_alarm_chance * budget_share,
+            per_events=self.alerts.per_events,
+        )
+
+
+def _on_flag_rates(rule: Rule) -> Rule:
+    """Nearly everyone goes unflagged, so only the flag rates can show a gap."""
+    if rule.measure != "selection_rate":
+        return rule
+    return msgspec.structs.replace(rule, measure="unfavorable_rate")

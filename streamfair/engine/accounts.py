@@ -1,0 +1,93 @@
+"""Account for every record: what became of it, and when the last decision was counted."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.engine.history import HistoryWriter
+from streamfair.events import DropReason, Events, FieldFault
+from streamfair.events.reasons import SET_ASIDE, is_rejected
+from streamfair.state import State
+
+_RECENT = 1_000  # records by which a service judges whether it is rejecting most
+_MIN_RECENT = 10
+
+
+class Accounts:
+    """The tallies of records. The methods take single events and merged ones alike."""
+
+    def __init__(
+        self, saved: State, history: HistoryWriter | None, wall_clock: Callable[[], float] = time.time
+    ) -> None:
+        # Of the decisions: counted, duplicate, each drop reason, and each field fault after SET_ASIDE.
+        self.tally = Counter[str](saved.get("tally", {}))
+        self.joins = Counter[str](saved.get("joins", {}))  # of labels and people: see ServiceSnapshot
+        self.last_event_time: float | None = saved.get("last_event_time")
+        self.last_read_at: float = saved.get("last_read_at", wall_clock())
+        self._recently_rejected: Array = saved.get("recent", np.zeros(0, bool))
+        self._history = history
+        self._wall_clock = wall_clock
+
+    def note_source_records(self, events: Events) -> None:
+        """Take all records of the decisions' source, valid or not."""
+        reasons = events.drop_reason
+        rejected = is_rejected(reasons)
+        judged = rejected | (reasons == DropReason.none)  # Skipping a record says nothing of the config.
+        recent = rejected[judged]
+        if events.has("multiplicity"):  # Merged records have no order, so their proportions stand for them.
+            n = events.multiplicity[judged]
+            recent = np.repeat(recent, n * _RECENT // max(n.sum(), _RECENT))
+        self._recently_rejected = np.concatenate([self._recently_rejected, recent[-_RECENT:]])[-_RECENT:]
+        for reason in np.unique(reasons[reasons != DropReason.none]).tolist():
+            self._note(DropReason(reason).name, events, reasons == reason)
+
+    def note_label_records(self, events: Events) -> None:
+        """Take all records of the labels' source. The join accounts for the valid ones."""
+        rejected = is_rejected(events.drop_reason)
+        skipped = (events.drop_reason != DropReason.none) & ~rejected
+        n = events.multiplicity
+        self.joins.update(rejected=int(n[rejected].sum()), skipped=int(n[skipped].sum()))
+
+    def note_repeats(self, times: Array, multiplicity: Array | None = None) -> None:
+        self._add("duplicate", times, multiplicity)
+
+    def note_counted(self, events: Events, is_new_decision: Array) -> None:
+        if not is_new_decision.any():
+            return
+        self._note("counted", events, is_new_decision)
+        faults = events.field_faults
+        for fault in FieldFault(int(np.bitwise_or.reduce(faults))):
+            self._note(f"{SET_ASIDE}{fault.name}", events, is_new_decision & (faults & np.uint8(fault) > 0))
+        self.last_read_at = self._wall_clock()
+        dated = np.flatnonzero(is_new_decision & ~np.isnan(events.time))
+        if len(dated):
+            self.last_event_time = float(events.time[dated[-1]])
+
+    def _note(self, name: str, events: Events, chosen: Array) -> None:
+        self._add(
+            name, events.time[chosen], events.multiplicity[chosen] if events.has("multiplicity") else None
+        )
+
+    def _add(self, name: str, times: Array, multiplicity: Array | None) -> None:
+        if not len(times):
+            return
+        self.tally[name] += len(times) if multiplicity is None else int(multiplicity.sum())
+        if self._history:
+            self._history.tally(name, times, multiplicity)
+
+    @property
+    def is_rejecting(self) -> bool:
+        """Whether most of the recent records were rejected."""
+        return len(self._recently_rejected) >= _MIN_RECENT and bool(self._recently_rejected.mean() > 0.5)
+
+    def state(self) -> State:
+        return {
+            "tally": dict(self.tally),
+            "joins": dict(self.joins),
+            "recent": self._recently_rejected,
+            "last_event_time": self.last_event_time,
+            "last_read_at": self.last_read_at,
+        }

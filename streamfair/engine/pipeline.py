@@ -1,0 +1,143 @@
+"""The stages that events pass between the merge and the checkpoint: screen, join, count, decide."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from streamfair.config import PRODUCTION, Config
+from streamfair.engine.checkpoint import Checkpointer
+from streamfair.engine.connectors import Sink
+from streamfair.events import DropReason, Events
+from streamfair.joins.erasure import ErasureList
+from streamfair.joins.hashing import IdHasher
+from streamfair.joins.matching import Keyed, LabelJoin
+from streamfair.joins.people import PeopleJoin
+from streamfair.joins.store import SqliteJoinStore
+from streamfair.metrics import EventBatch
+from streamfair.state import State
+from streamfair.state.store import Store
+
+if TYPE_CHECKING:
+    from streamfair.engine.shadow import ShadowLearner
+
+
+class Pipeline:
+    """Takes each batch of released events through the stages that the config asks for."""
+
+    def __init__(self, config: Config, store: Store, checkpointer: Checkpointer, output: Sink | None) -> None:
+        saved = checkpointer.saved
+        tally = checkpointer.accounts.joins
+        self._config = config
+        self._checkpointer = checkpointer
+        self._accounts = checkpointer.accounts
+        self._output = output
+        self._hasher = IdHasher(store.salt)
+        self.erasures = ErasureList(store, self._hasher, tally, maps_people=config.fields.person is not None)
+
+        self.people: PeopleJoin | None = None
+        if config.people is not None:
+            attributes = [name for name, group in config.groups.items() if group.source == "people"]
+            self.people = PeopleJoin(attributes, store.db, self._hasher, tally)
+
+        self._join: LabelJoin | None = None
+        if config.fields.id is not None:
+            saved_join = saved.get("join", {})
+            self._entries = SqliteJoinStore(store.db, tally, saved_join.get("store", {}))
+            self._join = LabelJoin(config, self._entries, tally, saved_join.get("matching", {}))
+            if config.fields.person is not None and self._entries.people_from is None:
+                self._entries.people_from = self._join.next_number
+
+        self.shadow: ShadowLearner | None = None
+        if config.learner is not None:
+            from streamfair.engine import shadow  # It brings in Numba.
+
+            self.shadow = shadow.ShadowLearner(config, saved.pop("learner", {}))
+        self._dormant_learner = saved.get("learner", {})  # A removed learner waits for its return.
+
+    def process(self, released: Mapping[str, Events]) -> None:
+        """Take the events of each source, by the name of its table."""
+        if self.people and "people" in released:
+            self.people.update(self._mark_forgotten(released["people"], are_people=True))
+        decisions = self._screen_decisions(released["source"]) if "source" in released else None
+        labels = self._screen_labels(released["labels"]) if "labels" in released else None
+        if decisions and self.people:
+            decisions = self.people.join(decisions)
+        events = self._match(decisions, labels)
+        if not events:
+            return
+        if self._config.fields.decides:
+            self._checkpointer.count(PRODUCTION, events.to_batch(), events)
+        if self.shadow:
+            self._decide(self.shadow, events)
+
+    def _mark_forgotten(self, events: Events, are_people: bool = False) -> Events:
+        forgotten = self.erasures.find_forgotten(events, are_people)
+        if not forgotten.any():
+            return events
+        reasons = np.where(forgotten, np.int8(DropReason.forgotten), events.drop_reason)
+        return events.with_columns({"drop_reason": reasons})
+
+    def _screen_decisions(self, events: Events) -> Events:
+        events = self._mark_forgotten(events)
+        self._accounts.note_source_records(events)
+        return events[events.drop_reason == DropReason.none]
+
+    def _screen_labels(self, events: Events) -> Events:
+        events = self._mark_forgotten(events)
+        self._accounts.note_label_records(events)
+        return events[events.drop_reason == DropReason.none]
+
+    def _match(self, decisions: Events | None, labels: Events | None) -> Events | None:
+        if self._join is None or not (decisions or labels):
+            return decisions
+        joined = self._join(self._keyed(decisions), self._keyed(labels))
+        self._accounts.note_repeats(joined.repeats)
+        return joined.events
+
+    def _keyed(self, events: Events | None) -> Keyed | None:
+        if not events:
+            return None
+        people = self._hasher.person_keys(events.person) if events.has("person") else None
+        return Keyed(events, self._hasher.decision_keys(events.id), people)
+
+    def _decide(self, shadow: "ShadowLearner", events: Events) -> None:
+        batch, events = shadow.step(events)
+        if self._config.fields.decides:
+            batch = replace(batch, production_decision=events.decision)
+        self._checkpointer.count(shadow.model, batch, events)
+        new = batch[batch.is_new_decision]
+        assert new.score is not None
+        if self._join and self._config.labels is not None:
+            self._join.remember_served(new.decision, new.score)
+        if self._output:
+            _send_decisions(self._output, shadow.model, new, events[batch.is_new_decision])
+
+    def save(self) -> State:
+        """Write the joins' tables and return the rest of the state. Call it in a transaction."""
+        if self.people:
+            self.people.save()
+        join = {}
+        if self._join:
+            self._entries.save(self._join.take_changes())
+            # A backlog need not be in order of time, so what it still holds may need any entry.
+            if not self._checkpointer.catching_up:
+                self._entries.expire(self._join.clock.settled, self._join.retention)
+            join = {"matching": self._join.state(), "store": self._entries.state()}
+        self.erasures.erase()
+        return {
+            "join": join,
+            "people": self.people.attributes if self.people else None,
+            "learner": self.shadow.state() if self.shadow else self._dormant_learner,
+        }
+
+
+def _send_decisions(output: Sink, model: str, batch: EventBatch, events: Events) -> None:
+    assert batch.score is not None
+    for key, decision, score in zip(
+        events.id.to_pylist(), batch.decision.tolist(), batch.score.tolist(), strict=True
+    ):
+        body = {"id": key, "model": model, "favorable": bool(decision), "score": score}
+        output.send(None if key is None else key.encode(), msgspec.json.encode(body), ())

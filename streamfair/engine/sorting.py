@@ -1,0 +1,62 @@
+"""Read a finished source whole and release it in order of time, so that the order of its rows has no say."""
+
+import zlib
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair._columns.values import literal_key
+from streamfair.engine.connectors import Sink, Source
+from streamfair.engine.ordering import OrderedSource
+from streamfair.events import EventMapper, Events
+
+_STEP = 50_000  # events that are released at once
+
+
+class SortedSource(OrderedSource):
+    """It holds all mapped events in memory, and cannot resume: its positions are of no use."""
+
+    def __init__(self, name: str, source: Source, mapper: EventMapper, dead_letters: Sink | None) -> None:
+        super().__init__(name, source, mapper, dead_letters)
+        self._unsorted: list[Events] = []
+        self._events: Events | None = None
+        self._order = np.zeros(0, np.intp)  # of the events that are still to come
+
+    def _poll(self, paused: list[int]) -> Events | None:
+        if self._events is None:
+            self._gather()
+        if self._events is None or paused or not len(self._order):
+            return None
+        events = self._events[self._order[:_STEP]]
+        self._order = self._order[_STEP:]
+        return events.with_columns({"partition": np.zeros(len(events), np.int64)})
+
+    def _gather(self) -> None:
+        if events := super()._poll([]):
+            self._unsorted.append(events)
+        if self._unsorted and not any(self.source.unread().values()):
+            self._events = Events(Events.concat(self._unsorted).table.combine_chunks())
+            self._unsorted.clear()
+            self._order = np.lexsort(self._sort_keys(self._events)[::-1])
+
+    def _sort_keys(self, events: Events) -> list[Array]:
+        """Decisions of one time are ordered by what they hold: the unfavorable first, then the labeled."""
+        keys = [np.nan_to_num(events.record_time, nan=np.inf)]
+        if not events.has("decision"):
+            return keys
+        keys += [events.decision, -events.label]
+        if events.has("score"):
+            keys.append(events.score)
+        return keys + [map_distinct(events.group(name), _checksum, np.uint32) for name in self._mapper.groups]
+
+    def _unread(self) -> dict[int, int]:
+        if self._events is None:
+            return {0: sum(self.source.unread().values())}
+        return {0: len(self._order)}
+
+    def lag(self) -> dict[int, int]:
+        return self._unread()
+
+
+def _checksum(group: str | None) -> int:
+    return zlib.crc32((literal_key(group) or "").encode())

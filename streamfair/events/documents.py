@@ -1,0 +1,186 @@
+"""Pull the values at some paths out of JSON documents."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfair._columns.arrays import Array
+from streamfair.errors import InputError
+from streamfair.events.reasons import DropReason
+from streamfair.events.records import MAX_BYTES
+
+Route = tuple[str, ...]  # the keys and list indexes that lead to a value
+_MAX_DOTS = 30
+_Scalar = str | int | float | bool | None
+_DECODE_ERRORS = (ValueError, TypeError, RecursionError)
+
+
+class Decoded(NamedTuple):
+    columns: dict[str, Any]  # by path
+    reasons: Array  # each record's DropReason
+    wrong_types: dict[str, list[int]]  # by path, the records with an object or a list there
+
+
+class DocumentReader:
+    """Decodes JSON into structs that have only the wanted paths, so that the rest is never built."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            if re.search(r'["\\\0-\x1f]', path) or path.count(".") > _MAX_DOTS:
+                raise InputError(
+                    f"Cannot follow {path[:200]!r} into JSON. A path has up to {_MAX_DOTS} dots, and no "
+                    "quote, backslash or control character."
+                )
+        # A dotted path may also be one flat key, as in {"applicant.sex": ...}.
+        self._routes = {path: list(dict.fromkeys([tuple(path.split(".")), (path,)])) for path in paths}
+        self._field_names: dict[str, str] = {}  # by key, since a key need not be an identifier
+        self._untyped: set[Route] = set()  # where a route goes on into a list
+        struct = self._struct([route for routes in self._routes.values() for route in routes])
+        self._decoder = msgspec.json.Decoder(struct)
+        self._empty = struct()
+
+    def _struct(self, routes: Sequence[Route], above: Route = ()) -> Any:
+        fields = []
+        for key in dict.fromkeys(route[0] for route in routes):
+            below = [route[1:] for route in routes if route[0] == key]
+            kind: Any = _Scalar
+            if all(below) and not any(route[0].isdecimal() for route in below):
+                kind = self._struct(below, (*above, key)) | None
+            elif any(below):
+                kind = Any
+                self._untyped.add((*above, key))
+            name = self._field_names.setdefault(key, f"field{len(self._field_names)}")
+            fields.append((name, kind, msgspec.field(default=None, name=key)))
+        return msgspec.defstruct("Event", fields, gc=False)
+
+    def read(self, documents: pa.Array) -> Decoded:
+        """Read a column of bytes. A document that cannot be read costs only itself."""
+        structs, failed = self._decode(documents)
+        reached: dict[Route, list[Any]] = {(): structs}
+        columns = {path: self._column(routes, reached) for path, routes in self._routes.items()}
+        decoded = Decoded(columns, np.zeros(len(documents), np.int8), {})
+        for row in failed:
+            decoded.reasons[row] = self._read_leniently(documents[row].as_py(), row, decoded)
+        return decoded
+
+    def _decode(self, documents: pa.Array) -> tuple[list[Any], list[int]]:
+        """A struct for each document, and the rows that got an empty one since they did not decode."""
+        if (lines := _as_lines(documents)) is not None:
+            with suppress(*_DECODE_ERRORS):
+                structs = self._decoder.decode_lines(lines)
+                if len(structs) == len(documents):
+                    return structs, []
+        values = documents.to_numpy(zero_copy_only=False)
+        values[np.diff(_offsets(documents)) > MAX_BYTES] = None
+        remaining = iter(values.tolist())
+        structs = []
+        failed = []
+        while len(structs) < len(documents):
+            try:
+                structs.extend(map(self._decoder.decode, remaining))  # It keeps what came before a failure.
+            except _DECODE_ERRORS:
+                failed.append(len(structs))
+                structs.append(self._empty)
+        return structs, failed
+
+    def _read_leniently(self, data: bytes | None, row: int, decoded: Decoded) -> DropReason:
+        """Fill in one row, from a document with a byte-order mark, NaN or Infinity, or a misshapen field."""
+        if data is None:
+            return DropReason.tombstone
+        if len(data) > MAX_BYTES:
+            return DropReason.too_large
+        try:
+            document = json.loads(data, parse_constant=str)
+            values = {path: _first_value(document, routes) for path, routes in self._routes.items()}
+            msgspec.json.encode(values)  # It refuses lone surrogates, which Arrow cannot hold.
+        except RecursionError:
+            return DropReason.too_deep
+        except ValueError:
+            return DropReason.malformed
+        if not isinstance(document, dict):
+            return DropReason.wrong_type
+        for path, value in values.items():
+            if isinstance(value, dict | list):
+                decoded.wrong_types.setdefault(path, []).append(row)
+            else:
+                decoded.columns[path][row] = value
+        return DropReason.none
+
+    def _column(self, routes: Sequence[Route], reached: dict[Route, list[Any]]) -> list[Any]:
+        nested = self._follow(routes[0], reached)
+        if len(routes) == 1 or all(nested):
+            return nested
+        flat = self._follow(routes[1], reached)
+        if flat.count(None) == len(flat):
+            return nested
+        return [other if value is None else value for value, other in zip(nested, flat, strict=True)]
+
+    def _follow(self, route: Route, reached: dict[Route, list[Any]]) -> list[Any]:
+        """The value at the end of a route in each document. `reached` remembers shared steps."""
+        steps = [route[: depth + 1] for depth in range(len(route))]
+        for step in steps:
+            if step not in reached:
+                reached[step] = self._children(reached[step[:-1]], step[-1])
+        if self._untyped.isdisjoint(steps):
+            return reached[route]
+        return [None if isinstance(value, dict | list) else value for value in reached[route]]
+
+    def _children(self, parents: list[Any], key: str) -> list[Any]:
+        name = self._field_names.get(key, "")
+        try:
+            return list(map(attrgetter(name), parents))
+        except AttributeError:  # Not all of the parents are structs.
+            return [
+                getattr(parent, name) if isinstance(parent, msgspec.Struct) else _child(parent, key)
+                for parent in parents
+            ]
+
+
+def _offsets(documents: pa.Array) -> Array:
+    return np.frombuffer(documents.buffers()[1], np.int64, len(documents) + 1, 8 * documents.offset)
+
+
+def _as_lines(documents: pa.Array) -> pa.Buffer | None:
+    """The documents as one buffer of lines, which decodes faster, if each of them looks like an object.
+
+    No JSON value holds a closing brace, a line end and an opening brace in a row. So no value can span two
+    such documents, and as many values as documents means one value in each.
+    """
+    import pyarrow.compute as pc
+
+    if documents.null_count or not len(documents):
+        return None
+    offsets = _offsets(documents)
+    lengths = np.diff(offsets)
+    if lengths.min() == 0 or lengths.max() > MAX_BYTES:
+        return None
+    data = np.frombuffer(documents.buffers()[2], np.uint8)
+    if (data[offsets[:-1]] != ord("{")).any() or (data[offsets[1:] - 1] != ord("}")).any():
+        return None
+    all_in_one = pa.LargeListArray.from_arrays([0, len(documents)], documents)
+    return pc.binary_join(all_in_one, pa.scalar(b"\n", documents.type))[0].as_buffer()
+
+
+def _child(parent: Any, key: str) -> Any:
+    if isinstance(parent, dict):
+        return parent.get(key)
+    if isinstance(parent, list) and key.isdecimal() and int(key) < len(parent):
+        return parent[int(key)]
+    return None
+
+
+def _first_value(document: Any, routes: Sequence[Route]) -> Any:
+    for route in routes:
+        value = document
+        for key in route:
+            value = _child(value, key)
+        if value is not None:
+            return value
+    return None

@@ -1,0 +1,70 @@
+"""Name each event's group and slice, after aliases and bins."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfair._columns.arrays import Array, factorize, to_list
+from streamfair._columns.groups import RESERVED, UNKNOWN
+from streamfair._columns.non_answers import is_non_answer
+from streamfair._columns.values import display_text, literal_key, literal_text
+from streamfair.events import values
+from streamfair.events.fields import Group
+
+# The numbers that surveys and public files use for "not asked", "refused" and "not known".
+_NEGATIVE_CODES = (-1, -7, -8, -9, -77, -88, -99, -999, -9999)
+_HIGH_CODES = (777, 888, 997, 998, 999, 1111, 7777, 8888, 9997, 9998, 9999, 88888, 99999, 999999, 9999999)
+_FAR = 5  # times the highest edge, past which a high code cannot be meant as a value
+
+
+def group_names(column: Any, group: Group) -> pa.Array:
+    """The name of each value's group. A non-answer keeps its spelling, so that it can be listed."""
+    if group.bins:
+        return _binned(column, group)
+    aliases = group.alias_names
+    if not aliases:
+        return values.text(column, literal_text)
+    return values.text(column, lambda value: aliases.get(literal_key(value)) or literal_text(value))
+
+
+def _binned(column: Any, group: Group) -> pa.Array:
+    amounts = values.numbers(column)
+    places = np.searchsorted(group.bins, amounts, "right")
+    names: list[str | None] = [*group.bin_names]
+    unplaced = np.flatnonzero(~np.isfinite(amounts) | _is_code(amounts, group))
+    if len(unplaced):
+        own = [column[row] for row in unplaced] if isinstance(column, list) else column.take(unplaced)
+        codes, distinct = factorize(own)
+        places[unplaced] = len(names) + codes
+        names += map(_unplaced_name, distinct)
+    return values.coded(places, names)
+
+
+def _is_code(amounts: Array, group: Group) -> Array:
+    """Which numbers are codes for a non-answer. A number that is listed under `values` never is."""
+    codes = [code for code in _HIGH_CODES if code > _FAR * group.bins[-1] > 0]
+    if group.bins[0] > 0:
+        codes += _NEGATIVE_CODES
+    meant = set(map(values.number, group.values))
+    outside = np.flatnonzero((amounts < 0) | (amounts > _FAR * group.bins[-1]))
+    is_code = np.zeros(len(amounts), bool)
+    is_code[outside] = np.isin(amounts[outside], [code for code in codes if code not in meant])
+    return is_code
+
+
+def _unplaced_name(value: Any) -> str | None:
+    """A non-answer that shows which value fits no bin."""
+    text = literal_text(value)
+    if text is None or is_non_answer(text):
+        return text
+    return f"unknown (code {text})" if np.isfinite(values.number(text)) else f"unknown ({text} is no number)"
+
+
+def slice_names(columns: Sequence[Any]) -> pa.Array:
+    if len(columns) == 1:
+        return values.text(columns[0], display_text)
+    codes, distinct = factorize(list(zip(*map(to_list, columns), strict=True)))
+    names = [" / ".join(display_text(part) or RESERVED[UNKNOWN] for part in parts) for parts in distinct]
+    return values.coded(codes, names)

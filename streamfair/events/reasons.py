@@ -1,0 +1,81 @@
+"""Why a record is not counted, and why a field of a counted one is set aside."""
+
+from enum import IntEnum, IntFlag, auto
+from typing import Literal
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+
+
+class DropReason(IntEnum):
+    """Why a record is left out. It is skipped when that is as intended, and otherwise rejected.
+
+    The names are stored and exported. The numbers are not.
+    """
+
+    none = 0
+    tombstone = auto()
+    filtered = auto()
+    ignored_value = auto()
+    forgotten = auto()
+    too_large = auto()
+    too_deep = auto()
+    malformed = auto()
+    wrong_type = auto()
+    missing_id = auto()
+    bad_time = auto()
+    future_time = auto()
+    missing_decision = auto()
+    unknown_decision = auto()
+    unknown_label = auto()
+    bad_score = auto()
+
+    @property
+    def outcome(self) -> Literal["rejected", "skipped"]:
+        return "rejected" if self.name in REMEDIES else "skipped"
+
+
+REMEDIES = {
+    "too_large": "a record may have up to 1 MiB",
+    "too_deep": "a record may nest about 1,000 levels deep",
+    "malformed": "not valid JSON, or a row with the wrong number of fields",
+    "wrong_type": "the record is not an object, or the decision's path holds an object or a list",
+    "missing_id": "nothing at the id's path",
+    "bad_time": "the time is missing, or is not ISO 8601 or a number since 1970; see `time_format`",
+    "future_time": "the time lies more than 15 hours ahead",
+    "missing_decision": "nothing at the decision's path",
+    "unknown_decision": "a decision that is not listed as favorable, unfavorable or to ignore",
+    "unknown_label": "a label that is not listed as favorable, unfavorable or to ignore",
+    "bad_score": "the score is not a finite number",
+}
+_IS_REJECTION = np.array([reason.outcome == "rejected" for reason in DropReason])
+
+
+def is_rejected(reasons: Array) -> Array:
+    """Which of some records' drop reasons are rejections."""
+    rejected: Array = _IS_REJECTION.take(reasons)
+    return rejected
+
+
+class FieldFault(IntFlag):
+    """What is wrong with a field of a decision that is counted without it. One event may have several."""
+
+    missing_id = auto()
+    bad_time = auto()
+    future_time = auto()
+    unknown_label = auto()
+    bad_score = auto()
+    wrong_type = auto()
+
+
+CONSEQUENCES = {
+    "missing_id": "nothing at the id's path, so a repeat or a late label cannot be matched",
+    "bad_time": f"{REMEDIES['bad_time']}. Without a record timestamp it is in no day or span of time",
+    "future_time": f"{REMEDIES['future_time']}. Without a record timestamp it is in no day or span of time",
+    "unknown_label": f"{REMEDIES['unknown_label']}, so the decision has no label",
+    "bad_score": f"{REMEDIES['bad_score']}, so the decision has no score",
+    "wrong_type": "a mapped path holds an object or a list, so that field is missing",
+}
+# In a tally of records, the name of each field fault has this prefix. Its events are also under "counted".
+SET_ASIDE = "set_aside:"

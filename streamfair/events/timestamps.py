@@ -1,0 +1,91 @@
+"""Read a column of any spelling as times. Like the readers in `values`, it judges each value by itself."""
+
+from datetime import date, datetime
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair.events.values import converted, number
+
+# Counts since 1970 are told apart by their size. Below the first edge, which is in 1973, a number is more
+# likely a year, a date or a row number than a count of seconds.
+_UNIT_EDGES = [1e8, 1e11, 1e14, 1e17]
+_COUNTS_PER_SECOND = np.array([np.nan, 1, 1e3, 1e6, 1e9])
+# By its number of digits, what a whole number means when it begins with one of these years.
+_DIGIT_PATTERNS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_YEARS = range(1970, 2100)
+_DIGIT_RANGES = [
+    year * 10.0 ** (digits - 4) for digits in _DIGIT_PATTERNS for year in (_YEARS.start, _YEARS.stop)
+]
+
+
+def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
+    """Seconds since 1970, with NaN for what is no time. A time with no zone is in `timezone`.
+
+    >>> times(["2024-01-31T00:00:00Z", 20240131, 1_706_659_200_000, 17], "UTC").tolist()
+    [1706659200.0, 1706659200.0, 1706659200.0, nan]
+    """
+    seconds = None
+    if not isinstance(column, list) and pa.types.is_temporal(column.type):
+        if pa.types.is_timestamp(column.type) and (column.type.tz or timezone == "UTC"):
+            seconds = _seconds(column)
+    elif pattern is None:
+        seconds = _all_at_once(column, timezone)
+    if seconds is None:
+        seconds = map_distinct(column, partial(_time, ZoneInfo(timezone), pattern), float)
+    return seconds
+
+
+def _all_at_once(column: Any, timezone: str) -> Array | None:
+    """The times of a column that holds only counts since 1970, or only ISO 8601."""
+    if (typed := converted(column, pa.float64())) is not None:
+        counts = typed.to_numpy(zero_copy_only=False)
+        # The edges come in pairs, so an odd place lies inside one of the ranges.
+        may_be_dates = np.searchsorted(_DIGIT_RANGES, counts, "right") % 2
+        return None if may_be_dates.any() else _from_counts(counts)
+    if (text := converted(column, pa.string())) is None:
+        return None
+    stamps = converted(text, pa.timestamp("us", "UTC"))
+    if stamps is None and timezone == "UTC":
+        stamps = converted(text, pa.timestamp("us"))
+    return None if stamps is None else _seconds(stamps)
+
+
+def _seconds(stamps: pa.Array) -> Array:
+    per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[stamps.type.unit]
+    seconds: Array = stamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / per_second
+    return seconds
+
+
+def _from_counts(counts: Array) -> Array:
+    """Seconds, milliseconds, microseconds or nanoseconds since 1970."""
+    seconds: Array = counts / _COUNTS_PER_SECOND[np.searchsorted(_UNIT_EDGES, counts, "right")]
+    return seconds
+
+
+def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
+    text = str(value).strip()
+    try:
+        if pattern and not isinstance(value, date):
+            return _timestamp(datetime.strptime(text, pattern), zone)
+        count = number(value)
+        if np.isnan(count):
+            return _timestamp(datetime.fromisoformat(text.upper()), zone)
+        return _from_number(count, zone)
+    except (ValueError, OverflowError):
+        return np.nan
+
+
+def _from_number(count: float, zone: ZoneInfo) -> float:
+    digits = f"{count:.0f}"
+    if count.is_integer() and len(digits) in _DIGIT_PATTERNS and int(digits[:4]) in _YEARS:
+        return _timestamp(datetime.strptime(digits, _DIGIT_PATTERNS[len(digits)]), zone)
+    return float(_from_counts(np.array(count)))
+
+
+def _timestamp(moment: datetime, zone: ZoneInfo) -> float:
+    return (moment if moment.tzinfo else datetime.combine(moment, moment.time(), zone)).timestamp()

@@ -1,0 +1,1 @@
+"""Joins by id: repeats, late labels and people, with the hashing and erasure of ids."""

@@ -1,0 +1,87 @@
+"""What is kept about each id until its retention ends.
+
+`StoredDecision` and `EntryBody` are stored as arrays, by position, so a new field goes at the end and has
+a default.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from streamfair._columns.times import duration
+from streamfair.config import Config
+from streamfair.events.schema import NO_DECISION
+from streamfair.metrics.batch import NO_LABEL
+
+
+class StoredDecision(msgspec.Struct, array_like=True, gc=False):
+    slice: str | None
+    decision: int | None
+    score: float | None
+    label: int  # the one that it came with
+    details: tuple[Any, ...] | None  # what a late label will need: the time, groups and features
+    served_decision: int = NO_DECISION  # by the learner
+    served_score: float | None = None
+    labeled_at: float | None = None  # the arrival of a late label
+
+
+class EntryBody(msgspec.Struct, array_like=True, gc=False):
+    decisions: list[StoredDecision]  # one for each slice
+    first_label: int = NO_LABEL
+    label: int = NO_LABEL
+
+    def is_pending(self) -> bool:
+        """Whether a decision waits for its label."""
+        return self.label == NO_LABEL and bool(self.decisions) and self.decisions[-1].details is not None
+
+    def is_waiting(self) -> bool:
+        """Whether a label waits for its decision."""
+        return self.label != NO_LABEL and not self.decisions
+
+    def close(self) -> None:
+        """Stop waiting. What is left serves only to know a repeat."""
+        for decision in self.decisions:
+            decision.details = None
+        if not self.decisions:
+            self.first_label = self.label = NO_LABEL
+
+
+class JoinEntry(msgspec.Struct, gc=False):
+    number: int  # in order of creation
+    key: bytes
+    person: bytes | None
+    seen_at: float  # the stream's time at the id's last decision, or at its label if it has no decision
+    body: EntryBody
+    # As they were when the entry was last tallied.
+    pending: int = 0
+    waiting: int = 0
+
+
+encode_body = msgspec.msgpack.Encoder().encode
+decode_body = msgspec.msgpack.Decoder(EntryBody).decode
+
+
+class Retention(NamedTuple):
+    """For how many seconds after its `seen_at` an entry waits for its other half, and is kept at all."""
+
+    labels: float
+    ids: float
+
+    @classmethod
+    def of(cls, config: Config) -> "Retention":
+        ids = duration(config.fields.id_retention)
+        labels = ids if config.labels is None else duration(config.labels.retention)
+        return cls(labels, max(ids, labels))
+
+
+class JoinStore(Protocol):
+    """Where a join's entries are between its batches."""
+
+    def load(self, keys: Sequence[bytes]) -> Iterable[JoinEntry]:
+        """The newest entry of each of these keys that has one. Entries of other keys may come too."""
+
+
+def ended(pending: int, waiting: int) -> dict[str, int]:
+    """The change to the tallies when entries stop waiting for their other half."""
+    return {"pending": -pending, "expired": pending, "waiting": -waiting, "orphaned": waiting}

@@ -1,0 +1,64 @@
+"""Protected attributes that are kept apart from the decisions, and joined to them by person."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from streamfair._columns.arrays import factorize, to_list
+from streamfair.events import DropReason, Events
+from streamfair.events.reasons import is_rejected
+from streamfair.events.schema import GROUP
+from streamfair.events.values import coded
+from streamfair.joins.hashing import IdHasher
+
+
+class PeopleJoin:
+    """Stores each person's groups, after aliases and bins, and nothing else about them."""
+
+    def __init__(
+        self, attributes: Sequence[str], db: sqlite3.Connection, hasher: IdHasher, tally: Counter[str]
+    ) -> None:
+        self.attributes = list(attributes)
+        self._db = db
+        self._hasher = hasher
+        self._tally = tally
+        self._changed: dict[bytes, bytes | None] = {}  # by key, the encoded groups, or None once deleted
+
+    def update(self, people: Events) -> None:
+        """Take rows of the people source. The latest stands, and a tombstone deletes."""
+        self._tally["people_rejected"] += int(is_rejected(people.drop_reason).sum())
+        keys = self._hasher.person_keys(people.id)
+        groups = zip(*(to_list(people.group(name)) for name in self.attributes), strict=True)
+        for key, reason, own in zip(keys, people.drop_reason.tolist(), groups, strict=True):
+            if key is None:
+                continue
+            if reason == DropReason.tombstone:
+                self._changed[key] = None
+            elif reason == DropReason.none:
+                self._changed[key] = msgspec.msgpack.encode(dict(zip(self.attributes, own, strict=True)))
+
+    def join(self, decisions: Events) -> Events:
+        """Add the people's groups to decisions. Someone who is not known yet has unknown groups."""
+        codes, keys = factorize(self._hasher.person_keys(decisions.person))
+        bodies = [self._find(key) for key in keys]
+        is_missing = np.array([body is None for body in bodies], bool)
+        self._tally["people_missing"] += int(is_missing[codes].sum())
+        people: list[dict[str, str]] = [msgspec.msgpack.decode(body) if body else {} for body in bodies]
+        return decisions.with_columns(
+            {GROUP + name: coded(codes, [person.get(name) for person in people]) for name in self.attributes}
+        )
+
+    def _find(self, key: bytes) -> bytes | None:
+        if key in self._changed:
+            return self._changed[key]
+        row = self._db.execute("SELECT body FROM people WHERE key = ?", [key]).fetchone()
+        return row[0] if row else None
+
+    def save(self) -> None:
+        changed = sorted(self._changed.items())
+        self._db.executemany("REPLACE INTO people VALUES (?, ?)", [row for row in changed if row[1]])
+        self._db.executemany("DELETE FROM people WHERE key = ?", [[key] for key, body in changed if not body])
+        self._changed.clear()

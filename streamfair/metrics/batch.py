@@ -1,0 +1,123 @@
+"""Checked events as arrays, and what each of them adds to the table of counts."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.metrics import counts as c
+
+NO_LABEL = -1
+NO_KEY = -1
+NO_PERSON = 0
+_DECISION_COLUMNS = np.array(c.DECISIONS)
+# By label and decision. The last row serves NO_LABEL, which adds zero wherever it goes.
+_CONFUSION_COLUMNS = np.array([[c.TN, c.FP], [c.FN, c.TP], [c.TN, c.FP]])
+
+
+class _Entry(NamedTuple):
+    """The column that each row adds to, and how much."""
+
+    column: Array | int
+    amount: Array
+
+
+@dataclass(frozen=True)
+class EventBatch:
+    """Events that are ready for counting, as arrays of one length.
+
+    A row is one of three things:
+
+    - A new decision, with its label if that is known.
+    - A late label, for a decision that was counted earlier. `late` is set.
+    - A correction, which replaces the label `previous_label`. Its `late`, `time` and `key` are those of the
+      row that brought the first label.
+    """
+
+    decision: Array  # int8: 1 is favorable
+    label: Array  # int8: 1 is favorable, and NO_LABEL is none
+    score: Array | None = None  # at four digits; NaN is none
+    time: Array | None = None  # of the decision, or of a late label's arrival; NaN is unknown
+    multiplicity: Array | None = None  # how many identical events the row stands for
+    late: Array | None = None
+    previous_label: Array | None = None
+    decided_at: Array | None = None  # where it differs from `time`
+    key: Array | None = None  # int64, by which a correction finds its row in a last-N window
+    production_decision: Array | None = None  # for a model in shadow: the decision on which a label depends
+    person: Array | None = None  # int64: a hash of who was decided on, or NO_PERSON
+    ordered: bool = True  # False for merged counts, which the alerts take as one look
+
+    def __len__(self) -> int:
+        return len(self.decision)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        columns = {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)}
+        return replace(self, **columns)  # type: ignore[arg-type]
+
+    @cached_property
+    def is_original(self) -> Array:
+        """Which rows are not corrections."""
+        if self.previous_label is None:
+            return np.ones(len(self), bool)
+        original: Array = self.previous_label == NO_LABEL
+        return original
+
+    @cached_property
+    def is_new_decision(self) -> Array:
+        return self.is_original if self.late is None else self.is_original & ~self.late
+
+    @property
+    def n_decisions(self) -> int:
+        if self.multiplicity is None:
+            return int(np.count_nonzero(self.is_new_decision))
+        return int(self.multiplicity[self.is_new_decision].sum())
+
+    def add_to(self, cells: Array, places: Array) -> None:
+        """Count each row at its place along the flattened leading axes of contiguous `cells`.
+
+        The sums run in row order, so even their rounding does not depend on where batches are cut.
+        """
+        flat = cells.reshape(-1)
+        starts = places.astype(np.intp, copy=False) * c.WIDTH
+        for column, amount in self._entries:
+            np.add.at(flat, starts + column, amount)
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self._events(self.is_new_decision))]
+        labeled = self.label != NO_LABEL
+        if labeled.any():
+            entries.append(_Entry(self._confusion_columns(self.label), self._events(labeled)))
+        if self.previous_label is not None and not self.is_original.all():
+            retracted = self._events(~self.is_original)
+            entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
+        if self.score is not None:
+            entries += self._score_entries(self.score, labeled)
+        return entries
+
+    def _confusion_columns(self, label: Array) -> Array:
+        n_decisions = _CONFUSION_COLUMNS.shape[1]
+        columns: Array = _CONFUSION_COLUMNS.take(label * n_decisions + self.decision)
+        return columns
+
+    def _score_entries(self, scores: Array, labeled: Array) -> list[_Entry]:
+        values = np.nan_to_num(scores)
+        scored = self._events(self.is_new_decision & ~np.isnan(scores))
+        entries = [
+            _Entry(c.N_SCORED, scored),
+            _Entry(c.SUM_SCORE, scored * values),
+            _Entry(c.SUM_SCORE_SQ, scored * values**2),
+        ]
+        if labeled.any():
+            probabilities = self._events(self.is_original & labeled & (scores >= 0) & (scores <= 1))
+            entries += [_Entry(c.N_PROBA, probabilities), _Entry(c.SUM_PROBA, probabilities * values)]
+        return entries
+
+    def _events(self, chosen: Array) -> Array:
+        """How many events each chosen row stands for, and zero for the other rows."""
+        if self.multiplicity is None:
+            return chosen.astype(float)
+        return np.where(chosen, self.multiplicity, 0.0)

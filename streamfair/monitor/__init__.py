@@ -1,0 +1,6 @@
+"""The monitor: decisions in, per-group fairness out."""
+
+from streamfair.monitor.monitor import Monitor
+from streamfair.monitor.snapshot import Snapshot
+
+__all__ = ["Monitor", "Snapshot"]

@@ -1,0 +1,335 @@
+"""The monitor that Python programs use: it checks their input, and is safe in threads."""
+
+import copy
+import os
+import threading
+import time as system_time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamfair._columns.arrays import as_column, check_aligned
+from streamfair._columns.groups import AND
+from streamfair._columns.times import duration, duration_text
+from streamfair._columns.values import literal_text
+from streamfair.alerts import Breach, Drift, Transition
+from streamfair.errors import InputError
+from streamfair.metrics import FOUR_FIFTHS, EventBatch, Policy, Rule, inputs
+from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics.windows import ALL
+from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer, outcome_number
+from streamfair.monitor.snapshot import Snapshot
+from streamfair.monitor.spec import MonitorSpec
+from streamfair.monitor.tracker import Tracker
+from streamfair.state import FORMAT, State
+from streamfair.state.archive import read_archive, write_archive
+
+WindowSize = int | str | timedelta
+
+
+class Monitor:
+    """Counts decisions by group and assesses their fairness. Any number of threads may share one.
+
+    Parameters
+    ----------
+    groups
+        The protected attributes. A tuple of them is their intersection.
+    window
+        A number of events, a span of event time such as `"24h"` or a `timedelta`, or a list of these.
+        The totals since the start are always kept, as the window `"all"`.
+    rules
+        The parity rules. The default is the four-fifths rule on every attribute.
+    false_alarm_chance, per_events
+        The budget of all alerts together: at most this chance of any false alarm in this many events,
+        for decisions that are independent. A chance of 0 turns the alerts off.
+    reference
+        By attribute, the group that the others are compared with. By default every pair is compared,
+        and impact ratios divide by the highest rate.
+    min_group_size
+        A group is compared on a rate once that rate rests on this many events.
+    declared
+        By attribute, groups that are listed even before they are seen. Declaring a value such as `"NA"`
+        makes it a group, where it would otherwise be a non-answer.
+    high_scores_favor
+        False when a score is a risk, so that calibration compares it with unfavorable labels.
+
+    Examples
+    --------
+    >>> monitor = Monitor(groups=["sex"], window=10_000)
+    >>> for sex, approved, refused in [("female", 20, 80), ("male", 50, 50)]:
+    ...     for decision in [True] * approved + [False] * refused:
+    ...         monitor.update(decision=decision, groups={"sex": sex})
+    >>> figures = monitor.snapshot().to_dict()["attributes"]["sex"]
+    >>> figures["groups"]["female"]["impact_ratio"], figures["status"]
+    (0.4, 'breach')
+    >>> monitor
+    Monitor(attributes=['sex'], windows=['10000', 'all'], counted=200)
+    """
+
+    def __init__(
+        self,
+        groups: Iterable[str | Sequence[str]],
+        window: WindowSize | Sequence[WindowSize] = (),
+        *,
+        rules: Sequence[Rule] = (FOUR_FIFTHS,),
+        false_alarm_chance: float = 0.05,
+        per_events: int = 1_000_000,
+        reference: Mapping[str, Any] | None = None,
+        min_group_size: int = 30,
+        declared: Mapping[str, Any] | None = None,
+        high_scores_favor: bool = True,
+    ) -> None:
+        named = {name: literal_text(group) for name, group in (reference or {}).items()}
+        references = {name: group for name, group in named.items() if group is not None}
+        spec = MonitorSpec(
+            attributes=_attributes(_listed(groups)),
+            windows=tuple(dict.fromkeys(size for size in map(_window_size, _listed(window)) if size != ALL)),
+            policy=Policy(tuple(rules), min_group_size, references, high_scores_favor),
+            declared={name: tuple(_listed(values)) for name, values in (declared or {}).items()},
+            false_alarm_chance=false_alarm_chance,
+            per_events=per_events,
+        )
+        self._lock = threading.RLock()
+        self._start(Tracker(spec))
+
+    def _start(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._buffer = EventBuffer(tracker)
+        self._needs_times = tracker.spec.has_spans
+
+    @property
+    def windows(self) -> list[str]:
+        """The names that `snapshot` takes."""
+        return self._tracker.spec.window_names
+
+    def update(
+        self,
+        *,
+        decision: bool,
+        groups: Mapping[str, Any],
+        label: bool | None = None,
+        score: float | None = None,
+        time: datetime | float | None = None,
+        late: bool = False,
+    ) -> None:
+        """Count one decision. True is favorable, for the decision and for its label.
+
+        `time` defaults to now. With `late=True` only the label is counted, against a decision that an
+        earlier call counted. An attribute that `groups` lacks is unknown.
+        """
+        # This runs once an event, so it saves a call by filling the buffer's lists itself.
+        try:
+            outcome = OUTCOME_NUMBERS[late][decision][label]
+        except (KeyError, TypeError):
+            outcome = outcome_number(late, decision, label)
+        lock = self._lock
+        lock.acquire()
+        buffer = self._buffer
+        numbers = buffer.numbers
+        try:
+            try:
+                for name, find_row in buffer.row_finders:
+                    numbers.append(find_row(groups[name]))
+            except (KeyError, TypeError):
+                buffer.finish_groups(groups)
+            if score is not None or time is not None or self._needs_times:
+                when = system_time.time() if time is None else inputs.time(time)
+                buffer.measured += (len(numbers), np.nan if score is None else inputs.score(score), when)
+            numbers.append(outcome)
+            if len(numbers) >= buffer.capacity:
+                buffer.flush()
+        except BaseException:
+            buffer.drop_unfinished()
+            raise
+        finally:
+            lock.release()
+
+    def update_many(
+        self,
+        *,
+        decision: Any,
+        groups: Mapping[str, Any],
+        label: Any = None,
+        score: Any = None,
+        time: Any = None,
+        late: bool = False,
+    ) -> None:
+        """Count a batch, as `update` would.
+
+        Columns are lists or NumPy, pandas, polars or Arrow arrays, and their rows are paired by position.
+        `groups` is a dict of columns, or a pandas frame.
+        """
+        spec = self._tracker.spec
+        given = {"decision": decision, "label": label, "score": score, "time": time}
+        columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
+        members = {name: as_column(groups[name], name) for name in spec.columns if name in groups}
+        check_aligned(columns | {f"groups[{name!r}]": column for name, column in members.items()})
+        batch = self._checked(columns, late)
+        if len(members) < len(spec.columns):
+            spec.check_attributes(groups)
+            members = {name: members.get(name, [None] * len(batch)) for name in spec.columns}
+        with self._lock:
+            self._buffer.flush()
+            self._tracker.add(batch, members)
+
+    def _checked(self, columns: Mapping[str, Any], late: bool) -> EventBatch:
+        decisions = inputs.outcomes(columns["decision"], "decision")
+        n = len(decisions)
+        times = None
+        if "time" in columns:
+            times = inputs.times(columns["time"])
+        elif self._needs_times:
+            times = np.full(n, system_time.time())
+        labeled = "label" in columns
+        return EventBatch(
+            decision=decisions,
+            label=inputs.outcomes(columns["label"], "label") if labeled else np.full(n, NO_LABEL, np.int8),
+            score=inputs.scores(columns["score"]) if "score" in columns else None,
+            time=times,
+            late=np.ones(n, bool) if late else None,
+        )
+
+    def _update_alerts(self) -> None:
+        if self._tracker.alerts.due(len(self._buffer)):
+            self._buffer.flush()
+            self._tracker.update_alerts()
+
+    @property
+    def breaches(self) -> list[Breach]:
+        """The breaches now firing. Reading them often changes nothing, their false-alarm rate included."""
+        with self._lock:
+            self._update_alerts()
+            return list(self._tracker.alerts.breaches)
+
+    @property
+    def drifts(self) -> list[Drift]:
+        """The gaps that have moved lately, inside their limit or not."""
+        with self._lock:
+            self._update_alerts()
+            return list(self._tracker.alerts.drifts)
+
+    def drain_transitions(self) -> list[Transition]:
+        """The alerts that began or ended since the last call, in stream order."""
+        with self._lock:
+            self._update_alerts()
+            return self._tracker.drain_transitions()
+
+    def snapshot(self, window: WindowSize | None = None) -> Snapshot:
+        """The counts as they stand. Its figures are those of `window`, by default the monitor's first."""
+        with self._lock:
+            self._buffer.flush()
+            return self._tracker.snapshot(None if window is None else self._window_name(window))
+
+    def _window_name(self, window: WindowSize) -> str:
+        """A span may be spelled in another unit, as `"24h"` is by `timedelta(days=1)`."""
+        size = _window_size(window)
+        if isinstance(size, int) or size in self.windows:
+            return str(size)
+        spans = {duration(own): own for own in self._tracker.spec.windows if isinstance(own, str)}
+        return spans.get(duration(size), size)
+
+    def merge(self, other: "Monitor") -> Self:
+        """Add the counts of another monitor, which has the same attributes and windows, and return this one.
+
+        Totals and spans of time come out as if one monitor had seen both streams. In a window of the last N
+        events, the other's are taken to be the later ones. The alerts stay this monitor's own, since their
+        evidence depends on the order of the events.
+
+        Examples
+        --------
+        >>> east, west = Monitor(["sex"]), Monitor(["sex"])
+        >>> east.update(decision=True, groups={"sex": "female"})
+        >>> west.update(decision=False, groups={"sex": "Female"})
+        >>> east.merge(west).snapshot().to_dict()["attributes"]["sex"]["groups"]["female"]["selection_rate"]
+        0.5
+        """
+        own = self._tracker.spec
+        theirs = copy.copy(other)._tracker  # so that only one lock is held at a time
+        if (own.attributes, own.windows) != (theirs.spec.attributes, theirs.spec.windows):
+            raise InputError(f"Only monitors with the same attributes and windows merge: {self}, {other}.")
+        with self._lock:
+            self._buffer.flush()
+            self._tracker.merge(theirs)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings, counts and alerts to a file that only its owner can read, whole or not at all.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> monitor = Monitor(["sex"], window=timedelta(hours=1))
+        >>> monitor.update(decision=True, groups={"sex": "female"})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     monitor.save(f"{folder}/loans.monitor")
+        ...     Monitor.load(f"{folder}/loans.monitor")
+        Monitor(attributes=['sex'], windows=['1h', 'all'], counted=1)
+        """
+        write_archive(Path(path), {"format": FORMAT, "monitor": self.__getstate__()})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a monitor that `save` wrote. It goes on exactly as the saved one would have."""
+        saved = read_archive(Path(path))
+        if "monitor" not in saved:
+            raise InputError(f"{path} is not a saved monitor. For a learner, use `learners.load`.")
+        monitor = cls.__new__(cls)
+        monitor.__setstate__(saved["monitor"])
+        return monitor
+
+    def __getstate__(self) -> State:
+        with self._lock:
+            self._buffer.flush()
+            return copy.deepcopy({"spec": self._tracker.spec.state(), "tracker": self._tracker.state()})
+
+    def __setstate__(self, state: State) -> None:
+        tracker = Tracker(MonitorSpec.from_state(state["spec"]))
+        tracker.restore(state["tracker"])
+        self._lock = threading.RLock()
+        self._start(tracker)
+
+    def state(self) -> State:
+        """A copy of the counts and the alerts' evidence, without the settings."""
+        state: State = self.__getstate__()["tracker"]
+        return state
+
+    def restore(self, state: State) -> None:
+        """Continue from a `state()`. Attributes, windows and rules that it lacks start afresh."""
+        tracker = Tracker(self._tracker.spec)
+        tracker.restore(copy.deepcopy(state))
+        with self._lock:
+            self._start(tracker)
+
+    def __repr__(self) -> str:
+        with self._lock:
+            self._buffer.flush()
+            attributes = list(self._tracker.attributes)
+            return f"Monitor({attributes=}, windows={self.windows}, counted={self._tracker.counted})"
+
+
+def _listed(values: Any) -> list[Any]:
+    """The items of a collection, or one value in a list."""
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _attributes(groups: Iterable[str | Sequence[str]]) -> dict[str, tuple[str, ...]]:
+    """Each attribute with its parts. The parts of an intersection are attributes too."""
+    listed = [tuple(_listed(group)) for group in groups]
+    if not listed or not all(isinstance(part, str) for parts in listed for part in parts):
+        raise InputError('Name the protected attributes as text, as in groups=["sex"].')
+    single: dict[str, tuple[str, ...]] = {part: (part,) for parts in listed for part in parts}
+    return single | {AND.join(parts): parts for parts in listed}
+
+
+def _window_size(window: WindowSize) -> int | str:
+    if isinstance(window, timedelta):
+        return duration_text(window)
+    if isinstance(window, Integral):
+        return int(window)
+    if not isinstance(window, str):
+        raise InputError(f"A window is a whole number of events or a span such as '24h', not {window!r}.")
+    return window

@@ -1,0 +1,95 @@
+"""What a monitor counts and how it judges the counts, apart from any counts."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from streamfair._columns.groups import GroupIndex
+from streamfair._columns.values import literal_text
+from streamfair.errors import InputError
+from streamfair.metrics import Counts, Policy, Rule
+from streamfair.metrics.counts import WIDTH
+from streamfair.metrics.windows import ALL, check_window
+from streamfair.state import State
+
+
+@dataclass(frozen=True)
+class MonitorSpec:
+    """The settings of one monitor. `Monitor` documents them."""
+
+    attributes: Mapping[str, tuple[str, ...]]  # each with those that it crosses, or with itself alone
+    windows: tuple[int | str, ...] = ()  # besides the totals
+    policy: Policy = field(default_factory=Policy)
+    declared: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    false_alarm_chance: float = 0.05
+    per_events: int = 1_000_000
+
+    def __post_init__(self) -> None:
+        rules = self.policy.rules
+        self.check_attributes([*self.policy.references, *self.declared, *(rule.attribute for rule in rules)])
+        if len({rule.name for rule in rules}) < len(rules):
+            raise InputError("Two rules have the same name. Give each its own.")
+        if not (0 <= self.false_alarm_chance < 1 and self.per_events >= 1):
+            raise InputError(
+                f"false_alarm_chance ({self.false_alarm_chance}) must lie between 0 and 1, and per_events "
+                f"({self.per_events}) be at least 1, as in 0.05 and 1_000_000."
+            )
+        for size in self.windows:
+            check_window(size)
+
+    def check_attributes(self, names: Iterable[str | None]) -> None:
+        for name in names:
+            if name is not None and name not in self.attributes:
+                raise InputError(f"There is no attribute {name!r}. Use one of: {', '.join(self.attributes)}.")
+
+    @property
+    def columns(self) -> list[str]:
+        """The attributes that are no intersection, and so need a column of groups."""
+        return [name for name, parts in self.attributes.items() if len(parts) == 1]
+
+    @property
+    def has_spans(self) -> bool:
+        """Whether any window is a span of time."""
+        return any(isinstance(size, str) for size in self.windows)
+
+    @property
+    def window_names(self) -> list[str]:
+        return [*map(str, self.windows), ALL]
+
+    def group_index(self, attribute: str, stored: Iterable[str] = ()) -> GroupIndex:
+        """An index for the groups of an attribute, which starts with the stored and the declared ones."""
+        of_parts = [group for part in self.attributes[attribute] for group in self.declared.get(part, ())]
+        return GroupIndex(self.declared.get(attribute, ()), stored=stored, declared_parts=of_parts)
+
+    def empty_counts(self, attribute: str) -> Counts:
+        """The declared groups of an attribute, with no events."""
+        names = self.group_index(attribute).names
+        return Counts(tuple(names), np.zeros((len(names), WIDTH)))
+
+    def state(self) -> State:
+        return {
+            "attributes": dict(self.attributes),
+            "windows": self.windows,
+            "rules": msgspec.to_builtins(self.policy.rules),
+            "min_group_size": self.policy.min_group_size,
+            "references": dict(self.policy.references),
+            "high_scores_favor": self.policy.high_scores_favor,
+            "declared": {name: list(map(literal_text, groups)) for name, groups in self.declared.items()},
+            "false_alarm_chance": self.false_alarm_chance,
+            "per_events": self.per_events,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        rules = msgspec.convert(state["rules"], tuple[Rule, ...])
+        return cls(
+            attributes={name: tuple(parts) for name, parts in state["attributes"].items()},
+            windows=tuple(state["windows"]),
+            policy=Policy(rules, state["min_group_size"], state["references"], state["high_scores_favor"]),
+            declared={name: tuple(groups) for name, groups in state["declared"].items()},
+            false_alarm_chance=state["false_alarm_chance"],
+            per_events=state["per_events"],
+        )

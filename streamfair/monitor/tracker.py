@@ -1,0 +1,149 @@
+"""Count one model's checked events by attribute and window, and run its alerts on them."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.clock import Clock
+from streamfair.alerts import AlertSet, Transition
+from streamfair.errors import InputError
+from streamfair.metrics import EventBatch
+from streamfair.metrics.rates import selective_labels
+from streamfair.metrics.windows import ALL, Now
+from streamfair.monitor.attribute import Attribute, Times
+from streamfair.monitor.snapshot import Snapshot
+from streamfair.monitor.spec import MonitorSpec
+from streamfair.state import State
+
+
+class Tracker:
+    """What `Monitor` and the service both count with. It checks no input and takes no lock."""
+
+    def __init__(self, spec: MonitorSpec, wall_clock: Callable[[], float] = time.time) -> None:
+        self.spec = spec
+        self.attributes = {name: Attribute(name, spec) for name in spec.attributes}
+        self.alerts = AlertSet(self.attributes, spec.policy, spec.false_alarm_chance, spec.per_events)
+        self.counted = 0
+        self._wall_clock = wall_clock
+        self._clock = Clock()
+        self._label_clock = Clock()
+        self._dormant: State = {}  # restored attributes that it no longer has, kept in case they return
+
+    def add(self, batch: EventBatch, groups: Mapping[str, Any]) -> dict[str, Array]:
+        """Count events, given a column of groups for each attribute that is no intersection.
+
+        Returns each event's row in each attribute's `groups`.
+        """
+        rows = {name: self.attributes[name].groups.rows_of(groups[name]) for name in self.spec.columns}
+        return self.add_rows(batch, rows)
+
+    def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Array]:
+        """Like `add`, for groups that have been looked up already."""
+        rows = dict(column_rows)
+        for name, parts in self.spec.attributes.items():
+            if len(parts) > 1:
+                rows[name] = self._intersect(name, parts, rows)
+        wall_time = self._wall_clock()
+        if self.spec.has_spans:
+            self._advance_clocks(batch, wall_time)
+        times = _times(self._clock.settled, self._label_clock.settled, wall_time)
+        compared = {}
+        for name, attribute in self.attributes.items():
+            attribute.add(batch, rows[name], times)
+            index = attribute.groups
+            compared[name] = index.compared[rows[name]] if index.has_non_answers else rows[name]
+        self.alerts.add(batch, compared)
+        self.counted += batch.n_decisions
+        return rows
+
+    def _advance_clocks(self, batch: EventBatch, wall_time: float) -> None:
+        assert batch.time is not None
+        self._clock.advance(batch.time[batch.is_new_decision], wall_time)
+        if batch.late is not None:
+            self._label_clock.advance(batch.time[batch.is_original & batch.late], wall_time)
+
+    def _intersect(self, name: str, parts: tuple[str, ...], rows: Mapping[str, Array]) -> Array:
+        """Look each distinct combination of groups up once."""
+        names = [self.attributes[part].groups.names for part in parts]
+        shape = [len(own) for own in names]
+        codes, distinct = factorize(np.ravel_multi_index([rows[part] for part in parts], shape))
+        combinations = zip(*np.unravel_index(np.array(distinct, np.intp), shape), strict=True)
+        index = self.attributes[name].groups
+        found = [
+            index[tuple(own[row] for own, row in zip(names, combination, strict=True))]
+            for combination in combinations
+        ]
+        crossed: Array = np.array(found, np.intp)[codes]
+        return crossed
+
+    def update_alerts(self) -> None:
+        """Weigh the events that the alerts hold back, if enough have come to change anything."""
+        if self.alerts.due(0):
+            self.alerts.settle()
+
+    def drain_transitions(self) -> list[Transition]:
+        """The alerts that began or ended since the last call, in stream order."""
+        self.update_alerts()
+        return self.alerts.drain()
+
+    def snapshot(self, window: str | None = None, until: float | None = None) -> Snapshot:
+        """The counts as they stand. Spans of time end at `until`, by default the latest decision's time."""
+        names = self.spec.window_names
+        shown = names[0] if window is None else window
+        if shown not in names:
+            raise InputError(f"There is no window {window!r}. Use one of: {', '.join(names)}.")
+        end = self._clock.latest if until is None else until
+        times = _times(end, self._label_clock.latest, self._wall_clock())
+        counts = {
+            size: {name: attribute.counts(size, times) for name, attribute in self.attributes.items()}
+            for size in names
+        }
+        self.update_alerts()
+        return Snapshot(
+            counts=counts,
+            window=shown,
+            policy=self.spec.policy,
+            counted=self.counted,
+            selective=any(selective_labels(total.cells) for total in counts[ALL].values()),
+            declared={name: attribute.declared for name, attribute in self.attributes.items()},
+            breaches=list(self.alerts.breaches),
+            drifts=list(self.alerts.drifts),
+            evidence=self.alerts.evidence(),
+        )
+
+    def merge(self, other: "Tracker") -> None:
+        """Add the counts of a tracker with the same attributes and windows. The alerts stay as they are."""
+        for name, attribute in self.attributes.items():
+            attribute.merge(other.attributes[name])
+        self._clock.catch_up_with(other._clock)
+        self._label_clock.catch_up_with(other._label_clock)
+        self.counted += other.counted
+
+    def state(self) -> State:
+        """All that has been counted. The arrays are the live ones, not copies."""
+        attributes = {name: attribute.state() for name, attribute in self.attributes.items()}
+        return {
+            "counted": self.counted,
+            "attributes": self._dormant | attributes,
+            "clock": self._clock.state(),
+            "label_clock": self._label_clock.state(),
+            "alerts": self.alerts.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        """Continue from a state. Attributes, windows and rules that it lacks start afresh."""
+        self.counted = state["counted"]
+        self._dormant = dict(state["attributes"])
+        for name in self.attributes.keys() & self._dormant.keys():
+            self.attributes[name].restore(self._dormant.pop(name))
+        self._clock.restore(state["clock"])
+        self._label_clock.restore(state["label_clock"])
+        self.alerts.restore(state["alerts"])
+
+
+def _times(decisions: float, labels: float, wall: float) -> Times:
+    """Labels may run ahead of the decisions' clock but never behind it, so a dead feed's windows empty."""
+    return Times(Now(decisions, wall), Now(max(decisions, labels), wall))

@@ -1,0 +1,80 @@
+"""Read a period back from the history. It is safe while the service runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair._columns.times import UNDATED, day_range, to_date
+from streamfair.config.compatibility import check_compatible, fingerprint
+from streamfair.config.tables import Config
+from streamfair.metrics import Counts
+from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
+from streamfair.results.figures import Tables, by_field_fault, by_outcome, by_reason, figures
+from streamfair.state.history import HistoryTables
+from streamfair.state.store import open_store
+
+
+@dataclass(frozen=True)
+class HistoryRange:
+    """What was counted from one day to another, both included. Labels stand under their decision's day."""
+
+    config: Config = field(repr=False)
+    start: date | None
+    end: date | None
+    tables: Tables
+    days: dict[tuple[str, str], dict[date, Counts]]  # by model and attribute, over all slices
+    scores: dict[tuple[str, str], dict[str, Array]]  # the first model's histograms: slice, attribute; group
+    scores_are_exact: bool  # False if some of the days keep only a few quantiles of their scores
+    tally: dict[str, int]  # of the source's records in the period: counted, duplicate, and each fault
+    undated: dict[str, int]  # the same for records with no usable time, which only an open period includes
+    joins: dict[str, int]  # as in `ServiceSnapshot`, since the start
+    alerts: list[dict[str, Any]]  # transitions, each with its model and slice
+    gaps: list[dict[str, Any]]  # records that were lost and skipped, whenever that was
+    offsets: dict[str, dict[int, int]]  # by source and partition, where reading has got to
+    fingerprint: str  # of the config
+
+    def to_dict(self) -> dict[str, Any]:
+        counted = {"events": by_outcome(self.tally), "reasons": by_reason(self.tally), "breaches": []}
+        return counted | {"set_aside": by_field_fault(self.tally)} | figures(self.config, self.tables)
+
+
+def read_history(config: Config, start: date | None = None, end: date | None = None) -> HistoryRange:
+    within = day_range(start, end)
+    with open_store(config.state_path, owner=False) as store, store.transaction(write=False):
+        state = store.load()
+        check_compatible(state.get("meaning", {}), config)
+        history = HistoryTables(store.db, COLUMNS)
+        spec = config.monitor_spec(config.models[0])
+        declared = {name: spec.group_index(name).declared_keys for name in spec.attributes}
+        tables: dict[tuple[str, str], dict[str, Counts]] = defaultdict(dict)
+        for (model, attribute, slice_name), cells in history.read_counts("slice", within).items():
+            tables[model, slice_name][attribute] = _counts(cells, declared.get(attribute, frozenset()))
+        days: dict[tuple[str, str], dict[date, Counts]] = defaultdict(dict)
+        for (model, attribute, day), cells in history.read_counts("day", within).items():
+            if day != UNDATED:
+                days[model, attribute][to_date(day)] = _counts(cells, declared.get(attribute, frozenset()))
+        return HistoryRange(
+            config=config,
+            start=start,
+            end=end,
+            tables=dict(tables),
+            days=dict(days),
+            scores=history.read_scores(within),
+            scores_are_exact=not history.has_thinned_scores(within),
+            tally=history.read_tallies(within),
+            undated=history.read_undated_tallies(),
+            joins=state.get("accounts", {}).get("joins", {}),
+            alerts=history.read_journal("alert", within),
+            gaps=history.read_journal("gap", day_range(None, None)),
+            offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
+            fingerprint=fingerprint(config),
+        )
+
+
+def _counts(groups: dict[str, Array], declared: frozenset[str]) -> Counts:
+    cells = {name: np.zeros(WIDTH) for name in RESERVED} | groups
+    return Counts.from_rows(list(cells), np.array(list(cells.values())), declared)

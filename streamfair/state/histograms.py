@@ -1,0 +1,46 @@
+"""Histograms of scores: each distinct score, in rising order, with how often it occurred."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+
+HISTOGRAM = np.dtype([("score", "<f4"), ("n", "<i8")])
+THIN_SIZE = 16  # scores that a thinned histogram keeps
+
+
+def make_histogram(scores: Array, counts: Array | None = None) -> Array:
+    """`counts` says how often each of the scores occurred, by default once."""
+    distinct, places = np.unique(scores.astype(HISTOGRAM["score"]), return_inverse=True)
+    histogram = np.empty(len(distinct), HISTOGRAM)
+    histogram["score"] = distinct
+    histogram["n"] = np.bincount(places, counts, len(distinct))
+    return histogram
+
+
+def merge_histograms(pieces: Iterable[Array]) -> Array:
+    joined = np.frombuffer(b"".join(piece.tobytes() for piece in pieces), HISTOGRAM)
+    return make_histogram(joined["score"], joined["n"])
+
+
+def thin_histogram(histogram: Array, phase: float) -> Array:
+    """Cut the ranks into `THIN_SIZE` equal parts, and let one score stand for each part.
+
+    That score stands `phase` of the way through its part. The share beyond any score is then off by at most
+    one part, and those errors cancel over histograms whose phases are spread between 0 and 1.
+    """
+    ends = histogram["n"].cumsum()
+    edges = np.linspace(0, ends[-1], THIN_SIZE + 1).round()
+    sizes = np.diff(edges)
+    ranks = edges[:-1] + np.floor(phase * sizes)
+    return make_histogram(histogram["score"][np.searchsorted(ends, ranks, "right")], sizes)
+
+
+def encode_histogram(histogram: Array) -> bytes:
+    return zlib.compress(histogram.tobytes(), 0)  # not compressed, but with a checksum
+
+
+def decode_histogram(data: bytes) -> Array:
+    return np.frombuffer(zlib.decompress(data), HISTOGRAM)
