@@ -11,6 +11,7 @@ from streamfair.events.reasons import is_rejected
 
 
 def send_rejected(sink: Sink, source: str, records: Records, reasons: Array) -> None:
+    keys = records.keys if records.original_keys is None else records.original_keys
     for row in np.flatnonzero(is_rejected(reasons)).tolist():
         notes = {
             "reason": DropReason(reasons[row]).name,
@@ -19,7 +20,7 @@ def send_rejected(sink: Sink, source: str, records: Records, reasons: Array) -> 
             "offset": records.offsets[row],
         }
         headers = [(f"streamfair.{name}", str(note).encode()) for name, note in notes.items()]
-        key = None if records.keys is None else records.keys[row].as_py()
+        key = None if keys is None else keys[row].as_py()
         sink.send(key, _as_received(records, row), headers)
 
 

@@ -92,14 +92,18 @@ class OrderedSource:
         self._dead_letters = dead_letters
         self._partitions: dict[int, _Partition] = defaultdict(_Partition)
         self._unfinished: list[int] = []  # the partitions with unread records
+        self._went_back = False  # whether the last poll lost records, or began a log or a file afresh
 
     def read(self) -> None:
         """Poll the source once."""
+        before = dict(self.source.positions)
         if events := self._poll([number for number, held in self._partitions.items() if held.is_full]):
             self._hold(events)
+        after = self.source.positions
+        self._went_back = bool(self.source.gaps) or any(after.get(n, -1) < at for n, at in before.items())
         self._unfinished = [number for number, n in self._unread().items() if n]
         for number, held in self._partitions.items():
-            held.confirm(at_end=number not in self._unfinished)
+            held.confirm(at_end=self._went_back or number not in self._unfinished)
 
     def _poll(self, paused: list[int]) -> Events | None:
         records = self.source.poll(paused)
@@ -133,9 +137,13 @@ class OrderedSource:
 
     def release(self, rank: int, limit: MergeKey) -> Events | None:
         """The held events up to `limit`, in order and with their watermarks."""
+        if self._went_back:  # The held offsets are of the earlier log, so none may be saved as a position.
+            limit = MergeKey(np.inf, rank + 1, 0)
         runs = []
         for number, held in sorted(self._partitions.items()):
             runs += held.release(limit.watermark, inclusive=(rank, number) <= (limit.source, limit.partition))
+        if self._went_back:
+            self._partitions.clear()
         if not runs:
             return None
         marks = np.concatenate([run.times for run in runs])

@@ -5,10 +5,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamfair.events.documents import Decoded, DocumentReader
+from streamfair.events.documents import Decoded, DocumentReader, first_value, routes_of
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import HEADERS, KEY, Records
 
@@ -59,6 +60,21 @@ class Decoder:
 
 def keys_of(records: Records) -> pa.Array:
     return pa.nulls(len(records), pa.large_binary()) if records.keys is None else records.keys
+
+
+def id_in_key(key: bytes | None, path: str) -> Any:
+    """The id in a record's key: its field at the id's path, or its only field, or else the whole key."""
+    if key is None:
+        return None
+    with suppress(ValueError, RecursionError):
+        document = msgspec.json.decode(key)
+        if isinstance(document, str):
+            return document
+        if isinstance(document, dict):
+            only_field = [(name,) for name in document if len(document) == 1]
+            value = first_value(document, [*routes_of(path), *only_field])
+            return None if isinstance(value, dict | list) else value
+    return key.decode(errors="backslashreplace")
 
 
 def _header(records: Records, name: str) -> pa.Array:

@@ -38,8 +38,7 @@ class DocumentReader:
                     f"Cannot follow {path[:200]!r} into JSON. A path has up to {_MAX_DOTS} dots, and no "
                     "quote, backslash or control character."
                 )
-        # A dotted path may also be one flat key, as in {"applicant.sex": ...}.
-        self._routes = {path: list(dict.fromkeys([tuple(path.split(".")), (path,)])) for path in paths}
+        self._routes = {path: routes_of(path) for path in paths}
         self._field_names: dict[str, str] = {}  # by key, since a key need not be an identifier
         self._untyped: set[Route] = set()  # where a route goes on into a list
         struct = self._struct([route for routes in self._routes.values() for route in routes])
@@ -98,7 +97,7 @@ class DocumentReader:
             return DropReason.too_large
         try:
             document = json.loads(data, parse_constant=str)
-            values = {path: _first_value(document, routes) for path, routes in self._routes.items()}
+            values = {path: first_value(document, routes) for path, routes in self._routes.items()}
             msgspec.json.encode(values)  # It refuses lone surrogates, which Arrow cannot hold.
         except RecursionError:
             return DropReason.too_deep
@@ -176,7 +175,13 @@ def _child(parent: Any, key: str) -> Any:
     return None
 
 
-def _first_value(document: Any, routes: Sequence[Route]) -> Any:
+def routes_of(path: str) -> list[Route]:
+    """A dotted path may also be one flat key, as in {"applicant.sex": ...}."""
+    return list(dict.fromkeys([tuple(path.split(".")), (path,)]))
+
+
+def first_value(document: Any, routes: Sequence[Route]) -> Any:
+    """The first value that is not null at the end of one of the routes."""
     for route in routes:
         value = document
         for key in route:

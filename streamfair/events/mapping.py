@@ -15,12 +15,12 @@ from streamfair._columns.arrays import Array, map_distinct, to_list
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
 from streamfair.events import timestamps, values
-from streamfair.events.decoding import Decoder
+from streamfair.events.decoding import Decoder, id_in_key
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
 from streamfair.events.groups import group_names, slice_names
 from streamfair.events.outcomes import IGNORED, MISSING, UNLISTED, OutcomeCoder
 from streamfair.events.reasons import DropReason, FieldFault, is_rejected
-from streamfair.events.records import KEY, Records, Wanted
+from streamfair.events.records import Records, Wanted
 from streamfair.events.schema import CATEGORY, GROUP, NUMBER, Events
 from streamfair.metrics.counts import MAX_SCORE, round_scores
 
@@ -147,23 +147,14 @@ class EventMapper:
         if self.fields.id is None:
             return columns
         ids = values.ids(raw[self.fields.id])
-        if self.content == "people" and records.keys is not None:
-            ids = self._with_tombstones_named(ids, records, findings)
+        if self.content == "people":
+            ids = _with_tombstones_named(ids, self.fields.id, records, findings)
         absent = np.asarray(ids.is_null())
         if self.content == "decisions":
             findings.set_aside(absent, FieldFault.missing_id)
         else:
             findings.drop(absent, DropReason.missing_id)
         return columns | {"id": ids}
-
-    def _with_tombstones_named(self, ids: pa.Array, records: Records, findings: _Findings) -> pa.Array:
-        """A tombstone has no value, so unless the id's path lies in the key, the whole key is the id."""
-        import pyarrow.compute as pc
-
-        unnamed = (findings.reasons == DropReason.tombstone) & np.asarray(ids.is_null())
-        if not unnamed.any():
-            return ids
-        return pc.if_else(unnamed, values.ids(Decoder([KEY])(records).columns[KEY]), ids)
 
     def _times(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, Array]:
         """An event's time is its own, or else its record's. With no path for one, it is when it was read."""
@@ -199,6 +190,17 @@ class EventMapper:
             row = np.argmax(reasons == reason)
             place = int(records.partitions[row]), int(records.offsets[row])
             self.first_rejected.setdefault(DropReason(reason).name, place)
+
+
+def _with_tombstones_named(ids: pa.Array, path: str, records: Records, findings: _Findings) -> pa.Array:
+    """A tombstone has no value to read an id from, so its key names the person."""
+    unnamed = np.flatnonzero((findings.reasons == DropReason.tombstone) & np.asarray(ids.is_null()))
+    if records.keys is None or not len(unnamed):
+        return ids
+    named = ids.to_pylist()
+    for row in unnamed.tolist():
+        named[row] = id_in_key(records.keys[row].as_py(), path)
+    return values.ids(named)
 
 
 def _among(column: Any, keys: set[str | None]) -> Array:

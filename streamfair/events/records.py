@@ -17,6 +17,7 @@ _COLUMN_TYPES = {
     "values": _BYTES,
     "keys": _BYTES,
     "originals": _BYTES,
+    "original_keys": _BYTES,
     "headers": pa.map_(pa.string(), pa.binary()),
 }
 
@@ -57,6 +58,7 @@ class Records:
     headers: pa.Array | None = None  # for each record, its (name, bytes) pairs
     malformed: Array | None = None  # which records could not be read
     originals: pa.Array | None = None  # the values as received, where they were not JSON
+    original_keys: pa.Array | None = None  # and the keys
 
     def __post_init__(self) -> None:
         for name, kind in _COLUMN_TYPES.items():

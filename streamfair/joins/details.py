@@ -20,6 +20,7 @@ class LateLabel(NamedTuple):
     place: int  # in the merged order of the batch
     entry_number: int
     decision: StoredDecision
+    details: tuple[Any, ...]  # the decision's, which loses them if its wait ends later in the batch
     label: int
     previous_label: int
 
@@ -56,7 +57,7 @@ class Details:
     def to_events(self, labels: Sequence[LateLabel], served_from: int) -> Events:
         """The learner's decisions count only for entries from the number `served_from` on."""
         decisions = [label.decision for label in labels]
-        by_position = zip_longest(*(decision.details or () for decision in decisions))
+        by_position = zip_longest(*(label.details for label in labels))
         stored = dict(zip(self.layout, by_position, strict=False))
         decided_at = np.array(stored["time"], float)
         # A correction goes where its first label went: with the decision, if that label did not come late.

@@ -69,8 +69,11 @@ class ErasureList:
         for (key,) in self._db.execute("SELECT key FROM forgotten WHERE erased IS NULL").fetchall():
             self._db.execute("UPDATE forgotten SET erased = ? WHERE key = ?", [self._delete(key), key])
             self._forgotten.add(key)
-        self._db.executemany("INSERT OR IGNORE INTO forgotten VALUES (?, 0)", [[key] for key in self._linked])
-        self._forgotten |= self._linked
+        if linked := self._linked - self._forgotten:
+            self._db.executemany("INSERT OR IGNORE INTO forgotten VALUES (?, 0)", [[key] for key in linked])
+            # A label may have come before the decision that showed whose it is.
+            delete_entries(self._db, self._tally, "waiting AND key IN (SELECT key FROM forgotten)")
+            self._forgotten |= linked
         self._linked.clear()
 
     def _meant_key(self, request: ErasureRequest) -> bytes:

@@ -164,8 +164,11 @@ class LabelJoin:
         matches.early_labels[row] = body.first_label
         if not body.decisions:
             self._tally["joined"] += 1
-        if body.label != body.first_label:
-            matches.late_labels.append(LateLabel(place, entry.number, decision, body.label, body.first_label))
+        if body.label != body.first_label and decision.details:
+            correction = LateLabel(
+                place, entry.number, decision, decision.details, body.label, body.first_label
+            )
+            matches.late_labels.append(correction)
 
     def _take_label(self, place: int, entry: JoinEntry, label: int, arrival: float) -> list[LateLabel]:
         body = entry.body
@@ -186,7 +189,7 @@ class LabelJoin:
                 self._tally["joined"] += 1
             for decision in decisions:
                 decision.labeled_at = arrival
-        return [LateLabel(place, entry.number, decision, label, previous) for decision in decisions]
+        return [LateLabel(place, entry.number, own, own.details or (), label, previous) for own in decisions]
 
     def _assemble(self, decisions: Keyed | None, stored: list[StoredDecision], matches: _Matches) -> Joined:
         places, rows, numbers = np.array(matches.new, np.int64).reshape(-1, 3).T

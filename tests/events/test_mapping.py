@@ -3,6 +3,7 @@ import math
 import random
 import time
 from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from streamfair.events import (
     DropReason,
     EventMapper,
+    FieldFault,
     Fields,
     Group,
     Outcome,
@@ -69,17 +71,12 @@ def test_spellings_of_one_value_are_one_value():
         (b"[1]", "wrong_type"),
         (b'{"skip":' + b"[" * 50_000 + b"]" * 50_000 + b"}", "too_deep"),
         (GOOD | {"pad": "x" * 2**20}, "too_large"),
-        (GOOD | {"sex": {"code": "F"}}, "wrong_type"),
+        (GOOD | {"out": {"status": ["approved"]}}, "wrong_type"),
+        (b'{"id": 1}{"id": 2}', "malformed"),
         (GOOD | {"out": None}, "missing_decision"),
         (GOOD | {"out": {"status": "refer"}}, "unknown_decision"),
+        (GOOD | {"out": {"status": "NA"}}, "missing_decision"),
         (GOOD | {"out": {"status": "Withdrawn"}}, "ignored_value"),
-        (GOOD | {"id": " "}, "missing_id"),
-        (GOOD | {"at": "yesterday"}, "bad_time"),
-        (GOOD | {"at": None}, "bad_time"),
-        (GOOD | {"at": time.time() + 86_400}, "future_time"),
-        (GOOD | {"score": math.nan}, "bad_score"),
-        (GOOD | {"score": -math.inf}, "bad_score"),
-        (GOOD | {"score": "high"}, "bad_score"),
         (GOOD | {"score": None}, "none"),
         (GOOD | {"x": math.nan}, "none"),
     ],
@@ -89,6 +86,66 @@ def test_a_bad_event_gets_its_reason_and_spares_its_batch(event, fault):
     table = mapping()(records([GOOD, event, GOOD]))
     assert [DropReason(f).name for f in table.drop_reason.tolist()] == ["none", fault, "none"]
     assert table.time.tolist()[::2] == [MARCH, MARCH]
+
+
+@pytest.mark.parametrize(
+    ("change", "fault", "column", "left"),
+    [
+        ({"sex": {"code": "F"}}, "wrong_type", "group:sex", None),
+        ({"sex": ["F"]}, "wrong_type", "group:sex", None),
+        ({"id": " "}, "missing_id", "id", None),
+        ({"id": "NULL"}, "missing_id", "id", None),
+        ({"at": "yesterday"}, "bad_time", "time", 1e9),  # the record's timestamp
+        ({"at": None}, "bad_time", "time", 1e9),
+        ({"at": 0}, "bad_time", "time", 1e9),
+        ({"at": time.time() + 86_400}, "future_time", "time", 1e9),
+        ({"score": math.nan}, "bad_score", "score", math.nan),
+        ({"score": -math.inf}, "bad_score", "score", math.nan),
+        ({"score": "high"}, "bad_score", "score", math.nan),
+        ({"repaid": "not funded"}, "unknown_label", "label", -1),
+    ],
+)
+def test_a_fault_in_one_field_costs_only_that_field(change, fault, column, left):
+    good = GOOD | {"repaid": "yes"}
+    label = Outcome(path="repaid", favorable="yes", unfavorable="no")
+    events = mapping(label=label)(records([good, good | change]))
+    assert events.drop_reason.tolist() == [DropReason.none] * 2
+    assert events.field_faults.tolist() == [0, FieldFault[fault]]
+    whole, faulty = events.table.drop_columns(["offset", "field_faults"]).to_pylist()
+    assert str(faulty) == str(whole | {column: left})
+
+
+def test_a_value_that_spans_two_records_is_not_read():
+    halves = [b'{"id": 1}{"id": 2}', b'{"out": {"status": "approved"}', b', "x": {}}']
+    assert mapping()(records(halves)).drop_reason.tolist() == [DropReason.malformed] * 3
+
+
+def test_numbers_that_spell_a_date_are_that_date_in_any_type():
+    spelled = {20240301: MARCH - 36_000, 202403: MARCH - 36_000, 20240301100000: MARCH, 2023: 1_672_531_200}
+    for value, seconds in spelled.items():
+        for column in ([value], [str(value)], pa.array([value]), pa.array([float(value)])):
+            assert timestamps.times(column, "UTC").tolist() == [seconds]
+    assert np.isnan(timestamps.times([20241340, 5, -1], "UTC")).all()
+
+
+def test_codes_for_a_non_answer_fit_no_bin():
+    def groups(numbers, **settings):
+        events = [{"x": number} for number in numbers]
+        return mapped("group:g", events, groups={"g": Group(path="x", **settings)})
+
+    assert groups([-1, 999, 8888, 99, "25-34", "NA", None], bins=(62,)) == [
+        *("unknown (code -1)", "unknown (code 999)", "unknown (code 8888)", "62 and over"),
+        *("unknown (25-34 is no number)", "NA", None),
+    ]
+    assert groups([999, 9999], bins=(20_000,)) == ["under 20000"] * 2
+    assert groups([-1], bins=(0,)) == ["under 0"]
+    assert groups([999], bins=(62,), values=(999,)) == ["62 and over"]
+
+
+@pytest.mark.parametrize("key", [b"7", b'"7"', b'{"who": 7, "tenant": 1}', b'{"other": "7"}'])
+def test_a_tombstone_names_its_person_by_its_key(key):
+    people = EventMapper(Fields(id="who"), {}, content="people")(records([None], keys=[key]))
+    assert (people.id.to_pylist(), people.drop_reason.tolist()) == (["7"], [DropReason.tombstone])
 
 
 def test_times_in_any_unit_alone_or_mixed():
@@ -116,6 +173,7 @@ def test_a_cut_off_is_strict_and_sees_the_unrounded_score():
     assert mapped("decision", events, **below) == [1, 0, 0, 1]
     assert mapped("score", events, **below) == [5, 5, 5, 0.1235]
     assert values.numbers(pa.array([0.3], pa.float32())).tolist() == [0.3]
+    assert values.numbers(pa.array([Decimal("0.70")])).tolist() == [0.7]
 
 
 def test_aliases_and_bins():
@@ -127,7 +185,12 @@ def test_aliases_and_bins():
         {"sex": None, "x": "old"},
     ]
     assert mapped("group:sex", events, groups=groups) == ["female", "female", "X", None]
-    assert mapped("group:age", events, groups=groups) == ["under 25", "25 to under 40", "40 and over", None]
+    assert mapped("group:age", events, groups=groups) == [
+        "under 25",
+        "25 to under 40",
+        "40 and over",
+        "unknown (old is no number)",
+    ]
 
 
 def test_paths_reach_lists_flat_keys_the_key_and_headers():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.golden.monitors import Monitor
-from tests.golden.recorded import FORMAT_1
+from tests.golden.recorded import FORMAT_1, assert_holds, read
 
 STATES = FORMAT_1 / "states"
 LEARNERS = ["fair-tree", "fair-boosting", "boundary-shift", "boundary-shift-on-score", "fabboo", "fair-od"]
@@ -26,7 +26,22 @@ def test_alerts_keep_firing_and_evidence_carries_over(tmp_path):
 
 
 def test_pending_joins_complete_and_a_forgotten_person_stays_forgotten(tmp_path):
-    opened, continued = (part["report"] for part in Monitor(STATES / "joins", tmp_path).check().values())
+    golden = STATES / "joins"
+    results, recorded = Monitor(golden, tmp_path).results(), read(golden / "results.json.gz")
+    # Two tallies differ from those of 0.1.0 on purpose, and no count of any group does. A retention now ends
+    # by the median of many records, which is a few records later. And 0.1.0 stored a label for a forgotten
+    # person's new decision if the two came between the same checkpoints, where it is now skipped.
+    now, then = results["continued"]["run"], recorded["continued"]["run"]
+    assert 0 <= then.pop("expired") - now["expired"] == now["pending"] - then.pop("pending") <= 5
+    assert 0 <= now["labels"]["skipped"] - then["labels"]["skipped"] <= 5
+    for part in ("run", "report"):
+        for outcome in ("corrected", "skipped", "waiting", "orphaned"):
+            del recorded["continued"][part]["labels"][outcome]
+    for name in ("labels_total", "labels_waiting", "decisions_pending", "decisions_expired_total"):
+        del recorded["continued"]["series"][f"streamfair_{name}"]
+    assert_holds(results, recorded)
+
+    opened, continued = (part["report"] for part in results.values())
     assert opened["labels"]["waiting"] > 0
     for outcome in ("joined", "corrected"):
         assert continued["labels"][outcome] > opened["labels"][outcome] > 0

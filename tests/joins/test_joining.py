@@ -1,7 +1,11 @@
 import json
 import random
+import sqlite3
 import threading
+import time
 from collections import Counter
+from contextlib import closing
+from datetime import date
 
 import numpy as np
 import pytest
@@ -14,6 +18,7 @@ from streamfair.config import load_config
 from streamfair.engine import Service, ordering, service
 from streamfair.events import Records
 from streamfair.results.history import read_history
+from streamfair_connectors.files import FileSource
 from tests.support.streams import START, cells, config_file, lines, loans, messy, naive, run
 
 LEARNER = {"type": "fair-boosting", "group": "sex", "features": ["applicant.income", "job"]}
@@ -157,15 +162,103 @@ def test_the_learner_decides_on_arrival_and_trains_on_the_first_label(tmp_path):
     assert cells(result["models"]["fair-boosting"]) == naive(shadowed, labels)
 
 
+def labels_after(events, delay):
+    return [{"id": e["id"], "at": e["at"] + delay, "repaid": e["repaid"]} for e in events]
+
+
+def followed(path):
+    """The result of a service that follows its sources, and saves a checkpoint after every step."""
+    with Service.open(load_config(path)) as running:
+        while running.step():
+            running.checkpoint()
+        running.checkpoint()
+        return running.snapshot.to_dict()
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    poll = FileSource.poll
+
+    def poll_little(self, paused):
+        waiting = self.__dict__.setdefault("waiting", [])
+        if not waiting and (records := poll(self, paused)):
+            waiting += [records[start : start + 150] for start in range(0, len(records), 150)]
+        return waiting.pop(0) if waiting and not paused else None
+
+    monkeypatch.setattr(FileSource, "poll", poll_little)
+
+
 def test_retention_expires_decisions_and_orphans_labels(tmp_path):
-    decisions = list(loans(10, step=DAY))
-    labels = [
-        {"id": f"loan-{i}", "at": START + day * DAY, "repaid": True}
-        for i, day in [(99, 0), (1, 2), (0, 9), (8, 9)]
+    decisions = list(loans(1_000, step=DAY // 100))  # ten days
+    strangers = [
+        {"id": "early", "at": START, "repaid": True},
+        {"id": "late", "at": START + 9 * DAY, "repaid": 1},
     ]
+    labels = [*strangers, *labels_after(decisions[:10], 2 * DAY), *labels_after(decisions[10:15], 9 * DAY)]
+    labels.sort(key=lambda label: label["at"])
     result = run(joined(tmp_path, decisions, labels, retention="3d")).to_dict()
-    assert [result["labels"][name] for name in ("joined", "orphaned", "waiting")] == [2, 1, 1]
-    assert (result["expired"], result["pending"]) == (3, 5)
+    assert [result["labels"][name] for name in ("joined", "orphaned", "waiting")] == [10, 6, 1]
+    # The clock is the median of the last whole block of 41 decisions, which is decision 963.
+    assert (result["expired"], result["pending"]) == (663 - 10, 1_000 - 663)
+    with closing(sqlite3.connect(tmp_path / "loans.state")) as db:
+        with_groups = db.execute("SELECT count(*) FROM join_entries WHERE instr(body, CAST('male' AS BLOB))")
+        assert with_groups.fetchone() == (1_000 - 663,)
+
+
+def test_a_raised_retention_applies_to_what_is_pending(tmp_path):
+    first, second = (
+        list(loans(100)),
+        [e | {"id": f"b{e['id']}", "at": e["at"] + 100 * DAY} for e in loans(100)],
+    )
+    assert run(joined(tmp_path, first, [], retention="90d")).to_dict()["pending"] == 100
+    run(joined(tmp_path, first + second, [], retention="400d"))
+    result = run(joined(tmp_path, first + second, labels_after(first, 120 * DAY), retention="400d")).to_dict()
+    assert (result["labels"]["joined"], result["expired"]) == (100, 0)
+
+
+@pytest.mark.parametrize("stray", ["decisions", "labels"])
+@pytest.mark.parametrize("run_length", [1, 20])
+def test_stray_times_in_a_replay_lose_no_label_and_move_no_window(tmp_path, small_batches, stray, run_length):
+    decisions = list(loans(3_000, step=DAY // 10))
+    sources = {"decisions": decisions, "labels": labels_after(decisions, 30 * DAY)}
+    for event in sources[stray][30 : 30 + run_length]:
+        event["at"] = time.time()
+    path = joined(tmp_path, *sources.values())
+    assert cells(followed(path)) == naive(decisions)
+    window = run(path).snapshots["production", ""].attributes("30d")["sex"]["groups"]
+    assert 295 <= sum(group["n"] for group in window.values()) <= 300
+
+
+def test_a_followed_file_that_is_sorted_by_group_loses_no_label(tmp_path, small_batches):
+    decisions = list(loans(3_000, step=DAY // 10))
+    by_group = sorted(decisions, key=lambda event: event["applicant"]["sex"])
+    assert cells(followed(joined(tmp_path, by_group, labels_after(decisions, 30 * DAY)))) == naive(decisions)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_audit_keeps_the_earliest_decision_of_an_id_in_any_order(tmp_path, seed):
+    decisions, labels = messy(600)
+    decisions = [event | {"at": event["at"] + i / 1_000} for i, event in enumerate(decisions)]
+    expected = naive(decisions, labels)
+    random.Random(seed).shuffle(decisions)
+    with Service.open(load_config(joined(tmp_path, decisions, labels[::-1])), audit=True) as audit:
+        assert cells(audit.run().to_dict()) == expected
+
+
+def test_a_decision_without_an_id_or_a_time_is_still_counted(tmp_path):
+    events = list(loans(100))
+    decisions = [event | {"id": None} for event in events[:10]] + [
+        event | {"at": "?"} for event in events[10:]
+    ]
+    path = joined(tmp_path, decisions, labels_after(events[10:], 5))
+    result = run(path).to_dict()
+    assert (cells(result), result["set_aside"]) == (
+        naive(events, events[10:]),
+        {"bad_time": 90, "missing_id": 10},
+    )
+    assert cells(read_history(load_config(path)).to_dict()) == cells(result)
+    dated = read_history(load_config(path), end=date(2030, 1, 1))
+    assert (dated.tally["counted"], dated.undated["counted"]) == (10, 90)
 
 
 def test_a_label_file_with_no_times_joins_decisions_of_any_age(tmp_path):
@@ -183,19 +276,21 @@ def test_one_id_counts_once_in_each_slice_and_its_label_scores_both(tmp_path):
     assert [cells(part) for part in result["slices"].values()] == [naive([event])] * 2
 
 
-def test_an_id_is_forgotten_after_a_day_without_labels(tmp_path):
-    events = list(loans(30, step=3_600))
-    decisions = [*events, events[0] | {"at": events[-1]["at"]}, events[20]]
-    result = run(config_file(tmp_path, lines(tmp_path / "d.jsonl", decisions), {"id": "id"})).to_dict()
-    assert (result["events"]["counted"], result["events"]["duplicate"]) == (31, 1)
+def test_an_id_is_kept_for_90_days_after_it_last_came(tmp_path):
+    events = list(loans(3_000, step=DAY // 10))
+    monthly = [events[0] | {"at": START + day * DAY} for day in range(30, 300, 30)]
+    once = [events[1] | {"at": START + 100 * DAY}, events[2] | {"at": START + 80 * DAY}]
+    source = lines(tmp_path / "d.jsonl", sorted(events + monthly + once, key=lambda event: event["at"]))
+    result = run(config_file(tmp_path, source, {"id": "id"})).to_dict()
+    assert (result["events"]["counted"], result["events"]["duplicate"]) == (3_001, 10)
+    short = run(config_file(tmp_path, source, {"id": "id", "id_retention": "1d"}, "short")).to_dict()
+    assert short["events"]["duplicate"] == 0
 
 
-def test_a_file_in_any_order_loses_no_repeat_and_no_label(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamfair.engine.service.INTERVAL", 0)
-    monkeypatch.setattr("streamfair_connectors.files.formats.BLOCK", 5_000)
+def test_a_file_in_any_order_loses_no_repeat_and_no_label(tmp_path, small_batches):
     events = list(loans(300, step=DAY))
     labels = [event | {"at": event["at"] + 60} for event in events]
-    result = run(joined(tmp_path, events[::2] + events[1::2] + events, labels, retention="5d")).to_dict()
+    result = followed(joined(tmp_path, events[::2] + events[1::2] + events, labels, retention="5d"))
     assert (cells(result), result["events"]["duplicate"]) == (naive(events), 300)
 
 

@@ -1,3 +1,4 @@
+import time
 from itertools import pairwise
 
 import numpy as np
@@ -19,8 +20,8 @@ def group(monitor, window=None, name="a"):
 
 
 def feed(monitor, times):
-    for time in times:
-        monitor.update(decision=True, groups={"g": "a"}, time=time)
+    for moment in times:
+        monitor.update(decision=True, groups={"g": "a"}, time=moment)
 
 
 @given(
@@ -102,3 +103,25 @@ def test_late_labels_fill_the_windows_by_their_own_time():
         monitor.update(decision=True, label=True, groups={"g": "a"}, time=NOON + 900 * HOUR, late=True)
     counts = [(group(monitor, w)["n"], group(monitor, w)["labeled"]) for w in monitor.windows]
     assert counts == [(10, 4), (20, 4), (20, 4)]
+
+
+def test_events_from_a_clock_that_runs_ahead_leave_a_live_window_whole():
+    now = time.time()
+    monitor = Monitor(["g"], "24h")
+    feed(monitor, [*np.linspace(now - 23 * HOUR, now, 2_300), *[now + 14 * HOUR] * 500, *[now] * 10])
+    assert (group(monitor)["n"], group(monitor, "all")["n"]) == (2_310, 2_810)
+
+
+def test_the_labels_of_a_dead_feed_leave_the_window_with_their_decisions():
+    monitor = Monitor(["g"], "24h")
+    for hour in range(200):
+        feed(monitor, [NOON + hour * HOUR])
+        if hour < 50:
+            monitor.update(decision=True, label=True, groups={"g": "a"}, time=NOON + hour * HOUR, late=True)
+    assert (group(monitor)["n"], group(monitor)["label_coverage"]) == (24, 0)
+
+
+def test_a_few_events_after_a_burst_are_shown_at_once():
+    monitor = Monitor(["g"], "24h")
+    feed(monitor, [NOON] * 1_000 + [NOON + HOUR] * 3)
+    assert group(monitor)["n"] == 1_003
