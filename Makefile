@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: .venv/has-core
 	$(BIN)/streamfair demo
+
+quick: .venv/has-quick
+	$(BIN)/pytest --quick --numprocesses 2 --dist loadfile
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

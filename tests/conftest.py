@@ -10,6 +10,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("STREAMFAIR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# What `--quick` leaves out: the tests that start Java or a browser, and those that run every example.
+SLOW_FIXTURES = {"kafka", "browser"}
+SLOW_NAMES = ("spark", "kafka", "registry", "test_docs", "test_public_data")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out what needs Java, a browser or minutes.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("quick") and any(name in collection_path.name for name in SLOW_NAMES)) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +46,7 @@ def kafka():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("STREAMFAIR_NO_SKIPS"):
         report.outcome = "failed"
-        report.longrepr = f"A skip is a failure under CI: {report.longrepr}"
+        report.longrepr = f"A skip is a failure under .ci/run: {report.longrepr}"
     return report

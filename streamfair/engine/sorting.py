@@ -1,6 +1,7 @@
 """Read a finished source whole and release it in order of time, so that the order of its rows has no say."""
 
 import zlib
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -37,17 +38,7 @@ class SortedSource(OrderedSource):
         if self._unsorted and not any(self.source.unread().values()):
             self._events = Events(Events.concat(self._unsorted).table.combine_chunks())
             self._unsorted.clear()
-            self._order = np.lexsort(self._sort_keys(self._events)[::-1])
-
-    def _sort_keys(self, events: Events) -> list[Array]:
-        """Decisions of one time are ordered by what they hold: the unfavorable first, then the labeled."""
-        keys = [np.nan_to_num(events.record_time, nan=np.inf)]
-        if not events.has("decision"):
-            return keys
-        keys += [events.decision, -events.label]
-        if events.has("score"):
-            keys.append(events.score)
-        return keys + [map_distinct(events.group(name), _checksum, np.uint32) for name in self._mapper.groups]
+            self._order = audit_order(self._events, self._mapper.groups)
 
     def _unread(self) -> dict[int, int]:
         if self._events is None:
@@ -56,6 +47,18 @@ class SortedSource(OrderedSource):
 
     def lag(self) -> dict[int, int]:
         return self._unread()
+
+
+def audit_order(events: Events, attributes: Iterable[str]) -> Array:
+    """The rows by time. Decisions of one time go by what they hold, the unfavorable first."""
+    keys = [np.nan_to_num(events.record_time, nan=np.inf)]
+    if events.has("decision"):
+        keys += [events.decision, -events.label]
+        if events.has("score"):
+            keys.append(events.score)
+        keys += [map_distinct(events.group(name), _checksum, np.uint32) for name in attributes]
+    order: Array = np.lexsort(keys[::-1])
+    return order
 
 
 def _checksum(group: str | None) -> int:
