@@ -1,4 +1,4 @@
-"""Files as a source: CSV, JSON Lines and Parquet, gzipped or not, or standard input."""
+"""Files as a source: delimited text, JSON, ARFF, workbooks, Parquet and Delta tables, or standard input."""
 
 from streamfair_connectors.files.source import FileSource
 

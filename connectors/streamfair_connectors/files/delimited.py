@@ -1,164 +1,278 @@
-"""Read CSV as people save it: any usual separator, title rows, empty rows.
+"""Read delimited text. Cells stay text, so that `007` does, and rows are numbered as in a spreadsheet."""
 
-The layout is told by where the wanted column names stand. Sniffers go by the shape of the rows instead,
-so that one ragged row can turn a whole file into a single column.
-"""
-
-import csv
-import io
-from collections import Counter
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from logging import getLogger
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamfair._columns.values import column_key
+from streamfair._columns.arrays import Array
 from streamfair.errors import InputError
-from streamfair.events import Records, Wanted
-from streamfair_connectors.files.formats import BLOCK, Batches, find_column, numbered
-from streamfair_connectors.files.spelling import respellers
+from streamfair.events import Records
+from streamfair.events.records import MAX_BYTES
+from streamfair_connectors.files.columns import check_identical, choose_columns, differing_rows
+from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
+from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header
+from streamfair_connectors.files.mending import mend
+from streamfair_connectors.files.reading import Batches, Pause, Request, numbered, option
+from streamfair_connectors.files.spelling import Speller
+from streamfair_connectors.files.text import Text, wrong_encoding
 
-_SAMPLE = 1 << 18  # bytes
-_TITLE_ROWS = 50
+log = getLogger(__name__)
 
-
-class _Layout(NamedTuple):
-    separator: str
-    names: list[str]
-    rows: int  # up to and with the header
-    size: int  # of those rows, in bytes
-    sample: list[list[str]]
-
-
-def _layout(head: bytes, wanted: Wanted) -> _Layout:
-    lines = io.StringIO(head.decode(), newline="").readlines()
-    paths, candidates = set(map(column_key, wanted.paths)), []
-    for separator in ",;\t|":
-        reader = csv.reader(lines, delimiter=separator)
-        with suppress(csv.Error):  # a field that is too long under this separator
-            for number, row in zip(range(1, _TITLE_ROWS), reader, strict=False):
-                # Failing names, the header is the first full row. An index column may have no name.
-                merit = (
-                    len(paths & set(map(column_key, row))),
-                    sum(map(bool, map(str.strip, row[1:]))),
-                    any(row),
-                )
-                candidates.append(((merit, -number), separator, row, reader.line_num))
-    if not head.strip() or not candidates:
-        raise InputError("It is empty. Give a file with a header and some rows.")
-    (_, number), separator, header, line = max(candidates, key=lambda candidate: candidate[0])
-    names, sample = [name.strip() for name in header], list[list[str]]()
-    with suppress(csv.Error):
-        sample.extend(filter(any, csv.reader(lines[line:], delimiter=separator)))
-    # The header or the rows may end in a separator that the other lacks.
-    ((width, _),) = Counter(map(len, sample or [names])).most_common(1)
-    if not any(names[width:]) and not any(any(row[len(names) :]) for row in sample if len(row) == width):
-        names = (names + [""] * width)[:width]
-    size = len("".join(lines[:line]).encode())
-    return _Layout(separator, names, -number, size, [row for row in sample if len(row) == len(names)])
+_HEAD = 1 << 18  # bytes in which the header is looked for
+_STRAY_SHARE = 0.01  # of the rows; if more of them have bad bytes, the encoding is wrong
 
 
-def _line_end(data: bytes, before: int | None = None) -> int:
-    """Where the last whole line ends. A final carriage return may still get its line feed."""
-    return data.rfind(b"\n", 0, before) + 1 or data[:before].rfind(b"\r", 0, -1) + 1
+def read_delimited(text: Text, request: Request) -> Batches:
+    """Find the dialect and the header, and read the rows below it."""
+    block = text.take_lines()
+    # A growing file's last line may be half a header. A finished file's needs no line end.
+    head = block if request.growing else block + text.rest
+    if len(head) > _HEAD and not request.options.skip_rows:
+        head = head[: head.find(b"\n", _HEAD) + 1 or None]
+    dialect = find_dialect(head, request)
+    rows = dialect.rows(head, (request.options.skip_rows or 0) + TITLE_ROWS + SAMPLE_ROWS)
+    try:
+        header = find_header(rows, request)
+        _check_decoded(header, request)
+        parser = Parser(dialect, header, request)
+    except InputError:
+        if request.growing and not request.options.columns and len([row for row in rows if any(row[1:])]) < 2:
+            return  # what is there may be a title, with the header still to come
+        raise
+    if request.growing and len(rows) == header.rows and not text.rest:
+        return  # the rows will show whether they end in a delimiter that the header lacks
+    top = _length_of_rows(head, dialect, header.rows)
+    text.rest = (block + text.rest)[top:]
+    yield from read_rows(text, parser, request)
 
 
-def read_csv(stream: Any, wanted: Wanted, decimal: str | None, growing: bool) -> Batches:
-    """Every cell stays text, so that `007` does. Offsets are row numbers as a spreadsheet shows them.
+def _check_decoded(header: Header, request: Request) -> None:
+    try:
+        "".join(header.names).encode()
+    except UnicodeError:
+        raise wrong_encoding(request.options.encoding) from None
 
-    In a growing file, a row counts once its line end is there.
-    """
-    data = stream.read(BLOCK).removeprefix(b"\xef\xbb\xbf")
-    if b"\0" in data[:4]:
-        raise UnicodeError
-    layout = _layout(data if len(data) < _SAMPLE else data[: _line_end(data, _SAMPLE)], wanted)
-    parse = _Parser(layout, wanted, decimal)
-    data, number = data[layout.size :], layout.rows + 1
+
+def _length_of_rows(head: bytes, dialect: Dialect, rows: int) -> int:
+    """How many bytes the first rows take."""
+    reader = dialect.reader(split_lines(dialect.tidy(head)))
+    list(islice(reader, rows))
+    return sum(map(len, head.splitlines(keepends=True)[: reader.line_num]))
+
+
+def read_rows(
+    text: Text, parser: "Parser", request: Request, tidy: Callable[[bytes], bytes] = bytes
+) -> Batches:
+    """Read from the first row of data on. `tidy` rewrites each block of whole lines first."""
+    held = b""  # lines from a quote that is still open
     while True:
-        end = _line_end(data)
-        records, rows = parse(data[:end], number) if end else (None, 0)
-        # If the cut fell inside a quoted cell, cut again before the line on which that cell opens.
-        while records is None and (end := _line_end(data, data[:end].replace(b'""', b"  ").rfind(b'"') + 1)):
-            records, rows = parse(data[:end], number)
-        if records is not None:
-            data, number = data[end:], number + rows
+        while lines := text.take_lines():
+            records, held = parser.read(held + tidy(lines), is_last=False)
             yield records
-        if len(data) > BLOCK:
-            raise InputError(_open_quote(number))
-        while not (block := stream.read(BLOCK)) and growing:
-            yield None
-        if not block:
-            break
-        data += block
-    if data:
-        records, rows = parse(data, number)
-        if records is None:
-            raise InputError(_open_quote(number + rows))
-        yield records
+        last = held + tidy(text.rest + b"\n") if text.rest else held
+        if not request.growing:
+            if last:
+                yield parser.read(last, is_last=True)[0]
+            return
+        pause = parser.preview(last)
+        size = len(text.rest)
+        yield pause
+        while not (lines := text.take_lines()) and len(text.rest) == size:
+            yield pause
+        text.rest = lines + text.rest
 
 
-def _open_quote(row: int) -> str:
-    return (
-        f'Row {row:,} does not end: it opens a quote (") that is not closed, or has over 1 MiB. '
-        "Close the quote, or double it if it is part of the text."
-    )
+@dataclass(frozen=True)
+class _Parsed:
+    table: pa.Table  # the rows of the right width
+    ragged: dict[int, str]  # the others, by position
+
+    def __len__(self) -> int:
+        return len(self.table) + len(self.ragged)
 
 
-class _Parser:
-    """Turns a block of whole lines into records."""
+class Parser:
+    """Turns blocks of whole lines into records, and keeps count of the rows."""
 
-    def __init__(self, layout: _Layout, wanted: Wanted, decimal: str | None) -> None:
-        self._separator, names = layout.separator, layout.names
-        self._chosen = {path: find_column(path, names) for path in wanted.paths or filter(None, names)}
-        samples = {path: [row[at].strip() for row in layout.sample] for path, at in self._chosen.items()}
-        self._respell = respellers(samples, wanted, decimal, layout.separator)
-        self._names = [str(column) for column in range(len(names))]
+    def __init__(self, dialect: Dialect, header: Header, request: Request) -> None:
+        self._dialect = dialect
+        self._names = header.names
+        self._request = request
+        self._next_row = header.rows + 1
+        self._undecodable = 0
+        self._chosen = _choose(header, request)
+        self._speller = Speller(request, dialect.delimiter)
+        self._last_column = pa.array([], pa.string())  # some of its values, if it is wanted
         # With the first and the last column, a row that lacks only the wanted cells does not look empty.
-        read = [str(column) for column in sorted({0, *self._chosen.values(), len(names) - 1})]
+        positions = {0, len(header.names) - 1}.union(*self._chosen.values())
+        read = [str(position) for position in sorted(positions)]
         self._convert = pyarrow.csv.ConvertOptions(
-            include_columns=read, column_types=dict.fromkeys(read, pa.string())
+            include_columns=read, column_types=dict.fromkeys(read, pa.string()), check_utf8=False
         )
 
-    def __call__(self, block: bytes, number: int) -> tuple[Records | None, int]:
-        """The records, or None if the block ends inside a quote, and the number of rows."""
+    def read(self, block: bytes, is_last: bool) -> tuple[Records, bytes]:
+        """The records of a block, and its last lines if they begin a row that the next block may end."""
+        block = self._dialect.tidy(block)
+        rest = b""
+        parsed = self._parse_sound(block)
+        if parsed is None:
+            mended = mend(block, self._dialect, len(self._names), is_last)
+            parsed = self._parse(mended.block)
+            rest = mended.rest
+            self._note_undecodable(mended.undecodable, len(parsed))
+        if not len(self._last_column):
+            self._look_at_first_rows(parsed.table)
+        records = self._records(parsed, learn=True)
+        self._next_row += len(parsed)
+        return records, rest
+
+    def preview(self, unended: bytes) -> Pause:
+        """What the last row of a growing file would be if it ended here."""
+        if not unended.strip():
+            return Pause()
+        parsed = self._parse_sound(self._dialect.tidy(unended))
+        if parsed is None or parsed.ragged or len(parsed) != 1:
+            return Pause(self._next_row)
+        return Pause(
+            self._next_row, self._records(parsed, learn=False), self._looks_whole(parsed.table, unended)
+        )
+
+    def _looks_whole(self, row: pa.Table, line: bytes) -> bool:
+        """Whether the last cell is unread, or quoted, or a value seen before that begins no other."""
+        last = len(self._names) - 1
+        is_read = any(last in positions for positions in self._chosen.values())
+        if not is_read or line.endswith((b"\r\n", f"{self._dialect.quote}\n".encode())):
+            return True
+        cell = row[str(last)][0].as_py()
+        alike = self._last_column.filter(pc.starts_with(self._last_column, cell))
+        return bool(alike.unique().to_pylist() == [cell])
+
+    def _look_at_first_rows(self, table: pa.Table) -> None:
+        self._last_column = table[str(len(self._names) - 1)].combine_chunks()
+        if not self._request.resumed:
+            for path, positions in self._chosen.items():
+                check_identical(path, [table[str(position)] for position in positions])
+
+    def _parse_sound(self, block: bytes) -> _Parsed | None:
+        """Parse a block in which each line is a row of valid text, as most are. For any other, None."""
+        if not block.isascii():
+            try:
+                block.decode()
+            except UnicodeError:
+                return None
+        if self._dialect.quote.encode() not in block:
+            return self._parse(block)
+        # An empty row is added, which a quote that is open on the last line would swallow.
+        block += b"\r\n"
+        parsed = self._parse(block)
+        if len(parsed) != _count_lines(block):
+            return None
+        return _Parsed(parsed.table[:-1], parsed.ragged)
+
+    def _parse(self, block: bytes) -> _Parsed:
         ragged: dict[int, str] = {}
 
-        def on_ragged(row: Any) -> str:
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
             ragged[row.number - 1] = row.text
             return "skip"
 
-        # A last row that is too wide. It comes back as it is, unless an open quote swallows it.
-        sentinel = self._separator * len(self._names)
-        if not block.isascii():
-            block.decode()  # Arrow cannot hand a ragged row over unless it is valid text
+        if not block:
+            return _Parsed(pa.schema(self._convert.column_types).empty_table(), ragged)
+        names = [str(position) for position in range(len(self._names))]
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(block + b"\n" * (not block.endswith((b"\n", b"\r"))) + sentinel.encode()),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=4 * BLOCK, column_names=self._names),
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + MAX_BYTES, column_names=names),
             pyarrow.csv.ParseOptions(
-                delimiter=self._separator,
+                delimiter=self._dialect.delimiter,
+                quote_char=self._dialect.quote,
+                escape_char=self._dialect.escape or False,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged,
             ),
             self._convert,
         )
-        rows = len(table) + len(ragged) - 1
-        if ragged.pop(rows, None) != sentinel:
-            return None, rows
-        for row, text in ragged.items():
-            if "\n" in text:
-                raise InputError(_open_quote(number + row))
-        filled = np.any([pc.binary_length(column).to_numpy() > 0 for column in table.columns], axis=0)
-        cells = {path: table[str(column)].combine_chunks() for path, column in self._chosen.items()}
-        table = pa.table(cells | {path: rewrite(cells[path]) for path, rewrite in self._respell.items()})
-        if not ragged and filled.all():
-            return numbered(np.arange(number, number + rows), table), rows
-        good = np.delete(np.arange(rows), list(ragged))
-        bad = [row for row, text in ragged.items() if text.strip(f"{self._separator} \t")]
-        kept = np.union1d(good[filled], np.array(bad, int))
+        return _Parsed(table, ragged)
+
+    def _note_undecodable(self, count: int, rows: int) -> None:
+        """Tell a stray byte, which costs its row, from a wrong encoding, which could cost a whole group."""
+        if not count:
+            return
+        is_first = not self._undecodable
+        self._undecodable += count
+        are_many = self._undecodable > _STRAY_SHARE * (self._next_row + rows)
+        if self._request.growing:
+            is_wrong = are_many and count > 1 and not len(self._last_column) and not self._request.resumed
+        else:
+            is_wrong = (are_many or self._undecodable > 1) and not self._request.resumed
+        options = self._request.options
+        if is_wrong:
+            raise wrong_encoding(options.encoding)
+        if is_first:
+            log.warning(
+                "%s has bytes that are not %s, and rows with them are rejected as malformed. If it is in "
+                "another encoding, name that with %s.",
+                *(options.path, options.encoding, option("encoding")),
+            )
+
+    def _records(self, parsed: _Parsed, learn: bool) -> Records:
+        table = parsed.table
+        cells = {path: table[str(positions[0])].combine_chunks() for path, positions in self._chosen.items()}
+        is_data = self._is_data(table)
+        differing = np.zeros(len(table), bool)
+        for positions in self._chosen.values():
+            if len(positions) > 1:
+                differing |= differing_rows([table[str(position)] for position in positions])
+        if learn:
+            self._speller.learn(cells)
+        values = pa.table(self._speller.respell(cells))
+        if not parsed.ragged and is_data.all() and not differing.any():
+            return numbered(np.arange(self._next_row, self._next_row + len(table)), values)
+        # Positions in the block: of the table's rows, of the malformed rows, and of all that are handed over.
+        regular = np.delete(np.arange(len(parsed)), list(parsed.ragged))
+        blank = f"{self._dialect.delimiter} \t"
+        bad = [*regular[differing], *(row for row, text in parsed.ragged.items() if text.strip(blank))]
+        kept = np.union1d(regular[is_data], np.array(bad, int))
         malformed = np.isin(kept, bad)
-        places = pa.array(np.searchsorted(good, kept), mask=malformed)
-        return numbered(number + kept, table.take(places), malformed), rows
+        in_table = pa.array(np.searchsorted(regular, kept), mask=malformed)
+        return numbered(self._next_row + kept, values.take(in_table), malformed)
+
+    def _is_data(self, table: pa.Table) -> Array:
+        """Which rows are neither empty nor the header again, as in files that were joined end to end."""
+        is_empty = np.ones(len(table), bool)
+        is_header = np.full(len(table), table.num_columns > 1)
+        for position, column in zip(table.column_names, table.columns, strict=True):
+            if is_empty.any():
+                is_empty &= pc.binary_length(column).to_numpy() == 0
+            if is_header.any():
+                is_header &= np.asarray(pc.ends_with(column, self._names[int(position)]))
+        for row in np.flatnonzero(is_header).tolist():
+            cells = table[row : row + 1].to_pylist()[0]
+            is_header[row] = all(cell.lstrip("\ufeff ") == self._names[int(at)] for at, cell in cells.items())
+        is_data: Array = ~is_empty & ~is_header
+        return is_data
+
+
+def _choose(header: Header, request: Request) -> dict[str, list[int]]:
+    try:
+        return choose_columns(header.names, request.wanted)
+    except InputError as error:
+        if len(header.names) > 1:
+            raise
+        raise InputError(f"{error} If the file has several columns, give {option('delimiter')}.") from None
+
+
+def _count_lines(block: bytes) -> int:
+    """A line ends in a line feed, a carriage return, or both."""
+    data = np.frombuffer(block, np.uint8)
+    is_feed = data == ord("\n")
+    if block.find(b"\r") == len(block) - 2:  # only the added row has one
+        return int(np.count_nonzero(is_feed))
+    lone_returns = (data[:-1] == ord("\r")) & ~is_feed[1:]
+    return int(np.count_nonzero(is_feed) + np.count_nonzero(lone_returns))

@@ -1,91 +1,127 @@
-"""Read JSON Lines and Parquet in batches, and find columns by name."""
+"""Tell a file's format by its content, and hand it to that format's reader."""
 
-from collections.abc import Iterator, Sequence
+import gzip
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array
-from streamfair._columns.values import column_key
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
-from streamfair.events.records import MAX_BYTES
-from streamfair.settings import suggest
+from streamfair_connectors.files.arff import is_arff, read_arff
+from streamfair_connectors.files.columns import find_column as find_column
+from streamfair_connectors.files.content import CheckedFile
+from streamfair_connectors.files.delimited import read_delimited
+from streamfair_connectors.files.documents import is_json_sequence, read_json_lines, read_json_sequence
+from streamfair_connectors.files.reading import Batches, Request, UnfinishedError
+from streamfair_connectors.files.text import BLOCK, Text, wrong_encoding
 
-# None says that there is no more for now.
-Batches = Iterator[Records | None]
-BLOCK = MAX_BYTES
-_CELLS = 1_000_000  # in one batch of Parquet
+GZIP = b"\x1f\x8b"
+_PARQUET = b"PAR1"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # a zip archive, and the container of .xls
+_UNREAD = {
+    b"BZh91AY": "compressed with bzip2. Unpack it",
+    b"\xfd7zXZ": "compressed with xz. Unpack it",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it",
+    b"ARROW1": "an Arrow or Feather file. Save it as Parquet",
+    b"Obj\x01": "an Avro file. Save it as Parquet",
+    b"SQLite format": "an SQLite database. Export a table as CSV",
+    b"<stata_dta>": "a Stata file. Export it as CSV",
+    b"$FL2": "an SPSS file. Export it as CSV",
+    b"%PDF-": "a PDF. Export the data as CSV",
+}
+_MAGIC = 16  # bytes that tell a format
 
 
-def numbered(offsets: Array, values: Any, malformed: Array | None = None) -> Records:
-    return Records(np.zeros(len(offsets), np.int32), offsets, values, malformed=malformed)
+@contextmanager
+def translate_errors() -> Iterator[None]:
+    """Turn what the libraries raise for a damaged file into an error for the user."""
+    try:
+        yield
+    except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
+        raise UnfinishedError(f"It cannot be read: {error}. Check that it is whole and readable.") from None
 
 
-def find_column(path: str, names: Sequence[str]) -> int:
-    found = [i for i, name in enumerate(names) if name == path]
-    found = found or [i for i, name in enumerate(names) if column_key(name) == column_key(path)]
-    if not found:
-        raise InputError(f"There is no column {path!r}. {suggest(path, [name for name in names if name])}")
-    if len(found) > 1:
-        raise InputError(f"{len(found)} columns are named {path!r}. Rename all but one.")
-    return found[0]
+def read_file(file: CheckedFile, request: Request) -> Batches:
+    with translate_errors():
+        magic = file.peek(0, _MAGIC)
+        if magic.startswith(GZIP):
+            yield from _read_gzip(file, replace(request, growing=False))
+        elif magic.startswith(_PARQUET):
+            file.take_as_parquet()
+            yield from _read_parquet(file.path, file, request)
+        elif magic.startswith(_WORKBOOKS):
+            from streamfair_connectors.files.workbook import read_workbook
+
+            while file.read(BLOCK):  # for its fingerprint
+                pass
+            yield from read_workbook(file.path, replace(request, growing=False))
+        else:
+            _refuse_unread(magic)
+            yield from _read_text(Text(file, request.options.encoding), request)
 
 
-def read_json_lines(stream: Any, growing: bool) -> Batches:
-    """Blank lines are passed over. In a growing file, a line counts once its line end is there."""
-    number, rest = 1, b""
-    while True:
-        block = stream.read(BLOCK)
-        if not block and growing:
-            yield None
-            continue
-        *lines, rest = (rest + (block or b"\n")).split(b"\n")
-        rest = rest[: MAX_BYTES + 1]  # enough to be refused as too large
-        filled = np.fromiter(map(bool, map(bytes.strip, lines)), bool, len(lines))
-        yield numbered(
-            number + np.flatnonzero(filled), lines if filled.all() else list(filter(bytes.strip, lines))
-        )
-        number += len(lines)
-        if not block:
+def _refuse_unread(magic: bytes) -> None:
+    for start, remedy in _UNREAD.items():
+        if magic.startswith(start):
+            raise InputError(f"It is {remedy}.")
+
+
+def _read_gzip(file: CheckedFile, request: Request) -> Batches:
+    with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:  # type: ignore[call-overload]
+        if not unzipped.peek(_MAGIC).startswith(_PARQUET):
+            yield from _read_text(Text(unzipped, request.options.encoding), request)
             return
+        with tempfile.TemporaryDirectory() as folder:  # Parquet is read from its end
+            copy = Path(folder, "unzipped")
+            with copy.open("wb") as target:
+                shutil.copyfileobj(unzipped, target)
+            yield from _read_parquet(copy, file, request)
 
 
-def read_parquet(file: Any, wanted: Wanted) -> Batches:
-    """A file, or a folder of them. Nested fields have dotted names."""
-    import pyarrow.parquet as pq
+def _read_parquet(path: Path, file: CheckedFile, request: Request) -> Batches:
+    from streamfair_connectors.files.parquet import Part  # Arrow's Parquet module is slow to import
+    from streamfair_connectors.files.parts import column_names
 
-    if isinstance(file, Path):
-        import pyarrow.dataset
-
-        data = pyarrow.dataset.dataset(file, partitioning="hive")
-        schema = data.schema
-    else:
-        data = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        schema = data.schema_arrow
-    owners = {
-        name: field.name for field in schema for name in _flat(pa.schema([field]).empty_table()).column_names
-    }
-    names = list(owners)
-    chosen = {path: names[find_column(path, names)] for path in wanted.paths or names}
-    columns = list(dict.fromkeys(owners[name] for name in chosen.values()))
-    size = max(1_024, _CELLS // max(len(columns), 8))
-    if isinstance(file, Path):
-        batches = data.to_batches(columns=columns, batch_size=size, batch_readahead=1, fragment_readahead=1)
-    else:
-        batches = data.iter_batches(size, columns=columns)
-    number = 1
-    for batch in batches:
-        table = _flat(pa.table(batch))
-        table = pa.table({path: table[name] for path, name in chosen.items()})
-        for field in table.schema if wanted.paths else ():
-            if pa.types.is_nested(field.type):
-                raise InputError(f"The column {field.name!r} holds lists. Use a column of single values.")
-        yield numbered(np.arange(number, number + len(table)), table)
-        number += len(table)
+    part = Part(path)
+    footer = part.footer()
+    file.rows = footer.rows
+    yield from part.read(request.wanted, column_names([footer], request.wanted))
 
 
-def _flat(table: pa.Table) -> pa.Table:
-    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+def read_parquet(path: Path, wanted: Wanted) -> Iterator[Records]:
+    """The records of a Parquet file or folder."""
+    from streamfair_connectors.files.parts import column_names, list_parts
+
+    parts = list_parts(path)
+    names = column_names((part.footer() for part in parts), wanted)
+    for part in parts:
+        yield from part.read(wanted, names)
+
+
+def _read_text(text: Text, request: Request) -> Batches:
+    start = text.rest[: 1 << 16]
+    if b"\0" in start[:4]:  # as in UTF-16
+        raise wrong_encoding(request.options.encoding)
+    if request.growing and not text.rest.strip():
+        return iter(())
+    suffixes = {suffix.lower() for suffix in Path(request.options.path).suffixes}
+    if is_json_sequence(start):
+        return read_json_sequence(text)
+    if _has_json_lines(start) or suffixes & {".jsonl", ".ndjson"}:
+        return read_json_lines(text, request)
+    if is_arff(start):
+        return read_arff(text, request)
+    return read_delimited(text, request)
+
+
+def _has_json_lines(start: bytes) -> bool:
+    """The first line may be a damaged one, or the end of one that a rotation cut in two."""
+    first, *later = start.lstrip().split(b"\n", 3)[:3]
+    whole = [line.strip() for line in later if line.strip()]
+    return first.startswith(b"{") or (bool(whole) and all(line.startswith(b'{"') for line in whole))

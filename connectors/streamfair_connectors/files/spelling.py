@@ -1,8 +1,9 @@
-"""Rewrite a CSV file's numbers and dates in their standard form. What is ambiguous is never guessed."""
+"""Rewrite a file's numbers and dates in their standard form. What is ambiguous is never guessed."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -10,98 +11,177 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfair.errors import InputError
-from streamfair.events import Wanted, timestamps, values
+from streamfair.events import timestamps, values
+from streamfair_connectors.files.reading import Request, option
 
-Respell = Callable[[pa.Array], pa.Array]
-
-_SPACES = " \u00a0\u202f'"
+_SPACES = " \u00a0\u202f'\u2019"
 _THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 # By decimal mark, the numbers that can be written with it.
 _NUMBERS = {
     mark: rf"^\s*[+-]?([1-9]\d{{0,2}}({thousands}\d{{3}})+|\d*)([{mark}]\d+)?([eE][+-]?\d+)?\s*$"
     for mark, thousands in _THOUSANDS.items()
 }
+_EITHER = "either"  # in place of a mark, for a number such as 1,234
+_NUMBERS_SAMPLED = 4_096  # of each block
+_STRAY_SHARE = 0.1  # of a growing column; fewer odd numbers than this do not stop the stream
+
+_NUMERIC_ORDERS = ("%d/%m/", "%m/%d/", "%d.%m.", "%d-%m-", "%m-%d-")
 _DATES = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"),
-    *(
-        order.replace("Y", year)
-        for order in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y")
-        for year in "Yy"
-    ),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+    *(order + year for order in _NUMERIC_ORDERS for year in ("%Y", "%y")),
+    *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"),
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_DATES_SAMPLED = 60
 _SERIAL = "a spreadsheet's day number"
+_SERIAL_EPOCH = datetime(1899, 12, 30)
+_SERIAL_DAYS = (25_569, 80_000)  # from 1970 to 2119
 
 
-def respellers(
-    samples: Mapping[str, Sequence[str]], wanted: Wanted, decimal: str | None, separator: str
-) -> dict[str, Respell]:
-    """By column, a function that rewrites it, chosen from a sample of its cells."""
-    marks = {path: _marks(samples[path]) for path in wanted.numbers}
-    elsewhere = {mark for found in marks.values() for mark in found if mark}
-    rewrites: dict[str, Respell] = {}
-    for path, found in marks.items():
-        choices = {decimal} if decimal else found.keys() - {""} or elsewhere
+@dataclass
+class _Evidence:
+    """What a column's numbers have shown of their decimal mark."""
+
+    rows: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # by mark, the numbers that only it explains
+    examples: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def marks(self) -> set[str]:
+        return set(self.counts) - {_EITHER}
+
+    def add(self, column: pa.Array) -> None:
+        self.rows += len(column)
+        if not _has_any(column, ".,"):
+            return
+        marked = pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ","))
+        cells = column.filter(marked)[:_NUMBERS_SAMPLED]
+        point, comma = (pc.match_substring_regex(cells, _NUMBERS[mark]) for mark in ".,")
+        fitting = {
+            ".": pc.and_not(point, comma),
+            ",": pc.and_not(comma, point),
+            _EITHER: pc.and_(point, comma),
+        }
+        for mark, fits in fitting.items():
+            if len(found := cells.filter(fits)):
+                self.counts[mark] += len(found)
+                self.examples.setdefault(mark, found[0].as_py().strip())
+
+
+class Speller:
+    """Learns how each column is spelled from the first rows that show it, wherever they are."""
+
+    def __init__(self, request: Request, delimiter: str = ",") -> None:
+        self._request = request
+        self._delimiter = delimiter
+        self._evidence = {path: _Evidence() for path in request.wanted.numbers}
+        self._marks = dict.fromkeys(request.wanted.numbers, request.options.decimal or ".")
+        self._undecided_time = request.wanted.time
+        self._date_pattern: str | None = None
+
+    def learn(self, cells: Mapping[str, pa.Array]) -> None:
+        """Look at the next rows. It is an error if they could be read in two ways."""
+        if self._request.options.decimal is None:
+            undecided = [path for path, evidence in self._evidence.items() if not evidence.marks]
+            for path in undecided:
+                self._evidence[path].add(cells[path])
+            for path in undecided:
+                self._marks[path] = self._choose_mark(path)
+        if self._undecided_time:
+            self._learn_dates(self._undecided_time, cells[self._undecided_time])
+
+    def respell(self, cells: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        columns = dict(cells)
+        for path, mark in self._marks.items():
+            columns[path] = _standard_numbers(cells[path], mark, is_known=self._is_known(path))
+        if self._date_pattern and (path := self._request.wanted.time or ""):
+            columns[path] = values.text(cells[path], partial(_iso, self._date_pattern))
+        return columns
+
+    def _possible_marks(self, path: str) -> set[str]:
+        """Those that the column has shown, or else those of the other columns."""
+        return self._evidence[path].marks or set().union(*(other.marks for other in self._evidence.values()))
+
+    def _is_known(self, path: str) -> bool:
+        evidence = self._evidence[path]
+        has_mark = bool(self._request.options.decimal or self._possible_marks(path))
+        return has_mark or "," not in evidence.examples.get(_EITHER, "")
+
+    def _choose_mark(self, path: str) -> str:
+        evidence, marks = self._evidence[path], self._possible_marks(path)
+        if len(marks) == 1:
+            return marks.pop()
         # With no evidence, 1.234 is a fraction, except among semicolons, and 1,234 could be either.
-        doubtful = found.get("", "") if "," in found.get("", "") or separator == ";" else ""
-        if len(choices) != 1 and (example := doubtful or found.get(",")):
+        either = evidence.examples.get(_EITHER, "")
+        if len(evidence.marks) > 1:
+            odd = min(".,", key=evidence.counts.__getitem__)
+        elif "," in either or (either and self._delimiter == ";"):
+            odd = _EITHER
+        else:
+            return "."
+        if not self._request.growing or evidence.counts[odd] > _STRAY_SHARE * evidence.rows:
             raise InputError(
-                f"In {path!r}, {example!r} could be read two ways. Name the decimal mark with --decimal, "
-                "or `decimal` in the config."
+                f"In {path!r}, {evidence.examples[odd]!r} could be read two ways. Name the decimal mark with "
+                f"{option('decimal')}."
             )
-        rewrites[path] = partial(_numbers, "," if choices == {","} else ".")
-    if wanted.time and (pattern := _date_pattern(wanted.time, samples[wanted.time])):
-        rewrites[wanted.time] = partial(values.text, meaning=partial(_iso, pattern))
-    return rewrites
+        return "," if odd == "." else "."
+
+    def _learn_dates(self, path: str, column: pa.Array) -> None:
+        cells = [cell.strip() for cell in column.unique().to_pylist() if cell and cell.strip()]
+        sample = cells[:: len(cells) // _DATES_SAMPLED + 1] + cells[-1:]
+        if not sample:
+            return
+        is_standard = 2 * (timestamps.times(sample, "UTC") >= 0).sum() > len(sample)
+        self._date_pattern = None if is_standard else _date_pattern(path, sample)
+        if is_standard or self._date_pattern or len(cells) >= _DATES_SAMPLED:
+            self._undecided_time = None
 
 
-def _marks(sample: Sequence[str]) -> dict[str, str]:
-    """An example of each decimal mark that a cell proves; under "", one that fits both."""
-    found: dict[str, str] = {}
-    for cell in dict.fromkeys(cell for cell in sample if "," in cell or "." in cell):
-        fits = [mark for mark, pattern in _NUMBERS.items() if re.match(pattern, cell)]
-        if fits:
-            found.setdefault("" if len(fits) > 1 else fits[0], cell)
-    return found
-
-
-def _numbers(mark: str, column: pa.Array) -> pa.Array:
+def _has_any(column: pa.Array, characters: str) -> bool:
+    """A quick look at a text column's bytes. It may say yes for a character that ends in the same byte."""
     data = bytes(column.buffers()[2] or b"")
-    if mark == "." and not any(separator.encode()[-1] in data for separator in f",{_SPACES}"):
+    return any(character.encode()[-1] in data for character in characters)
+
+
+def _standard_numbers(column: pa.Array, mark: str, is_known: bool) -> pa.Array:
+    """Numbers with a decimal point and nothing between the thousands. Other cells stay as they are."""
+    if not is_known or (mark == "." and not _has_any(column, f",{_SPACES}")):
         return column
     bare = pc.replace_substring(pc.replace_substring_regex(column, _THOUSANDS[mark], ""), mark, ".")
     return pc.if_else(pc.match_substring_regex(column, _NUMBERS[mark]), bare, column)
 
 
-def _date_pattern(path: str, sample: Sequence[str]) -> str | None:
-    """The one pattern that fits the most cells, or None where the standard reading does."""
-    cells = list(dict.fromkeys(filter(None, sample)))
-    cells = cells[:: len(cells) // 60 + 1] + cells[-1:]
-    standard = int((timestamps.times(cells, "UTC") >= 3e7).sum())  # from 1971: 45306 and 20240115 are days
-    if 2 * standard > len(cells):
+def _date_pattern(path: str, cells: Sequence[str]) -> str | None:
+    """The one pattern that fits the most cells, if it fits over half."""
+    fits = {
+        pattern: len([cell for cell in cells if _iso(pattern, cell) != cell])
+        for pattern in [*_DATES, _SERIAL]
+    }
+    most = max(fits.values())
+    if 2 * most <= len(cells):
         return None
-    fits = {pattern: sum(_iso(pattern, cell) != cell for cell in cells) for pattern in [*_DATES, _SERIAL]}
-    best = [pattern for pattern, n in fits.items() if n == max(fits.values()) and 2 * n > len(cells)]
-    if len(best) > 1:
+    first, *others = [pattern for pattern in fits if fits[pattern] == most]
+    if others:
         raise InputError(
-            f"In {path!r}, {cells[0]!r} could be {best[0]} or {best[1]}. Say which with --time-format, or "
-            "`time_format` in the config, and add the time of day if there is one, as in ' %H:%M'."
+            f"In {path!r}, {cells[0]!r} could be {first} or {others[0]}. Say which with "
+            f"{option('time_format')}, and add the time of day if there is one, as in ' %H:%M'."
         )
-    return best[0] if best else None
+    return first
 
 
 def _iso(pattern: str, cell: str | None) -> str | None:
+    """A date in ISO 8601, or the cell as it is if the pattern does not fit."""
     text = (cell or "").strip()
     if pattern == _SERIAL:
         days = values.number(text.replace(",", "."))
-        return (
-            str(datetime(1899, 12, 30) + timedelta(seconds=round(days * 86_400)))
-            if 25_569 <= days < 80_000
-            else cell
-        )
-    for clock in _CLOCKS if ":" in text else _CLOCKS[:1]:
-        with suppress(ValueError):
-            if pattern != "%Y%m%d" or len(text) >= 8:
-                return datetime.strptime(text, pattern + clock).isoformat()
+        if not _SERIAL_DAYS[0] <= days < _SERIAL_DAYS[1]:
+            return cell
+        return str(_SERIAL_EPOCH + timedelta(seconds=round(days * 86_400)))
+    if pattern == "%Y%m%d" and len(text) < len("YYYYMMDD"):
+        return cell
+    # A month's name may be short in one row and long in the next.
+    for date in dict.fromkeys([pattern, pattern.replace("%b", "%B")]):
+        for clock in _CLOCKS if ":" in text else _CLOCKS[:1]:
+            with suppress(ValueError):
+                return datetime.strptime(text, date + clock).isoformat()
     return cell

@@ -1,0 +1,91 @@
+"""Read JSON: one document a line, a list of documents, or indented documents one after another."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamfair.errors import InputError
+from streamfair.events import Records
+from streamfair.events.records import MAX_BYTES
+from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered
+from streamfair_connectors.files.text import Text
+
+_LIST = re.compile(rb"\s*\[\s*(\{|\]\s*$|$)")
+_INDENTED = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
+_BETWEEN_DOCUMENTS = re.compile(r"[\s,\[\]]*")
+
+
+def is_json_sequence(start: bytes) -> bool:
+    """Whether JSON that begins so has documents which line ends do not separate."""
+    return bool(_LIST.match(start) or _INDENTED.match(start))
+
+
+def read_json_lines(text: Text, request: Request) -> Batches:
+    """Records are numbered by their line, and blank lines are passed over."""
+    number = 1
+    while True:
+        while block := text.take_lines():
+            end = b"\n" if block.endswith(b"\n") else b"\r"
+            lines = pc.split_pattern(pa.array([block], pa.large_binary()), end).values[:-1]
+            yield _filled_lines(lines, number)
+            number += len(lines)
+        last = numbered(np.array([number]), [text.rest]) if text.rest.strip() else None
+        if not request.growing:
+            if last:
+                yield last
+            return
+        yield Pause(number, last, _is_document(text.rest)) if last else Pause()
+
+
+def _filled_lines(lines: pa.Array, first: int) -> Records:
+    is_filled = np.array(pc.starts_with(lines, "{"))
+    for line in np.flatnonzero(~is_filled).tolist():
+        is_filled[line] = bool(lines[line].as_py().strip())
+    return numbered(first + np.flatnonzero(is_filled), lines if is_filled.all() else lines.filter(is_filled))
+
+
+def _is_document(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def read_json_sequence(text: Text) -> Batches:
+    """Records are numbered by their place. Nothing marks where a damaged one ends, so that is an error."""
+    is_list = text.rest.lstrip().startswith(b"[")
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    number = 1
+    rest = ""
+    ending = b""
+    while block := text.take():
+        ending = block.rstrip()[-1:] or ending
+        rest += decoder.decode(block)
+        spans = list(_documents(rest))
+        documents = [rest[start:end].encode(errors="surrogateescape") for start, end in spans]
+        yield numbered(np.arange(number, number + len(spans)), documents)
+        number += len(spans)
+        rest = rest[spans[-1][1] :] if spans else rest
+        if len(rest) > MAX_BYTES:
+            raise InputError(
+                f"Its record {number:,} is not valid JSON, or has over 1 MiB. Mend or remove it."
+            )
+    if not _BETWEEN_DOCUMENTS.fullmatch(rest) or (is_list and ending != b"]"):
+        raise UnfinishedError(f"Its JSON breaks off at record {number:,}. Check that it is whole and valid.")
+
+
+def _documents(text: str) -> Iterator[tuple[int, int]]:
+    """Where each document starts and ends, up to the first that is cut short or damaged."""
+    decoder = json.JSONDecoder(strict=False)
+    end = 0
+    while between := _BETWEEN_DOCUMENTS.match(text, end):
+        try:
+            _, end = decoder.raw_decode(text, between.end())
+        except (ValueError, RecursionError):
+            return
+        yield between.end(), end

@@ -1,0 +1,237 @@
+"""Follow one file as it grows, is written anew, or is rotated."""
+
+from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from logging import getLogger
+from pathlib import Path
+from typing import Self
+
+from streamfair.events import Records
+from streamfair.state import State
+from streamfair_connectors.files.content import CheckedFile, Fingerprint, ReplacedError, Span, Stamp, stamp_of
+from streamfair_connectors.files.formats import read_file, translate_errors
+from streamfair_connectors.files.progress import ABANDONED, SETTLED, Idle, Progress, Steps
+from streamfair_connectors.files.reading import Pause, UnfinishedError
+from streamfair_connectors.files.rotation import holds, rotated_files
+
+log = getLogger(__name__)
+
+
+@dataclass
+class _Counted:
+    """A file of which rows were handed over."""
+
+    base: int  # what is added to its row numbers to make offsets
+    stamp: Stamp
+    fingerprint: Fingerprint
+    unended_at: int | None = None  # its size when its last row was counted without a line end
+
+    def stored(self) -> State:
+        head, body = self.fingerprint.head, self.fingerprint.body
+        return {
+            "base": self.base,
+            "stamp": list(self.stamp),
+            "size": self.fingerprint.size,
+            "head": [head.length, head.checksum],
+            "body": [body.start, body.length, body.checksum],
+            "unended_at": self.unended_at,
+        }
+
+    @classmethod
+    def restore(cls, stored: State) -> Self:
+        """Format 1 has only `stamp` and `head`."""
+        stamp = Stamp(*stored["stamp"])
+        head = Span(0, *stored["head"])
+        fingerprint = Fingerprint(stored.get("size", stamp.size), head, Span(*stored.get("body", head)))
+        return cls(stored.get("base", 0), stamp, fingerprint, stored.get("unended_at"))
+
+
+# Steps that end by returning the file as counted, or None if it has had no row yet.
+_Reading = Generator[Records | Idle, None, _Counted | None]
+
+
+class OneFile:
+    """Reads whatever file is at a path.
+
+    A file that begins with all that was read is the same file. Any other is a new one, but only once it has a
+    row: until then it may be the old one, half written anew.
+    """
+
+    def __init__(self, path: Path, progress: Progress, memo: State) -> None:
+        self._path = path
+        self._progress = progress
+        self._keyed = progress.request.wanted.keyed
+        stored = [*memo.get("earlier", ()), memo] if "head" in memo else []
+        # The engine may have saved its position before it had used all that was handed over.
+        self._counted = [file for file in map(_Counted.restore, stored) if file.base < progress.position]
+        self._file: CheckedFile | None = None
+        self._row = 0  # the last that was met in it, whether handed over or not
+
+    def memo(self) -> State:
+        if not self._counted:
+            return {}
+        *earlier, latest = (file.stored() for file in self._counted)
+        return latest | {"earlier": earlier}
+
+    def commit(self, position: int) -> None:
+        while len(self._counted) > 1 and self._counted[1].base < position:
+            del self._counted[0]
+
+    def unread(self) -> int:
+        if self._file is None:
+            return 0
+        if self._file.rows is not None:
+            return self._file.rows - self._row
+        done = max(self._file.fingerprint.size, 1)
+        return self._row * (self._file.stamp.size - done) // done
+
+    def steps(self) -> Steps:
+        while True:
+            stamp = stamp_of(self._path)
+            problem = None
+            try:
+                with translate_errors():
+                    yield from self._read_what_is_new()
+            except ReplacedError:
+                yield Idle.waiting
+                continue
+            except UnfinishedError as error:
+                if not self._progress.follow:
+                    raise
+                problem = error
+            while stamp_of(self._path) == stamp:
+                self._tell_of_waiting(stamp, problem)
+                yield Idle.at_end
+            if not self._progress.follow:
+                yield Idle.at_end
+
+    def _tell_of_waiting(self, stamp: Stamp | None, problem: UnfinishedError | None) -> None:
+        if stamp is None:
+            self._progress.warn_once("It is gone. Waiting for it to come back.")
+        elif problem and stamp.is_older(ABANDONED, self._progress.clock()):
+            raise problem
+        elif problem and stamp.is_older(SETTLED, self._progress.clock()):
+            self._progress.warn_once(f"{problem} Waiting for its writer to finish.")
+
+    def _read_what_is_new(self) -> Steps:
+        if self._keyed and self._counted and self._counted[-1].stamp != stamp_of(self._path):
+            self._counted.clear()  # a table by key is read again whole
+            self._progress.position = 0
+        if not self._counted:
+            yield from self._read(self._path, None)
+            return
+        known = self._counted[-1]
+        while self._is_being_rewritten(known):
+            yield Idle.waiting
+        if holds(self._path, known.fingerprint):
+            yield from self._read(self._path, known)
+            return
+        rotated = rotated_files(self._path, known.fingerprint)
+        is_gap = not rotated or self._shares_head(known)
+        if rotated:
+            log.info("%s was rotated to %s.", self._path, rotated[0].name)
+            yield from self._read(rotated[0], known)
+        for path in rotated[1:]:
+            yield from self._read(path, None)
+        yield from self._read(self._path, None, is_gap)
+
+    def _is_being_rewritten(self, known: _Counted) -> bool:
+        stamp = stamp_of(self._path)
+        if stamp is None or stamp.is_older(SETTLED, self._progress.clock()):
+            return False
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            return known.fingerprint.could_begin(file)
+        return False
+
+    def _shares_head(self, known: _Counted) -> bool:
+        """A file that begins as the old one did is a new edition of it, and not its sequel."""
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            return known.fingerprint.shares_head(file)
+        return False
+
+    def _read(self, path: Path, counted: _Counted | None, is_gap: bool = False) -> Steps:
+        """Read a file, which is new unless `counted`, for as long as it stays at `path` and only grows."""
+        progress = self._progress
+        if not path.exists():
+            return
+        request = replace(progress.request, resumed=progress.position > 0)
+        with path.open("rb", buffering=0) as handle:
+            self._file = file = CheckedFile(path, handle, progress.follow)
+            for batch in read_file(file, request):
+                if counted:
+                    self._check_line_end(file, counted)
+                if isinstance(batch, Records):
+                    counted = yield from self._hand_over(batch, file, counted, is_gap)
+                    continue
+                if path != self._path:  # it was rotated, and will not be waited for
+                    yield from self._settle(batch, file, counted, is_gap)
+                    return
+                now_there = stamp_of(path)
+                if now_there is None or now_there.inode != file.stamp.inode:
+                    return
+                counted = yield from self._rest(batch, file, counted, is_gap)
+                if counted is None or self._keyed:
+                    return
+
+    def _hand_over(
+        self, records: Records, file: CheckedFile, counted: _Counted | None, is_gap: bool
+    ) -> _Reading:
+        progress = self._progress
+        if not len(records):
+            return counted
+        if counted is None:
+            if is_gap:
+                rows = progress.position - 1 - self._counted[-1].base
+                progress.gap(
+                    f"is no longer the file that was counted up to row {rows:,}",
+                    "any later rows of that one are lost, and this one is counted from its start",
+                )
+            counted = _Counted(progress.position, file.stamp, file.fingerprint)
+            self._counted.append(counted)
+        counted.stamp = file.stamp
+        self._row = int(records.offsets[-1])
+        if file.fingerprint.size >= counted.fingerprint.size or counted.base + self._row >= progress.position:
+            counted.fingerprint = file.fingerprint
+        yield from progress.advance(records, counted.base)
+        return counted
+
+    def _rest(self, pause: Pause, file: CheckedFile, counted: _Counted | None, is_gap: bool) -> _Reading:
+        """Wait for the file to change."""
+        is_settled = pause.row is None
+        while True:
+            if not is_settled and self._has_settled(file, pause):
+                is_settled = True
+                counted = yield from self._settle(pause, file, counted, is_gap)
+            # Decisions must not pass a person whose row is about to be read.
+            yield Idle.waiting if self._keyed and not is_settled else Idle.at_end
+            if stamp_of(file.path) != file.stamp:
+                return counted
+
+    def _settle(self, pause: Pause, file: CheckedFile, counted: _Counted | None, is_gap: bool) -> _Reading:
+        """Count a last row that lacks only its line end, or else say that it waits."""
+        if pause.records and (pause.looks_whole or self._keyed):
+            counted = yield from self._hand_over(pause.records, file, counted, is_gap)
+            if counted and not self._keyed:
+                counted.unended_at = file.fingerprint.size
+        elif pause.row and (counted is None or counted.base + pause.row >= self._progress.position):
+            self._progress.warn_once(
+                f"Row {pause.row:,} of {file.path.name} has no line end, or leaves a quote open. "
+                "It is not counted until it ends. If the file is finished, add the line end."
+            )
+        return counted
+
+    def _has_settled(self, file: CheckedFile, pause: Pause) -> bool:
+        if not self._progress.follow or (self._keyed and pause.looks_whole):
+            return True
+        return file.stamp.is_older(SETTLED, self._progress.clock())
+
+    def _check_line_end(self, file: CheckedFile, counted: _Counted) -> None:
+        """Say so if a row that looked whole was not."""
+        if counted.unended_at is not None and (following := file.peek(counted.unended_at, 2)):
+            counted.unended_at = None
+            if not following.strip(b"\0")[:1].isspace():  # in UTF-16, a line end has a zero byte
+                self._progress.gaps.append(
+                    f"The last row of {self._path} was counted without a line end, and has grown since. What "
+                    "was added to that line is not counted."
+                )
