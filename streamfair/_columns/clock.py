@@ -88,9 +88,11 @@ def watermarks(times: Array, following: Array, reached: float) -> Array:
     >>> watermarks(np.array([1.0, 900.0, 3.0, np.nan, 2.0]), np.array([5.0]), 0).tolist()
     [1.0, 5.0, 5.0, 5.0, 5.0]
     """
+    if np.isnan(times).all():
+        return np.full(len(times), reached)
     ahead = np.concatenate([times, following[:LOOKAHEAD]])
     ahead = np.concatenate([ahead, np.full(LOOKAHEAD, ahead[-1])])
-    confirmed = np.where(np.isnan(times), -np.inf, times)
+    confirmed = np.fmax(times, -np.inf)
     for distance in _CONFIRMED_BY:
         confirmed = np.fmin(confirmed, ahead[distance : distance + len(times)])
     return np.maximum.accumulate(np.maximum(confirmed, reached))

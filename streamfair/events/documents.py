@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -126,20 +127,19 @@ class DocumentReader:
         steps = [route[: depth + 1] for depth in range(len(route))]
         for step in steps:
             if step not in reached:
-                reached[step] = self._children(reached[step[:-1]], step[-1])
+                reached[step] = self._children(reached[step[:-1]], step)
         if self._untyped.isdisjoint(steps):
             return reached[route]
         return [None if isinstance(value, dict | list) else value for value in reached[route]]
 
-    def _children(self, parents: list[Any], key: str) -> list[Any]:
-        name = self._field_names.get(key, "")
+    def _children(self, parents: list[Any], step: Route) -> list[Any]:
+        if any(step[:depth] in self._untyped for depth in range(len(step))):
+            return [_child(parent, step[-1]) for parent in parents]
+        name = self._field_names[step[-1]]
         try:
             return list(map(attrgetter(name), parents))
-        except AttributeError:  # Not all of the parents are structs.
-            return [
-                getattr(parent, name) if isinstance(parent, msgspec.Struct) else _child(parent, key)
-                for parent in parents
-            ]
+        except AttributeError:  # Some of the parents are None.
+            return list(map(getattr, parents, repeat(name), repeat(None)))
 
 
 def _offsets(documents: pa.Array) -> Array:

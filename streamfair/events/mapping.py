@@ -186,7 +186,8 @@ class EventMapper:
         return columns
 
     def _note_first_rejected(self, records: Records, reasons: Array) -> None:
-        for reason in np.unique(reasons[is_rejected(reasons)]).tolist():
+        dropped = reasons[reasons != DropReason.none]
+        for reason in np.unique(dropped[is_rejected(dropped)]).tolist():
             row = np.argmax(reasons == reason)
             place = int(records.partitions[row]), int(records.offsets[row])
             self.first_rejected.setdefault(DropReason(reason).name, place)

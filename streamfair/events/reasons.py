@@ -9,7 +9,7 @@ from streamfair._columns.arrays import Array
 
 
 class DropReason(IntEnum):
-    """Why a record is left out. It is skipped when that is as intended, and otherwise rejected.
+    """Why a record is left out. Up to `forgotten` it is skipped as intended, and otherwise rejected.
 
     The names are stored and exported. The numbers are not.
     """
@@ -33,7 +33,7 @@ class DropReason(IntEnum):
 
     @property
     def outcome(self) -> Literal["rejected", "skipped"]:
-        return "rejected" if self.name in REMEDIES else "skipped"
+        return "rejected" if self >= DropReason.too_large else "skipped"
 
 
 REMEDIES = {
@@ -49,12 +49,11 @@ REMEDIES = {
     "unknown_label": "a label that is not listed as favorable, unfavorable or to ignore",
     "bad_score": "the score is not a finite number",
 }
-_IS_REJECTION = np.array([reason.outcome == "rejected" for reason in DropReason])
 
 
 def is_rejected(reasons: Array) -> Array:
     """Which of some records' drop reasons are rejections."""
-    rejected: Array = _IS_REJECTION.take(reasons)
+    rejected: Array = reasons >= np.int8(DropReason.too_large)
     return rejected
 
 

@@ -1,5 +1,6 @@
 """Read a column of any spelling as times. Like the readers in `values`, it judges each value by itself."""
 
+from collections.abc import Callable
 from datetime import date, datetime
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ _UNIT_EDGES = [1e8, 1e11, 1e14, 1e17]
 _COUNTS_PER_SECOND = np.array([np.nan, 1, 1e3, 1e6, 1e9])
 # By its number of digits, what a whole number means when it begins with one of these years.
 _DIGIT_PATTERNS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 _YEARS = range(1970, 2100)
 _DIGIT_RANGES = [
     year * 10.0 ** (digits - 4) for digits in _DIGIT_PATTERNS for year in (_YEARS.start, _YEARS.stop)
@@ -29,26 +31,38 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
     >>> times(["2024-01-31T00:00:00Z", 20240131, 1_706_659_200_000, 17], "UTC").tolist()
     [1706659200.0, 1706659200.0, 1706659200.0, nan]
     """
-    seconds = None
+    one_by_one = partial(map_distinct, meaning=partial(_time, ZoneInfo(timezone), pattern), dtype=float)
     if not isinstance(column, list) and pa.types.is_temporal(column.type):
-        if pa.types.is_timestamp(column.type) and (column.type.tz or timezone == "UTC"):
-            seconds = _seconds(column)
-    elif pattern is None:
-        seconds = _all_at_once(column, timezone)
-    if seconds is None:
-        seconds = map_distinct(column, partial(_time, ZoneInfo(timezone), pattern), float)
+        is_absolute = pa.types.is_timestamp(column.type) and (column.type.tz or timezone == "UTC")
+        return _seconds(column) if is_absolute else one_by_one(column)
+    if pattern is not None:
+        return one_by_one(column)
+    if (numbers := converted(column, pa.float64())) is not None:
+        counts = numbers.to_numpy(zero_copy_only=False)
+        # The edges come in pairs, so an odd place lies inside one of the ranges.
+        may_be_dates = np.searchsorted(_DIGIT_RANGES, counts, "right") % 2
+        return one_by_one(column) if may_be_dates.any() else _from_counts(counts)
+    if (text := converted(column, pa.string())) is not None:
+        return _from_text(text, timezone, one_by_one)
+    return one_by_one(column)
+
+
+def _from_text(text: pa.Array, timezone: str, one_by_one: Callable[[Any], Array]) -> Array:
+    """Arrow reads ISO 8601 quickly, but only if all of a column is. So odd values are taken apart."""
+    if (seconds := _from_iso(text, timezone)) is not None:
+        return seconds
+    import pyarrow.compute as pc
+
+    is_iso = pc.match_substring_regex(text, _ISO_TIME).fill_null(False).to_numpy(zero_copy_only=False)
+    if (usual := _from_iso(text.filter(is_iso), timezone)) is None:
+        return one_by_one(text)
+    seconds = np.empty(len(text))
+    seconds[is_iso] = usual
+    seconds[~is_iso] = one_by_one(text.filter(~is_iso))
     return seconds
 
 
-def _all_at_once(column: Any, timezone: str) -> Array | None:
-    """The times of a column that holds only counts since 1970, or only ISO 8601."""
-    if (typed := converted(column, pa.float64())) is not None:
-        counts = typed.to_numpy(zero_copy_only=False)
-        # The edges come in pairs, so an odd place lies inside one of the ranges.
-        may_be_dates = np.searchsorted(_DIGIT_RANGES, counts, "right") % 2
-        return None if may_be_dates.any() else _from_counts(counts)
-    if (text := converted(column, pa.string())) is None:
-        return None
+def _from_iso(text: pa.Array, timezone: str) -> Array | None:
     stamps = converted(text, pa.timestamp("us", "UTC"))
     if stamps is None and timezone == "UTC":
         stamps = converted(text, pa.timestamp("us"))
@@ -72,7 +86,7 @@ def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
     try:
         if pattern and not isinstance(value, date):
             return _timestamp(datetime.strptime(text, pattern), zone)
-        count = number(value)
+        count = np.nan if ":" in text else number(value)
         if np.isnan(count):
             return _timestamp(datetime.fromisoformat(text.upper()), zone)
         return _from_number(count, zone)

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,16 @@ class Keyed(NamedTuple):
 class Joined(NamedTuple):
     events: Events | None  # the new decisions and late labels to count, in the merged order
     repeats: Array  # the times of the decisions that were repeats
+
+
+@dataclass
+class _Batch:
+    """One call's records as Python objects. Rows are numbered through the decisions, and then the labels."""
+
+    keys: list[bytes | None]
+    decisions: list[StoredDecision]
+    people: Sequence[bytes | None] | None
+    labels: list[tuple[int, float]] = field(default_factory=list)  # each with its arrival
 
 
 @dataclass
@@ -79,42 +90,45 @@ class LabelJoin:
     def __call__(self, decisions: Keyed | None, labels: Keyed | None) -> Joined:
         sides = [side for side in (decisions, labels) if side is not None]
         stored = [] if decisions is None else self._details.to_stored(decisions.events)
-        keys = [key for side in sides for key in side.keys]
+        keys = list(chain.from_iterable(side.keys for side in sides))
         self._load(keys)
         order = np.argsort(np.concatenate([side.events.watermark for side in sides]), kind="stable")
         ages_at, seen_at = self._times([side.events for side in sides], order, len(stored))
-        people = decisions.people if decisions else None
-        outcomes = [] if labels is None else labels.events.label.tolist()
-        arrivals = [] if labels is None else labels.events.time.tolist()
+        batch = _Batch(keys, stored, decisions.people if decisions else None)
+        if labels is not None:
+            batch.labels = list(zip(labels.events.label.tolist(), labels.events.time.tolist(), strict=True))
+        matches = self._match(batch, zip(order.tolist(), ages_at, seen_at, strict=True))
+        return self._assemble(decisions, stored, matches)
 
+    def _match(self, batch: _Batch, records: Iterable[tuple[int, float, float]]) -> _Matches:
+        """Take each record in the merged order: its row, and its two times as `_times` gives them."""
         matches = _Matches()
-        # Rows are numbered through the decisions, and then through the labels.
-        for place, (row, now, seen) in enumerate(zip(order.tolist(), ages_at, seen_at, strict=True)):
-            key = keys[row]
+        n_decisions = len(batch.decisions)
+        longest_wait = self.retention.labels
+        for place, (row, now, seen) in enumerate(records):
+            key = batch.keys[row]
             if key is None:
                 matches.new.append((place, row, NO_KEY))
                 continue
             entry = self._open.get(key)
-            if entry is None or now - entry.seen_at > self.retention.labels:
+            if entry is None or now - entry.seen_at > longest_wait:
                 entry = self._renew(entry, key, now, seen)
-            if row >= len(stored):
-                label_row = row - len(stored)
-                matches.late_labels += self._take_label(
-                    place, entry, outcomes[label_row], arrivals[label_row]
-                )
+            if row >= n_decisions:
+                matches.late_labels += self._take_label(place, entry, *batch.labels[row - n_decisions])
                 continue
             if seen > entry.seen_at:
                 entry.seen_at = seen
             body = entry.body
-            if body.decisions and self._is_repeat(stored[row], body.decisions):
+            decision = batch.decisions[row]
+            if body.decisions and self._is_repeat(decision, body.decisions):
                 continue
             if body.label != NO_LABEL:
-                self._meet_early_label(matches, place, row, entry, stored[row])
-            body.decisions.append(stored[row])
-            if people:
-                entry.person = people[row] or entry.person
+                self._meet_early_label(matches, place, row, entry, decision)
+            body.decisions.append(decision)
+            if batch.people:
+                entry.person = batch.people[row] or entry.person
             matches.new.append((place, row, entry.number))
-        return self._assemble(decisions, stored, matches)
+        return matches
 
     def _load(self, keys: Sequence[bytes | None]) -> None:
         for entry in self._store.load(list(filter(None, keys))):
