@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def load_config(path: Path) -> Config:
         raise InputError(f"Cannot read the config {path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    default_name = re.sub(r"\W+", "_", path.stem)
+    default_name = re.sub(r"\W+", "_", unicodedata.normalize("NFC", path.stem))
     config = parse_config({"name": default_name} | table)
     fields = config.fields
     connectors = config.sources | config.sinks
@@ -59,6 +60,8 @@ def parse_config(table: dict[str, Any]) -> Config:
         for name, kind in _OPEN_TABLES.items()
         if isinstance(table.get(name), dict)
     }
+    if isinstance(name := table.get("name"), str):
+        table = table | {"name": unicodedata.normalize("NFC", name)}  # with its accents composed
     return convert(table | opened, Config)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -114,13 +115,15 @@ class DocumentReader:
         return DropReason.none
 
     def _column(self, routes: Sequence[Route], reached: dict[Route, list[Any]]) -> list[Any]:
-        nested = self._follow(routes[0], reached)
-        if len(routes) == 1 or all(nested):
-            return nested
-        flat = self._follow(routes[1], reached)
-        if flat.count(None) == len(flat):
-            return nested
-        return [other if value is None else value for value, other in zip(nested, flat, strict=True)]
+        """For each document, the value at the first of a path's routes that has one."""
+        column = self._follow(routes[0], reached)
+        for route in routes[1:]:
+            if all(column):
+                break
+            others = self._follow(route, reached)
+            if others.count(None) < len(others):
+                column = [other if own is None else own for own, other in zip(column, others, strict=True)]
+        return column
 
     def _follow(self, route: Route, reached: dict[Route, list[Any]]) -> list[Any]:
         """The value at the end of a route in each document. `reached` remembers shared steps."""
@@ -176,8 +179,9 @@ def _child(parent: Any, key: str) -> Any:
 
 
 def routes_of(path: str) -> list[Route]:
-    """A dotted path may also be one flat key, as in {"applicant.sex": ...}."""
-    return list(dict.fromkeys([tuple(path.split(".")), (path,)]))
+    """A path may also be one flat key, as in {"applicant.sex": ...}, and may compose its accents."""
+    spellings = [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+    return list(dict.fromkeys(route for own in spellings for route in (tuple(own.split(".")), (own,))))
 
 
 def first_value(document: Any, routes: Sequence[Route]) -> Any:

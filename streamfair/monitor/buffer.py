@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair._columns.groups import UNKNOWN
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, inputs
 from streamfair.metrics.batch import NO_LABEL
@@ -15,75 +14,85 @@ from streamfair.metrics.counts import round_scores
 from streamfair.monitor.tracker import Tracker
 
 _CAPACITY = 65_536  # events
+_MAX_KNOWN = 10_000  # values of one attribute whose rows are kept at hand
 
-# Each combination of late, decision and label has a number: its row in this table.
-_OUTCOMES = np.array(list(product((0, 1), (0, 1), (NO_LABEL, 0, 1))), np.int8)
+# Each combination of late, decision and label has a number: its place in this list.
+_COMBINATIONS = list(product((0, 1), (0, 1), (NO_LABEL, 0, 1)))
+_OUTCOMES = np.array(_COMBINATIONS, np.int8)
+_MEASURED = len(_OUTCOMES)  # is added to the number of an event that has a score or a time
 
 
-def _numbers_by_label(late: int, decision: int) -> dict[Any, int]:
-    rows = _OUTCOMES.tolist()
-    return {label: rows.index([late, decision, code]) for label, code in inputs.OUTCOMES.items()}
+def _outcome_number(late: int, decision: int, label: int) -> int:
+    return _COMBINATIONS.index((late, decision, label))
 
 
 # Looking an event up here, by late, decision and label, also checks the usual values of all three.
-OUTCOME_NUMBERS = [{decision: _numbers_by_label(late, decision) for decision in (0, 1)} for late in (0, 1)]
-
-
-def outcome_number(late: bool, decision: Any, label: Any) -> int:
-    """The number of values that `OUTCOME_NUMBERS` lacks, such as a label of NaN. Bad ones are refused."""
-    outcomes = [int(late), inputs.outcome(decision, "decision"), inputs.outcome(label, "label")]
-    number: int = _OUTCOMES.tolist().index(outcomes)
-    return number
+OUTCOME_NUMBERS: list[dict[Any, dict[Any, int]]] = [
+    {
+        decision: {label: _outcome_number(late, decision, code) for label, code in inputs.OUTCOMES.items()}
+        for decision in (0, 1)
+    }
+    for late in (0, 1)
+]
 
 
 class EventBuffer:
-    """Events as flat lists of numbers, which are the quickest thing to append to."""
+    """Events as one flat list of numbers: for each, its outcome number and then its row in each attribute.
+
+    Extending a list is atomic, so any thread may read `known_rows` and extend `numbers` by a whole event
+    without a lock. The methods need the monitor's.
+    """
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
-        self.row_finders = [
-            (name, tracker.attributes[name].groups.__getitem__) for name in tracker.spec.columns
-        ]
-        self._width = len(self.row_finders) + 1
-        self.capacity = _CAPACITY * self._width
-        # For each event: its row in each attribute, and then its outcome number.
+        self._width = 1 + len(tracker.spec.columns)
+        self._measures: list[float] = []  # the score and the time of each event that has either
+        self.known_rows: list[tuple[str, dict[Any, int]]] = [(name, {}) for name in tracker.spec.columns]
         self.numbers: list[int] = []
-        # For each event that has them: its place in `numbers`, its score and its time.
-        self.measured: list[float] = []
+        self.capacity = _CAPACITY * self._width
 
     def __len__(self) -> int:
         return len(self.numbers) // self._width
 
-    def finish_groups(self, groups: Mapping[str, Any]) -> None:
-        """Go on with an event for which an attribute was absent, or whose group could not be looked up."""
-        self._tracker.spec.check_attributes(groups)
-        done = len(self.numbers) % self._width
-        for name, find_row in self.row_finders[done:]:
+    def encode(self, late: bool, decision: Any, label: Any, groups: Mapping[str, Any]) -> list[int]:
+        """The numbers of an event with a value that is not at hand, such as a new group."""
+        event = [_outcome_number(late, inputs.outcome(decision, "decision"), inputs.outcome(label, "label"))]
+        if any(name not in groups for name, _ in self.known_rows):
+            self._tracker.spec.check_attributes(groups)
+        for name, known in self.known_rows:
+            value = groups.get(name)
             try:
-                self.numbers.append(find_row(groups[name]) if name in groups else UNKNOWN)
+                event.append(self._tracker.attributes[name].groups[value])
             except TypeError:
-                kind = type(groups[name]).__name__
+                kind = type(value).__name__
                 raise InputError(f"The group of {name!r} is a {kind}. Give one value, or None.") from None
+            if len(known) < _MAX_KNOWN:
+                known[value] = event[-1]
+        return event
 
-    def drop_unfinished(self) -> None:
-        del self.numbers[len(self) * self._width :]
+    def append_measured(self, event: list[int], score: float, time: float) -> None:
+        event[0] += _MEASURED
+        self._measures += (score, time)
+        self.numbers += event
 
     def flush(self) -> None:
         """Count the events in the tracker."""
-        if not self.numbers:
+        n_numbers = len(self.numbers)  # Other threads may be adding more.
+        if not n_numbers:
             return
-        numbers = np.fromiter(self.numbers, np.intp, len(self.numbers)).reshape(-1, self._width)
-        scores, times = self._scores_and_times()
-        self.numbers.clear()
-        self.measured.clear()
-        late, decision, label = _OUTCOMES.T.take(numbers[:, -1], axis=1)
+        outcomes, *rows = np.fromiter(self.numbers, np.intp, n_numbers).reshape(-1, self._width).T
+        del self.numbers[:n_numbers]
+        scores = times = None
+        if self._measures:
+            scores, times = self._take_measures(outcomes >= _MEASURED)
+            outcomes = outcomes % _MEASURED
+        late, decision, label = _OUTCOMES.T.take(outcomes, axis=1)
         batch = EventBatch(decision, label, scores, times, late=late.astype(bool) if late.any() else None)
-        self._tracker.add_rows(batch, dict(zip(self._tracker.spec.columns, numbers.T, strict=False)))
+        self._tracker.add_rows(batch, dict(zip(self._tracker.spec.columns, rows, strict=True)))
 
-    def _scores_and_times(self) -> tuple[Array | None, Array | None]:
-        if not self.measured:
-            return None, None
-        measured = np.fromiter(self.measured, float, len(self.measured)).reshape(-1, 3)
-        scores, times = columns = np.full((2, len(self)), np.nan)
-        columns[:, measured[:, 0].astype(np.intp) // self._width] = measured[:, 1:].T
+    def _take_measures(self, is_measured: Array) -> tuple[Array | None, Array]:
+        measures = np.full((len(is_measured), 2), np.nan)
+        measures[is_measured] = np.fromiter(self._measures, float, len(self._measures)).reshape(-1, 2)
+        self._measures.clear()
+        scores, times = measures.T
         return None if np.isnan(scores).all() else round_scores(scores), times

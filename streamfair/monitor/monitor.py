@@ -21,7 +21,7 @@ from streamfair.errors import InputError
 from streamfair.metrics import FOUR_FIFTHS, EventBatch, Policy, Rule, inputs
 from streamfair.metrics.batch import NO_LABEL
 from streamfair.metrics.windows import ALL
-from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer, outcome_number
+from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.monitor.tracker import Tracker
@@ -121,32 +121,25 @@ class Monitor:
         `time` defaults to now. With `late=True` only the label is counted, against a decision that an
         earlier call counted. An attribute that `groups` lacks is unknown.
         """
-        # This runs once an event, so it saves a call by filling the buffer's lists itself.
-        try:
-            outcome = OUTCOME_NUMBERS[late][decision][label]
-        except (KeyError, TypeError):
-            outcome = outcome_number(late, decision, label)
-        lock = self._lock
-        lock.acquire()
+        # This runs once an event, so for the usual one it calls nothing and takes no lock.
         buffer = self._buffer
-        numbers = buffer.numbers
         try:
-            try:
-                for name, find_row in buffer.row_finders:
-                    numbers.append(find_row(groups[name]))
-            except (KeyError, TypeError):
-                buffer.finish_groups(groups)
-            if score is not None or time is not None or self._needs_times:
-                when = system_time.time() if time is None else inputs.time(time)
-                buffer.measured += (len(numbers), np.nan if score is None else inputs.score(score), when)
-            numbers.append(outcome)
-            if len(numbers) >= buffer.capacity:
+            event = [OUTCOME_NUMBERS[late][decision][label]]
+            for name, rows in buffer.known_rows:
+                event.append(rows[groups[name]])
+        except (KeyError, TypeError):
+            with self._lock:
+                event = buffer.encode(late, decision, label, groups)
+        if score is None and time is None and not self._needs_times:
+            buffer.numbers += event
+        else:
+            checked_score = np.nan if score is None else inputs.score(score)
+            when = system_time.time() if time is None else inputs.time(time)
+            with self._lock:
+                buffer.append_measured(event, checked_score, when)
+        if len(buffer.numbers) >= buffer.capacity:
+            with self._lock:
                 buffer.flush()
-        except BaseException:
-            buffer.drop_unfinished()
-            raise
-        finally:
-            lock.release()
 
     def update_many(
         self,

@@ -207,6 +207,12 @@ def test_paths_reach_lists_flat_keys_the_key_and_headers():
     assert found[4] == ['{"k":"s"}', "t", None]
 
 
+def test_a_key_is_found_however_its_accent_is_composed():
+    events = [{"g\u00e9nero": "a"}, {"ge\u0301nero": "b"}]
+    for path in ("g\u00e9nero", "ge\u0301nero"):
+        assert mapped("group:g", events, groups={"g": Group(path=path)}) == ["a", "b"]
+
+
 def test_a_filter_skips_before_anything_is_rejected():
     events = [{"type": "Response"}, {"type": "request", "out": None}]
     assert mapped("drop_reason", events, where={"type": "response"}) == [DropReason.none, DropReason.filtered]

@@ -87,12 +87,12 @@ def test_a_file_that_is_no_monitor_is_refused(tmp_path):
         Monitor.load(tmp_path / "junk")
 
 
-def test_threads_lose_no_event(monkeypatch):
+def test_threads_lose_no_event():
     monitor, done = Monitor(["g"], 1_000), threading.Event()
 
     def write(writer):
         for i in range(15_000):
-            monitor.update(decision=i % 2 == 0, groups={"g": f"{writer}-{i % 2}"}, score=i % 2)
+            monitor.update(decision=i % 2 == 0, groups={"g": f"{writer}-{i % 2}"}, score=i % 2 or None)
 
     def read():
         while not done.is_set():
