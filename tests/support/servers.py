@@ -1,12 +1,12 @@
-"""Real servers on loopback, for tests and benchmarks: Apache Kafka, Prometheus and Alertmanager.
+"""Real servers on loopback, for tests and benchmarks: Kafka, Apicurio, Prometheus and Alertmanager.
 
-Programs that are not installed are fetched once into .cache/. `Unavailable` says why one cannot be had;
-pytest reports it as a skip.
+Kafka and Apicurio are fetched once from Maven into .cache/, and so is Debian's Prometheus unless it is
+installed. Alertmanager has to be installed. `Unavailable` says why a program cannot be had; pytest reports it
+as a skip.
 """
 
 import base64
 import contextlib
-import fcntl
 import itertools
 import json
 import secrets
@@ -23,18 +23,15 @@ from pathlib import Path
 
 CACHE = Path(__file__).parents[2] / ".cache"
 KAFKA_VERSION = "4.3.0"
+APICURIO_VERSION = "2.3.1.Final"
+JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>streamfair</groupId><artifactId>test-broker</artifactId><version>1</version><dependencies>
 <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
 <version>{KAFKA_VERSION}</version></dependency>
 <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
 </dependency></dependencies></project>"""
-DEBIAN = {
-    "prometheus": "prometheus",
-    "promtool": "prometheus",
-    "prometheus-alertmanager": "prometheus-alertmanager",
-    "amtool": "prometheus-alertmanager",
-}
+DEBIAN = {"prometheus": "prometheus", "promtool": "prometheus", "amtool": "prometheus-alertmanager"}
 
 
 class Unavailable(unittest.SkipTest):
@@ -73,15 +70,24 @@ def _run(*command, cwd):
 
 
 def _cached(name, fetch):
-    """A folder that `fetch` fills once, even when several processes ask at the same time."""
-    CACHE.mkdir(exist_ok=True)
-    with (CACHE / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (CACHE / name).exists():
-            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-                fetch(Path(scratch))
-                Path(scratch, "out").rename(CACHE / name)
-    return CACHE / name
+    """A folder that `fetch` fills. Of several processes that fetch it at once, the first to finish wins."""
+    folder = CACHE / name
+    if not folder.exists():
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            fetch(Path(scratch))
+            try:
+                Path(scratch, "out").rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    return folder
+
+
+def _fetch_apicurio(folder):
+    artifact = f"io.apicurio:apicurio-registry-app:{APICURIO_VERSION}:tar.gz:all"
+    _run("mvn", "-q", "-B", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=.", cwd=folder)
+    shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder / "out", filter="data")
 
 
 def _fetch_kafka(folder):
@@ -99,13 +105,22 @@ def program(name):
             _run("apt-get", "update", cwd=folder)
             _run("apt-get", "download", DEBIAN[name], cwd=folder)
         _run("dpkg", "-x", next(folder.glob("*.deb")), "out", cwd=folder)
-        # Debian's Alertmanager 0.25 has the path of its templates compiled in, so the unpacked copy is
-        # relocated, as conda does it: to a path of the same length, relative to the package's root.
-        for binary in folder.glob("out/usr/bin/prometheus-alertmanager"):
-            templates = b"/share/prometheus/alertmanager"
-            binary.write_bytes(binary.read_bytes().replace(b"/usr" + templates, b"usr/" + templates))
 
-    return shutil.which(name) or str(_cached(DEBIAN[name], fetch) / "usr" / "bin" / name)
+    if installed := shutil.which(name):
+        return installed
+    if name not in DEBIAN:  # Debian's Alertmanager finds its templates only where the package puts them.
+        raise Unavailable(f"{name} is not installed: run `apt-get install {name}`")
+    return str(_cached(DEBIAN[name], fetch) / "usr" / "bin" / name)
+
+
+def certify(folder, name):
+    """Make a self-signed certificate for 127.0.0.1, and give its file and its key's."""
+    command = (
+        f"openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} -keyout {name}.key "
+        f"-out {name}.pem -addext subjectAltName=IP:127.0.0.1 -addext keyUsage=digitalSignature,keyCertSign"
+    )
+    _run(*command.split(), cwd=folder)
+    return folder / f"{name}.pem", folder / f"{name}.key"
 
 
 def _start(command, log, ready, cwd=None):
@@ -139,10 +154,11 @@ class Kafka:
 
     def __enter__(self):
         jars = _cached(f"kafka-{KAFKA_VERSION}", _fetch_kafka)
-        self._java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{jars}/*"]
+        self._java = [*JAVA, "-cp", f"{jars}/*"]
         self._folder = Path(tempfile.mkdtemp(prefix="kafka-"))
-        self.ca_file = str(self._folder / "cert.pem")
+        self.data = self._folder / "data"
         self._configure()
+        self.format()
         self.start()
         return self
 
@@ -153,12 +169,9 @@ class Kafka:
 
     def _configure(self):
         folder = self._folder
-        certify = (
-            "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=localhost -keyout key.pem "
-            "-out cert.pem -addext subjectAltName=IP:127.0.0.1 -addext keyUsage=digitalSignature,keyCertSign"
-        )
-        _run(*certify.split(), cwd=folder)
-        (folder / "both.pem").write_text((folder / "key.pem").read_text() + Path(self.ca_file).read_text())
+        certificate, key = certify(folder, "broker")
+        self.ca_file = str(certificate)
+        (folder / "both.pem").write_text(key.read_text() + certificate.read_text())
         listeners = (
             f"PLAINTEXT://{self.bootstrap},SASL_SSL://{self.secure_bootstrap},CONTROLLER://{self._controller}"
         )
@@ -171,7 +184,7 @@ class Kafka:
             "controller.quorum.bootstrap.servers": self._controller,
             "controller.listener.names": "CONTROLLER",
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
-            "log.dirs": folder / "data",
+            "log.dirs": self.data,
             "log.retention.ms": -1,  # Tests produce records with old timestamps.
             "log.cleaner.dedupe.buffer.size": 1 << 22,
             "offsets.topic.replication.factor": 1,
@@ -192,13 +205,17 @@ class Kafka:
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
         } | _dotted(self.settings)
         (folder / "server.properties").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+
+    def format(self):
+        """Make the stopped broker an empty cluster with a new id."""
+        shutil.rmtree(self.data, ignore_errors=True)
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         users = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={self.username},password={self.password}]"
             for bits in (256, 512)
         ]
         tool = "kafka.tools.StorageTool format --standalone -c server.properties"
-        _run(*self._java, *tool.split(), f"--cluster-id={cluster}", *users, cwd=folder)
+        _run(*self._java, *tool.split(), f"--cluster-id={cluster}", *users, cwd=self._folder)
 
     def start(self):
         from confluent_kafka import KafkaException
@@ -232,14 +249,24 @@ class Kafka:
 
         wait_for(led, what=f"the leaders of {topic}")
 
-    def topic(self, partitions=1, **config):
-        """Create a topic with a unique name, as in `topic(6, cleanup_policy="compact")`."""
+    def topic(self, partitions=1, name=None, **config):
+        """Create a topic, by default with a unique name, as in `topic(6, cleanup_policy="compact")`."""
         from confluent_kafka.admin import NewTopic
 
-        name = f"topic-{secrets.token_hex(4)}"
+        name = name or f"topic-{secrets.token_hex(4)}"
         self._admin.create_topics([NewTopic(name, partitions, 1, config=_dotted(config))])[name].result()
         self._wait_for_leaders(name, partitions)
         return name
+
+    def delete_topic(self, topic):
+        self._admin.delete_topics([topic])[topic].result()
+        wait_for(lambda: topic not in self._admin.list_topics(timeout=10).topics, what=f"{topic} to go")
+
+    def delete_records(self, topic, partition, before):
+        from confluent_kafka import TopicPartition
+
+        (deletion,) = self._admin.delete_records([TopicPartition(topic, partition, before)]).values()
+        deletion.result()
 
     def add_partitions(self, topic, total):
         from confluent_kafka.admin import NewPartitions
@@ -282,6 +309,28 @@ def _led(topic):
 
 
 @contextlib.contextmanager
+def apicurio():
+    """Runs Apicurio's schema registry in memory, and gives its address for Confluent's protocol."""
+    jar = next(_cached(f"apicurio-{APICURIO_VERSION}", _fetch_apicurio).glob("*-runner.jar"))
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/apis/ccompat/v6"
+    settings = {
+        "http.host": "127.0.0.1",
+        "http.port": port,
+        "oidc.enabled": "false",
+        "oidc.tenant-enabled": "false",
+    }
+    command = [*JAVA, *(f"-Dquarkus.{name}={value}" for name, value in settings.items()), "-jar", jar]
+    with tempfile.TemporaryDirectory() as scratch:
+        process = _start(command, Path(scratch, "log"), lambda: get(f"{url}/subjects"), cwd=scratch)
+        try:
+            yield url
+        finally:
+            process.kill()
+            process.wait()
+
+
+@contextlib.contextmanager
 def _serve(name, config, storage_flag, *flags):
     address = f"127.0.0.1:{free_port()}"
     with tempfile.TemporaryDirectory() as scratch:
@@ -289,8 +338,7 @@ def _serve(name, config, storage_flag, *flags):
         file.write_text(json.dumps(config))
         command = [program(name), f"--config.file={file}", f"--web.listen-address={address}"]
         command += [f"{storage_flag}={scratch}/data", *flags]
-        root = Path(command[0]).resolve().parents[2]
-        process = _start(command, Path(scratch, "log"), lambda: get(f"http://{address}/-/ready"), root)
+        process = _start(command, Path(scratch, "log"), lambda: get(f"http://{address}/-/ready"))
         try:
             yield address
         finally:
