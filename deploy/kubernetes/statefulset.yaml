@@ -4,6 +4,8 @@ metadata:
   name: streamfair
 spec:
   replicas: 1 # One process owns a monitor and reads all of its partitions.
+  # Under the default, OrderedReady, a pod that a bad config keeps unready is never replaced by the mended one.
+  podManagementPolicy: Parallel
   serviceName: streamfair
   selector:
     matchLabels: { app.kubernetes.io/name: streamfair }
