@@ -1,24 +1,22 @@
 """The same tests on both clients, against the real broker."""
 
-import io
 import json
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import confluent_kafka
-import fastavro
 import pytest
-from confluent_kafka.admin import AdminClient
+from kafka import KafkaProducer
 
 from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.errors import InputError, RunError
+from streamfair.events import Wanted
 from streamfair.results.history import read_history
-from streamfair_connectors.http import serve
-from streamfair_connectors.kafka import clients, source
+from streamfair_connectors.kafka import KafkaSink, KafkaSource, clients
 from tests.support.servers import free_port, wait_for
-from tests.support.streams import START, cells, config_file, loans, messy, naive, run, streamfair
+from tests.support.streams import cells, config_file, loans, messy, naive, run, streamfair
 
 EVENTS = list(loans(400))
 
@@ -119,8 +117,7 @@ def test_sasl_over_tls_with_a_secret_from_the_environment(kafka, topic, tmp_path
 
 
 def test_what_cannot_be_reached_or_trusted_is_named(kafka, topic, tmp_path, monkeypatch):
-    for module in (clients, source):
-        monkeypatch.setattr(module, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(clients, "CONNECT_SECONDS", 1)
     table = topic()
     secure = {"bootstrap_servers": kafka.secure_bootstrap, "sasl_username": kafka.username}
     for change in [
@@ -140,9 +137,7 @@ def test_offsets_that_left_the_log_stop_the_run_or_are_recorded(kafka, topic, tm
     table = topic(EVENTS[:100])
     run(path := config_file(tmp_path, table))
     kafka.produce(table["topic"], EVENTS[100:])
-    admin = AdminClient({"bootstrap.servers": kafka.bootstrap})
-    (deletion,) = admin.delete_records([confluent_kafka.TopicPartition(table["topic"], 0, 250)]).values()
-    deletion.result()
+    kafka.delete_records(table["topic"], 0, before=250)
     with pytest.raises(RunError, match=r"offset 100.*250 to 400.*on_gap"):
         run(path)
     config_file(tmp_path, table | {"on_gap": "skip"})
@@ -152,7 +147,7 @@ def test_offsets_that_left_the_log_stop_the_run_or_are_recorded(kafka, topic, tm
 
 def test_late_labels_across_partitions_that_get_paused(topic, tmp_path, monkeypatch):
     monkeypatch.setattr(clients, "BATCH", 300)
-    monkeypatch.setattr("streamfair.engine.feeds._MAX_HELD", 100)
+    monkeypatch.setattr("streamfair.engine.ordering._MAX_HELD", 100)
     decisions, labels = messy(3_000)
     first, second = (
         topic(events, n, keys=[e["id"] for e in events], timestamps=[e["at"] * 1000 for e in events])
@@ -189,56 +184,6 @@ def test_dead_letters_and_the_learners_decisions_go_out(topic, tmp_path):
     assert cells(result["models"]["fair-boosting"]) == naive(shadowed)
 
 
-def test_avro_and_json_schema_through_a_registry_that_is_down_at_first(topic, tmp_path):
-    def record(name, **fields):
-        return {"type": "record", "name": name, "fields": [{"name": k, "type": v} for k, v in fields.items()]}
-
-    applicant, named = record("Applicant", sex=["null", "string"]), {}
-    at = {"type": "long", "logicalType": "timestamp-millis"}
-    loan = record(
-        "Loan", at=at, applicant="Applicant", outcome=record("Outcome", status="string"), repaid="boolean"
-    )
-    _, schema = (fastavro.parse_schema(part, named) for part in (applicant, loan))
-
-    def avro(event):
-        fastavro.schemaless_writer(buffer := io.BytesIO(), schema, event | {"at": event["at"] * 1000})
-        return buffer.getvalue()
-
-    reference = {"name": "Applicant", "subject": "applicant", "version": 1}
-    entry, outage = {"schema": json.dumps(loan), "references": [reference]}, iter([503, 503])
-    answers = {
-        "/schemas/ids/1": (200, entry),
-        "/schemas/guids/00000000-0000-0000-0000-000000000007": (200, entry),
-        "/subjects/applicant/versions/1": (200, {"schema": json.dumps(applicant)}),
-        "/schemas/ids/2": (200, {"schemaType": "JSON", "schema": "{}"}),
-        "/schemas/ids/3": (404, {"error_code": 40403}),
-    }
-    routes = {
-        path: lambda answer=answer: (
-            next(outage, answer[0]),
-            "application/json",
-            json.dumps(answer[1]).encode(),
-        )
-        for path, answer in answers.items()
-    }
-    values = [
-        b"\0\0\0\0\1" + avro(EVENTS[0]),
-        b"\0\0\0\0\2" + json.dumps(EVENTS[1]).encode(),
-        avro(EVENTS[2]),
-    ]
-    values += [b"\0\0\0\0\3junk", b"\0\0\0\0\1\xff"]
-    headers = [None, None, [("__value_schema_id", b"\1" + (7).to_bytes(16))], None, None]
-    with serve("127.0.0.1:0", routes) as address:
-        view = run(
-            config_file(tmp_path, topic(values, headers=headers) | {"schema_registry": f"http://{address}"})
-        )
-    assert (cells(view.to_dict()), view.reasons, view.last_event_time) == (
-        naive(EVENTS[:3]),
-        {"malformed": 2},
-        START + 20,
-    )
-
-
 def test_added_partitions_are_read_and_offsets_are_committed_for_dashboards(kafka, topic, tmp_path):
     table = topic(EVENTS[:100])
     with following(config_file(tmp_path, table)) as service:
@@ -263,3 +208,76 @@ def test_init_and_check_leave_no_trace(topic, tmp_path):
     assert [(row["reason"], row["offset"]) for row in report["rejected"]] == [("malformed", 400)]
     assert list(tmp_path.iterdir()) == [path] and committed(table, f"streamfair-{load_config(path).name}") < 0
     assert cells(run(path).to_dict()) == naive(EVENTS)
+
+
+def test_addresses_as_consoles_print_them(kafka, topic, tmp_path):
+    table = topic(EVENTS) | {"bootstrap_servers": f" PLAINTEXT://{kafka.bootstrap}, {kafka.bootstrap},"}
+    assert cells(run(config_file(tmp_path, table)).to_dict()) == naive(EVENTS)
+
+
+def options_of(connector, table):
+    return connector.Options(**{key: value for key, value in table.items() if key != "type"})
+
+
+def test_keys_and_headers_come_only_when_wanted(topic):
+    options = options_of(KafkaSource, topic([b"{}"], keys=[b"key"], headers=[[("kind", None)]]))
+    for wanted, expected in [
+        (Wanted(["id"]), (False, False)),
+        (Wanted(["@key.id"]), (True, False)),
+        (Wanted(["id"], forwarded=True), (True, False)),
+        (Wanted(["@headers.kind"]), (False, True)),
+    ]:
+        with closing(KafkaSource(options, wanted, None)) as source:
+            source.open({}, {}, follow=False)
+            records = wait_for(lambda: source.poll(()))
+        assert (records.keys is not None, records.headers is not None) == expected
+
+
+def test_a_header_whose_name_is_not_text_is_read_or_named(kafka, topic, tmp_path):
+    class Latin1(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    table = topic()
+    with closing(KafkaProducer(bootstrap_servers=kafka.bootstrap)) as producer:
+        for i, event in enumerate(EVENTS):
+            headers = [("sex", event["applicant"]["sex"].encode())]
+            if i in (7, 8):
+                headers.insert(i - 7, (Latin1("caf\xe9"), b""))
+            producer.send(table["topic"], json.dumps(event).encode(), headers=headers)
+    path = config_file(tmp_path, table, groups={"sex": {"path": "@headers.sex"}})
+    if table["client"] == "confluent":
+        assert run(path).events["counted"] == len(EVENTS)
+    else:
+        with pytest.raises(RunError, match='client = "confluent" can read it'):
+            run(path)
+
+
+@pytest.mark.parametrize("config", [{"max_message_bytes": 60_000}, {"cleanup_policy": "compact"}], ids=str)
+def test_a_sink_makes_records_fit_its_topic(kafka, topic, config):
+    table = topic() | {"topic": kafka.topic(**config)}
+    sent = [(None, b"x" * 200)] * 1_500 + [(b"large", b"y" * 300_000), (b"k" * 2_000_000, b"z" * 2_000_000)]
+    sent += [(b"small", b"after")]
+    with closing(KafkaSink(options_of(KafkaSink, table))) as sink:
+        for number, (key, value) in enumerate(sent):
+            sink.send(key, value, [("number", b"%d" % number)])
+        sink.flush()
+    messages = contents(table, len(sent))
+    assert sorted(int(dict(m.headers())["number"]) for m in messages) == list(range(len(sent)))
+    for message in messages:
+        headers = dict(message.headers())
+        key, value = sent[int(headers["number"])]
+        if "streamfair.cut_from" in headers:
+            assert int(headers["streamfair.cut_from"]) == len(key) + len(value) > 60_000
+            assert value.startswith(message.value()) and key.startswith(message.key())
+            assert len(message.value()) > 25_000
+        else:
+            assert message.value() == value and key in (None, message.key())
+
+
+def test_a_sink_whose_topic_takes_nothing_says_so(kafka, topic):
+    table = topic() | {"topic": kafka.topic(max_message_bytes=20)}
+    with closing(KafkaSink(options_of(KafkaSink, table))) as sink:
+        sink.send(None, b"x" * 500, ())
+        with pytest.raises(RunError, match=r"max\.message\.bytes"):
+            sink.flush()

@@ -1,101 +1,79 @@
 """The few calls that the source and the sink need from a Kafka client."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from importlib import import_module
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
 
-from streamfair.errors import InputError
 from streamfair.events import Records
-from streamfair.settings import Settings
 
-EARLIEST, LATEST = -2, -1  # as times, in Kafka's protocol
-BATCH = 20_000
+BATCH = 20_000  # the most records in one read
 CONNECT_SECONDS = 10
+NO_EPOCH = -1
 
 
-class Connection(Settings, frozen=True):
-    bootstrap_servers: str | tuple[str, ...]
-    topic: str
-    client: Literal["kafka-python", "confluent"] = "kafka-python"
-    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    sasl_username: str | None = None
-    sasl_password: str | None = None
-    ssl_cafile: str | None = None
-    ssl_certfile: str | None = None
-    ssl_keyfile: str | None = None
-    ssl_password: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.protocol.startswith("SASL") and not (self.sasl_username and self.sasl_password):
-            raise InputError('SASL needs sasl_username and sasl_password, as in "${KAFKA_PASSWORD}".')
-
-    @property
-    def servers(self) -> str:
-        servers = self.bootstrap_servers
-        return servers if isinstance(servers, str) else ",".join(servers)
-
-    @property
-    def protocol(self) -> str:
-        """Credentials go encrypted unless the config says otherwise."""
-        implied = "SSL" if self.ssl_cafile or self.ssl_certfile else "PLAINTEXT"
-        return self.security_protocol or ("SASL_SSL" if self.sasl_username or self.sasl_password else implied)
-
-    def module(self) -> Any:
-        """The chosen client's `Reader` and `Writer`."""
-        try:
-            return import_module(
-                f"{__package__}.{'librdkafka' if self.client == 'confluent' else 'kafka_python'}"
-            )
-        except ModuleNotFoundError:
-            raise InputError('client = "confluent" needs the `fast` extra. Install it.') from None
-
-    def unreachable(self, error: Exception) -> str:
-        return (
-            f"Cannot reach Kafka at {self.servers} over {self.protocol} ({error}). Check the address, "
-            "the security settings and the credentials."
-        )
+def known_epoch(epoch: int | None) -> int:
+    return NO_EPOCH if epoch is None else epoch
 
 
 class UnavailableError(Exception):
     """The broker did not answer, and may later."""
 
 
-class OutOfRangeError(Exception):
-    """A position has left the log."""
+class NoTopicError(UnavailableError):
+    """The broker answered, and shows no such topic."""
 
 
-class Parts(Sequence[Any]):
-    """The keys or the headers of messages, fetched only if they are used."""
+class PositionLostError(Exception):
+    """The client found that its position is no longer in the log."""
 
-    def __init__(self, messages: list[Any], part: Callable[[Any], Any]) -> None:
-        self._messages, self._part = messages, part
 
-    def __len__(self) -> int:
-        return len(self._messages)
+class Identity(NamedTuple):
+    """What tells a topic from another of the same name. A part is None where the broker is too old for it."""
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._part(self._messages[index])
+    cluster_id: str | None
+    topic_id: str | None
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._part, self._messages)
+
+class Status(NamedTuple):
+    """A topic as the broker describes it now."""
+
+    identity: Identity
+    epochs: dict[int, int]  # by partition, its leader epoch, which rises with each change of leader
+    ends: dict[int, int]  # by partition, the offset after its last committed record
+
+
+class Parts(NamedTuple):
+    """Which parts of a record to hand over beside its value."""
+
+    keys: bool = False
+    headers: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What one read brought."""
+
+    records: Records | None = None
+    epoch_of: Callable[[int], int] = lambda row: NO_EPOCH  # the leader epoch in which a row was written
+    passed: Mapping[int, int] = field(default_factory=dict)  # positions past offsets that hold no record
 
 
 class Reader(Protocol):
     """Reads committed records of one topic by `assign`, and resets or commits no offset by itself."""
 
-    def partitions(self, timeout: float) -> list[int]:
-        """None at all when there is no such topic."""
+    def status(self, timeout: float) -> Status:
+        """Asks the broker, never a cache."""
 
-    def offsets(self, partitions: Sequence[int], time: int, timeout: float) -> dict[int, int]:
+    def offsets(self, partitions: Sequence[int], timestamp: int, timeout: float) -> dict[int, int]:
         """The first offsets at or after a time in milliseconds, for those partitions that have one."""
 
-    def assign(self, positions: Mapping[int, int]) -> None: ...
+    def assign(self, positions: Mapping[int, int]) -> None:
+        """Read these partitions from these offsets, and no others. None stays paused."""
 
     def pause(self, paused: Collection[int], resumed: Collection[int]) -> None: ...
 
-    def read(self, timeout: float) -> tuple[Records | None, dict[int, int]]:
-        """Records, and any positions that have moved past offsets that hold no record."""
+    def read(self, timeout: float, limit: int, parts: Parts) -> Batch: ...
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:
         """It never raises: commits only feed lag dashboards."""
@@ -103,10 +81,23 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class Writer(Protocol):
-    def send(self, key: bytes | None, value: bytes, headers: Sequence[tuple[str, bytes]]) -> None: ...
+class Outgoing(NamedTuple):
+    key: bytes | None
+    value: bytes
+    headers: Sequence[tuple[str, bytes]]
 
-    def flush(self, timeout: float) -> None:
-        """Raises UnavailableError unless the broker has everything."""
+
+class Refusal(Enum):
+    """Why a topic turned a record down, where a changed record could pass."""
+
+    too_large = auto()
+    invalid = auto()  # as a record with no key is on a compacted topic
+
+
+class Writer(Protocol):
+    def send(self, record: Outgoing) -> None: ...
+
+    def flush(self, timeout: float) -> list[tuple[Outgoing, Refusal]]:
+        """The records that were refused. Raises UnavailableError unless the broker has all the others."""
 
     def close(self) -> None: ...

@@ -1,35 +1,63 @@
 """The client calls on kafka-python."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+from kafka.structs import OffsetAndTimestamp
 
 from streamfair.errors import RunError
 from streamfair.events import Records
 from streamfair_connectors.kafka import clients
-from streamfair_connectors.kafka.clients import Connection, OutOfRangeError, UnavailableError
+from streamfair_connectors.kafka.clients import (
+    Batch,
+    Identity,
+    NoTopicError,
+    Outgoing,
+    Parts,
+    PositionLostError,
+    Refusal,
+    Status,
+    UnavailableError,
+    known_epoch,
+)
+from streamfair_connectors.kafka.options import EARLIEST, LATEST, Connection
+
+_BATCH_BYTES = 1 << 17
+_NO_TOPIC = (
+    errors.UnknownTopicOrPartitionError.errno,
+    errors.InvalidTopicError.errno,
+    errors.TopicAuthorizationFailedError.errno,
+)
+_POSITION_LOST = (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError, errors.LogTruncationError)
 
 
-def _settings(connection: Connection) -> dict[str, Any]:
-    ssl = ("ssl_cafile", "ssl_certfile", "ssl_keyfile", "ssl_password")
-    return {name: getattr(connection, name) for name in ssl} | {
+def _settings(connection: Connection) -> dict[str, object]:
+    return {
         "bootstrap_servers": connection.servers.split(","),
         "client_id": "streamfair",
         "security_protocol": connection.protocol,
         "sasl_mechanism": connection.sasl_mechanism,
         "sasl_plain_username": connection.sasl_username,
         "sasl_plain_password": connection.sasl_password,
+        "ssl_cafile": connection.ssl_cafile,
+        "ssl_certfile": connection.ssl_certfile,
+        "ssl_keyfile": connection.ssl_keyfile,
+        "ssl_password": connection.ssl_password,
         "bootstrap_timeout_ms": clients.CONNECT_SECONDS * 1000,
         "reconnect_backoff_max_ms": 1000,
         "metadata_max_age_ms": 5000,
-        "allow_auto_create_topics": False,
-        "metrics_enabled": False,
     }
+
+
+def _topic_settings(connection: Connection) -> dict[str, object]:
+    """For consumers and producers."""
+    return _settings(connection) | {"allow_auto_create_topics": False, "metrics_enabled": False}
 
 
 @contextmanager
@@ -43,35 +71,61 @@ def _translate_errors() -> Iterator[None]:
 class Reader:
     def __init__(self, connection: Connection, group: str | None) -> None:
         self._topic = connection.topic
-        settings = _settings(connection)
-        with _translate_errors():
+        self._committer = None
+        with _translate_errors(), ExitStack() as stack:
             self._consumer = KafkaConsumer(
-                **settings,
+                **_topic_settings(connection),
                 enable_auto_commit=False,
                 auto_offset_reset="none",
                 isolation_level="read_committed",
-                max_poll_records=clients.BATCH,
                 fetch_max_wait_ms=100,
             )
-            # A consumer with a group stops fetching while it cannot find the group's coordinator.
-            self._committer = (
-                KafkaConsumer(**settings, group_id=group, enable_auto_commit=False) if group else None
+            stack.callback(self._consumer.close, autocommit=False, timeout_ms=500)
+            self._admin = KafkaAdminClient(
+                **_settings(connection), request_timeout_ms=clients.CONNECT_SECONDS * 1000
             )
+            stack.callback(self._admin.close)
+            if group:
+                # A consumer with a group stops fetching while it cannot find the group's coordinator.
+                self._committer = KafkaConsumer(
+                    **_topic_settings(connection), group_id=group, enable_auto_commit=False
+                )
+                stack.callback(self._committer.close, autocommit=False, timeout_ms=500)
+            self._open_clients = stack.pop_all()
 
     def _named(self, partition: int) -> TopicPartition:
         return TopicPartition(self._topic, partition)
 
-    def partitions(self, timeout: float) -> list[int]:
+    def status(self, timeout: float) -> Status:
         with _translate_errors():
-            return sorted(self._consumer.partitions_for_topic(self._topic) or ())
+            cluster = self._admin.describe_cluster()
+            (topic,) = self._admin.describe_topics([self._topic])
+        if topic["error_code"] in _NO_TOPIC:
+            raise NoTopicError("the broker shows no such topic")
+        if topic["error_code"]:
+            raise UnavailableError(errors.for_code(topic["error_code"]).__name__)
+        ends = self._edges(
+            [partition["partition_index"] for partition in topic["partitions"]], LATEST, timeout
+        )
+        return Status(
+            Identity(cluster.get("cluster_id"), topic.get("topic_id")),
+            epochs={partition: known_epoch(end.leader_epoch) for partition, end in ends.items()},
+            ends={partition: end.offset for partition, end in ends.items()},
+        )
 
-    def offsets(self, partitions: Sequence[int], time: int, timeout: float) -> dict[int, int]:
-        named, consumer = list(map(self._named, partitions)), self._consumer
+    def _edges(self, partitions: Sequence[int], edge: int, timeout: float) -> dict[int, OffsetAndTimestamp]:
+        """The consumer's own calls for this leave out a partition whose leader it does not know."""
+        wanted = dict.fromkeys(map(self._named, partitions), edge)
         with _translate_errors():
-            if time < 0:
-                ask = consumer.beginning_offsets if time == clients.EARLIEST else consumer.end_offsets
-                return {tp.partition: offset for tp, offset in ask(named, timeout * 1000).items()}
-            found = consumer.offsets_for_times(dict.fromkeys(named, time), timeout * 1000)
+            found = self._admin.list_partition_offsets(wanted, "read_committed", timeout * 1000)
+        return {tp.partition: answer for tp, answer in sorted(found.items())}
+
+    def offsets(self, partitions: Sequence[int], timestamp: int, timeout: float) -> dict[int, int]:
+        if timestamp in (EARLIEST, LATEST):
+            return {p: edge.offset for p, edge in self._edges(partitions, timestamp, timeout).items()}
+        wanted = dict.fromkeys(map(self._named, partitions), timestamp)
+        with _translate_errors():
+            found = self._consumer.offsets_for_times(wanted, timeout * 1000)
         return {tp.partition: answer.offset for tp, answer in found.items() if answer}
 
     def assign(self, positions: Mapping[int, int]) -> None:
@@ -84,59 +138,91 @@ class Reader:
         self._consumer.pause(*map(self._named, paused))
         self._consumer.resume(*map(self._named, resumed))
 
-    def read(self, timeout: float) -> tuple[Records | None, dict[int, int]]:
+    def read(self, timeout: float, limit: int, parts: Parts) -> Batch:
         consumer = self._consumer
         try:
-            batches = consumer.poll(timeout * 1000)
-            if not batches:
+            fetched = consumer.poll(timeout * 1000, limit)
+            if not fetched:
                 positions = {tp.partition: consumer.position(tp, 0) for tp in consumer.assignment()}
-                return None, {partition: at for partition, at in positions.items() if at is not None}
-        except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError):
-            raise OutOfRangeError from None
+                return Batch(passed={p: offset for p, offset in positions.items() if offset is not None})
+        except _POSITION_LOST:
+            raise PositionLostError from None
+        except errors.CorruptRecordError as error:
+            raise RunError(
+                f"kafka-python cannot parse a record of the topic {self._topic!r} ({error}). If the name of "
+                'a header is not UTF-8, client = "confluent" can read it.'
+            ) from None
         except errors.KafkaError as error:
             if error.retriable:
-                return None, {}
+                return Batch()
             raise RunError(f"Cannot read the topic {self._topic!r}: {error}") from None
-        messages = list(chain.from_iterable(batches.values()))
+        messages = list(chain.from_iterable(fetched.values()))
 
         def column(name: str) -> list[Any]:
             return list(map(attrgetter(name), messages))
 
-        partitions = np.repeat([tp.partition for tp in batches], list(map(len, batches.values())))
-        offsets, times = np.array(column("offset")), np.array(column("timestamp"), float) / 1000
-        keys, headers = (clients.Parts(messages, attrgetter(name)) for name in ("key", "headers"))
-        return Records(partitions, offsets, column("value"), times, keys, headers), {}
+        records = Records(
+            partitions=np.repeat([tp.partition for tp in fetched], list(map(len, fetched.values()))),
+            offsets=np.array(column("offset")),
+            values=column("value"),
+            times=np.array(column("timestamp"), float) / 1000,
+            keys=column("key") if parts.keys else None,
+            headers=column("headers") if parts.headers else None,
+        )
+        return Batch(records, epoch_of=lambda row: messages[row].leader_epoch)
 
     def commit(self, positions: Mapping[int, int], wait: bool) -> None:
-        offsets = {self._named(p): OffsetAndMetadata(offset, "", -1) for p, offset in positions.items()}
+        if self._committer is None:
+            return
+        offsets = {self._named(p): OffsetAndMetadata(at, "", clients.NO_EPOCH) for p, at in positions.items()}
         with suppress(errors.KafkaError):
-            if self._committer and wait:
+            if wait:
                 self._committer.commit(offsets, timeout_ms=1000)
-            elif self._committer:
+            else:
                 self._committer.commit_async(offsets)
 
     def close(self) -> None:
-        for consumer in filter(None, (self._consumer, self._committer)):
-            consumer.close(autocommit=False, timeout_ms=500)
+        self._open_clients.close()
 
 
 class Writer:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, batch_bytes: int) -> None:
         self._topic = connection.topic
-        self._sent: list[Any] = []
+        self._sent: list[tuple[Outgoing, Any]] = []  # each with its future
         with _translate_errors():
-            self._producer = KafkaProducer(**_settings(connection), linger_ms=20, batch_size=1 << 17)
+            self._producer = KafkaProducer(
+                **_topic_settings(connection),
+                linger_ms=20,
+                batch_size=min(batch_bytes, _BATCH_BYTES),
+                # With idempotence, kafka-python 3.0.13 gives up on all records once one is too large
+                # (test_a_sink_makes_records_fit_its_topic). One request at a time keeps their order.
+                enable_idempotence=False,
+                acks="all",
+                max_in_flight_requests_per_connection=1,
+            )
 
-    def send(self, key: bytes | None, value: bytes, headers: Sequence[tuple[str, bytes]]) -> None:
+    def send(self, record: Outgoing) -> None:
         with _translate_errors():
-            self._sent.append(self._producer.send(self._topic, value, key, list(headers)))
+            future = self._producer.send(self._topic, record.value, record.key, list(record.headers))
+        self._sent.append((record, future))
 
-    def flush(self, timeout: float) -> None:
+    def flush(self, timeout: float) -> list[tuple[Outgoing, Refusal]]:
+        refused = []
+        deadline = time.monotonic() + timeout
         with _translate_errors():
-            self._producer.flush(timeout)
-            for future in self._sent:  # `flush` only logs failures
-                future.get(0)
+            # The producer's own `flush` only logs failures, and raises if it had to split a batch.
+            for (
+                record,
+                future,
+            ) in self._sent:
+                try:
+                    future.get(max(0, deadline - time.monotonic()))
+                except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
+                    refused.append((record, Refusal.too_large))
+                except errors.InvalidRecordError:
+                    refused.append((record, Refusal.invalid))
         self._sent.clear()
+        return refused
 
     def close(self) -> None:
         self._producer.close(timeout=1)
