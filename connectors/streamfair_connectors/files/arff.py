@@ -11,7 +11,7 @@ from streamfair_connectors.files.text import Text
 
 _RELATION = re.compile(rb"(\s*%[^\r\n]*[\r\n])*\s*@relation\s", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""^\s*@attribute\s+(?:'((?:\\.|[^'])*)'|"([^"]*)"|([^\s{]+))""", re.I | re.M)
-_DATA = re.compile(rb"^[ \t]*@data[ \t]*\r?\n", re.IGNORECASE | re.MULTILINE)
+_DATA = re.compile(rb"^[ \t]*@data[ \t]*\n", re.IGNORECASE | re.MULTILINE)
 _COMMENT = re.compile(rb"^[ \t]*%[^\r\n]*", re.MULTILINE)
 _MISSING = re.compile(rb"(?<![^,\n]) *\? *(?=[,\r\n])")
 
@@ -22,7 +22,7 @@ def is_arff(start: bytes) -> bool:
 
 def read_arff(text: Text, request: Request) -> Batches:
     """Rows are numbered by their line. A `?` is a missing value."""
-    head = text.take_lines()
+    head = _with_line_feeds(text.take_lines())
     data = _DATA.search(head)
     if data is None:
         raise UnfinishedError(
@@ -44,4 +44,8 @@ def read_arff(text: Text, request: Request) -> Batches:
 
 
 def _tidy(lines: bytes) -> bytes:
-    return _MISSING.sub(b"", _COMMENT.sub(b"", lines))
+    return _MISSING.sub(b"", _COMMENT.sub(b"", _with_line_feeds(lines)))
+
+
+def _with_line_feeds(lines: bytes) -> bytes:
+    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

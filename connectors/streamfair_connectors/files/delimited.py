@@ -18,13 +18,14 @@ from streamfair_connectors.files.columns import check_identical, choose_columns,
 from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
 from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header
 from streamfair_connectors.files.mending import mend
-from streamfair_connectors.files.reading import Batches, Pause, Request, numbered, option
+from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered, option
 from streamfair_connectors.files.spelling import Speller
 from streamfair_connectors.files.text import Text, wrong_encoding
 
 log = getLogger(__name__)
 
 _HEAD = 1 << 18  # bytes in which the header is looked for
+_TITLE_SO_FAR = 2  # rows; a growing file with no more than these may have its header still to come
 _STRAY_SHARE = 0.01  # of the rows; if more of them have bad bytes, the encoding is wrong
 
 
@@ -41,12 +42,13 @@ def read_delimited(text: Text, request: Request) -> Batches:
         header = find_header(rows, request)
         _check_decoded(header, request)
         parser = Parser(dialect, header, request)
-    except InputError:
-        if request.growing and not request.options.columns and len([row for row in rows if any(row[1:])]) < 2:
-            return  # what is there may be a title, with the header still to come
+    except InputError as error:
+        filled = [row for row in rows if any(row)]
+        if request.growing and not filled:
+            return
+        if request.growing and len(filled) <= _TITLE_SO_FAR:
+            raise UnfinishedError(str(error)) from None
         raise
-    if request.growing and len(rows) == header.rows and not text.rest:
-        return  # the rows will show whether they end in a delimiter that the header lacks
     top = _length_of_rows(head, dialect, header.rows)
     text.rest = (block + text.rest)[top:]
     yield from read_rows(text, parser, request)

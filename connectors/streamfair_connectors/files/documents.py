@@ -10,19 +10,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamfair.errors import InputError
-from streamfair.events import Records
+from streamfair.events import Records, Wanted
 from streamfair.events.records import MAX_BYTES
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered
 from streamfair_connectors.files.text import Text
 
 _LIST = re.compile(rb"\s*\[\s*(\{|\]\s*$|$)")
 _INDENTED = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
+_INNER_LIST = re.compile(rb'("[^"]{1,200}")\s*:\s*\[\s*\{')
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,\[\]]*")
 
 
 def is_json_sequence(start: bytes) -> bool:
     """Whether JSON that begins so has documents which line ends do not separate."""
     return bool(_LIST.match(start) or _INDENTED.match(start))
+
+
+def check_not_wrapped(start: bytes, wanted: Wanted) -> None:
+    """Refuse JSON that is below a stray line, or whose events are a list inside its only object."""
+    first, _, below = start.strip().partition(b"\n")
+    if below and is_json_sequence(below) and not first.startswith((b"{", b"[")):
+        raise InputError("It is JSON below a first line that is not. Remove that line.")
+    inner = _INNER_LIST.search(start)
+    if inner and wanted.paths and first.startswith(b"{") and b"\n{" not in b"\n" + below:
+        keys = [json.dumps(path.partition(".")[0], ensure_ascii=False).encode() for path in wanted.paths]
+        if all(start.find(key) >= inner.end() for key in keys):
+            name = inner[1].decode(errors="replace")
+            raise InputError(
+                f"Its events are in the list {name}. Save that list alone, as `jq '.{name}'` does."
+            )
 
 
 def read_json_lines(text: Text, request: Request) -> Batches:

@@ -142,13 +142,13 @@ class Folder:
         """Format 1 kept a checksum of the sorted names, and counted the files in that order."""
         length, checksum = listing
         names = b"".join(sorted(bytes(path.relative_to(self._root)) for path in self._root.rglob("*")))
-        if zlib.crc32(names[:length]) == checksum:
+        if zlib.crc32(names[:length]) == checksum and not self._progress.request.wanted.keyed:
             base = 0
             for name, file in list(found.items()):
                 if base + 1 < self._progress.position:
                     self._counted[name] = _Counted(name, base, file.footer.rows, file.stamp, file.fingerprint)
                     base += found.pop(name).footer.rows
-        else:
+        elif not self._progress.request.wanted.keyed:
             self._progress.gap("no longer has the files that were counted", "all its files are counted anew")
         self._format_1 = None
 

@@ -17,7 +17,12 @@ from streamfair_connectors.files.arff import is_arff, read_arff
 from streamfair_connectors.files.columns import find_column as find_column
 from streamfair_connectors.files.content import CheckedFile
 from streamfair_connectors.files.delimited import read_delimited
-from streamfair_connectors.files.documents import is_json_sequence, read_json_lines, read_json_sequence
+from streamfair_connectors.files.documents import (
+    check_not_wrapped,
+    is_json_sequence,
+    read_json_lines,
+    read_json_sequence,
+)
 from streamfair_connectors.files.reading import Batches, Request, UnfinishedError
 from streamfair_connectors.files.text import BLOCK, Text, wrong_encoding
 
@@ -111,6 +116,8 @@ def _read_text(text: Text, request: Request) -> Batches:
     if request.growing and not text.rest.strip():
         return iter(())
     suffixes = {suffix.lower() for suffix in Path(request.options.path).suffixes}
+    if not request.resumed:
+        check_not_wrapped(start, request.wanted)
     if is_json_sequence(start):
         return read_json_sequence(text)
     if _has_json_lines(start) or suffixes & {".jsonl", ".ndjson"}:

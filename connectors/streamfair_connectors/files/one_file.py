@@ -65,6 +65,8 @@ class OneFile:
         stored = [*memo.get("earlier", ()), memo] if "head" in memo else []
         # The engine may have saved its position before it had used all that was handed over.
         self._counted = [file for file in map(_Counted.restore, stored) if file.base < progress.position]
+        if memo.get("parts") and not self._keyed:
+            progress.gap("is no longer the folder that was counted", "this file is counted from its start")
         self._file: CheckedFile | None = None
         self._row = 0  # the last that was met in it, whether handed over or not
 

@@ -18,6 +18,8 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 class FileOptions(Settings, frozen=True):
     """The keys of a file source. Those that are left out are told from the file."""
 
+    identity_keys = ("sheet",)  # the sheets of a workbook share its fingerprint
+
     path: str
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None

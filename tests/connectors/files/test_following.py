@@ -103,10 +103,15 @@ def test_an_open_quote_that_cannot_be_judged_yet_is_told_of(save, caplog):
 def test_a_file_that_has_no_row_yet_is_spelled_as_its_rows_will_show(save, start):
     path = save(start)
     reader = Reader(path, wanted=Wanted(["n", "score", "at"], numbers=["score"], time="at"))
-    assert reader.read(after=100) == []
+    assert reader.read(after=5 if "title" in start else 100) == []
     path.write_text(("A title\n" if "title" in start else "") + "n;score;at\n1;0,5;13/01/2024\n")
     reader.read()
     assert reader.rows == [("1", "0.5", "2024-01-13T00:00:00")]
+
+
+def test_a_followed_file_without_the_columns_is_not_waited_for(save):
+    with pytest.raises(InputError, match="--delimiter"):
+        Reader(save((HEADER + csv_rows(range(5))).replace(",", "~"))).read()
 
 
 def test_one_ambiguous_number_does_not_stop_a_stream(save):

@@ -59,6 +59,7 @@ SAME = {
     "day numbers": dated("45306", "45325", "45372"),
     "gzip": gzip.compress(CLEAN.encode()),
     "arff": ARFF + BODY.replace("Male", "'Male'").replace("\n008", "\n% a comment, with a ' in it\n008"),
+    "arff with old line ends": (ARFF + BODY).replace("\n", "\r"),
     "json lines": "\ufeff" + "\r\n\n".join(map(json.dumps, ROWS)),
     "gzipped json lines": gzip.compress("\n".join(map(json.dumps, ROWS)).encode()),
     "json list": json.dumps([row | {"other": float("nan")} for row in ROWS]),
@@ -146,13 +147,16 @@ def test_options_overrule_the_guess(save, content, options):
         ("", "empty"),
         (json.dumps(ROWS)[:-1], "breaks off"),
         (json.dumps(ROWS).replace('"008"', "008"), "record 2"),
+        ("// exported\n" + json.dumps(ROWS), "first line"),
+        (json.dumps({"count": 3, "loans": ROWS}), 'in the list "loans"'),
+        (json.dumps({"loans": ROWS}, indent=2), 'in the list "loans"'),
         (ARFF + "{0 1, 2 Male}\n", "sparse"),
         (b"PK\x03\x04", "spreadsheet"),
         (b"\x28\xb5\x2f\xfd...", "Zstandard"),
         (gzip.compress(CLEAN.encode())[:-12], "whole"),
         (parquet(TYPED)[:-20], "whole"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_what_cannot_be_read_says_why(save, content, message):
     with pytest.raises(InputError, match=message):
