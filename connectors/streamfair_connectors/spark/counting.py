@@ -1,86 +1,134 @@
-"""The driver's part: put the executors' reports in the ledger, in whole buckets of event time."""
+"""The driver's part: count what the executors report, in whole buckets of event time."""
 
 import time
-from collections.abc import Mapping as Dict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from streamfair.config.tables import PRODUCTION
-from streamfair.engine.monitor_set import MonitorSet, rows_of
-from streamfair.events import DropReason, EventMapper
-from streamfair.events.schema import GROUP
-from streamfair_connectors.spark.merging import bucket_width, from_bytes, merge, to_bytes
-from streamfair_connectors.spark.tasks import Report
+from streamfair._columns.arrays import Array
+from streamfair.config import PRODUCTION, Config
+from streamfair.engine.checkpoint import Checkpointer
+from streamfair.events import EventMapper, Events
+from streamfair.state import State
+from streamfair_connectors.spark.merging import HELD_SINCE, Merger
+from streamfair_connectors.spark.reports import Report
+from streamfair_connectors.spark.rows import from_bytes, to_bytes
+from streamfair_connectors.spark.timekeeping import MergedClock
 
-RUN = 1_000  # events: thinner buckets share a look, which costs the same whatever its size
+MIN_LOOK = 1_000  # events: thinner buckets share a look, which costs the same whatever its size
 PATIENCE = 2  # buckets of wall-clock time for which a bucket stays open, once caught up
 _MAX_HELD = 2_000_000  # merged rows
 
 
-class Buckets:
-    """Holds merged counts until their bucket is complete, since the alerts take each `count` as one look.
+class BucketCounter:
+    """Holds merged counts until their bucket is complete, since the alerts take each batch as one look.
 
     Where a look ends depends on times and numbers of events and never on outcomes, and no event is in two,
     which is what the false-alarm budget needs. An event whose bucket has gone joins the next look.
     """
 
-    def __init__(self, ledger: MonitorSet, mappings: Dict[str, EventMapper], saved: bytes | None) -> None:
-        self._ledger, self._mappings = ledger, mappings
-        self._width = bucket_width(ledger.config)
-        self._held = from_bytes(saved) if saved else pa.table({})
-        for name in {GROUP + name for name in ledger.config.groups}.difference(self._held.column_names):
-            self._held = self._held.append_column(name, pa.nulls(len(self._held), pa.string()))  # a new one
+    def __init__(
+        self,
+        config: Config,
+        checkpointer: Checkpointer,
+        mappers: Mapping[str, EventMapper],
+        saved: State,
+        wall_clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._checkpointer = checkpointer
+        self._mappers = mappers
+        self._wall_clock = wall_clock
+        self._merger = Merger(config)
+        self._held = from_bytes(saved["held"]) if saved.get("held") else None  # in order of their buckets
+        self._decision_clock = MergedClock(saved.get("decision_clock", {}))
+        self._label_clock = MergedClock(saved.get("label_clock", {}))
 
     def add(self, reports: Sequence[Report]) -> None:
-        ledger, now = self._ledger, time.time()
-        if parts := [from_bytes(report.counts) for report in reports if report.counts]:
-            parts = [part.append_column("since", pa.array(np.full(len(part), now))) for part in parts]
-            self._held = merge([self._held, *parts]).sort_by("time").combine_chunks()
+        """Take the reports of one job."""
+        self._account(reports)
+        self._decision_clock.advance([part for report in reports for part in report.decision_times])
+        self._label_clock.advance([part for report in reports for part in report.label_times])
+        parts = [self._stamped(from_bytes(report.counts)) for report in reports if report.counts]
+        if parts:
+            held = self._merger.counts([self._held, *parts] if self._held else parts)
+            held = held[np.argsort(np.nan_to_num(held.time, nan=-np.inf), kind="stable")]
+            self._held = Events(held.table.combine_chunks())
+
+    def _stamped(self, events: Events) -> Events:
+        now = pa.array(np.full(len(events), self._wall_clock()))
+        return Events(events.table.append_column(HELD_SINCE, now))
+
+    def _account(self, reports: Sequence[Report]) -> None:
+        accounts = self._checkpointer.accounts
         for report in reports:
-            ledger.joins.update(report.joins)
+            accounts.joins.update(report.joins)
             if report.repeats:
                 repeats = from_bytes(report.repeats)
-                ledger.note("duplicate", repeats["time"].to_numpy(), repeats["weight"].to_numpy())
-            for name, role, value, spelling, n in report.seen:
-                self._mappings[name].outcomes[role].track(value, spelling, n)
-        for name in self._mappings:
-            if parts := [from_bytes(report.faults[name]) for report in reports if name in report.faults]:
-                table = pa.concat_tables(parts)
-                faults, times, weights = (table[key].to_numpy() for key in ("fault", "time", "weight"))
-                if name == "source":
-                    ledger.note_faults(faults, times, weights)
-                else:
-                    rejected = int(weights[faults >= DropReason.too_large].sum())
-                    ledger.joins.update(rejected=rejected, skipped=int(weights[faults > 0].sum()) - rejected)
+                accounts.note_repeats(repeats.time, repeats.multiplicity)
+            for seen in report.outcomes:
+                self._mappers[seen.source].outcomes[seen.role].track(seen.key, seen.spelling, seen.n)
+        for source, note in (
+            ("source", accounts.note_source_records),
+            ("labels", accounts.note_label_records),
+        ):
+            if parts := [
+                from_bytes(report.records[source]) for report in reports if source in report.records
+            ]:
+                note(Events.concat(parts))
 
     def release(self, frontier: float | None) -> None:
         """Count the buckets that end by the event time `frontier` or, with None, that have waited enough."""
-        if not len(held := self._held):
+        held = self._held
+        if not held:
             return
-        buckets = np.floor(held["time"].to_numpy() / self._width)
-        starts = np.flatnonzero(np.diff(buckets, prepend=-1))
-        sizes = np.diff(starts, append=len(held))
-        if frontier is None:
-            waited = time.time() - np.minimum.reduceat(held["since"].to_numpy(), starts)
-            closed = waited >= PATIENCE * self._width
-        else:
-            closed = (buckets[starts] + 1) * self._width <= frontier
-        closed |= len(held) - starts > _MAX_HELD
-        due = np.flatnonzero(np.repeat(closed, sizes))
-        ends = np.concatenate([[0], sizes[closed].cumsum()])  # of whole buckets, among the due rows
-        events = np.concatenate([[0], held["weight"].to_numpy()[due].cumsum()])[ends]
-        ready, start = held.take(due), 0
-        while start < len(ends) - 1:
-            end = int(events.searchsorted(events[start] + RUN))
-            if end == len(ends) and frontier not in (None, np.inf):
-                break  # the run goes on in the next batch
-            end = min(end, len(ends) - 1)
-            look = ready.slice(ends[start], ends[end] - ends[start])
-            self._ledger.count(PRODUCTION, rows_of(look), look)
-            start = end
-        self._held = held.take(np.delete(np.arange(len(held)), due[: ends[start]]))
+        buckets = self._merger.buckets(held.time)
+        due = np.flatnonzero(self._is_complete(held, buckets, frontier))
+        more_to_come = frontier not in (None, np.inf)
+        edges = _look_edges(buckets[due], held.multiplicity[due], more_to_come)
+        if len(edges) > 1:
+            self._count([held[due[start:end]] for start, end in pairwise(edges)])
+            self._held = held[np.delete(np.arange(len(held)), due[: edges[-1]])]
 
-    def state(self) -> bytes | None:
-        return to_bytes(self._held) if len(self._held) else None
+    def _is_complete(self, held: Events, buckets: Array, frontier: float | None) -> Array:
+        """For each row, whether its bucket is."""
+        _, starts, bucket_of_row = np.unique(buckets, return_index=True, return_inverse=True)
+        width = self._merger.width
+        if frontier is None:
+            opened = np.minimum.reduceat(held.column(HELD_SINCE).to_numpy(), starts)
+            complete = self._wall_clock() - opened >= PATIENCE * width
+        else:
+            complete = buckets[starts] + 1 <= (frontier if np.isinf(frontier) else frontier / width)
+        overflowing = len(held) - starts > _MAX_HELD
+        rows: Array = (complete | overflowing)[bucket_of_row]
+        return rows
+
+    def _count(self, looks: Sequence[Events]) -> None:
+        for look in looks:
+            self._checkpointer.count(PRODUCTION, look.to_batch(), look)
+        now = self._wall_clock()
+        self._checkpointer.monitors.set_clocks(self._decision_clock.read(now), self._label_clock.read(now))
+        if len(self._decision_clock.times):  # The last merged row has the highest time, and may be a stray.
+            self._checkpointer.accounts.last_event_time = float(self._decision_clock.times[-1])
+
+    def state(self) -> State:
+        return {
+            "held": to_bytes(self._held) if self._held else None,
+            "decision_clock": self._decision_clock.state(),
+            "label_clock": self._label_clock.state(),
+        }
+
+
+def _look_edges(buckets: Array, multiplicity: Array, more_to_come: bool) -> list[int]:
+    """The rows at which looks begin and end: whole buckets, with `MIN_LOOK` events if there are."""
+    bucket_edges = np.append(np.unique(buckets, return_index=True)[1], len(buckets))
+    events_before = np.concatenate([[0], multiplicity.cumsum()])[bucket_edges]
+    edges = [0]
+    end = int(events_before.searchsorted(MIN_LOOK))
+    while end < len(bucket_edges):
+        edges.append(int(bucket_edges[end]))
+        end = int(events_before.searchsorted(events_before[end] + MIN_LOOK))
+    if edges[-1] < len(buckets) and not more_to_come:
+        edges.append(len(buckets))
+    return edges

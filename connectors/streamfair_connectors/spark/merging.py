@@ -1,4 +1,4 @@
-"""Merged counts: rows that differ in nothing that is counted become one row with a weight."""
+"""Merged events: rows that differ in nothing that is counted become one row with a multiplicity."""
 
 import math
 from collections.abc import Sequence
@@ -6,66 +6,73 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from streamfair._columns.arrays import Array
 from streamfair._columns.times import day_numbers, duration
-from streamfair.config.tables import Config
-from streamfair.events.schema import GROUP
+from streamfair.config import Config
+from streamfair.events import Events
 from streamfair.metrics.windows import BUCKETS
+from streamfair_connectors.spark.rows import HASH
 
 BUCKET = 5  # seconds, at most
-_EARLIEST = ("time", "decided_at", "since")
+HELD_SINCE = "held_since"  # the driver's column: the wall-clock time at which a row came
+# Any other column of the events tells rows apart, so one that is added to the schema is never lost.
+_NOT_COUNTED = (
+    *("partition", "offset", "record_time", "watermark", "drop_reason", "id", "person", HASH),
+    *("key", "origin", "served_decision", "served_score"),
+)
+_EARLIEST = ("time", "decided_at", HELD_SINCE)  # A merged row keeps the least of these.
+_NO_BUCKET = -1  # of the events that have no time
 
 
-def bucket_width(config: Config) -> float:
-    """Seconds of event time that no step of a window divides. Infinite where only days matter."""
-    if not (config.windows or config.alerts.false_alarm_chance):
-        return math.inf
-    return math.gcd(BUCKET * BUCKETS, *(duration(str(span)) for span in config.windows)) / BUCKETS
+class Merger:
+    """Merges within one bucket of event time and one calendar day."""
+
+    def __init__(self, config: Config) -> None:
+        self._timezone = config.timezone
+        # The seconds in a bucket, which no step of a window divides. Infinite where only days matter.
+        self.width = math.inf
+        if config.windows or config.alerts.false_alarm_chance:
+            spans = [duration(str(span)) for span in config.windows if span != "all"]
+            self.width = math.gcd(BUCKET * BUCKETS, *spans) / BUCKETS
+
+    def buckets(self, times: Array) -> Array:
+        numbers: Array = np.nan_to_num(np.floor(times / self.width), nan=_NO_BUCKET)
+        return numbers
+
+    def events(self, events: Events) -> Events:
+        """Merge the valid events of a mapper, or those of a join."""
+        counted = events.table.select(
+            [name for name in events.table.column_names if name not in _NOT_COUNTED]
+        )
+        decided_at = events.decided_at if events.has("decided_at") else events.time
+        late_columns = {
+            "late": events.late,
+            "previous_label": events.previous_label,
+            "decided_at": decided_at,
+        }
+        return self.counts(
+            [Events(counted).with_columns(late_columns | {"multiplicity": events.multiplicity})]
+        )
+
+    def counts(self, parts: Sequence[Events]) -> Events:
+        """Merge further what `events` has given."""
+        events = Events.concat(parts)
+        return _merge(events, [self.buckets(events.time), day_numbers(events.decided_at, self._timezone)])
+
+    def records(self, parts: Sequence[Events]) -> Events:
+        """How many records had each drop reason, or none, on each day. The parts may be merged already."""
+        names = ("drop_reason", "time", "multiplicity")
+        events = Events.concat([Events.of({name: getattr(part, name) for name in names}) for part in parts])
+        return _merge(events, [day_numbers(events.time, self._timezone)])
 
 
-def merge_events(events: pa.Table, config: Config) -> pa.Table:
-    """Merge the valid rows of a `Mapping`, or the rows of a `Join`."""
-    n, time = len(events), events["time"].to_numpy()
-    absent = {"late": np.zeros(n, bool), "previous": np.full(n, -1, np.int8), "decided_at": time}
-    names = ["decision", "label", *absent, *(GROUP + name for name in config.groups)]
-    names += ["score"] * bool(config.fields.scored) + ["slice"] * bool(config.fields.slices)
-    columns = {name: events[name] if name in events.column_names else absent[name] for name in names}
-    day = day_numbers(np.asarray(columns["decided_at"]), config.timezone)
-    bucket = np.floor(time / bucket_width(config))
-    return _merge(pa.table(columns | {"time": time, "bucket": bucket, "day": day, "weight": np.ones(n, int)}))
-
-
-def merge_faults(events: pa.Table, timezone: str) -> pa.Table:
-    """How many records had each fault, or none, on each day."""
-    day = day_numbers(events["time"].to_numpy(), timezone)
-    weight = np.ones(len(events), int)
-    return _merge(pa.table({"fault": events["fault"], "time": events["time"], "day": day, "weight": weight}))
-
-
-def merge(parts: Sequence[pa.Table]) -> pa.Table:
-    """Merge what is merged already."""
-    return parts[0] if len(parts) == 1 else _merge(pa.concat_tables(parts, promote_options="default"))
-
-
-def _merge(rows: pa.Table) -> pa.Table:
-    sums = [(name, "min") for name in _EARLIEST if name in rows.column_names] + [("weight", "sum")]
-    keys = [name for name in rows.column_names if name not in dict(sums)]
-    merged = rows.unify_dictionaries().group_by(keys, use_threads=False).aggregate(sums)
-    merged = merged.rename_columns({f"{name}_{how}": name for name, how in sums})
-    return plain(merged.select(rows.column_names))
-
-
-def plain(table: pa.Table) -> pa.Table:
-    """With text in place of dictionaries, which Spark lacks."""
-    columns = [c.cast(pa.string()) if pa.types.is_dictionary(c.type) else c for c in table.columns]
-    return pa.table(columns, table.column_names)
-
-
-def to_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
-
-
-def from_bytes(data: bytes) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()
+def _merge(events: Events, periods: Sequence[Array]) -> Events:
+    names = events.table.column_names
+    totals = {name: "min" for name in _EARLIEST if events.has(name)} | {"multiplicity": "sum"}
+    table = events.table.unify_dictionaries()
+    for number, period in enumerate(periods):
+        table = table.append_column(f"period {number}", pa.array(period))
+    keys = [name for name in table.column_names if name not in totals]
+    merged = table.group_by(keys, use_threads=False).aggregate(list(totals.items()))
+    merged = merged.rename_columns({f"{name}_{how}": name for name, how in totals.items()})
+    return Events(merged.select(names))

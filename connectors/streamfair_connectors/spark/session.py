@@ -7,16 +7,15 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 from urllib.parse import urlsplit
 
 import pyspark
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from streamfair.errors import InputError, RunError
+from streamfair_connectors.spark.internals import launch_java
 
 CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
 _AT_LAUNCH = {"spark.ui.showConsoleProgress": "false", "spark.hadoop.fs.permissions.umask-mode": "077"}
@@ -39,11 +38,10 @@ def session(master: str, name: str, kafka: bool, secrets: Sequence[str] = ()) ->
     if kafka and os.environ.keys().isdisjoint({"PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}):
         launch.set("spark.jars.packages", CONNECTOR)
     warnings.filterwarnings("ignore", ".*pandas", FutureWarning)  # only Arrow is used
-    interrupt, spark = signal.getsignal(signal.SIGINT), None
+    interrupt = signal.getsignal(signal.SIGINT)
+    spark = None
     try:
-        # Standard output is for results.
-        gateway = pyspark.SparkContext._gateway or launch_gateway(launch, {"stdout": sys.__stderr__})
-        pyspark.SparkContext._ensure_initialized(gateway=gateway)
+        launch_java(launch)
         conf = pyspark.SparkConf().setMaster(master).setAppName(f"streamfair-{name}")
         for key, value in _DEFAULTS.items():
             conf.setIfMissing(key, value)
@@ -51,14 +49,14 @@ def session(master: str, name: str, kafka: bool, secrets: Sequence[str] = ()) ->
         signal.signal(signal.SIGINT, interrupt)  # Spark put in a handler of its own
         yield spark
     except (PySparkException, Py4JError, ConnectionError) as error:
-        raise _explain(str(error), master, spark is not None, secrets) from None
+        raise explain(str(error), master, spark is not None, secrets) from None
     finally:
         if spark is not None:
             with suppress(Py4JError, ConnectionError):
                 spark.stop()
 
 
-def _explain(text: str, master: str, started: bool, secrets: Sequence[str]) -> RunError:
+def explain(text: str, master: str, started: bool, secrets: Sequence[str]) -> RunError:
     """The root cause alone, since the rest may quote the query's options."""
     if "data source: kafka" in text:
         return RunError(f"Spark has no Kafka connector. Set spark.jars.packages to {CONNECTOR}.")
@@ -71,36 +69,3 @@ def _explain(text: str, master: str, started: bool, secrets: Sequence[str]) -> R
     return RunError(
         f"Spark stopped ({cause[:400]}). Set spark.log.level to WARN for more. The last checkpoint stands."
     )
-
-
-class Folder:
-    """A folder that only its owner can read, on any file system that Spark reaches."""
-
-    def __init__(self, spark: SparkSession, address: str) -> None:
-        java: Any = spark._jvm
-        self._hadoop, self._read = java.org.apache.hadoop.fs, java.org.apache.commons.io.IOUtils.toString
-        self._root = self._hadoop.Path(address)
-        self._files = self._root.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
-        self._files.mkdirs(self._root)
-        self._files.setPermission(self._root, self._hadoop.permission.FsPermission("700"))
-
-    def _path(self, name: str) -> Any:
-        return self._hadoop.Path(self._root, name)
-
-    def __truediv__(self, name: str) -> str:
-        return str(self._path(name).toString())
-
-    def names(self, within: str) -> list[str]:
-        path = self._path(within)
-        found = self._files.listStatus(path) if self._files.exists(path) else ()
-        return [entry.getPath().getName() for entry in found]
-
-    def read(self, name: str) -> str:
-        stream = self._files.open(self._path(name))
-        try:
-            return str(self._read(stream, "UTF-8"))
-        finally:
-            stream.close()
-
-    def delete(self, name: str) -> None:
-        self._files.delete(self._path(name), True)
