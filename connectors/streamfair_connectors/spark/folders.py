@@ -67,7 +67,12 @@ class Folders:
             }
             for name, own in self.events.items()
         }
-        return {"format": self.format, "events": events, "entries": self.entries, "next_number": self.next_number}
+        return {
+            "format": self.format,
+            "events": events,
+            "entries": self.entries,
+            "next_number": self.next_number,
+        }
 
     def clean(self) -> None:
         """Delete the folders that are not live. Call it only when `state` has been saved."""

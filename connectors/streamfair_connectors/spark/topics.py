@@ -58,9 +58,7 @@ class Topics:
         return [secret for own in options for key in _SECRET_KEYS if (secret := getattr(own, key))]
 
     def stream(self, spark: SparkSession) -> DataFrame:
-        streams = [
-            _stream(spark, name, topic, self._wanted[name]) for name, topic in self.by_source.items()
-        ]
+        streams = [_stream(spark, name, topic, self._wanted[name]) for name, topic in self.by_source.items()]
         records = reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), streams)
         if "headers" not in records.columns:
             return records

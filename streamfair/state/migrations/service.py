@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfair._columns.times import DAY
 from streamfair.state.codec import State
-from streamfair.state.migrations import monitor
+from streamfair.state.migrations import monitor, spark
 
 _TABLE_CHANGES = (
     "ALTER TABLE counts RENAME COLUMN scored TO n_scored",
@@ -50,7 +50,8 @@ def from_format_1(db: sqlite3.Connection, old: State) -> State:
         "sources": old["sources"],
     }
     if "spark" in old:
-        return new | {"spark": old["spark"]}
+        matching = join_from_format_1(old["spark"]["plan"]["join"])
+        return new | {"spark": spark.from_format_1(old, matching, new["monitors"])}
     return new | {"join": _join(db, old), "people": old["people"], "learner": _learner(old)}
 
 

@@ -39,7 +39,12 @@ def from_format_1(old: State, matching: State, monitors: State) -> State:
             "label_clock": _clock(label_clocks),
         },
         "jobs": {
-            "folders": {"format": 1, "events": events, "entries": plan["cases"], "next_number": own["batch"] + 1},
+            "folders": {
+                "format": 1,
+                "events": events,
+                "entries": plan["cases"],
+                "next_number": own["batch"] + 1,
+            },
             "matching": matching,
             "settled": join_clock["now"],
             "closed_before": -np.inf,
