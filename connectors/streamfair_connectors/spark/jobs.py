@@ -135,7 +135,7 @@ class Jobs:
         return reports
 
     def _store(self, kind: str, rows: DataFrame, task: Task, schema: pa.Schema) -> tuple[str, list[Report]]:
-        name = self.folders.write(kind, rows.mapInArrow(task, from_arrow_schema(schema)))  # type: ignore[arg-type]
+        name = self.folders.write(kind, rows.mapInArrow(task, from_arrow_schema(schema)))
         return name, _reports(self.folders.scan([name], schema))
 
     def state(self) -> State:
