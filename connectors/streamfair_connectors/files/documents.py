@@ -17,7 +17,7 @@ from streamfair_connectors.files.text import Text
 
 _LIST = re.compile(rb"\s*\[\s*(\{|\]\s*$|$)")
 _INDENTED = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
-_INNER_LIST = re.compile(rb'("[^"]{1,200}")\s*:\s*\[\s*\{')
+_INNER_LIST = re.compile(rb'("[^"]{1,200}")\s*:\s*\[\s*(?=\{)')
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,\[\]]*")
 
 
@@ -32,13 +32,14 @@ def check_not_wrapped(start: bytes, wanted: Wanted) -> None:
     if below and is_json_sequence(below) and not first.startswith((b"{", b"[")):
         raise InputError("It is JSON below a first line that is not. Remove that line.")
     inner = _INNER_LIST.search(start)
-    if inner and wanted.paths and first.startswith(b"{") and b"\n{" not in b"\n" + below:
-        keys = [json.dumps(path.partition(".")[0], ensure_ascii=False).encode() for path in wanted.paths]
-        if all(start.find(key) >= inner.end() for key in keys):
-            name = inner[1].decode(errors="replace")
-            raise InputError(
-                f"Its events are in the list {name}. Save that list alone, as `jq '.{name}'` does."
-            )
+    if not inner or not wanted.paths or not first.startswith(b"{") or b"\n{" in b"\n" + below:
+        return
+    items = start[inner.end() :].decode(errors="replace")
+    item = next((json.loads(items[begin:end], strict=False) for begin, end in _documents(items)), {})
+    keys = {path.partition(".")[0] for path in wanted.paths}
+    if keys <= item.keys():
+        name = inner[1].decode(errors="replace")
+        raise InputError(f"Its events are in the list {name}. Save that list alone, as `jq '.{name}'` does.")
 
 
 def read_json_lines(text: Text, request: Request) -> Batches:

@@ -18,6 +18,7 @@ from streamfair_connectors.files.progress import ABANDONED, SETTLED, Idle, Progr
 from streamfair_connectors.files.reading import UnfinishedError
 
 _REST_PER_LISTING = 20  # times as long as the listing took, so that a large folder does not take the CPU
+_MAX_REST = 2  # seconds
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Folder:
             if not parts and not self._progress.request.growing:
                 raise InputError("It holds no files. Give a folder of Parquet files.")
             found = self._find_new(parts)
-            due = time.monotonic() + _REST_PER_LISTING * (time.monotonic() - started)
+            due = time.monotonic() + min(_REST_PER_LISTING * (time.monotonic() - started), _MAX_REST)
             if self._format_1:
                 self._adopt_format_1(self._format_1["head"], found)
             if not self._account_for_missing(parts, found):

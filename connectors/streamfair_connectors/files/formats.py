@@ -1,6 +1,7 @@
 """Tell a file's format by its content, and hand it to that format's reader."""
 
 import gzip
+import re
 import shutil
 import tempfile
 import zlib
@@ -40,6 +41,8 @@ _UNREAD = {
     b"$FL2": "an SPSS file. Export it as CSV",
     b"%PDF-": "a PDF. Export the data as CSV",
 }
+_JSON_LINE = re.compile(rb'\{ ?"[^"]+" ?:')
+_FIRST_LINES = 10
 _MAGIC = 16  # bytes that tell a format
 
 
@@ -128,7 +131,6 @@ def _read_text(text: Text, request: Request) -> Batches:
 
 
 def _has_json_lines(start: bytes) -> bool:
-    """The first line may be a damaged one, or the end of one that a rotation cut in two."""
-    first, *later = start.lstrip().split(b"\n", 3)[:3]
-    whole = [line.strip() for line in later if line.strip()]
-    return first.startswith(b"{") or (bool(whole) and all(line.startswith(b'{"') for line in whole))
+    """The first lines may be damaged, or the end of one that a rotation cut in two."""
+    lines = start.lstrip().split(b"\n", _FIRST_LINES)[:_FIRST_LINES]
+    return lines[0].startswith(b"{") or any(map(_JSON_LINE.match, lines))

@@ -242,6 +242,12 @@ def test_a_line_of_any_length_costs_one_row(save):
     assert cells(save("sex,ok\nf,1\n" + "x" * 5_000_000 + "\nm,0\n"), "sex") == [("f",), None, ("m",)]
 
 
+def test_json_lines_are_told_below_damaged_ones_and_with_lists_of_their_own(save):
+    event = b'{"items": [{"n": 1}], "sex": "f"}'
+    assert cells(save(event), "sex") == [event]
+    assert cells(save(b"1}\nnot, JSON\n" + event), "sex") == [b"1}", b"not, JSON", event]
+
+
 def test_a_json_list_is_read_across_blocks(save, monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 97)
     documents = [{"n": n, "text": 'é]},"' * (n % 7), "list": [{"a": n}]} for n in range(200)]
