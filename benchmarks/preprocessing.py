@@ -8,7 +8,7 @@ from scipy.stats import ks_2samp
 
 from benchmarks.harness import data_folder, load, seconds, table
 from streamfair import Monitor, learners, preprocessing
-from streamfair.base.encoding import columns_of, rows_of
+from streamfair.base.tables import columns_of, rows_of
 from streamfair.preprocessing.wrapper import as_learner
 
 METHODS = {

@@ -7,40 +7,51 @@ import numpy as np
 from river import base
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.groups import MAX_GROUPS
 from streamfair.anomaly import autoencoder, inputs, losses
 from streamfair.anomaly.inputs import BLOCK
 from streamfair.base.blockwise import Blockwise
-from streamfair.base.compiled import check_choice, check_range
-from streamfair.base.encoding import MAX_GROUPS, Features
+from streamfair.base.events import batch, decisions_of
 from streamfair.base.jit import jit
-from streamfair.base.learner import batch
+from streamfair.base.storage import restore_array
+from streamfair.base.tables import Features
+from streamfair.base.validation import check_choice, check_range
+from streamfair.state import State
 
-BASE, FAIR = 0, 1
-# A ledger's rows, by group: events in a block, surplus of flags (recent, and summed), and the two together.
-SIZE, RECENT, SUMMED, PRESSURE = range(4)
+BASE, FAIR = range(2)  # the two networks
+# The rows of the accounts, which have a column for each group.
+SIZE = 0  # its events in a block, on recent average
+RECENT = 1  # its surplus of flags, on recent average
+SUMMED = 2  # its surplus of flags, summed over time
+PRESSURE = 3  # the two together: the weight of its parity loss
 # The threshold rests on 8 blocks of scores, or on enough to hold 20 flags. More would lag behind the network.
-_RECENT_BLOCKS, _RECENT_FLAGS = 8, 20
-_FADE = 0.2
-_STEP = 0.4
+_RECENT_BLOCKS = 8
+_RECENT_FLAGS = 20
+_FADE = 0.2  # the share of a recent average that one block makes up
+_STEP = 0.4  # the share of a block's surplus that is added to the sum
 _MAX_PRESSURE = 15.0  # where parity cannot be had without the group, stop pushing
 _PRIOR_SIZE = 16  # so that one flag does not swing a tiny group's pressure
 
 
 @jit
-def _account(ledger: Array, n: int, groups: Array, scores: Array, threshold: float, flag_rate: float) -> None:
-    """Raise the pressure on those of the `n` groups that got more than their share of a block's flags."""
-    counts, flags = np.zeros(n), np.zeros(n)
+def _update_pressure(
+    accounts: Array, n_groups: int, groups: Array, scores: Array, threshold: float, flag_rate: float
+) -> None:
+    """Raise the pressure on the groups that got more than their share of a block's flags."""
+    counts = np.zeros(n_groups)
+    flags = np.zeros(n_groups)
     for i in range(len(groups)):
         if groups[i] >= 0:
             counts[groups[i]] += 1
             flags[groups[i]] += scores[i] > threshold
     rate = flags.sum() / max(counts.sum(), 1)
-    for g in range(n):
-        ledger[SIZE, g] += _FADE * (counts[g] - ledger[SIZE, g])
-        surplus = (flags[g] - counts[g] * rate) / (flag_rate * (ledger[SIZE, g] + _PRIOR_SIZE))
-        ledger[RECENT, g] += _FADE * (surplus - ledger[RECENT, g])
-        ledger[SUMMED, g] = min(max(ledger[SUMMED, g] + _STEP * surplus, -_MAX_PRESSURE), _MAX_PRESSURE)
-        ledger[PRESSURE, g] = ledger[RECENT, g] + ledger[SUMMED, g]
+    for g in range(n_groups):
+        account = accounts[:, g]
+        account[SIZE] += _FADE * (counts[g] - account[SIZE])
+        surplus = (flags[g] - counts[g] * rate) / (flag_rate * (account[SIZE] + _PRIOR_SIZE))
+        account[RECENT] += _FADE * (surplus - account[RECENT])
+        account[SUMMED] = min(max(account[SUMMED] + _STEP * surplus, -_MAX_PRESSURE), _MAX_PRESSURE)
+        account[PRESSURE] = account[RECENT] + account[SUMMED]
 
 
 class FairOD(Blockwise, base.AnomalyDetector):
@@ -89,18 +100,17 @@ class FairOD(Blockwise, base.AnomalyDetector):
         self.flag_rate = flag_rate
         self.fairness = fairness
         self.seed = seed
-        super().__init__(
-            BLOCK,
-            **self._blank([]),
-            recent=np.zeros((max(_RECENT_BLOCKS, math.ceil(_RECENT_FLAGS / flag_rate / BLOCK)), BLOCK)),
-            threshold=np.array(np.inf),
-            ledger=np.zeros((4, MAX_GROUPS)),
-        )
+        super().__init__(BLOCK)
+        self._inputs = inputs.new_inputs([], seed)
+        n_blocks = max(_RECENT_BLOCKS, math.ceil(_RECENT_FLAGS / flag_rate / BLOCK))
+        self._recent_scores = np.zeros((n_blocks, BLOCK))
+        self._threshold = math.inf
+        self._accounts = np.zeros((PRESSURE + 1, MAX_GROUPS))
 
     @property
     def threshold(self) -> float:
         """The score above which an event is flagged."""
-        return float(self._arrays["threshold"])
+        return self._threshold
 
     def score_one(self, x: Features) -> float:
         """The reconstruction error. Higher is more unusual."""
@@ -113,8 +123,9 @@ class FairOD(Blockwise, base.AnomalyDetector):
 
     def score_many(self, X: Any) -> Array:
         """`score_one` for each row."""
-        columns, events = batch(X)
-        values, scores = self._encoder.matrix(columns, len(events)), np.empty(len(events))
+        columns, events, _ = batch(X)
+        values = self._encoder.matrix(columns, len(events))
+        scores = np.empty(len(events))
         for start in range(0, len(scores), BLOCK):
             scores[start : start + BLOCK] = self._scores(values, start, min(start + BLOCK, len(scores)))
         return scores
@@ -131,51 +142,77 @@ class FairOD(Blockwise, base.AnomalyDetector):
         served: Any = None,
         origin: Any = None,
         w: Any = None,
+        production: Any = None,
     ) -> tuple[Array, Array]:
         """Score each row and then learn from it. Return the decisions (True: not flagged) and the scores.
 
-        Labels and weights are ignored. A late label's row (see `learners.Learner.step_many`) is not
-        learned, and repeats the earlier decision.
+        Labels, weights and `production` are ignored. A late label's row (see `learners.Learner.step_many`)
+        is not learned, and repeats the earlier decision.
         """
-        columns, events = batch(X, None, group, served, origin)
+        columns, events, group = batch(X, None, group, served, origin)
         self._include(columns)
         values = self._encoder.matrix(columns, len(events))
         groups = events["group"] if group is None else self._groups.codes(group, admit=True)
-        decisions, scores = np.empty(len(events), bool), np.empty(len(events))
+        scores = np.empty(len(events))
+        is_usual = np.empty(len(events), bool)
         for start, stop in self._spans(values, groups, events["observe"]):
             scores[start:stop] = self._scores(values, start, stop)
-            decisions[start:stop] = scores[start:stop] <= self.threshold
-        decisions = np.where(events["decision"] >= 0, events["decision"] == 1, decisions)
-        for row in np.flatnonzero(events["origin"] >= 0):
-            decisions[row] = decisions[events["origin"][row]]
-        return decisions, scores
+            is_usual[start:stop] = scores[start:stop] <= self._threshold
+        return decisions_of(events, is_usual), scores
 
-    def _blank(self, names: list[Any]) -> dict[str, Array]:
-        return {"inputs": inputs.new_inputs(names, self.seed)}
+    def _widen(self, names: list[Any], places: Array) -> None:
+        wider = inputs.new_inputs(names, self.seed)
+        wider[0] = self._inputs[0]  # the constant, which comes before the features
+        wider[1 + places] = self._inputs[1:]
+        self._inputs = wider
 
     def _scores(self, values: Array, start: int, stop: int) -> Array:
-        own = self._arrays["inputs"]
-        net = own["nets"][:, FAIR if self.fairness else BASE]
-        return autoencoder.score(net, inputs.encode(own, values, start, stop))
+        net = self._inputs["nets"][:, FAIR if self.fairness else BASE]
+        return autoencoder.score(net, inputs.encode(self._inputs, values, start, stop))
 
     def _update(self, step: int, block: Array, members: Array) -> None:
-        own, ledger, recent = self._arrays["inputs"], self._arrays["ledger"], self._arrays["recent"]
-        nets, moments, threshold = own["nets"], own["moments"], self.threshold
-        width = inputs.follow(own, block)
-        clean = inputs.encode(own, block, 0, BLOCK)
-        noisy = inputs.corrupt(own, clean, step, inputs.NORMALS)
-        scores = plain = autoencoder.score(nets[:, BASE], clean)
-        weights = losses.trust(plain, width)
+        n_live = inputs.follow(self._inputs, block)
+        clean = inputs.encode(self._inputs, block, 0, BLOCK)
+        noisy = inputs.corrupt(self._inputs, clean, step, inputs.NORMALS)
+        nets = self._inputs["nets"]
+        moments = self._inputs["moments"]
+
+        base_scores = autoencoder.score(nets[:, BASE], clean)
+        weights = losses.trust(base_scores, n_live)
         _, gradient = losses.reconstruction(nets[:, BASE], noisy, clean, weights)
         autoencoder.descend(nets[:, BASE], moments[:, BASE], gradient, step)
-        if self.fairness:
-            net, order = nets[:, FAIR], members.argsort(kind="stable")
-            _, gradient, scores = losses.fairness(
-                net, clean, plain, members, order, ledger[PRESSURE], threshold
-            )
-            gradient += losses.reconstruction(net, noisy, clean, weights)[1]
-            autoencoder.descend(net, moments[:, FAIR], gradient, step)
-            _account(ledger, len(self._groups), members, scores, threshold, float(self.flag_rate))
-        recent[(step - 1) % len(recent)] = scores
-        rank = int(recent[:step].size * (1 - self.flag_rate))
-        self._arrays["threshold"][()] = np.partition(recent[:step].ravel(), rank)[rank]
+        if not self.fairness:
+            self._move_threshold(step, base_scores)
+            return
+
+        by_group = members.argsort(kind="stable")
+        _, gradient, scores = losses.fairness(
+            nets[:, FAIR], clean, base_scores, members, by_group, self._accounts[PRESSURE], self._threshold
+        )
+        gradient += losses.reconstruction(nets[:, FAIR], noisy, clean, weights)[1]
+        autoencoder.descend(nets[:, FAIR], moments[:, FAIR], gradient, step)
+        _update_pressure(
+            self._accounts, len(self._groups), members, scores, self._threshold, float(self.flag_rate)
+        )
+        self._move_threshold(step, scores)
+
+    def _move_threshold(self, step: int, scores: Array) -> None:
+        self._recent_scores[(step - 1) % len(self._recent_scores)] = scores
+        recent = self._recent_scores[:step].ravel()
+        rank = int(len(recent) * (1 - self.flag_rate))
+        self._threshold = float(np.partition(recent, rank)[rank])
+
+    def state(self) -> State:
+        return super().state() | {
+            "inputs": self._inputs,
+            "recent": self._recent_scores,
+            "threshold": np.array(self._threshold),
+            "ledger": self._accounts,
+        }
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        restore_array(self._inputs, state["inputs"], "inputs")
+        restore_array(self._recent_scores, state["recent"], "recent")
+        restore_array(self._accounts, state["ledger"], "ledger")
+        self._threshold = float(state["threshold"])

@@ -8,7 +8,7 @@ import numpy as np
 from river import datasets
 
 from streamfair._columns.arrays import Array
-from streamfair.base.encoding import rows_of
+from streamfair.base.tables import rows_of
 
 
 class _Synthetic(datasets.base.SyntheticDataset[Any]):

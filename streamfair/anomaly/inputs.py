@@ -14,7 +14,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.anomaly.autoencoder import HIDDEN, WIDTH
-from streamfair.base.encoding import CATEGORY
+from streamfair.base.categories import CATEGORY
 from streamfair.base.jit import jit
 
 BLOCK = 256  # events between training steps

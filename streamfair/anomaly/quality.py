@@ -7,7 +7,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.groups import GroupIndex
-from streamfair.base.encoding import length
+from streamfair.base.tables import aligned
 from streamfair.metrics import inputs
 from streamfair.metrics.counts import FIRST_GROUP
 
@@ -47,7 +47,7 @@ def assess(
     (0.5, {'n': 2, 'flag_rate': 1.0, 'fidelity': None, 'average_precision': 0.5})
     """
     columns = {"flags": flags, "scores": scores, "group": group, "base_scores": base_scores}
-    n, coder = length(columns | {"outliers": outliers}), GroupIndex()
+    n, coder = aligned({}, columns | {"outliers": outliers})[1], GroupIndex()
     codes = map_distinct(group, coder.__getitem__, np.intp)
     flags, scores = inputs.outcomes(flags, "flag"), np.asarray(scores, float)
     labels = np.full(n, -1) if outliers is None else inputs.outcomes(outliers, "label")

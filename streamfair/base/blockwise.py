@@ -11,32 +11,28 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import within
-from streamfair.base.encoding import MAX_GROUPS, Encoder, Features, Groups, as_key
-from streamfair.base.storage import Stored, restore_array
-from streamfair.errors import InputError
+from streamfair.base.encoding import Encoder, as_key
+from streamfair.base.groups import NO_GROUP, Groups
+from streamfair.base.storage import Stored, damaged, restore_array
+from streamfair.base.tables import Features
+from streamfair.base.validation import within
 from streamfair.state import State
 
 
-def carry(old: Array, new: Array, before: Encoder, after: Encoder) -> Array:
-    """Copy each feature's row into a longer array. Rows ahead of the features' stay where they are."""
-    ahead = len(old) - len(before.names)
-    places = {name: place for place, name in enumerate(after.names, ahead)}
-    new[[*range(ahead), *map(places.__getitem__, before.names)]] = old
-    return new
+class Blockwise(Stored):
+    """Gathers events into a block of `size`, and calls `_update` whenever it is full."""
 
-
-class Blockwise(Stored, abc.ABC):
-    """Its state is `_arrays`. The events that await an update are `block`, and their groups `members`."""
-
-    def __init__(self, size: int, **arrays: Array) -> None:
-        self._size, self._seen = size, 0
-        self._encoder, self._groups = Encoder(), Groups()
-        self._arrays = dict(arrays, block=np.empty((0, size)), members=np.full(size, -1, np.int16))
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._seen = 0
+        self._encoder = Encoder()
+        self._groups = Groups()
+        self._block = np.empty((0, size))  # (features, events) that await an update
+        self._members = np.full(size, NO_GROUP, np.int16)  # their groups
 
     @abc.abstractmethod
-    def _blank(self, names: list[Any]) -> dict[str, Array]:
-        """The arrays that have a row for each feature, as they are before any value is learned."""
+    def _widen(self, names: list[Any], places: Array) -> None:
+        """Make room for the features `names`, among which those so far lie at `places`."""
 
     @abc.abstractmethod
     def _update(self, step: int, block: Array, members: Array) -> None:
@@ -49,48 +45,52 @@ class Blockwise(Stored, abc.ABC):
         self._learn(self._encoder.row, self._groups.admit(group))
 
     def _include(self, names: Iterable[Any]) -> None:
-        encoder = self._encoder.including(names)
-        if encoder is not self._encoder:
-            block = np.full((len(encoder.names), self._size), np.nan)
-            for name, blank in (self._blank(encoder.names) | {"block": block}).items():
-                self._arrays[name] = carry(self._arrays[name], blank, self._encoder, encoder)
-            self._encoder = encoder
+        wider = self._encoder.including(names)
+        if wider is self._encoder:
+            return
+        places = self._encoder.places_in(wider)
+        block = np.full((len(wider.names), self._size), np.nan)
+        block[places] = self._block
+        self._widen(wider.names, places)
+        self._block = block
+        self._encoder = wider
 
-    def _spans(self, values: Array, groups: Array, learned: Array) -> Iterator[tuple[int, int]]:
+    def _spans(self, values: Array, groups: Array, is_learned: Array) -> Iterator[tuple[int, int]]:
         """Yield spans of a batch in which nothing changes. After each, learn its events that are marked."""
-        rows, start = np.flatnonzero(learned), 0
-        for stop in [
-            *(rows[self._size - 1 - self._seen % self._size :: self._size] + 1).tolist(),
-            len(learned),
-        ]:
+        learned_rows = np.flatnonzero(is_learned)
+        learns_all = len(learned_rows) == len(is_learned)
+        room = self._size - self._seen % self._size
+        block_ends = learned_rows[room - 1 :: self._size] + 1
+        start = 0
+        for stop in [*block_ends.tolist(), len(is_learned)]:
             yield start, stop
-            own = (
-                slice(start, stop) if len(rows) == len(learned) else start + learned[start:stop].nonzero()[0]
-            )
-            self._learn(values[:, own], groups[own])
+            rows = slice(start, stop) if learns_all else start + np.flatnonzero(is_learned[start:stop])
+            self._learn(values[:, rows], groups[rows])
             start = stop
 
     def _learn(self, values: Array, groups: Array | int) -> None:
-        block, members = self._arrays["block"], self._arrays["members"]
-        at, n = self._seen % self._size, values.shape[1]
-        block[:, at : at + n], members[at : at + n] = values, groups
-        self._seen += n
-        if at + n == self._size:
-            self._update(self._seen // self._size, block, members)
+        start = self._seen % self._size
+        stop = start + values.shape[1]
+        self._block[:, start:stop] = values
+        self._members[start:stop] = groups
+        self._seen += stop - start
+        if stop == self._size:
+            self._update(self._seen // self._size, self._block, self._members)
 
     def state(self) -> State:
         return {
             "seen": self._seen,
             "features": self._encoder.names,
-            "groups": list(self._groups),
-            **self._arrays,
+            "groups": self._groups.state(),
+            "block": self._block,
+            "members": self._members,
         }
 
     def restore(self, state: State) -> None:
-        if not within(state["members"], -1, min(len(state["groups"]), MAX_GROUPS) - 1):
-            raise InputError("The saved model is damaged. Restore an earlier copy, or start afresh.")
         self._include(map(as_key, state["features"]))
-        for name, live in self._arrays.items():
-            restore_array(live, state[name], name)
+        self._groups.restore(state["groups"])
+        restore_array(self._block, state["block"], "block")
+        restore_array(self._members, state["members"], "members")
         self._seen = state["seen"]
-        self._groups = Groups((as_key(group), code) for code, group in enumerate(state["groups"]))
+        if not within(self._members, NO_GROUP, len(self._groups) - 1):
+            raise damaged()

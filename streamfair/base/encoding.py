@@ -1,169 +1,154 @@
-"""Turn features and groups, as dicts or as columns, into the numbers that kernels read."""
+"""Turn features, as dicts or as columns, into the floats that kernels read."""
 
 import contextlib
 import functools
 import math
 import operator
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, factorize, map_distinct
-from streamfair.base.jit import jit
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair._columns.features import RESERVED_WORDS, read_feature
+from streamfair._columns.values import MAX_NAME, is_null
+from streamfair.base.categories import category_code, category_codes, plain_category_codes
+from streamfair.base.reading import Reading
+from streamfair.base.tables import Columns, Features, values_of
 from streamfair.errors import InputError
 
 MAX_FEATURES = 1_000
-MAX_GROUPS = 1_000
-# A category is coded by its hash, as a number at or below this one. So every feature is one float,
-# no schema is needed, and no text is ever stored in a model.
-CATEGORY = -(2.0**1000)
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads bits well
-_REMEMBERED = 20_000  # texts whose codes an encoder keeps at hand
+_MAX_REMEMBERED = 20_000  # texts whose codes an encoder keeps at hand
 _FLOAT = struct.Struct("d")
-
-Columns = dict[Any, Any]
-Features = dict[Any, Any]
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value)
-    except (TypeError, ValueError):  # pandas.NA and arrays have no truth value
-        return not hasattr(value, "__len__")
+def number(value: Any, literal: bool = False) -> float:
+    """A feature's value as a float: itself, NaN when it is missing, or the code of its category.
 
+    Text is read by `read_feature`, as the engine reads it. With `literal`, each text is a category as it is.
 
-@functools.partial(jit, forceinline=True)
-def _category(text: Any, start: int, stop: int) -> float:
-    """The code of some bytes of UTF-8, hashed eight at a time. The last word overlaps the one before."""
-    mixed, at = np.uint64(stop - start), start
-    while at < stop:
-        word, first = np.uint64(0), np.uint64(max(min(at, stop - 8), start))
-        if stop - start >= 8:
-            for k in range(8):  # compiles to one load
-                word |= np.uint64(text[first + np.uint64(k)]) << np.uint64(8 * k)
-        else:
-            for k in range(stop - start):
-                word = word << np.uint64(8) | np.uint64(text[first + np.uint64(k)])
-        at += 8
-        mixed = (mixed ^ word) * GOLDEN
-        mixed ^= mixed >> np.uint64(32)
-    return CATEGORY * (1 + int(np.uint32(mixed)) / 2**32)
-
-
-@jit
-def _categories(text: Array, offsets: Array) -> Array:
-    codes = np.empty(len(offsets) - 1)
-    for i in range(len(codes)):
-        codes[i] = _category(text, offsets[i], offsets[i + 1])
-    return codes
-
-
-def _texts(column: Any) -> Array:
-    """Hash an Arrow text column where it lies, which is quicker than finding its distinct values."""
-    column = column.cast(pa.large_string())
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    _, offsets, text = column.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
-    codes = _categories(np.frombuffer(text, np.uint8), offsets)
-    return np.where(column.is_null(), np.nan, codes) if column.null_count else codes
-
-
-def number(value: Any) -> float:
-    """A feature's value as a float: itself, NaN when missing, or the code of its category."""
+    >>> number("3.5"), number(" Salaried") == number("salaried")
+    (3.5, True)
+    """
     if not isinstance(value, str):
         try:
-            return float(_FLOAT.unpack(_FLOAT.pack(value))[0])
+            return float(_FLOAT.unpack(_FLOAT.pack(value))[0])  # Unlike `float`, this parses no bytes.
         except struct.error:
-            if is_missing(value):
+            if is_null(value):
                 return math.nan
-    text = str(value).encode(errors="surrogatepass")
-    return _category(text, 0, len(text))
+    elif not literal and _is_plain(value):
+        return category_code(value.lower())
+    feature = str(value) if literal else read_feature(value)
+    if isinstance(feature, str):
+        return category_code(feature)
+    return math.nan if feature is None else feature
 
 
-def numbers(column: Any) -> Array:
+def _is_plain(text: str) -> bool:
+    """Whether `read_feature` would only put a text in lower case. Most are plain, and this is quicker."""
+    is_tidy = text.isascii() and text[:1].isalpha() and text[-1] > " " and len(text) <= MAX_NAME
+    return is_tidy and text.lower() not in RESERVED_WORDS
+
+
+def numbers(column: Any, literal: bool = False) -> Array:
     """`number` for a whole column. Numeric columns come back in their own type."""
     dtype = getattr(column, "dtype", np.dtype(object))
     if isinstance(column, pa.Array | pa.ChunkedArray):
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return np.asarray(column)
-        if len(column) and column.type in (pa.string(), pa.large_string(), pa.string_view()):
-            return _texts(column)
-    elif not isinstance(dtype, np.dtype):  # pandas' own types, and polars'
+        if len(column) and column.type in _TEXT_TYPES:
+            return _text_numbers(column, literal)
+    elif isinstance(dtype, np.dtype):
+        if dtype.kind in "biuf":
+            return np.asarray(column)
+        if dtype.hasobject:
+            with contextlib.suppress(struct.error):  # not all are numbers
+                return np.frombuffer(struct.pack(f"{len(column)}d", *column))
+    elif getattr(dtype, "name", None) != "category":  # pandas' other types, and polars'
         with contextlib.suppress(pa.ArrowException):
-            return numbers(pa.array(column))
-    elif dtype.kind in "biuf":
-        return np.asarray(column)
-    elif dtype.hasobject:
-        with contextlib.suppress(struct.error):
-            return np.frombuffer(struct.pack(f"{len(column)}d", *column))
+            return numbers(pa.array(column), literal)
+    return _by_distinct_value(column, literal)
+
+
+def _by_distinct_value(column: Any, literal: bool) -> Array:
     try:
-        return map_distinct(column, number, np.float64)
-    except (TypeError, pa.ArrowException):  # lists, dicts and mixed types cannot be factorized
-        return np.array([number(value) for value in values_of(column)])
+        return map_distinct(column, lambda value: number(value, literal), np.float64)
+    except (TypeError, pa.ArrowException):  # Lists, dicts and mixed types cannot be factorized.
+        return np.array([number(value, literal) for value in values_of(column)])
 
 
-def values_of(column: Any) -> list[Any]:
-    """A column as a list of Python values."""
-    if isinstance(column, pa.Array | pa.ChunkedArray):
-        return list(column.to_pylist())
-    return list(column.tolist() if hasattr(column, "tolist") else column)
+def _text_numbers(column: Any, literal: bool) -> Array:
+    column = column.cast(pa.large_string())
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if literal:
+        codes = category_codes(column)
+    else:
+        codes = plain_category_codes(column, _reserved_codes())
+        others = np.flatnonzero(np.isnan(codes))
+        if len(others):
+            codes[others] = _by_distinct_value(column.take(others), literal)
+    return np.where(column.is_null(), np.nan, codes) if column.null_count else codes
 
 
-def columns_of(X: Any) -> Columns:
-    """The named columns of a frame, an Arrow table, a dict or a 2-D array (named 0, 1, ...)."""
-    if isinstance(X, np.ndarray) and X.ndim == 2:
-        return dict(enumerate(X.T))
-    flat = getattr(X, "ndim", 2) != 2
-    if hasattr(X, "items") and not flat:
-        return dict(X.items())
-    if flat or not hasattr(X, "__arrow_c_stream__"):
-        raise InputError(f"X is a {type(X).__name__}. Pass a frame, a 2-D array or a dict of columns.")
-    table = pa.table(X)
-    return dict(zip(table.column_names, table.columns, strict=True))
-
-
-def rows_of(columns: Columns, n: int) -> Iterator[Features]:
-    """The `n` rows of some columns, each as a dict."""
-    lists = {name: values_of(column) for name, column in columns.items()}
-    return ({name: values[i] for name, values in lists.items()} for i in range(n))
+@functools.cache
+def _reserved_codes() -> Array:
+    return np.array([category_code(word) for word in RESERVED_WORDS])
 
 
 class Encoder:
     """Lays features out as floats, in an order that does not depend on when each first appeared.
 
-    An encoder never changes what it does: `including` returns another one.
+    An encoder's layout never changes: `including` returns another encoder.
+
+    Attributes
+    ----------
+    names
+        The features, in order.
+    row
+        The event that was last passed to `fill`, with the shape (features, 1).
     """
 
-    def __init__(self, names: Iterable[Any] = ()) -> None:
-        plain = {name.item() if isinstance(name, np.generic) else name for name in names}
-        self.names = sorted(plain, key=repr)
+    def __init__(self, names: Iterable[Any] = (), literal: bool = False) -> None:
+        self._known = frozenset(name.item() if isinstance(name, np.generic) else name for name in names)
+        self.names = sorted(self._known, key=repr)
+        self.literal = literal
         if len(self.names) > MAX_FEATURES:
             raise InputError(
                 f"A learner takes at most {MAX_FEATURES:,} features, and has met {len(self.names):,} names. "
                 "Pass a category as one feature with text values, not as one feature for each value."
             )
-        self._known = frozenset(plain)
-        buffer = bytearray(8 * len(plain))  # quicker to write to than an array
+        layout = struct.Struct(f"{len(self.names)}d")
+        buffer = bytearray(layout.size)  # quicker to write to than an array
         self.row = np.frombuffer(buffer).reshape(-1, 1)
         self._codes: dict[Any, float] = {}
-        self._pack = functools.partial(struct.Struct(f"{len(plain)}d").pack_into, buffer, 0)
+        self._pack = functools.partial(layout.pack_into, buffer, 0)
         self._pick: Callable[[Features], Sequence[Any]] = (
-            operator.itemgetter(*self.names) if len(self.names) > 1 else self._pick_present
+            operator.itemgetter(*self.names) if len(self.names) > 1 else self._pick_few
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.names,)
+        return Encoder, (self.names, self.literal)
 
-    def _pick_present(self, x: Features) -> list[Any]:
+    def _pick_few(self, x: Features) -> list[Any]:
         return [x[name] for name in self.names]
 
+    def set_reading(self, reading: Reading) -> None:
+        self.literal = reading.literal
+        self._codes.clear()
+
     def including(self, names: Iterable[Any]) -> "Encoder":
+        """An encoder that also has these features. It is this one if none of them is new."""
         new = set(names) - self._known
-        return Encoder([*self.names, *new]) if new else self
+        return Encoder([*self.names, *new], self.literal) if new else self
+
+    def places_in(self, wider: "Encoder") -> Array:
+        """Where each of these features lies in an encoder that `including` returned."""
+        places = {name: place for place, name in enumerate(wider.names)}
+        return np.array([places[name] for name in self.names], np.intp)
 
     def fill(self, x: Features) -> bool:
         """Write one event into `row`. Tell whether all of its names are known."""
@@ -177,14 +162,15 @@ class Encoder:
             return x.keys() <= self._known
 
     def _number(self, value: Any) -> float:
+        """`number`, remembered for None and for short texts."""
         if value is not None and type(value) is not str:
-            return number(value)
+            return number(value, self.literal)
         code = self._codes.get(value)
         if code is None:
-            code = number(value)
-            if len(self._codes) == _REMEMBERED:
+            code = number(value, self.literal)
+            if len(self._codes) == _MAX_REMEMBERED:
                 self._codes.clear()
-            if value is None or len(value) <= 200:
+            if value is None or len(value) <= MAX_NAME:
                 self._codes[value] = code
         return code
 
@@ -192,36 +178,10 @@ class Encoder:
         """A batch as an array of shape (features, n). An absent column is missing."""
         values = np.empty((len(self.names), n))
         for row, name in zip(values, self.names, strict=True):
-            row[:] = numbers(columns[name]) if name in columns else np.nan
+            row[:] = numbers(columns[name], self.literal) if name in columns else np.nan
         return values
-
-
-class Groups(dict[Any, int]):
-    """Each group's number. A group that is missing, or comes after the first 1,000, is -1."""
-
-    def admit(self, group: Any) -> int:
-        code = self.get(group)
-        if code is not None:
-            return code
-        parts = group if isinstance(group, tuple) else (group,)
-        if len(self) == MAX_GROUPS or any(map(is_missing, parts)):
-            return -1
-        return self.setdefault(group.item() if isinstance(group, np.generic) else group, len(self))
-
-    def codes(self, column: Any, admit: bool) -> Array:
-        codes, groups = factorize(column)
-        return np.array([self.admit(g) if admit else self.get(g, -1) for g in groups], np.int32)[codes]
 
 
 def as_key(stored: Any) -> Any:
     """Undo what storing does to a name or a group: its tuples come back as lists."""
     return tuple(map(as_key, stored)) if isinstance(stored, list) else stored
-
-
-def length(columns: Mapping[Any, Any]) -> int:
-    """The one length of some columns."""
-    lengths = {len(column): name for name, column in columns.items() if column is not None}
-    if len(lengths) > 1:
-        found = ", ".join(f"{name!r} has {n:,}" for n, name in lengths.items())
-        raise InputError(f"Every column needs the same number of rows, but {found}.")
-    return next(iter(lengths), 0)

@@ -10,8 +10,8 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.groups import MAX_GROUPS, GroupIndex
-from streamfair.base.compiled import check_range
-from streamfair.base.encoding import columns_of, length
+from streamfair.base.tables import aligned, columns_of
+from streamfair.base.validation import check_range
 from streamfair.diagnosis import causes, curves, findings, noise, slices
 from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, Trials, boosting, fitter
 from streamfair.diagnosis.features import Feature, take
@@ -120,7 +120,9 @@ def diagnose(
     """
     check_range("max_rows", max_rows, 100, 10**9)
     rng, coder = np.random.default_rng(seed), GroupIndex()
-    length(columns_of(X) | {"y": y, "group": group})
+    given, _ = aligned(columns_of(X), {"y": y, "group": group})
+    y = given["y"]
+    group = given["group"]
     labels, codes = inputs.outcomes(y, "label"), map_distinct(group, coder.__getitem__, np.intp)
     usable = np.flatnonzero((labels >= 0) & (codes >= FIRST_GROUP))
     rows = rng.permutation(usable)[:max_rows]

@@ -9,10 +9,11 @@ import numpy as np
 
 from streamfair import learners
 from streamfair._columns.arrays import Array
-from streamfair.base.encoding import columns_of, numbers
+from streamfair.base.encoding import numbers
+from streamfair.base.river_adapter import as_learner
+from streamfair.base.tables import columns_of
 from streamfair.diagnosis.features import take
 from streamfair.metrics import inputs
-from streamfair.preprocessing.wrapper import as_learner
 
 FOLDS = 5
 FRACTIONS = np.array([1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])  # of the training rows, for the learning curves

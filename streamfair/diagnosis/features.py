@@ -8,7 +8,9 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.values import display_text
-from streamfair.base.encoding import CATEGORY, numbers, values_of
+from streamfair.base.categories import CATEGORY
+from streamfair.base.encoding import numbers
+from streamfair.base.tables import values_of
 
 _QUANTILES = np.arange(1, 20) / 20
 _CATEGORIES = 50  # rarer values share a bin

@@ -1,13 +1,14 @@
 """A learner that decides beside the stream's own model."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import members
-from streamfair.catalog import make_estimator
+from streamfair.base.encoding import numbers
+from streamfair.base.storage import pack
+from streamfair.catalog import make_estimator, resume_estimator
 from streamfair.config import Config
 from streamfair.events import Events
 from streamfair.events.mapping import features_of
@@ -19,22 +20,27 @@ from streamfair.state import State
 
 
 class ShadowLearner:
-    """Feeds mapped events to a learner, and turns its decisions into a batch to count."""
+    """Feeds mapped events to a learner, and turns its decisions into a batch to count.
+
+    `saved` is an earlier `state()`, or empty. A config that changes the stored parameters is refused.
+    """
 
     def __init__(self, config: Config, saved: State) -> None:
         assert config.learner
         self._spec = config.learner
         self.model = config.learner.model
-        self.learner = make_estimator(config, self._spec)
         self._parts = config.attributes[self._spec.group]
         score = config.fields.scored
         # Without features the learner works on the stream's own score, turned so that high is favorable.
         self._score_sign = -1 if score and not score.favors_high and not self._spec.features else 1
-        stored_groups = []
         if saved.get("model") == self.model:
+            self.learner = resume_estimator(config, self._spec, saved)
             stored_groups = saved["groups"]
-            self.learner.restore(saved["state"])
+        else:
+            self.learner = make_estimator(config, self._spec)
+            stored_groups = []
         self._groups = config.monitor_spec(self.model).group_index(self._spec.group, stored_groups)
+        self.learner.declare_groups(self._groups.declared_keys)
 
     def step(self, events: Events) -> tuple[EventBatch, Events]:
         """Decide and learn, in the events' order. Returns the learner's batch, and its events."""
@@ -69,10 +75,14 @@ class ShadowLearner:
     def _decide_and_learn(self, events: Events, **late: Array) -> tuple[Array, Array]:
         rows = self._groups.rows_of(members([events.group(part) for part in self._parts]))
         group = coded(rows, self._groups.group_names())
-        features: dict[str, Any] = features_of(events, self._spec.features)
+        # The mapper has read the features' text already, so it is coded as it stands.
+        columns = features_of(events, self._spec.features)
+        features = {name: numbers(column, literal=True) for name, column in columns.items()}
         if not features:
             features = {"score": self._score_sign * events.score}
-        decisions, scores = self.learner.step_many(features, events.label, group=group, **late)
+        decisions, scores = self.learner.step_many(
+            features, events.label, group=group, production=events.decision, **late
+        )
         return decisions, scores
 
     @property
@@ -86,5 +96,5 @@ class ShadowLearner:
             "model": self.model,
             "options": self._spec.options,
             "groups": self._groups.stored_names(),
-            "state": self.learner.state(),
+            **pack(self.learner),
         }

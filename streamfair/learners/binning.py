@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.encoding import CATEGORY
+from streamfair.base.categories import CATEGORY
 from streamfair.base.jit import kernel
 
 BITS = 5

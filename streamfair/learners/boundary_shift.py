@@ -8,11 +8,15 @@ import numpy as np
 from river import base, compose
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import CompiledLearner, check_range, write_result
-from streamfair.base.encoding import Columns, Features, is_missing, number, numbers, rows_of, values_of
+from streamfair._columns.values import is_null as is_missing
+from streamfair.base.compiled import CompiledLearner
+from streamfair.base.encoding import number, numbers
+from streamfair.base.events import EVENT, write_result
 from streamfair.base.jit import bind, kernel
-from streamfair.base.learner import EVENT, Learner
+from streamfair.base.learner import Learner
 from streamfair.base.storage import stored
+from streamfair.base.tables import Columns, Features, rows_of, values_of
+from streamfair.base.validation import check_range
 from streamfair.errors import InputError
 from streamfair.learners import feedback
 from streamfair.learners.fair_boosting import FairBoosting

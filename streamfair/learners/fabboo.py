@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import check_range, within, write_result
-from streamfair.base.encoding import MAX_GROUPS
+from streamfair._columns.groups import MAX_GROUPS
+from streamfair.base.events import write_result
 from streamfair.base.jit import kernel
+from streamfair.base.validation import check_range, within
 from streamfair.learners import binning, feedback, trees
 from streamfair.learners.fair_tree import GROWTH
 from streamfair.learners.feedback import SELECTION, TRUE_POSITIVE

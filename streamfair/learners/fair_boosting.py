@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import check_range, within, write_result
+from streamfair.base.events import write_result
 from streamfair.base.jit import kernel
+from streamfair.base.validation import check_range, within
 from streamfair.learners import binning, feedback, linear, trees
 from streamfair.learners.feedback import SELECTION
 from streamfair.learners.forest import BinnedTreeLearner

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import check_range, write_result
-from streamfair.base.encoding import MAX_GROUPS, Features
+from streamfair._columns.groups import MAX_GROUPS
+from streamfair.base.events import QUESTION as _QUESTION
+from streamfair.base.events import write_result
 from streamfair.base.jit import kernel
-from streamfair.base.learner import EVENT
+from streamfair.base.tables import Features
+from streamfair.base.validation import check_range
 from streamfair.learners import binning, trees
 from streamfair.learners.forest import BinnedTreeLearner
 
@@ -18,7 +20,6 @@ PRICE = 10.0  # what one unit of excess selection rate costs at a fairness weigh
 
 POOL = np.dtype([("price", "f8"), ("count", "f8"), ("rate", "f8")])
 GROUP = np.dtype([("count", "f8"), ("excess", "f8")])  # the recent selection rate, less the pooled one
-_QUESTION = np.array([(1, -1, -1, -1, -1, False, 0, 0)], EVENT).tobytes()  # an event that only asks
 
 
 @kernel

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import check_choice, check_range
-from streamfair.base.encoding import MAX_GROUPS
+from streamfair._columns.groups import MAX_GROUPS
 from streamfair.base.jit import kernel
+from streamfair.base.validation import check_choice, check_range
 
 # The rates that can be compared. The first two are also the labels of the events that they cover.
 FALSE_POSITIVE, TRUE_POSITIVE, SELECTION = range(3)

@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import CompiledLearner, within
-from streamfair.base.encoding import Columns, Encoder, Features, as_key
+from streamfair.base.compiled import CompiledLearner
+from streamfair.base.encoding import Encoder, as_key
+from streamfair.base.events import EVENT
 from streamfair.base.jit import bind
-from streamfair.base.learner import EVENT
+from streamfair.base.tables import Columns, Features
+from streamfair.base.validation import within
 from streamfair.learners.binning import BINS, FIXED, new_features
 from streamfair.learners.trees import well_formed
 from streamfair.state import State

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.encoding import CATEGORY, GOLDEN
+from streamfair.base.categories import CATEGORY, GOLDEN
 from streamfair.base.jit import kernel
 from streamfair.learners.binning import BINS, clean
 

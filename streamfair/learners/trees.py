@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import check_range, within
-from streamfair.base.encoding import CATEGORY
+from streamfair.base.categories import CATEGORY
 from streamfair.base.jit import kernel
+from streamfair.base.validation import check_range, within
 from streamfair.learners.binning import BINS, clean
 
 NODE = np.dtype(

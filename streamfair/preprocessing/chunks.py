@@ -2,25 +2,60 @@
 
 import abc
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.blockwise import carry
-from streamfair.base.compiled import check_range
-from streamfair.base.encoding import Columns, Encoder, Features, as_key, values_of
-from streamfair.base.learner import ABSENT, EVENT, encode_binary
-from streamfair.base.storage import restore_array
-from streamfair.learners import Learner
+from streamfair.base.encoding import Encoder, as_key
+from streamfair.base.events import batch, encode_binary, rebased
+from streamfair.base.groups import NO_GROUP
+from streamfair.base.learner import ABSENT, Learner
+from streamfair.base.storage import damaged, restore_array
+from streamfair.base.tables import Columns, Features, values_of
+from streamfair.base.validation import check_range, check_weight, within
 from streamfair.preprocessing.base_rates import Rebalancing
 from streamfair.state import State
 
-_FIRST_CHUNK = 32  # chunks double from here, so that the classifier does not start with a long blind spell
+_FIRST_CHUNK = 32  # Chunks double from here, so that the classifier does not start with a long blind spell.
+
+# What is kept of a labeled event, besides its features.
+_HELD = np.dtype([("weight", "f8"), ("group", "i4"), ("label", "i1"), ("decision", "i1")])
+_HELD_FIELDS = list(_HELD.names or ())
+
+
+class Chunk(NamedTuple):
+    """Labeled events that the classifier has decided on, and not yet learned."""
+
+    values: Array  # (features, events)
+    events: Array  # each one's weight, group, label and decision
+    scores: Array  # the classifier's, as it is now
+    reweighing: Array  # the weights under which the label would not depend on the group
+
+
+class Cells(NamedTuple):
+    """The events of a chunk that have a group, by cell: a group and a label. The arrays are in step."""
+
+    rows: Array  # places in the chunk, cell by cell, and nearest the boundary first
+    rank: Array  # each row's place in its cell
+    lacking: Array  # how many rows its cell lacks for the label to be independent of the group
+
+
+def cells_of(chunk: Chunk, rng: np.random.Generator) -> Cells:
+    """A cell with too many rows lacks a negative number. A fraction of a row is rounded at random."""
+    labels = chunk.events["label"]
+    cell = 2 * chunk.events["group"] + labels
+    distance = np.where(labels, chunk.scores, -chunk.scores)
+    rows = np.lexsort((distance, cell))
+    rows = rows[cell[rows] >= 0]
+    _, starts, sizes = np.unique(cell[rows], return_index=True, return_counts=True)
+    lacking = np.add.reduceat(chunk.reweighing[rows] - 1, starts) + rng.random(len(starts))
+    rank = np.arange(len(rows)) - starts.repeat(sizes)
+    return Cells(rows, rank, np.floor(lacking).astype(int).repeat(sizes))
 
 
 class Chunked(Rebalancing):
-    """Holds a chunk as `values`, with a row for each feature, and as an `EVENT` for each column."""
+    """Decides at once, and trains the classifier on what `_correct` makes of each full chunk."""
 
     def __init__(self, classifier: Any, chunk_size: int, seed: int) -> None:
         super().__init__(classifier)
@@ -28,60 +63,72 @@ class Chunked(Rebalancing):
         check_range("seed", seed, 0, 2**63)
         self.chunk_size = chunk_size
         self.seed = seed
-        self._encoder = Encoder()
-        self._learned = self._held = 0
-        # Our learners read a category's code as they read its text. River's need the values as they came.
-        while isinstance(classifier, Learner):
-            classifier = getattr(classifier, "classifier", None)
-        self._coded = classifier is None
-        self._values = np.empty((0, chunk_size), float if self._coded else object)
-        self._events = np.zeros(chunk_size, EVENT)
+        self._encoder = Encoder(literal=self.reading.literal)
+        self._n_learned = 0
+        self._n_held = 0
+        self._holds_codes = _reads_codes(classifier)
+        self._values = np.empty((0, chunk_size), float if self._holds_codes else object)
+        self._events = np.zeros(chunk_size, _HELD)
 
     @abc.abstractmethod
-    def _correct(self, values: Array, events: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The chunk to train on. It may change `events`, whose `proba` holds each one's reweighing weight."""
+    def _correct(self, chunk: Chunk, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The values and the events to train on. The chunk's own may be changed."""
 
     def learn_one(
         self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
-        served, group = encode_binary(decision, "decision"), self._resolve_group(group)
-        label, code = self._one(y, group, w)
+        group = self._learning_group(group)
+        label = encode_binary(y, "label")
+        served = encode_binary(decision, "decision")
+        check_weight(w)
+        code = self._groups.admit(group)
         if label >= 0 and not self._encoder.fill(x):
             self._include(x)
             self._encoder.fill(x)
         if served < 0:
             served = self._model.predict_one(x, group=group)
-            self._model.observe_one(x, served, group=group)
+            self._model.observe_one(x, served, group=group, w=w)
         if label >= 0:
-            row = self._encoder.row[:, 0] if self._coded else [x.get(name) for name in self._encoder.names]
-            self._values[:, self._held] = row
-            self._events[self._held] = w, -1, code, label, served, False, 0, 0
-            self._hold(1)
+            row = self._encoder.row[:, 0] if self._holds_codes else list(map(x.get, self._encoder.names))
+            self._values[:, self._n_held] = row
+            self._events[self._n_held] = (w, code, label, served)
+            self._count_held(1)
 
     def step_many(
-        self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        group: Any = ABSENT,
+        served: Any = None,
+        origin: Any = None,
+        w: Any = None,
+        production: Any = None,
     ) -> tuple[Array, Array]:
-        group = self._resolve_group(group)
-        columns, events = self._many(X, y, group, served, origin, w)
-        self._include(columns)
-        values, labeled = self._matrix(columns, len(events)), np.flatnonzero(events["label"] >= 0)
+        rows = batch(X, y, self._learning_group(group), served, origin, w, production)
+        events = rows.events
+        self._include(rows.columns)
+        self._set_groups(rows)
+        values = self._matrix(rows.columns, len(events))
+        labeled = np.flatnonzero(events["label"] >= 0)
         start = 0
-        while start < len(events):
-            rows, labeled = np.split(labeled, [self._room()])
-            stop = rows[-1] + 1 if len(rows) == self._room() else len(events)
-            part = events[start:stop]
-            earlier = (part["origin"] >= 0) & (part["origin"] < start)
-            part["decision"][earlier] = events["decision"][part["origin"][earlier]]
-            part["origin"] = np.maximum(part["origin"] - start, -1)
-            part["decision"], part["score"] = self._run(values[:, start:stop], part, None)
-            place = slice(self._held, self._held + len(rows))
-            self._values[:, place], self._events[place] = values[:, rows], events[rows]
-            self._hold(len(rows))
+        while start < len(events):  # The classifier stands still until the chunk is full.
+            room = self._room()
+            held, labeled = np.split(labeled, [room])
+            stop = held[-1] + 1 if len(held) == room else len(events)
+            part = rebased(events, start, stop)
+            part["decision"], part["score"] = self._pass_on(
+                values[:, start:stop], part, None, origin=part["origin"], production=part["production"]
+            )
+            places = slice(self._n_held, self._n_held + len(held))
+            self._values[:, places] = values[:, held]
+            self._events[places] = events[held][_HELD_FIELDS]
+            self._count_held(len(held))
             start = stop
         return events["decision"] == 1, events["score"].copy()
 
     def _matrix(self, columns: Columns, n: int) -> Array:
-        if self._coded:
+        if self._holds_codes:
             return self._encoder.matrix(columns, n)
         values = np.full((len(self._encoder.names), n), None)
         for row, name in zip(values, self._encoder.names, strict=True):
@@ -90,59 +137,68 @@ class Chunked(Rebalancing):
         return values
 
     def _include(self, names: Iterable[Any]) -> None:
-        encoder = self._encoder.including(names)
-        if encoder is not self._encoder:
-            blank = np.full((len(encoder.names), self.chunk_size), np.nan, self._values.dtype)
-            self._values, self._encoder = carry(self._values, blank, self._encoder, encoder), encoder
+        wider = self._encoder.including(names)
+        if wider is not self._encoder:
+            values = np.full((len(wider.names), self.chunk_size), np.nan, self._values.dtype)
+            values[self._encoder.places_in(wider)] = self._values
+            self._values = values
+            self._encoder = wider
 
     def _room(self) -> int:
-        return min(self.chunk_size, max(_FIRST_CHUNK, self._learned)) - self._held
+        """How many more events the chunk takes."""
+        return min(self.chunk_size, max(_FIRST_CHUNK, self._n_learned)) - self._n_held
 
-    def _run(self, values: Array, events: Array, y: Array | None) -> tuple[Array, Array]:
-        names = [*self._groups, None]
+    def _pass_on(
+        self, values: Array, events: Array, y: Array | None, **columns: Array
+    ) -> tuple[Array, Array]:
+        """Call the classifier's `step_many`."""
+        names = [*self._groups, None]  # `NO_GROUP` picks the last.
         return self._model.step_many(
             dict(zip(self._encoder.names, values, strict=True)),
             y,
             group=list(map(names.__getitem__, events["group"].tolist())),
             served=events["decision"],
-            origin=events["origin"],
             w=events["weight"],
+            **columns,
         )
 
-    def _hold(self, n: int) -> None:
+    def _count_held(self, n: int) -> None:
         """Count events that were put in the chunk, and train on it if it is full."""
-        self._held += n
-        if self._room() == 0:
-            values, events = self._values[:, : self._held], self._events[: self._held]
-            self._learned, self._held = self._learned + self._held, 0
-            events["origin"] = -1
-            events["score"] = self._run(values, events, None)[1]
-            events["proba"] = self._weights(events)
-            values, events = self._correct(values, events, np.random.default_rng([self.seed, self._learned]))
-            self._run(values, events, events["label"])
+        self._n_held += n
+        if self._room() > 0:
+            return
+        values = self._values[:, : self._n_held]
+        events = self._events[: self._n_held]
+        self._n_learned += self._n_held
+        self._n_held = 0
+        _, scores = self._pass_on(values, events, None)
+        chunk = Chunk(values, events, scores, self._weights(events))
+        values, events = self._correct(chunk, np.random.default_rng([self.seed, self._n_learned]))
+        self._pass_on(values, events, events["label"])
 
     def state(self) -> State:
-        chunk = {"values": self._values[:, : self._held], "events": self._events[: self._held]}
-        own = {"features": self._encoder.names, "learned": self._learned, **chunk}
-        return super().state() | own
+        return super().state() | {
+            "features": self._encoder.names,
+            "learned": self._n_learned,
+            "values": self._values[:, : self._n_held],
+            "events": self._events[: self._n_held],
+        }
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._include(map(as_key, state["features"]))
-        self._learned, self._held = state["learned"], len(state["events"])
-        restore_array(self._values[:, : self._held], state["values"], "values")
-        restore_array(self._events[: self._held], state["events"], "events")
+        self._n_learned = state["learned"]
+        self._n_held = len(state["events"])
+        held = self._events[: self._n_held]
+        restore_array(self._values[:, : self._n_held], state["values"], "values")
+        restore_array(held, state["events"], "events")
+        has_known_groups = within(held["group"], NO_GROUP, len(self._groups) - 1)
+        if self._room() <= 0 or not has_known_groups or not within(held["label"], 0, 1):
+            raise damaged()
 
 
-def cells(events: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """Sort a chunk by group and label, nearest the boundary first. Events with no group are left out.
-
-    Return the events' indexes, and for each its rank in its cell and the rows that the cell lacks for the
-    label to be independent of the group. A fraction of a row is rounded at random.
-    """
-    cell = 2 * events["group"] + events["label"]
-    order = np.lexsort((np.where(events["label"], events["score"], -events["score"]), cell))
-    order = order[cell[order] >= 0]
-    _, starts, sizes = np.unique(cell[order], return_index=True, return_counts=True)
-    lacking = np.add.reduceat(events["proba"][order] - 1, starts) + rng.random(len(starts))
-    return order, np.arange(len(order)) - starts.repeat(sizes), np.floor(lacking).astype(int).repeat(sizes)
+def _reads_codes(classifier: Any) -> bool:
+    """Our learners read a category's code as they read its text. River's need the values as they came."""
+    while isinstance(classifier, Learner):
+        classifier = getattr(classifier, "classifier", None)
+    return classifier is None

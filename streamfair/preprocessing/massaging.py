@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import check_range
-from streamfair.preprocessing.chunks import Chunked, cells
+from streamfair.base.validation import check_range
+from streamfair.preprocessing.chunks import Chunk, Chunked, cells_of
 
 
 class Massaging(Chunked):
@@ -59,13 +59,20 @@ class Massaging(Chunked):
         self.tolerance = tolerance
         self.reset = reset
 
-    def _correct(self, values: Array, events: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        known = events[events["group"] >= 0]
-        sizes = np.bincount(known["group"])
-        rates = np.bincount(known["group"], known["decision"])[sizes > 0] / sizes[sizes > 0]
-        if len(rates) > 1 and np.ptp(rates) > self.tolerance:
-            rows, rank, lacking = cells(events, rng)
-            events["label"][rows[rank < -lacking]] ^= 1
+    def _correct(self, chunk: Chunk, rng: np.random.Generator) -> tuple[Array, Array]:
+        if _selection_gap(chunk.events) > self.tolerance:
+            cells = cells_of(chunk, rng)
+            surplus = cells.rows[cells.rank < -cells.lacking]
+            chunk.events["label"][surplus] = 1 - chunk.events["label"][surplus]
             if self.reset:
                 self._wrap(self.classifier.clone())
-        return values, events
+                self._model.set_reading(self.reading)
+        return chunk.values, chunk.events
+
+
+def _selection_gap(events: Array) -> float:
+    """The largest difference between two groups' shares of favorable decisions."""
+    known = events[events["group"] >= 0]
+    sizes = np.bincount(known["group"])
+    rates = np.bincount(known["group"], known["decision"])[sizes > 0] / sizes[sizes > 0]
+    return float(np.ptp(rates)) if len(rates) else 0.0

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.encoding import CATEGORY
+from streamfair.base.categories import CATEGORY
 from streamfair.base.jit import jit, kernel
 
 _BITS = 8

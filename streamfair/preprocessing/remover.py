@@ -6,19 +6,23 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from river import base, compose
+from river import base
 
 from streamfair._columns.arrays import Array
 from streamfair.base.blockwise import Blockwise
-from streamfair.base.compiled import check_range
-from streamfair.base.encoding import CATEGORY, Columns, Features, values_of
-from streamfair.base.learner import ABSENT, batch
+from streamfair.base.categories import CATEGORY
+from streamfair.base.events import batch
+from streamfair.base.learner import ABSENT
+from streamfair.base.river_adapter import last_step
+from streamfair.base.storage import restore_array
+from streamfair.base.tables import Columns, Features, values_of
+from streamfair.base.validation import check_range
 from streamfair.preprocessing import quantiles
 from streamfair.preprocessing.quantiles import BLOCK, KNOTS, SKETCH
 from streamfair.state import State
 
 _VOTERS = 25  # the largest groups set the target
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly between whole numbers.
 
 
 class DisparateImpactRemover(Blockwise, base.Transformer):
@@ -62,23 +66,25 @@ class DisparateImpactRemover(Blockwise, base.Transformer):
         check_range("memory", memory, BLOCK, 10**12)
         self.repair_level = repair_level
         self.memory = memory
-        super().__init__(BLOCK, sketches=np.zeros((0, 0), SKETCH), targets=np.empty((0, KNOTS)))
+        super().__init__(BLOCK)
+        self._sketches = np.zeros((0, 0), SKETCH)  # (features, groups)
+        self._targets = np.empty((0, KNOTS))  # for each feature, the knots of the median group
 
     def __or__(self, other: Any) -> Any:
         # River's pipelines pass no keyword to `transform_one`, so the group would never reach it.
         from streamfair.preprocessing.repaired import Repaired
 
-        last = other[-1] if isinstance(other, compose.Pipeline) else other
-        return Repaired(other, self) if isinstance(last, base.Classifier) else super().__or__(other)
+        if isinstance(last_step(other), base.Classifier):
+            return Repaired(other, self)
+        return super().__or__(other)
 
     def transform_one(self, x: Features, *, group: Any = ABSENT) -> Features:
         self._encoder.fill(x)
-        row = self._encoder.row.copy()
-        self._repair(row, np.array([self._groups.get(_given(group), -1)], np.int32), 0, 1)
-        pairs = zip(
-            self._encoder.names, self._encoder.row.ravel().tolist(), row.ravel().tolist(), strict=True
-        )
-        return x | {name: new for name, old, new in pairs if old < new or old > new}
+        raw = self._encoder.row
+        repaired = raw.copy()
+        self._repair(repaired, np.array([self._groups.find(_given(group))], np.int32), 0, 1)
+        features = zip(self._encoder.names, raw.ravel().tolist(), repaired.ravel().tolist(), strict=True)
+        return x | {name: new for name, old, new in features if old < new or old > new}  # NaN has not moved.
 
     def learn_many(self, X: Any, *, group: Any = None) -> None:
         self.changes(X, group, learn=True)
@@ -93,48 +99,59 @@ class DisparateImpactRemover(Blockwise, base.Transformer):
 
     def changes(self, X: Any, group: Any, learn: Array | bool) -> Columns:
         """The columns that repair changes. Rows marked in `learn` are learned, each after its repair."""
-        columns, events = batch(X, group=group)
-        learned = np.broadcast_to(learn, len(events))
-        if learned.any():
+        columns, events, group = batch(X, group=group)
+        is_learned = np.broadcast_to(learn, len(events))
+        if is_learned.any():
             self._include(columns)
-        codes = events["group"].copy() if group is None else self._groups.codes(group, bool(learned.any()))
+        codes = events["group"].copy() if group is None else self._groups.codes(group, bool(is_learned.any()))
         raw = self._encoder.matrix(columns, len(events))
-        values = raw.copy()
-        for start, stop in self._spans(raw, codes, learned):
-            self._repair(values, codes, start, stop)
+        repaired = raw.copy()
+        for start, stop in self._spans(raw, codes, is_learned):
+            self._repair(repaired, codes, start, stop)
+
         changed = {}
-        for name, old, new in zip(self._encoder.names, raw, values, strict=True):
-            if (moved := (old < new) | (old > new)).any():
-                mixed = (old <= CATEGORY).any()
-                changed[name] = (
-                    np.where(moved, new, np.array(values_of(columns[name]), object)) if mixed else new
-                )
+        for name, old, new in zip(self._encoder.names, raw, repaired, strict=True):
+            has_moved = (old < new) | (old > new)
+            if not has_moved.any():
+                continue
+            changed[name] = new
+            if (old <= CATEGORY).any():  # Categories go back as they came, and not as codes.
+                changed[name] = np.where(has_moved, new, np.array(values_of(columns[name]), object))
         return changed
 
     def _repair(self, values: Array, codes: Array, start: int, stop: int) -> None:
-        sketches, targets = self._arrays["sketches"], self._arrays["targets"]
-        quantiles.repair(sketches, targets, values, codes, float(self.repair_level), start, stop)
+        quantiles.repair(self._sketches, self._targets, values, codes, float(self.repair_level), start, stop)
 
-    def _blank(self, names: list[Any]) -> dict[str, Array]:
-        sketches = np.zeros((len(names), self._arrays["sketches"].shape[1]), SKETCH)
-        return {"sketches": sketches, "targets": np.full((len(names), KNOTS), np.nan)}
+    def _widen(self, names: list[Any], places: Array) -> None:
+        sketches = np.zeros((len(names), self._sketches.shape[1]), SKETCH)
+        targets = np.full((len(names), KNOTS), np.nan)
+        sketches[places] = self._sketches
+        targets[places] = self._targets
+        self._sketches = sketches
+        self._targets = targets
 
     def _make_room(self, n_groups: int) -> None:
-        sketches = self._arrays["sketches"]
-        if n_groups > sketches.shape[1]:
-            more = np.zeros((len(sketches), n_groups - sketches.shape[1]), SKETCH)
-            self._arrays["sketches"] = np.hstack([sketches, more])
+        n_features, n_sketched = self._sketches.shape
+        if n_groups > n_sketched:
+            self._sketches = np.hstack(
+                [self._sketches, np.zeros((n_features, n_groups - n_sketched), SKETCH)]
+            )
 
     def _update(self, step: int, block: Array, members: Array) -> None:
         self._make_room(members.max() + 1)
-        sketches, fade = self._arrays["sketches"], math.exp(-BLOCK / self.memory)
-        quantiles.merge(sketches, block, block.argsort(1), members, fade, step * _GOLDEN % 1)
-        voters = np.argsort(-sketches["weight"], 1, kind="stable")[:, :_VOTERS]
-        quantiles.aim(sketches, voters.copy(), self._arrays["targets"])
+        fade = math.exp(-BLOCK / self.memory)
+        quantiles.merge(self._sketches, block, block.argsort(1), members, fade, step * _GOLDEN_RATIO % 1)
+        voters = np.argsort(-self._sketches["weight"], 1, kind="stable")[:, :_VOTERS]
+        quantiles.aim(self._sketches, voters.copy(), self._targets)
+
+    def state(self) -> State:
+        return super().state() | {"sketches": self._sketches, "targets": self._targets}
 
     def restore(self, state: State) -> None:
-        self._make_room(state["sketches"].shape[1])
         super().restore(state)
+        self._make_room(state["sketches"].shape[1])
+        restore_array(self._sketches, state["sketches"], "sketches")
+        restore_array(self._targets, state["targets"], "targets")
 
 
 def _given(group: Any) -> Any:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from streamfair._columns.arrays import Array
-from streamfair.base.encoding import Features, columns_of
-from streamfair.base.learner import ABSENT, batch, encode_binary
+from streamfair.base.events import batch, encode_binary
+from streamfair.base.learner import ABSENT
+from streamfair.base.tables import Features
 from streamfair.preprocessing.remover import DisparateImpactRemover
 from streamfair.preprocessing.wrapper import Wrapper
 from streamfair.state import State
@@ -47,30 +48,39 @@ class Repaired(Wrapper):
     def learn_one(
         self, x: Features, y: Any, *, group: Any = ABSENT, decision: Any = None, w: float = 1.0
     ) -> None:
-        group = self._resolve_group(group)
-        self._model.learn_one(self._seen(x, group), y, group=group, decision=decision, w=w)
+        group = self._learning_group(group)
+        self._model.learn_one(self._as_seen(x, group), y, group=group, decision=decision, w=w)
         if encode_binary(decision, "decision") < 0:
             self.remover.learn_one(x, group=group)
 
-    def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT) -> None:
-        group = self._resolve_group(group)
-        self._model.observe_one(self._seen(x, group), decision, group=group)
+    def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT, w: float = 1.0) -> None:
+        group = self._learning_group(group)
+        self._model.observe_one(self._as_seen(x, group), decision, group=group, w=w)
         self.remover.learn_one(x, group=group)
 
-    def _seen(self, x: Features, group: Any) -> Features:
+    def _as_seen(self, x: Features, group: Any) -> Features:
         return self.remover.transform_one(x, group=group)
 
     def proba_many(self, X: Any, *, group: Any = ABSENT) -> Array:
-        group = self._resolve_group(group)
-        return self._model.proba_many(self.remover.transform_many(columns_of(X), group=group), group=group)
+        columns, _, group = batch(X, group=self._deciding_group(group))
+        return self._model.proba_many(self.remover.transform_many(columns, group=group), group=group)
 
     def step_many(
-        self, X: Any, y: Any, *, group: Any = ABSENT, served: Any = None, origin: Any = None, w: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        group: Any = ABSENT,
+        served: Any = None,
+        origin: Any = None,
+        w: Any = None,
+        production: Any = None,
     ) -> tuple[Array, Array]:
-        group = self._resolve_group(group)
-        columns, events = batch(X, y, group, served, origin, w)
+        columns, events, group = batch(X, y, self._learning_group(group), served, origin, w, production)
         columns |= self.remover.changes(columns, group, learn=events["observe"])
-        return self._model.step_many(columns, y, group=group, served=served, origin=origin, w=w)
+        return self._model.step_many(
+            columns, y, group=group, served=served, origin=origin, w=w, production=production
+        )
 
     def state(self) -> State:
         return super().state() | {"remover": self.remover.state()}

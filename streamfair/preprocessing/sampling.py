@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.base.encoding import numbers
-from streamfair.preprocessing.chunks import Chunked, cells
+from streamfair.preprocessing.chunks import Chunk, Chunked, cells_of
 
 _CANDIDATES = 8  # a neighbor is the nearest of this many rows drawn from the cell
 _LARGEST = 1e150  # its square is finite, and categories have larger codes
@@ -51,32 +51,45 @@ class FairSampling(Chunked):
         super().__init__(classifier, chunk_size, seed)
         self.synthetic = synthetic
 
-    def _correct(self, values: Array, events: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        rows, rank, lacking = cells(events, rng)
+    def _correct(self, chunk: Chunk, rng: np.random.Generator) -> tuple[Array, Array]:
+        rows, rank, lacking = cells_of(chunk, rng)
         cell = np.cumsum(rank == 0) - 1
-        size = np.bincount(cell)[cell]
-        # Each row of a cell is copied equally often, and those nearest the boundary once more.
-        copied = np.arange(len(rows)).repeat((np.maximum(lacking, 0) + size - 1 - rank) // size)
-        added = values[:, rows[copied]]
+        cell_size = np.bincount(cell)[cell]
+        # Each row of a thin cell is copied equally often, and those nearest the boundary once more.
+        n_copies = (np.maximum(lacking, 0) + cell_size - 1 - rank) // cell_size
+        copied = np.arange(len(rows)).repeat(n_copies)
+        added = chunk.values[:, rows[copied]]
         if self.synthetic:
-            others = (copied - rank[copied]) + rng.integers(size[copied], size=(_CANDIDATES, len(copied)))
-            _interpolate(added, values, rows[copied], rows[others], rng)
-        kept = np.delete(np.arange(len(events)), rows[rank < -lacking])
+            cell_start = copied - rank[copied]
+            candidates = cell_start + rng.integers(cell_size[copied], size=(_CANDIDATES, len(copied)))
+            _interpolate(added, chunk.values, rows[copied], rows[candidates], rng)
+        kept = np.delete(np.arange(len(chunk.events)), rows[rank < -lacking])
+
         # A row and its copies are spread out, as they would be in a stream.
-        order = np.argsort(np.r_[kept, rng.uniform(0, len(events), len(copied))], kind="stable")
-        return np.hstack([values[:, kept], added])[:, order], events[np.r_[kept, rows[copied]][order]]
+        positions = np.concatenate([kept, rng.uniform(0, len(chunk.events), len(copied))])
+        order = np.argsort(positions, kind="stable")
+        values = np.hstack([chunk.values[:, kept], added])
+        sources = np.concatenate([kept, rows[copied]])
+        return values[:, order], chunk.events[sources[order]]
 
 
-def _interpolate(added: Array, values: Array, rows: Array, others: Array, rng: np.random.Generator) -> None:
-    """Move each copy in `added`, made from `rows`, part of the way to the nearest of its `others` (SMOTE)."""
+def _interpolate(
+    added: Array, values: Array, rows: Array, candidates: Array, rng: np.random.Generator
+) -> None:
+    """Move each copy in `added`, made from `rows`, part of the way to its nearest candidate (SMOTE)."""
     coded = np.array([numbers(row) for row in values], float).reshape(values.shape)
-    measured = np.abs(coded) < _LARGEST
-    measured &= (measured & (coded != 0) & (coded != 1)).any(1, keepdims=True)  # 0 and 1 are categories
-    plain = np.where(measured, coded, 0)
-    scaled = plain / np.maximum(plain.std(1, keepdims=True), 1 / _LARGEST)
-    differs = np.nan_to_num(coded[:, others]) != np.nan_to_num(coded[:, None, rows])
-    both = measured[:, others] & measured[:, None, rows]
-    distances = np.where(both, (scaled[:, others] - scaled[:, None, rows]) ** 2, differs).sum(0)
-    nearest = others[np.where(others == rows, np.inf, distances).argmin(0), np.arange(len(rows))]
-    moved = plain[:, rows] + rng.random(len(rows)) * (plain[:, nearest] - plain[:, rows])
-    np.copyto(added, moved, where=measured[:, rows] & measured[:, nearest])
+    is_amount = np.abs(coded) < _LARGEST
+    # A feature that holds only 0 and 1 is a category.
+    is_amount &= (is_amount & (coded != 0) & (coded != 1)).any(1, keepdims=True)
+    amounts = np.where(is_amount, coded, 0)
+    scaled = amounts / np.maximum(amounts.std(1, keepdims=True), 1 / _LARGEST)
+
+    # Two amounts are their squared distance apart. Other values are 1 apart if they differ.
+    differs = np.nan_to_num(coded[:, candidates]) != np.nan_to_num(coded[:, None, rows])
+    are_amounts = is_amount[:, candidates] & is_amount[:, None, rows]
+    distances = np.where(are_amounts, (scaled[:, candidates] - scaled[:, None, rows]) ** 2, differs).sum(0)
+    distances = np.where(candidates == rows, np.inf, distances)
+    nearest = candidates[distances.argmin(0), np.arange(len(rows))]
+
+    moved = amounts[:, rows] + rng.random(len(rows)) * (amounts[:, nearest] - amounts[:, rows])
+    np.copyto(added, moved, where=is_amount[:, rows] & is_amount[:, nearest])

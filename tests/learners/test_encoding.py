@@ -4,7 +4,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from streamfair.base.encoding import CATEGORY, Groups, number, numbers
+from streamfair.base.categories import CATEGORY
+from streamfair.base.encoding import number, numbers
+from streamfair.base.groups import Groups
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)

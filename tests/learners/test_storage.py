@@ -6,9 +6,8 @@ import pytest
 from river import linear_model
 
 from streamfair import datasets, learners
-from streamfair.base import storage
 from streamfair.errors import InputError
-from streamfair.state import decode_state, encode_state
+from streamfair.state import FORMAT, decode_state, encode_state
 
 
 @pytest.fixture
@@ -66,8 +65,9 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
 @pytest.mark.parametrize(
     ("saved", "message"),
     [
-        ({"format": storage.FORMAT + 1}, "this version reads"),
-        ({"format": storage.FORMAT, "model": {"package": "errors", "class": "RunError"}}, "not an estimator"),
+        ({"format": FORMAT + 1}, "newer streamfair"),
+        ({"format": 1, "model": {"package": "errors", "class": "RunError"}, "state": {}}, "not hold a model"),
+        ({"format": FORMAT, "estimator": {"id": "os:system"}}, "no estimator 'os:system'"),
     ],
 )
 def test_another_format_or_class_is_refused(tmp_path, saved, message):
@@ -75,12 +75,6 @@ def test_another_format_or_class_is_refused(tmp_path, saved, message):
         archive.writestr("0", encode_state(saved)[0])
     with pytest.raises(InputError, match=message):
         learners.load(tmp_path / "model")
-
-
-@pytest.mark.parametrize("other", [learners.FABBOO(), learners.FairBoosting(tolerance=0.1)])
-def test_a_state_of_other_parameters_is_refused(other):
-    with pytest.raises(InputError, match="same parameters"):
-        learners.FairBoosting().restore(other.state())
 
 
 @pytest.mark.parametrize(

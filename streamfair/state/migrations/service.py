@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfair._columns.times import DAY
 from streamfair.state.codec import State
-from streamfair.state.migrations import monitor, spark
+from streamfair.state.migrations import estimators, monitor, spark
 
 _TABLE_CHANGES = (
     "ALTER TABLE counts RENAME COLUMN scored TO n_scored",
@@ -116,4 +116,6 @@ def _learner(old: State) -> State:
     if not learner:
         return {}
     table = old["meaning"][f"learner {learner['model']!r}"]
-    return learner | {"options": {key: value for key, value in table.items() if key not in _LEARNER_KEYS}}
+    options = {key: value for key, value in table.items() if key not in _LEARNER_KEYS}
+    kind = table.get("type", "fair-boosting")
+    return estimators.shadow_from_format_1(learner | {"options": options}, kind, table.get("preprocess"))
