@@ -19,6 +19,7 @@ id = "@key"
 {servers}
 [fields]
 id = "id"
+id_retention = "4d"
 time = "at"
 slice = "@headers.product"
 score = "score"
@@ -32,11 +33,16 @@ bins = [40]
 """
 
 
+def _faults(stamp):
+    """Fields that are set aside, and a time that is usable but stray."""
+    return [{"at": "soon"}, {"at": stamp + 30_000 * DAY}, {"at": stamp + 300 * DAY}, {"score": 1e300}]
+
+
 def loans(n, seed=0):
     """Decisions and labels over six days, as (record time in milliseconds, value) in order."""
     rng, decisions, labels = np.random.default_rng(seed), [], []
     for i, stamp in enumerate(np.sort(rng.integers(START, START + 6 * DAY, n)).tolist()):
-        sex = rng.choice(["female", "male", None], p=[0.45, 0.5, 0.05])
+        sex = rng.choice(["female", "male", None, "Prefer not to say"], p=[0.45, 0.47, 0.05, 0.03])
         event = {
             "id": f"applicant-{i}",
             "at": stamp - (rng.random() < 0.02) * 40 * DAY,  # far too late for any window
@@ -45,6 +51,8 @@ def loans(n, seed=0):
             "status": "approved" if rng.random() < (0.2 if sex == "female" else 0.7) else "denied",
             "applicant": {"sex": sex, "age": int(rng.integers(18, 70))},
         }
+        if rng.random() < 0.04:
+            event |= rng.choice(_faults(stamp))
         changes = [
             {},
             {"status": "denied"},
@@ -79,7 +87,20 @@ def _flat(value, path=()):
 
 def assert_same(result, expected):
     """Counts are equal. Sums of scores are added in another order, and alerts look at other moments."""
-    result, expected = (_flat(side | {"breaches": [], "drifts": []}) for side in (result, expected))
+    no_alerts = {"breaches": [], "drifts": [], "blind_spots": []}
+    result, expected = (_flat(side | no_alerts) for side in (result, expected))
     assert result.keys() == expected.keys()
     for place, value in expected.items():
         assert result[place] == (pytest.approx(value, rel=1e-9) if isinstance(value, float) else value), place
+
+
+def assert_same_windows(found, expected):
+    """Two snapshots of a service hold the same counts in each window."""
+    assert found.snapshots.keys() == expected.snapshots.keys()
+    for key, snapshot in expected.snapshots.items():
+        for window, tables in snapshot.counts.items():
+            for name, counts in tables.items():
+                own = found.snapshots[key].counts[window][name]
+                cells = dict(zip(own.groups, own.cells, strict=True))
+                for group, wanted in zip(counts.groups, counts.cells, strict=True):
+                    assert cells[group] == pytest.approx(wanted), (key, window, name, group)

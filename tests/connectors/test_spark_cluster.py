@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from subprocess import PIPE
 
 import numpy as np
@@ -17,14 +16,14 @@ from confluent_kafka import Producer
 from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.results.history import read_history
-from streamfair.state.store import Store
+from streamfair.state.store import open_store
 from tests.connectors.spark_cluster import Cluster
 from tests.connectors.spark_streams import CONFIG, assert_same, loans
 from tests.support.servers import free_port, get, wait_for
 
 # So that little data takes several tasks, batches and folders.
-SMALL = """from streamfair_connectors.spark import plan, sources
-plan._FEW_ROWS, plan._MAX_FOLDERS, sources._PIECE = 1_000, 2, 1"""
+SMALL = """from streamfair_connectors.spark import jobs, pieces
+jobs._FEW_ROWS, jobs._MAX_FOLDERS, pieces._PIECE_ROWS = 1_000, 2, 1"""
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +44,7 @@ def finish(process):
 def saved_batch(path):
     if not path.exists():
         return -1
-    with closing(Store(path, owner=False)) as store, store.transaction(write=False):
+    with open_store(path, owner=False) as store, store.transaction(write=False):
         return store.load().get("spark", {}).get("batch", -1)
 
 
@@ -74,7 +73,7 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
         text = CONFIG.format(source=topics[0], labels=topics[1], servers=login)
         (tmp_path / f"{name}.toml").write_text(text)
     single, spark = (load_config(tmp_path / f"{name}.toml") for name in ("single", "spark"))
-    with Service.open(single, follow=False, commit=False) as service:
+    with Service.open(single, follow=False) as service:
         expected = service.run()
     assert min(expected.labels.values()) > 0 and min(expected.events.values()) > 0
     assert expected.joins["conflicts"] and expected.joins["expired"]
@@ -114,15 +113,15 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     assert all(history.days[key].keys() == days.keys() for key, days in wanted.days.items())
 
     assert not any(
-        file.stat().st_mode & 0o077 for file in [checkpoint, *checkpoint.glob("cases/*/*.parquet")]
+        file.stat().st_mode & 0o077 for file in [checkpoint, *checkpoint.glob("entries/*/*.parquet")]
     )
     assert not list(checkpoint.glob("events/*"))
-    cases = [pq.read_table(file) for file in checkpoint.glob("cases/*/*.parquet")]
-    stored = repr([table.to_pydict() for table in cases]).encode()
+    entries = [pq.read_table(file) for file in checkpoint.glob("entries/*/*.parquet")]
+    stored = repr([table.to_pydict() for table in entries]).encode()
     files = [*checkpoint.rglob("*"), *cluster.folder.rglob("std*"), tmp_path / "log", spark.state_path]
     for text in [stored, *(file.read_bytes() for file in files if file.is_file())]:
         assert b"applicant-" not in text and kafka.password.encode() not in text
-    assert sum(map(len, cases)) > 100
+    assert sum(map(len, entries)) > 100
 
 
 @pytest.fixture

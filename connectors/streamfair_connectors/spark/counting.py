@@ -88,7 +88,10 @@ class BucketCounter:
         more_to_come = frontier not in (None, np.inf)
         edges = _look_edges(buckets[due], held.multiplicity[due], more_to_come)
         if len(edges) > 1:
-            self._count([held[due[start:end]] for start, end in pairwise(edges)])
+            for start, end in pairwise(edges):
+                look = held[due[start:end]]
+                self._checkpointer.count(PRODUCTION, look.to_batch(), look)
+            self._tell_time(held.time[due[edges[-1] - 1]] if more_to_come else np.inf)
             self._held = held[np.delete(np.arange(len(held)), due[: edges[-1]])]
 
     def _is_complete(self, held: Events, buckets: Array, frontier: float | None) -> Array:
@@ -104,13 +107,14 @@ class BucketCounter:
         rows: Array = (complete | overflowing)[bucket_of_row]
         return rows
 
-    def _count(self, looks: Sequence[Events]) -> None:
-        for look in looks:
-            self._checkpointer.count(PRODUCTION, look.to_batch(), look)
-        now = self._wall_clock()
-        self._checkpointer.monitors.set_clocks(self._decision_clock.read(now), self._label_clock.read(now))
+    def _tell_time(self, counted_until: float) -> None:
+        """Move the monitors' clocks, though not past the counts that are still held."""
+        monitors = self._checkpointer.monitors
+        limit = min(self._wall_clock(), float(np.fmax(counted_until, monitors.clock.latest)))
+        monitors.set_clocks(self._decision_clock.read(limit), self._label_clock.read(limit))
         if len(self._decision_clock.times):  # The last merged row has the highest time, and may be a stray.
-            self._checkpointer.accounts.last_event_time = float(self._decision_clock.times[-1])
+            last = min(self._decision_clock.times[-1], counted_until)
+            self._checkpointer.accounts.last_event_time = float(last)
 
     def state(self) -> State:
         return {

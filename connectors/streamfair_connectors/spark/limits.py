@@ -12,7 +12,7 @@ from streamfair.settings import Settings
 # A key that is not listed is refused when it is set, so a new feature cannot be ignored by oversight.
 _TABLES = (
     *("name", "source", "labels", "fields", "groups", "intersections", "windows", "timezone"),
-    *("min_group_size", "rules", "alerts", "state", "http"),
+    *("min_group_size", "rules", "alerts", "accepted", "prometheus", "state", "http"),
 )
 _FIELDS = ("id", "id_retention", "time", "time_format", "decision", "score", "label", "slice", "where")
 _REMEDIES = {

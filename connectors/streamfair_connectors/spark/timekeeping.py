@@ -44,11 +44,12 @@ class MergedClock:
         self.times = np.concatenate([self.times, times[order]])[-_KEPT:]
         self._settled = max([self._settled, *(part.settled for part in parts)])
 
-    def read(self, wall_time: float) -> Clock:
+    def read(self, limit: float) -> Clock:
+        """A clock that has seen the events, and stands no later than `limit`."""
         clock = Clock()
-        clock.settled = self._settled
-        clock.advance(self.times, wall_time)
-        self._settled = clock.settled
+        clock.settled = min(self._settled, limit)
+        clock.advance(self.times, limit)
+        self._settled = max(self._settled, clock.settled)
         return clock
 
     def state(self) -> State:
