@@ -50,8 +50,7 @@ def from_format_1(db: sqlite3.Connection, old: State) -> State:
         "sources": old["sources"],
     }
     if "spark" in old:
-        matching = join_from_format_1(old["spark"]["plan"]["join"])
-        return new | {"spark": spark.from_format_1(old, matching, new["monitors"])}
+        return spark.from_format_1(old, new, join_from_format_1(old["spark"]["plan"]["join"]))
     return new | {"join": _join(db, old), "people": old["people"], "learner": _learner(old)}
 
 

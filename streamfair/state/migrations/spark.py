@@ -17,8 +17,14 @@ _HELD_COLUMNS = {"previous": "previous_label", "weight": "multiplicity", "since"
 _GROUP = "group:"
 
 
-def from_format_1(old: State, matching: State, monitors: State) -> State:
-    """`old` is the whole checkpoint. The join's state and the monitors are in format 2 already."""
+def from_format_1(old: State, new: State, matching: State) -> State:
+    """The whole checkpoint. `new` is what all runners share, and `matching` the join's state, in format 2."""
+    # Spark never used fields.person, and now refuses it. So it must be free to go.
+    meaning = {name: section for name, section in new["meaning"].items() if name != "fields.person"}
+    return new | {"meaning": meaning, "spark": _runner(old, new["monitors"], matching)}
+
+
+def _runner(old: State, monitors: State, matching: State) -> State:
     own = old["spark"]
     plan = own["plan"]
     events = {
@@ -26,6 +32,8 @@ def from_format_1(old: State, matching: State, monitors: State) -> State:
         for name, (n_rows, joined_before, last) in plan["events"].items()
     }
     join_clock = plan["join"]["clock"]
+    # The held counts are ahead of the monitors' clock, and reach as far as the partitions do.
+    reached = [event_time for (source, _), (_, event_time) in own["reached"].items() if source == "source"]
     label_clocks = [tracker["label_clock"] for tracker in monitors["trackers"].values()]
     return {
         "batch": own["batch"],
@@ -35,7 +43,7 @@ def from_format_1(old: State, matching: State, monitors: State) -> State:
         },
         "counter": {
             "held": _held(own["held"]) if own["held"] else None,
-            "decision_clock": _clock([monitors["clock"]]),
+            "decision_clock": _clock([monitors["clock"]], reached),
             "label_clock": _clock(label_clocks),
         },
         "jobs": {
@@ -61,8 +69,8 @@ def _held(data: bytes) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _clock(clocks: Sequence[State]) -> State:
-    times = np.sort(np.concatenate([np.zeros(0), *(clock["recent"] for clock in clocks)]))
+def _clock(clocks: Sequence[State], later_times: Sequence[float] = ()) -> State:
+    times = np.sort(np.concatenate([np.array(later_times), *(clock["recent"] for clock in clocks)]))
     return {"settled": max((clock["settled"] for clock in clocks), default=-np.inf), "times": times}
 
 
