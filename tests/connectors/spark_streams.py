@@ -72,6 +72,7 @@ def loans(n, seed=0):
             repaid = rng.choice([True, False, None, "perhaps"], p=[0.6, 0.3, 0.05, 0.05])
             labels.append((stamp + delay, {"id": event["id"], "repaid": repaid}))
     end = START + 6 * DAY
+    labels.append((end - 1, {"id": "applicant-to-come", "repaid": True}))
     return [
         [(stamp, value) for stamp, value in sorted(records, key=lambda record: record[0]) if stamp < end]
         for records in (decisions, labels)

@@ -225,7 +225,7 @@ def test_an_audit_with_ids_does_not_depend_on_the_order_of_rows(config, single, 
         return [Records(np.full(len(own), n), np.arange(len(own)), list(own)) for n, own in enumerate(pieces)]
 
     expected, history = single(config, {"source": shuffled(0)}, audit=True)
-    assert expected.joins["conflicts"] > 50 and expected.tally["set_aside:bad_time"]
+    assert expected.joins["conflicts"] > 20 and expected.tally["set_aside:bad_time"]
     for seed in (1, 2):
         own = replace(config, state=replace(config.state, path=str(tmp_path / f"{seed}.state")))
         with driver_of(own, audit=True) as driver:

@@ -69,7 +69,8 @@ class Merger:
 def _merge(events: Events, periods: Sequence[Array]) -> Events:
     names = events.table.column_names
     totals = {name: "min" for name in _EARLIEST if events.has(name)} | {"multiplicity": "sum"}
-    table = events.table.unify_dictionaries()
+    # Chunks must share a dictionary, and `unify_dictionaries` can crash on nulls that `group_by` has made.
+    table = events.table.combine_chunks()
     for number, period in enumerate(periods):
         table = table.append_column(f"period {number}", pa.array(period))
     keys = [name for name in table.column_names if name not in totals]
