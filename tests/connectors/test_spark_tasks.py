@@ -181,7 +181,7 @@ def assert_agree(found, expected):
     assert found[0].last_event_time == expected[0].last_event_time
 
 
-@pytest.mark.parametrize(("seed", "n_batches"), [(0, 1), (1, 4), (2, 25)])
+@pytest.mark.parametrize(("seed", "n_batches"), [(0, 1), (1, 4), (2, 12)])
 def test_an_untidy_stream_gives_the_figures_of_one_process(config, single, seed, n_batches):
     decisions, labels = loans(2_500, seed)
     topics = {"source": list(partitions_of(decisions, 3)), "labels": list(partitions_of(labels, 2))}

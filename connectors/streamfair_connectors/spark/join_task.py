@@ -19,6 +19,7 @@ from streamfair_connectors.spark.merging import Merger
 from streamfair_connectors.spark.reports import Counts, JoinState, Report
 from streamfair_connectors.spark.rows import (
     ENTRIES,
+    HASH,
     EventRows,
     StoredEntries,
     entry_rows,
@@ -90,7 +91,7 @@ class JoinTask:
 
 
 def _keyed(events: Events) -> Keyed | None:
-    return Keyed(events, keys_of(events.table)) if events else None
+    return Keyed(Events(events.table.drop_columns(HASH)), keys_of(events.table)) if events else None
 
 
 @dataclass(frozen=True)
