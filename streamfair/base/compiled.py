@@ -1,7 +1,6 @@
 """The Python shell around a kernel: every method fills in events and calls the same compiled loop."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 from streamfair._columns.arrays import Array
@@ -14,25 +13,21 @@ from streamfair.base.tables import Columns, Features
 from streamfair.base.validation import MAX_WEIGHT, check_weight
 from streamfair.state import State
 
+REVIEW_EVERY = 1_000
 _write_event = EVENT_UP_TO_SCORE.pack_into
 
 
 class CompiledLearner(Learner):
     """A learner that does all of its work in one kernel, which returns the last event's `proba`.
 
-    A subclass gives `_run_one` and `_run_many`. The first writes `_event` with `_set_event`, and may keep
-    its kernel in `_bound`, tied to its arrays by `jit.bind`.
+    A subclass gives `_run_one`, which writes `_event` with `_set_event`, and `_run_many`.
     """
 
-    def __init__(self, arrays: dict[str, Array] | None = None) -> None:
-        self._arrays = arrays or {}
+    def __init__(self) -> None:
         self._encoder = Encoder()
         self._groups = Groups()
+        self._until_review = REVIEW_EVERY
         self._event = bytearray(EVENT.itemsize)  # quicker to write to than an array
-        self._bound: Callable[[], float] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bound": None}  # A copy must bind its own arrays.
 
     @abc.abstractmethod
     def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
@@ -66,10 +61,14 @@ class CompiledLearner(Learner):
         if not 0 <= w <= MAX_WEIGHT:  # tested here first, to save a call
             check_weight(w)
         self._run_one(x, self._learning_group(group), label, served, served < 0, w)
+        self._until_review -= 1
+        if self._until_review <= 0:
+            self._count_toward_review(0)
 
     def observe_one(self, x: Features, decision: Any, *, group: Any = ABSENT, w: float = 1.0) -> None:
         check_weight(w)
         self._run_one(x, self._learning_group(group), MISSING, encode_binary(decision, "decision"), True, w)
+        self._count_toward_review(1)
 
     def score_one(self, x: Features, *, group: Any = ABSENT) -> float:
         self._run_one(x, self._deciding_group(group), MISSING, MISSING, False, 1.0)
@@ -101,7 +100,14 @@ class CompiledLearner(Learner):
     ) -> tuple[Array, Array]:
         columns, events, group = batch(X, y, self._learning_group(group), served, origin, w, production)
         self._run_many(columns, events, group)
+        self._count_toward_review(len(events))
         return events["decision"] == 1, events["score"].copy()
+
+    def _count_toward_review(self, n_events: int) -> None:
+        self._until_review -= n_events
+        if self._until_review <= 0:
+            self._until_review = REVIEW_EVERY
+            self._review()
 
     def score_and_learn_one(self, x: Features, group: Any, label: int, w: float) -> float:
         self._run_one(x, group, label, MISSING, label >= 0, w)
@@ -119,12 +125,19 @@ class CompiledLearner(Learner):
         """Whether every index in the arrays is in range, which kernels take for granted."""
         return True
 
+    def _review(self) -> None:
+        """Look at how learning goes, and warn if need be. It is called once in `REVIEW_EVERY` events."""
+
+    def _stored_arrays(self) -> dict[str, Array]:
+        """The live arrays of the state, by their stored names. Those by group end with the last group."""
+        return {}
+
     def state(self) -> State:
-        return {"groups": self._groups.state(), "arrays": dict(self._arrays)}
+        return {"groups": self._groups.state(), "arrays": self._stored_arrays()}
 
     def restore(self, state: State) -> None:
-        for name, live in self._arrays.items():
-            restore_array(live, state["arrays"][name], name)
         self._groups.restore(state["groups"])
+        for name, live in self._stored_arrays().items():
+            restore_array(live, state["arrays"][name], name)
         if not self._indexes_valid():
             raise damaged()

@@ -6,6 +6,15 @@ from streamfair.learners.boundary_shift import BoundaryShift
 from streamfair.learners.fabboo import FABBOO
 from streamfair.learners.fair_boosting import FairBoosting
 from streamfair.learners.fair_tree import FairHoeffdingTree
+from streamfair.learners.predictor import (
+    FeatureSchema,
+    Prediction,
+    Predictor,
+    Reason,
+    main_reasons,
+    version_of,
+)
+from streamfair.learners.status import Status
 
 BY_NAME: dict[str, type[Learner]] = {
     "fair-tree": FairHoeffdingTree,
@@ -14,4 +23,19 @@ BY_NAME: dict[str, type[Learner]] = {
     "fabboo": FABBOO,
 }
 
-__all__ = ["BY_NAME", "FABBOO", "BoundaryShift", "FairBoosting", "FairHoeffdingTree", "Learner", "load"]
+__all__ = [
+    "BY_NAME",
+    "FABBOO",
+    "BoundaryShift",
+    "FairBoosting",
+    "FairHoeffdingTree",
+    "FeatureSchema",
+    "Learner",
+    "Prediction",
+    "Predictor",
+    "Reason",
+    "Status",
+    "load",
+    "main_reasons",
+    "version_of",
+]

@@ -1,82 +1,39 @@
 """A decision boundary for each group, around any score."""
 
-import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from river import base, compose
 
 from streamfair._columns.arrays import Array
-from streamfair._columns.values import is_null as is_missing
-from streamfair.base.compiled import CompiledLearner
 from streamfair.base.encoding import number, numbers
-from streamfair.base.events import EVENT, write_result
-from streamfair.base.jit import bind, kernel
-from streamfair.base.learner import Learner
+from streamfair.base.events import EVENT
+from streamfair.base.jit import bind
+from streamfair.base.river_adapter import as_learner
 from streamfair.base.storage import stored
-from streamfair.base.tables import Columns, Features, rows_of, values_of
+from streamfair.base.tables import Columns, Features
 from streamfair.base.validation import check_range
 from streamfair.errors import InputError
-from streamfair.learners import feedback
+from streamfair.learners._kernels import boundaries, budget
+from streamfair.learners.controlled import ControlledLearner
 from streamfair.learners.fair_boosting import FairBoosting
-from streamfair.learners.feedback import SELECTION
+from streamfair.learners.goal import Aim
+from streamfair.learners.predictor import FeatureSchema, Predictor
 from streamfair.state import State
 
-STEP = 0.007  # of a boundary, per event, in units of the scores' spread
-MAX_OFFSET = 20.0  # in the same units
 MAX_SCORE = 1e100
-
-SCALE = np.dtype(
-    [
-        ("cutoff", "f8"),  # NaN when the objective sets the common boundary
-        ("count", "f8"),
-        ("spread", "f8"),  # the mean distance of a score from the common boundary
-    ]
-)
+SCORE = "score"  # the name of the one feature, for a frozen model around the user's own score
 
 
-@kernel
-def _boundary(group: int, scale: Any, goal: Any, accounts: Array) -> float:
-    common = feedback.threshold(goal) if math.isnan(scale["cutoff"]) else float(scale["cutoff"])
-    return common if group < 0 else common - float(accounts[group, SELECTION]["offset"])
+class BoundaryShift(ControlledLearner):
+    """Moves each group's decision boundary until the groups' rates are within a limit.
 
-
-@kernel
-def _step(events: Array, scales: Array, goals: Array, pools: Array, accounts: Array) -> float:
-    scale, goal, proba = scales[0], goals[0], 0.5
-    for i in range(len(events)):
-        score, group, label = events[i]["score"], events[i]["group"], events[i]["label"]
-        margin = score - _boundary(group, scale, goal, accounts)
-        proba = 0.5 + 0.5 * margin / (abs(margin) + scale["spread"]) if margin else 0.5
-        event = write_result(events, i, score, proba)
-        distance = abs(score - _boundary(-1, scale, goal, accounts))
-        if event["observe"] and distance:
-            if scale["count"]:  # one wild score must not make the boundaries jump
-                distance = min(distance, 10 * scale["spread"])
-            scale["count"] += 1
-            scale["spread"] += (distance - scale["spread"]) / min(scale["count"], 500)
-        rate = SELECTION if goal["compares"][SELECTION] else label
-        informs = event["observe"] if rate == SELECTION else rate >= 0 and goal["compares"][rate] > 0
-        if informs and group >= 0:
-            # The first steps are longer, to find the boundaries before much of a gap has built up.
-            step = STEP * scale["spread"] * (1 + 4 / (1 + pools[rate]["count"] / 1_000))
-            favorable = 1.0 * event["decision"]
-            if rate != SELECTION:
-                step, favorable = step * feedback.label_pace(goal, label), feedback.outcome(event)
-            limit = MAX_OFFSET * scale["spread"]
-            feedback.charge(goal, accounts[group], pools, rate, SELECTION, favorable, step, limit, 0.0)
-        if label >= 0:
-            feedback.count_label(goal, label)
-    return proba
-
-
-class BoundaryShift(CompiledLearner):
-    """Moves each group's decision boundary until the groups' rates agree.
-
-    It needs the group to decide, which is unlawful in some settings, US lending and hiring among them. A
-    group that is missing or has not been seen gets the common boundary. Demographic parity needs no labels.
-    One boundary cannot set two rates, so equalized odds balances one gap against the other.
+    It holds the overall selection rate, so that closing a gap lifts the lower group. It needs the group to
+    decide, which is unlawful in some settings, US lending and hiring among them. A group that is missing or
+    has not been seen gets the common boundary. Demographic parity needs no labels. One boundary cannot set
+    two rates, so equalized odds balances one gap against the other.
 
     Parameters
     ----------
@@ -85,12 +42,18 @@ class BoundaryShift(CompiledLearner):
     fairness
         `"demographic_parity"`, `"equal_opportunity"`, `"predictive_equality"`, `"equalized_odds"` or None.
     objective
-        `"balanced_accuracy"` or `"accuracy"`. It sets the common boundary, unless `cutoff` does.
+        `"balanced_accuracy"` or `"accuracy"`. Naming one frees the selection rate, unless that is named too.
+        It then sets the common boundary, unless `cutoff` does.
     tolerance
-        The gap between any two groups that is accepted.
+        The gap between any two groups at which mitigation rests. Naming one sets `min_ratio` aside.
     cutoff
         The common boundary: a score strictly above it is favorable. With a cutoff and no classifier,
         the one feature of each event is your own model's score, on any scale.
+    selection_rate
+        The share of decisions that are to be favorable. The default is production's rate, if `step_many` is
+        given production's decisions. Else it is the share of scores above `cutoff`, or of favorable labels.
+    min_ratio
+        The ratio of the lowest group's rate to the highest's at which mitigation rests.
 
     Examples
     --------
@@ -113,90 +76,111 @@ class BoundaryShift(CompiledLearner):
         self,
         classifier: base.Classifier | compose.Pipeline | None = None,
         fairness: str | None = "demographic_parity",
-        objective: str = "balanced_accuracy",
-        tolerance: float = 0.0,
+        objective: str | None = None,
+        tolerance: float | None = None,
         cutoff: float | None = None,
+        selection_rate: float | None = None,
+        min_ratio: float = 0.9,
     ) -> None:
         self.classifier = classifier
         self.fairness = fairness
         self.objective = objective
         self.tolerance = tolerance
         self.cutoff = cutoff
+        self.selection_rate = selection_rate
+        self.min_ratio = min_ratio
         if cutoff is not None:
             check_range("cutoff", cutoff, -MAX_SCORE, MAX_SCORE)
-        if classifier is not None and not hasattr(classifier, "predict_proba_one"):
-            raise InputError(f"classifier is {classifier!r}. Pass a River classifier, or None.")
-        goal = feedback.new_goal(fairness, objective, tolerance)
-        scale = np.array([(math.nan if cutoff is None else cutoff, 0, 0)], SCALE)
-        super().__init__({"scale": scale, "goal": goal} | feedback.new_ledger())
-        self._scorer: Any = (
-            FairBoosting(None, objective) if classifier is None and cutoff is None else classifier
-        )
-        self._keywords = {"group", "w"}
-        if self._scorer is not None and not isinstance(self._scorer, compose.Pipeline):
-            self._keywords &= inspect.signature(self._scorer.learn_one).parameters.keys()
+        super().__init__()
+        aim = Aim(fairness, objective, tolerance, selection_rate, min_ratio)
+        self._start_controller(aim, budget.LABELS if cutoff is None else budget.CUTOFF)
+        self._scale = np.zeros(1, boundaries.SCALE)
+        self._scale["cutoff"] = math.nan if cutoff is None else cutoff
+        self._step_one: Callable[[], float] | None = None
+
+        self._scorer: Any = None
+        if classifier is not None:
+            self._scorer = as_learner(classifier)
+        elif cutoff is None:
+            self._scorer = FairBoosting(fairness=None, objective=objective or "accuracy")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_step_one": None}
 
     @property
     def boundaries(self) -> dict[Any, float]:
         """The score above which each group seen so far gets the favorable decision."""
-        scale, goal, _, accounts = self._arrays.values()
-        return {name: _boundary(code, scale[0], goal[0], accounts) for name, code in self._groups.items()}
-
-    def _score_and_learn(self, x: Features, group: Any, label: int, w: float) -> float:
-        """The scorer meets each labeled event as a fresh one: the decisions served are not its own."""
-        scorer = self._scorer
-        if scorer is None:
-            return number(_only(x))
-        if isinstance(scorer, CompiledLearner):
-            scorer._run_one(x, group, label, -1, label >= 0, w)
-            return scorer._last_score()
-        if w != 1 and "w" not in self._keywords:
-            raise InputError(f"{scorer} takes no weights. Leave out w, or choose a classifier that does.")
-        x = {name: value for name, value in x.items() if not is_missing(value)}
-        keywords = {name: value for name, value in (("group", group), ("w", w)) if name in self._keywords}
-        if isinstance(scorer, Learner):
-            score = scorer.score_one(x, group=group)
-        else:
-            proba = scorer.predict_proba_one(x)
-            score = proba.get(True, 0.0) if proba else 0.5
-        if label >= 0:
-            scorer.learn_one(x, bool(label), **keywords)
-        return score
+        scale = self._scale[0]
+        return {
+            name: boundaries.boundary(code, scale, self._controller) for name, code in self._groups.items()
+        }
 
     def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
-        score = self._score_and_learn(x, group, label, w)
+        if self._scorer is None:
+            score = number(_only(x))
+        else:
+            score = self._scorer.score_and_learn_one(x, group, label, w)
         if not abs(score) <= MAX_SCORE:
             raise _bad_score()
         self._set_event(group, label, decision, observe, w, score)
-        if self._bound is None:
-            self._bound = bind(_step, np.frombuffer(self._event, EVENT), *self._arrays.values())
-        return self._bound()
+        if self._step_one is None:
+            event = np.frombuffer(self._event, EVENT)
+            self._step_one = bind(boundaries.step, event, self._scale, self._controller)
+        return self._step_one()
 
     def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
         if self._scorer is None:
             events["score"] = numbers(_only(columns))
-        elif isinstance(self._scorer, CompiledLearner):
-            inner = events.copy()
-            inner["origin"], inner["decision"], inner["observe"] = -1, -1, events["label"] >= 0
-            self._scorer._run_many(columns, inner, group)
-            events["score"] = inner["score"]
         else:
-            groups = [None] * len(events) if group is None else values_of(group)
-            rows = rows_of(columns, len(events))
-            labels, weights = events["label"].tolist(), events["weight"].tolist()
-            events["score"] = list(map(self._score_and_learn, rows, groups, labels, weights))
+            events["score"] = self._scorer.score_and_learn_many(columns, events, group)
         if not (np.abs(events["score"]) <= MAX_SCORE).all():
             raise _bad_score()
         self._set_groups(events, group)
-        _step(events, *self._arrays.values())
+        boundaries.step(events, self._scale, self._controller)
+
+    def explain_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:
+        """The classifier's `explain_one`. The group moves the boundary, and is no part of the score.
+
+        Around your own score, the one contribution is that score less the group's boundary.
+        """
+        if self._scorer is None:
+            boundary = boundaries.boundary(self._groups.find(group), self._scale[0], self._controller)
+            return {next(iter(x), SCORE): self.score_one(x, group=group) - boundary}
+        return dict(self._explained().explain_one(x, group=group))
+
+    def encode_one(self, x: Features) -> list[float]:
+        """An event as the kernels read it, in the order of `schema`."""
+        return [number(_only(x))] if self._scorer is None else list(self._explained().encode_one(x))
+
+    @property
+    def schema(self) -> dict[Any, FeatureSchema]:
+        """What each feature has been in training."""
+        if self._scorer is None:
+            return {SCORE: FeatureSchema(numbers=True, categories=False, optional=False)}
+        return dict(self._explained().schema)
+
+    def freeze(self) -> Predictor:
+        """An immutable copy that only predicts. See `Predictor`."""
+        return Predictor(self)
+
+    def _explained(self) -> Any:
+        if not hasattr(self._scorer, "explain_one"):
+            raise InputError(
+                f"{self.classifier} is not one of streamfair's learners, so it cannot be explained or frozen."
+            )
+        return self._scorer
+
+    def _stored_arrays(self) -> dict[str, Array]:
+        return super()._stored_arrays() | {"scale": self._scale}
 
     def state(self) -> State:
-        return super().state() | {"scorer": None if self._scorer is None else stored(self._scorer).state()}
+        scorer = None if self._scorer is None else stored(self.classifier or self._scorer).state()
+        return super().state() | {"scorer": scorer}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         if self._scorer is not None:
-            stored(self._scorer).restore(state["scorer"])
+            stored(self.classifier or self._scorer).restore(state["scorer"])
 
 
 def _only(features: dict[Any, Any]) -> Any:

@@ -15,8 +15,8 @@ from river import checks, compose, evaluate, linear_model, metrics, preprocessin
 
 from streamfair import datasets, learners
 from streamfair.errors import InputError
-from streamfair.learners import forest
-from streamfair.learners.feedback import RATES
+from streamfair.learners import binned
+from streamfair.learners.goal import RATES
 from streamfair.state import decode_state, encode_state
 
 MAKERS = [
@@ -93,7 +93,7 @@ def test_batches_cut_anywhere_and_restored_equal_single_events(maker, seed, dela
 def test_chunks_of_a_long_batch_change_nothing(make, monkeypatch):
     rows = messy_rows(np.random.default_rng(0), 1_000, 50)
     expected = in_batches(make, rows, [])
-    monkeypatch.setattr(forest, "CHUNK", 97)
+    monkeypatch.setattr(binned, "CHUNK", 97)
     assert in_batches(make, rows, []) == expected
 
 
@@ -128,7 +128,7 @@ def test_a_pipeline_passes_the_group_on(make):
 
 
 def test_every_kind_of_frame_gives_the_same_scores(make, whole, monkeypatch):
-    monkeypatch.setattr(forest, "CHUNK", 400)
+    monkeypatch.setattr(binned, "CHUNK", 400)
     X, y, group = whole(datasets.AbruptDrift(1_000))
     frame = pd.DataFrame(X).assign(flag=y ^ (X["commute"] > 20), count=np.arange(1_000) % 7)
     frame = frame.astype({"flag": "boolean", "count": "Int64"}).set_axis(np.arange(1_000)[::-1])
@@ -195,7 +195,7 @@ def test_only_the_learners_that_say_so_decide_by_group(make, whole):
         model.predict_one({})
         model.learn_one({}, True)
         model.predict_learn_many({"income": [1]}, [True])
-    assert [warning.filename for warning in caught] == [__file__] * 3 * model.uses_group_to_decide
+    assert [warning.filename for warning in caught] == [__file__] * (3 if model.uses_group_to_decide else 2)
 
 
 def test_a_label_is_not_seen_before_its_decision(make):
@@ -234,7 +234,7 @@ def test_odd_values_and_weights_give_sound_probabilities(kind, values, w):
         (lambda m: m.observe_one({"a": 1}, "approve", group="A"), "'approve'"),
         (lambda m: m.predict_learn_many({"a": [1, 2]}, ["approve", "deny"], group=None), "'approve'"),
         (lambda m: m.predict_learn_many({"a": [1, 2]}, np.array([1, -1]), group=None), "label is -1"),
-        (lambda m: m.predict_learn_many({"a": [1, 2]}, [True], group=None), "same number of rows"),
+        (lambda m: m.predict_learn_many({"a": [1, 2]}, [True], group=None), "one value for each row"),
         (lambda m: m.predict_learn_many(pd.Series([1, 2]), [1, 0], group=None), "Pass a frame"),
         (lambda m: m.step_many({"a": [1, 2]}, [1, 0], group=None, origin=[-1, 1]), "earlier row"),
         (lambda m: m.step_many({"a": [1, 2]}, [1, 0], group=None, w=[1, -1]), "weight"),

@@ -3,7 +3,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from streamfair import learners
-from streamfair.learners import binning, trees
+from streamfair.learners._kernels import binning, trees
 
 
 def nodes_of(model):
@@ -28,7 +28,7 @@ def test_the_best_split_is_the_one_scikit_learn_finds(seed):
     for f in range(6):
         np.add.at(histogram[f], 2 + X[:, f], np.column_stack([np.ones(500), y]))
     growth = learners.FairHoeffdingTree().state()["arrays"]["growth"][0]
-    gain, feature, *_ = trees._best_split(features, histogram, growth)
+    gain, feature, *_ = trees.best_split(features, histogram, growth)
     stump = DecisionTreeClassifier(criterion="entropy", max_depth=1).fit(X, y).tree_
     bits = stump.impurity @ (stump.n_node_samples * [1, -1, -1])
     assert (feature, gain) == (stump.feature[0], pytest.approx(2 * np.log(2) * bits))

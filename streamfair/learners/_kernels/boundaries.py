@@ -1,0 +1,108 @@
+"""BoundaryShift's kernel. A group's boundary is the common one, plus the budget's shift, less its offset."""
+
+import math
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.base.events import write_result
+from streamfair.base.jit import Record, inlined, kernel
+from streamfair.learners._kernels import budget, feedback, tally
+from streamfair.learners._kernels.feedback import SELECTION, Controller, Gains
+
+# These four are in units of the scores' spread.
+STEP = 0.007  # of an offset, per event
+SHIFT_STEP = 0.002  # of the budget's shift, per decision
+MAX_OFFSET = 20.0
+MAX_DISTANCE = 10  # that one score counts for in the spread, so that a wild one makes no boundary jump
+SPREAD_MEMORY = 500
+# The first steps are longer, to find the boundaries before much of a gap has built up.
+HEAD_START = 4
+HEAD_START_EVENTS = 1_000  # the events after which half of that is left
+
+SCALE = np.dtype(
+    [
+        ("cutoff", "f8"),  # NaN when the objective sets the common boundary
+        ("count", "f8"),
+        ("spread", "f8"),  # the mean distance of a score from the common boundary
+    ]
+)
+
+
+@inlined
+def _common(scale: Record, goal: Record) -> float:
+    return feedback.threshold(goal) if math.isnan(scale["cutoff"]) else float(scale["cutoff"])
+
+
+@kernel
+def boundary(group: int, scale: Record, controller: Controller) -> float:
+    common = _common(scale, controller.goal[0])
+    plan = controller.budget[0]
+    if group >= 0:
+        return float(common + plan["shift"] - controller.accounts[group, SELECTION]["offset"])
+    # The cutoff itself holds the cutoff's rate among those with no group.
+    return common if plan["source"] == budget.CUTOFF else float(common + plan["shift"])
+
+
+@inlined
+def _count_distance(scale: Record, distance: float) -> None:
+    if scale["count"]:
+        distance = min(distance, MAX_DISTANCE * scale["spread"])
+    scale["count"] += 1
+    scale["spread"] += (distance - scale["spread"]) / min(scale["count"], SPREAD_MEMORY)
+
+
+@inlined
+def _hold_rate(event: Record, scale: Record, controller: Controller) -> None:
+    """Move the budget's shift after a new decision."""
+    plan = controller.budget[0]
+    expected = plan["target"]
+    if plan["source"] == budget.CUTOFF:
+        # Comparing each decision with the cutoff's own leaves the shift still while no offset is needed.
+        expected = 1.0 if event["score"] > scale["cutoff"] else 0.0
+        budget.measure(plan, budget.CUTOFF, expected, event["weight"])
+    expected = budget.hold(plan, event, expected, SHIFT_STEP * scale["spread"], MAX_OFFSET * scale["spread"])
+    tally.count_target(controller, expected, event["weight"])
+
+
+@inlined
+def _close_gap(event: Record, scale: Record, controller: Controller) -> None:
+    """Move the group's offset, if the event bears on a rate that is compared."""
+    goal = controller.goal[0]
+    if goal["compares"][SELECTION] and event["observe"]:
+        rate = SELECTION
+        favorable = float(event["decision"])
+        pace = 1.0
+    elif event["label"] >= 0 and goal["compares"][event["label"]]:
+        rate = event["label"]
+        favorable = feedback.outcome(event)
+        pace = feedback.label_pace(goal, rate)
+    else:
+        return
+    head_start = 1 + HEAD_START / (1 + controller.pools[rate]["count"] / HEAD_START_EVENTS)
+    gains = Gains(STEP * scale["spread"] * head_start * pace, MAX_OFFSET * scale["spread"], 0.0)
+    feedback.update_offset(controller, event["group"], rate, SELECTION, favorable, event["weight"], gains)
+
+
+@kernel
+def step(events: Array, scales: Array, controller: Controller) -> float:
+    """Decide on each event by the score that it carries, and feed that back. Return the last `proba`."""
+    scale = scales[0]
+    goal = controller.goal[0]
+    proba = 0.5
+    for i in range(len(events)):
+        score = events[i]["score"]
+        margin = score - boundary(events[i]["group"], scale, controller)
+        proba = 0.5 + 0.5 * margin / (abs(margin) + scale["spread"]) if margin else 0.5
+        event = write_result(events, i, score, proba)
+        if event["observe"]:
+            if score != _common(scale, goal):
+                _count_distance(scale, abs(score - _common(scale, goal)))
+            _hold_rate(event, scale, controller)
+        tally.count(controller, event)
+        if event["group"] >= 0:
+            _close_gap(event, scale, controller)
+        if event["label"] >= 0:
+            feedback.count_label(goal, event["label"])
+            budget.measure(controller.budget[0], budget.LABELS, event["label"], event["weight"])
+    return proba
