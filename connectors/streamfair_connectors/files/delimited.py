@@ -17,7 +17,7 @@ from streamfair.events.records import MAX_BYTES
 from streamfair_connectors.files.columns import check_identical, choose_columns, differing_rows
 from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
 from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header
-from streamfair_connectors.files.mending import mend
+from streamfair_connectors.files.mending import is_utf_8, mend
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered, option
 from streamfair_connectors.files.spelling import Speller
 from streamfair_connectors.files.text import Text, wrong_encoding
@@ -163,11 +163,8 @@ class Parser:
 
     def _parse_sound(self, block: bytes) -> _Parsed | None:
         """Parse a block in which each line is a row of valid text, as most are. For any other, None."""
-        if not block.isascii():
-            try:
-                block.decode()
-            except UnicodeError:
-                return None
+        if not is_utf_8(block):
+            return None
         if self._dialect.quote.encode() not in block:
             return self._parse(block)
         # An empty row is added, which a quote that is open on the last line would swallow.

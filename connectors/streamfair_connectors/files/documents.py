@@ -35,9 +35,9 @@ def check_not_wrapped(start: bytes, wanted: Wanted) -> None:
     if not inner or not wanted.paths or not first.startswith(b"{") or b"\n{" in b"\n" + below:
         return
     items = start[inner.end() :].decode(errors="replace")
-    item = next((json.loads(items[begin:end], strict=False) for begin, end in _documents(items)), {})
+    span = next(_documents(items), None)
     keys = {path.partition(".")[0] for path in wanted.paths}
-    if keys <= item.keys():
+    if span and keys <= json.loads(items[slice(*span)], strict=False).keys():
         name = inner[1].decode(errors="replace")
         raise InputError(f"Its events are in the list {name}. Save that list alone, as `jq '.{name}'` does.")
 

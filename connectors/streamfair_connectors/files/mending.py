@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from streamfair_connectors.files.dialect import Dialect, split_lines
 
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
-# A quote is a stray one if this many lines after it are whole rows, and none of them closes it.
+# This many whole rows inside a quote show it to be a stray one. Each other line calls for as many more.
 _SWALLOWED_ROWS = 3
 
 
@@ -24,21 +28,46 @@ def mend(block: bytes, dialect: Dialect, width: int, is_last: bool) -> Mended:
     """Mend a block of whole lines, of a table with `width` columns."""
     lines = split_lines(block)
     too_wide = "?" + dialect.delimiter * width + "\n"
-    rows = []
-    start = undecodable = 0
-    while start < len(lines):
-        length = _row_length(lines, start, dialect, width) if dialect.quote in lines[start] else 1
+    rows: list[str] = []
+    done = undecodable = 0
+    end = len(lines)
+    for start in _doubtful_lines(block, dialect):
+        if start < done:
+            continue
+        length = _row_length(lines, start, dialect, width)
         if length is None and not is_last:
+            end = start
             break
         row = "".join(lines[start : start + length]) if length else too_wide
-        if not row.isascii() and _BAD_BYTE.search(row):
+        if _BAD_BYTE.search(row):
             undecodable += 1
             row = too_wide
-        rows.append(row)
-        start += length or 1
-    return Mended(
-        "".join(rows).encode(), "".join(lines[start:]).encode(errors="surrogateescape"), undecodable
-    )
+        rows += [*lines[done:start], row]
+        done = start + (length or 1)
+    mended = "".join(rows + lines[done:end]).encode()
+    return Mended(mended, "".join(lines[end:]).encode(errors="surrogateescape"), undecodable)
+
+
+def is_utf_8(block: bytes) -> bool:
+    try:
+        return block.isascii() or bool(block.decode())
+    except UnicodeError:
+        return False
+
+
+def _doubtful_lines(block: bytes, dialect: Dialect) -> list[int]:
+    """The lines that may leave a quote open or hold a bad byte. Only these few are looked at in Python."""
+    lines = pa.array(block.splitlines(keepends=True), pa.binary())
+    delimiter, quote = (rf"\x{ord(character):02x}" for character in (dialect.delimiter, dialect.quote))
+    plain = f"([^{quote}{delimiter}][^{delimiter}]*)?"
+    cell = f"({quote}([^{quote}]|{quote}{quote})*{quote})?{plain}"
+    is_doubtful = ~np.asarray(pc.match_substring_regex(lines, f"^{cell}({delimiter}{cell})*$"))
+    if dialect.escape:
+        is_doubtful |= np.asarray(pc.match_substring(lines, dialect.escape))
+    if not is_utf_8(block):
+        is_doubtful |= np.asarray(pc.match_substring_regex(lines, r"[^\x00-\x7f]"))
+    doubtful: list[int] = np.flatnonzero(is_doubtful).tolist()
+    return doubtful
 
 
 def _row_length(lines: list[str], start: int, dialect: Dialect, width: int) -> int | None:
@@ -58,8 +87,7 @@ def _row_length(lines: list[str], start: int, dialect: Dialect, width: int) -> i
         return 1
     later = lines[start + 1 : start + length]
     are_rows = [line.count(dialect.delimiter) == width - 1 for line in later]
-    inside = are_rows[: min(length - 2, _SWALLOWED_ROWS)]
-    if len(inside) == _SWALLOWED_ROWS and all(inside):
+    if _swallows_rows(are_rows[: length - 2]):
         return 0
     if start + length > len(lines):
         return None
@@ -68,3 +96,13 @@ def _row_length(lines: list[str], start: int, dialect: Dialect, width: int) -> i
     except csv.Error:  # what closed the quote was the opening quote of another cell
         return 0
     return 0 if len(cells) != width and any(are_rows) else length
+
+
+def _swallows_rows(are_rows: list[bool]) -> bool:
+    """Judge the lines inside a quote in their order, so that later ones cannot undo the verdict."""
+    needed = _SWALLOWED_ROWS
+    for is_row in are_rows:
+        needed += -1 if is_row else _SWALLOWED_ROWS
+        if not needed:
+            return True
+    return False

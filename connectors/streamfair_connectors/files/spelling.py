@@ -75,7 +75,7 @@ class Speller:
         self._request = request
         self._delimiter = delimiter
         self._evidence = {path: _Evidence() for path in request.wanted.numbers}
-        self._marks = dict.fromkeys(request.wanted.numbers, request.options.decimal or ".")
+        self._marks: dict[str, str] = dict.fromkeys(request.wanted.numbers, request.options.decimal or ".")
         self._undecided_time = request.wanted.time
         self._date_pattern: str | None = None
 

@@ -90,6 +90,11 @@ def test_one_bad_row_is_rejected_and_the_rest_go_on(save, bad):
     assert Reader(path).read() == [0, 1, 2, None, *range(3, 10)]
 
 
+def test_a_stray_quote_before_a_ragged_row_does_not_stall(save):
+    path = save(HEADER + '0,700\n1,"Bud\nragged\n' + csv_rows(range(2, 12)))
+    assert Reader(path).read() == [0, None, None, *range(2, 12)]
+
+
 def test_an_open_quote_that_cannot_be_judged_yet_is_told_of(save, caplog):
     path = save(HEADER + '0,700\n1,"7\n')
     reader = Reader(path)
