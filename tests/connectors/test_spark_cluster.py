@@ -41,11 +41,13 @@ def finish(process):
     return json.loads(output)
 
 
-def saved_batch(path):
-    if not path.exists():
-        return -1
+def saved(path):
     with open_store(path, owner=False) as store, store.transaction(write=False):
-        return store.load().get("spark", {}).get("batch", -1)
+        return store.load().get("spark", {})
+
+
+def saved_batch(path):
+    return saved(path).get("batch", -1) if path.exists() else -1
 
 
 def test_counts_equal_the_single_process_after_killing_an_executor_and_the_driver(cluster, kafka, tmp_path):
@@ -103,6 +105,7 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     for done in [*checkpoint.glob(f"stream/commits/*{last}*"), *checkpoint.glob(f"stream/*/*{last + 1}*")]:
         done.unlink()
     assert read_history(spark).to_dict()["events"]["read"] < expected.events["read"]
+    assert saved(spark.state_path)["jobs"]["closed_before"] == -np.inf  # Nothing expires in a backlog.
 
     result = finish(cluster.streamfair(*command, "--until-end", setup=SMALL, **options))
     assert_same(result, expected.to_dict())
@@ -122,6 +125,14 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     for text in [stored, *(file.read_bytes() for file in files if file.is_file())]:
         assert b"applicant-" not in text and kafka.password.encode() not in text
     assert sum(map(len, entries)) > 100
+
+    # A shorter retention applies to what is pending, though no record comes.
+    for name in ("single", "spark"):
+        (tmp_path / f"{name}.toml").write_text(text.replace('"2d"', '"6h"'))
+    with Service.open(load_config(tmp_path / "single.toml"), follow=False) as service:
+        shortened = service.run().to_dict()
+    assert shortened["expired"] > result["expired"]
+    assert_same(finish(cluster.streamfair(*command, "--until-end", master="local[1]", **options)), shortened)
 
 
 @pytest.fixture

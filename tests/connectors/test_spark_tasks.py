@@ -1,6 +1,7 @@
 """Spark's tasks against the single process. Plain Arrow stands in for the cluster, so no JVM is needed."""
 
 import json
+import time
 from contextlib import contextmanager
 from functools import partial
 
@@ -26,6 +27,7 @@ from streamfair_connectors.spark.map_task import MapTask
 from streamfair_connectors.spark.ordering import Partition, Progress
 from streamfair_connectors.spark.reports import Report
 from streamfair_connectors.spark.rows import ENTRIES, HASH, EventRows, fit
+from streamfair_connectors.spark.timekeeping import MergedClock
 from tests.connectors.spark_streams import CONFIG, DAY, assert_same, assert_same_windows, loans
 
 
@@ -88,8 +90,8 @@ class Driver:
         self.progress = {}
         self.waiting = []
         self.entries = ENTRIES.empty_table()
-        self.join_state = encode_state({})
-        self.now = -np.inf
+        self.join_state = {}
+        self.time = MergedClock({})
         self.version = 0
 
     def _run(self, task, rows, schema):
@@ -118,7 +120,7 @@ class Driver:
         self.waiting = [events.filter(pc.invert(is_due))]
         rows = pa.concat_tables([events.filter(is_due), self.entries], promote_options="default")
         self.version += 1
-        task = JoinTask(self.config, self.join_state, self.version, self.audit)
+        task = JoinTask(self.config, self.join_state, self.time.clock.state(), self.version, self.audit)
         reports = []
         for number in range(n_tasks):
             entries, own = self._run(
@@ -126,13 +128,15 @@ class Driver:
             )
             self.entries = pa.concat_tables([self.entries, entries])
             reports += own
-        self.now, self.join_state = max(report.join_state for report in reports)
+        self.time.advance([report.join_state.times for report in reports], time.time())
+        self.join_state = decode_state(*reports[0].join_state.encoded)
         self.counter.add(reports)
 
     def expire(self):
         newest = {key: row for row, key in enumerate(self.entries[HASH].to_pylist())}
         retention = Retention.of(self.config)
-        task = SweepTask(self.now - retention.ids, -np.inf, self.now - retention.labels)
+        now = self.time.clock.settled
+        task = SweepTask(now - retention.ids, -np.inf, now - retention.labels)
         self.entries, reports = self._run(task, self.entries.take(list(newest.values())), ENTRIES)
         self.counter.add(reports)
 
@@ -140,7 +144,7 @@ class Driver:
         saved = decode_state(*encode_state(self.counter.state()))
         self.counter = BucketCounter(self.config, self.checkpointer, make_mappers(self.config), saved)
 
-    def stream(self, topics, n_batches):
+    def stream(self, topics, n_batches, n_tasks=1):
         partitions = {Partition(name, n): own for name in topics for n, own in enumerate(topics[name])}
         for batch in range(n_batches):
             unfinished = list(partitions) if batch < n_batches - 1 else []
@@ -150,7 +154,7 @@ class Driver:
             ]
             self.map(pieces, unfinished)
             behind = [self.progress[key] for key in unfinished] or [Progress(np.inf, np.inf)]
-            self.join(min(own.watermark for own in behind))
+            self.join(min(own.watermark for own in behind), n_tasks)
             self.counter.release(min(own.event_time for own in behind))
             self.restart()
         if self.config.fields.id:
@@ -181,8 +185,8 @@ def assert_agree(found, expected):
     assert found[0].last_event_time == expected[0].last_event_time
 
 
-@pytest.mark.parametrize(("seed", "n_batches"), [(0, 1), (1, 4), (2, 12)])
-def test_an_untidy_stream_gives_the_figures_of_one_process(config, single, seed, n_batches):
+@pytest.mark.parametrize(("seed", "n_batches", "n_tasks"), [(0, 1, 1), (1, 4, 2), (2, 12, 1)])
+def test_an_untidy_stream_gives_the_figures_of_one_process(config, single, seed, n_batches, n_tasks):
     decisions, labels = loans(2_500, seed)
     topics = {"source": list(partitions_of(decisions, 3)), "labels": list(partitions_of(labels, 2))}
     expected = single(config, topics)
@@ -190,11 +194,11 @@ def test_an_untidy_stream_gives_the_figures_of_one_process(config, single, seed,
     assert {"missing_id", "bad_time", "future_time", "bad_score"} <= result["set_aside"].keys()
     assert min(result["labels"].values()) > 0 and result["expired"] and result["conflicts"]
     with driver_of(config) as driver:
-        driver.stream(topics, n_batches)
+        driver.stream(topics, n_batches, n_tasks)
         assert_agree(driver.results(), expected)
     bodies = [decode_body(body) for body in driver.entries["body"].to_pylist()]
     has_groups = np.array([any(decision.details for decision in body.decisions) for body in bodies])
-    is_over = driver.entries["seen_at"].to_numpy() < driver.now - 2 * DAY / 1000
+    is_over = driver.entries["seen_at"].to_numpy() < driver.time.clock.settled - 2 * DAY / 1000
     assert is_over.any() and has_groups.any() and not (has_groups & is_over).any()
 
 

@@ -48,8 +48,9 @@ class BucketCounter:
     def add(self, reports: Sequence[Report]) -> None:
         """Take the reports of one job."""
         self._account(reports)
-        self._decision_clock.advance([part for report in reports for part in report.decision_times])
-        self._label_clock.advance([part for report in reports for part in report.label_times])
+        now = self._wall_clock()
+        self._decision_clock.advance([part for report in reports for part in report.decision_times], now)
+        self._label_clock.advance([part for report in reports for part in report.label_times], now)
         parts = [self._stamped(from_bytes(report.counts)) for report in reports if report.counts]
         if parts:
             held = self._merger.counts([self._held, *parts] if self._held else parts)
@@ -110,11 +111,11 @@ class BucketCounter:
     def _tell_time(self, counted_until: float) -> None:
         """Move the monitors' clocks, though not past the counts that are still held."""
         monitors = self._checkpointer.monitors
-        limit = min(self._wall_clock(), float(np.fmax(counted_until, monitors.clock.latest)))
-        monitors.set_clocks(self._decision_clock.read(limit), self._label_clock.read(limit))
-        if len(self._decision_clock.times):  # The last merged row has the highest time, and may be a stray.
-            last = min(self._decision_clock.times[-1], counted_until)
-            self._checkpointer.accounts.last_event_time = float(last)
+        limit = float(np.fmax(counted_until, monitors.clock.latest))
+        monitors.set_clocks(self._decision_clock.held_to(limit), self._label_clock.held_to(limit))
+        # The accounts took the last merged row's time, which is the highest and may be a stray.
+        if (last_time := self._decision_clock.last_time) is not None:
+            self._checkpointer.accounts.last_event_time = min(last_time, float(counted_until))
 
     def state(self) -> State:
         return {

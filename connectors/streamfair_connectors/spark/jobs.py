@@ -1,5 +1,6 @@
 """The Spark jobs: map a batch, join the events that are due, and sweep the stored entries."""
 
+import time
 from collections.abc import Callable, Iterator
 from functools import reduce
 
@@ -11,13 +12,14 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from streamfair.config import Config
 from streamfair.joins.entries import Retention
-from streamfair.state import State, decode_state, encode_state
+from streamfair.state import State, decode_state
 from streamfair_connectors.spark.folders import Folders, WaitingEvents
 from streamfair_connectors.spark.internals import Folder
 from streamfair_connectors.spark.join_task import JoinTask, SweepTask
 from streamfair_connectors.spark.map_task import MapTask
 from streamfair_connectors.spark.reports import Report
 from streamfair_connectors.spark.rows import ENTRIES, HASH, EventRows
+from streamfair_connectors.spark.timekeeping import MergedClock
 from streamfair_connectors.spark.upgrade import rewrite_format_1
 
 Task = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
@@ -45,7 +47,7 @@ class Jobs:
         if self.folders.format == 1:
             rewrite_format_1(self.folders, saved["format_1"], self._retention)
         self._matching: State = saved.get("matching", {})
-        self._now: float = saved.get("settled", -np.inf)  # by the join's clock
+        self._time = MergedClock(saved.get("time", {}))  # the join's
         self._closed_before: float = saved.get("closed_before", -np.inf)
         self._swept_at = -np.inf  # It is not saved, so that a changed retention applies from the start.
 
@@ -67,16 +69,16 @@ class Jobs:
         n_worthwhile = min(self._spark.sparkContext.defaultParallelism, 1 + n_events // _FEW_ROWS)
         n_tasks = max(n_worthwhile, 1 + n_events // _JOIN_ROWS)
         rows = self._with_entries(self._events(due, limit), n_events).repartition(n_tasks, "prefix")
-        task = JoinTask(self._config, encode_state(self._matching), self.folders.next_number, self._audit)
+        clock = self._time.clock.state()
+        task = JoinTask(self._config, self._matching, clock, self.folders.next_number, self._audit)
         reports = self._store_entries(rows, task.__call__)
         for name, own in due.items():
             self.folders.events[name] = own._replace(joined_before=limit)
             if own.last_watermark < limit:
                 del self.folders.events[name]
         if states := [report.join_state for report in reports if report.join_state]:
-            furthest = max(states, key=lambda state: state.settled)
-            self._now = furthest.settled
-            self._matching = decode_state(*furthest.encoded)
+            self._time.advance([state.times for state in states], time.time())
+            self._matching = decode_state(*states[0].encoded)
         return reports
 
     def _events(self, due: dict[str, WaitingEvents], limit: float) -> DataFrame:
@@ -99,12 +101,13 @@ class Jobs:
 
     def expire(self, at_once: bool = False) -> list[Report]:
         """End the retentions that are over. It rewrites all entries, so it is done only now and then."""
+        now = self._time.clock.settled
         pause = 0 if at_once else self._retention.labels / _SWEEPS
-        if not self.folders.entries or self._now <= self._swept_at + pause:
+        if not self.folders.entries or now <= self._swept_at + pause:
             return []
-        self._swept_at = self._now
-        close_before = max(self._closed_before, self._now - self._retention.labels)
-        task = SweepTask(self._now - self._retention.ids, self._closed_before, close_before)
+        self._swept_at = now
+        close_before = max(self._closed_before, now - self._retention.labels)
+        task = SweepTask(now - self._retention.ids, self._closed_before, close_before)
         self._closed_before = close_before
         seen_at = sql.col("seen_at")
         is_due = (seen_at < task.delete_before) | ((seen_at >= task.close_from) & (seen_at < close_before))
@@ -142,7 +145,7 @@ class Jobs:
         return {
             "folders": self.folders.state(),
             "matching": self._matching,
-            "settled": self._now,
+            "time": self._time.state(),
             "closed_before": self._closed_before,
         }
 

@@ -1,6 +1,7 @@
 """What executors run on the rows of some ids: the engine's join, and the end of its retentions."""
 
 import gc
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from streamfair.engine.sorting import audit_order
 from streamfair.events import Events
 from streamfair.joins.entries import decode_body, encode_body, ended
 from streamfair.joins.matching import Keyed, LabelJoin
-from streamfair.state import decode_state, encode_state
+from streamfair.state import State, encode_state
 from streamfair_connectors.spark.merging import Merger
 from streamfair_connectors.spark.reports import Counts, JoinState, Report
 from streamfair_connectors.spark.rows import (
@@ -27,6 +28,7 @@ from streamfair_connectors.spark.rows import (
     keys_of,
     to_bytes,
 )
+from streamfair_connectors.spark.timekeeping import LastTimes
 
 _STEP = 50_000  # events that are joined at once
 _GC_THRESHOLD = 200_000  # Entries hold no cycles, and looking for them would take a fifth of the time.
@@ -40,7 +42,8 @@ class JoinTask:
     """
 
     config: Config
-    saved: tuple[bytes, list[bytes]]  # the encoded state of the join
+    saved: State  # of the join
+    clock: State  # which goes by the decisions of all tasks, and so stands in for the saved one
     version: int  # of the entries that it writes
     audit: bool
 
@@ -52,7 +55,8 @@ class JoinTask:
         rows = pa.Table.from_batches(received).combine_chunks()
         is_entry = np.asarray(rows["version"].is_valid())
         tally = Counter[str]()
-        join = LabelJoin(self.config, StoredEntries(rows.filter(is_entry)), tally, decode_state(*self.saved))
+        join = LabelJoin(self.config, StoredEntries(rows.filter(is_entry)), tally, self.saved)
+        join.clock.restore(self.clock)
         report = self._join(join, rows.filter(~is_entry))
         # A key may have an entry that has ended, and then a new one.
         entries = list({entry.key: entry for entry in join.take_changes()}.values())
@@ -60,7 +64,6 @@ class JoinTask:
             report.n_rows = len(entries)
             yield from entry_rows(entries, self.version)
         report.joins = dict(tally)
-        report.join_state = JoinState(join.clock.settled, encode_state(join.state()))
         yield from report.to_rows(ENTRIES)
 
     def _join(self, join: LabelJoin, rows: pa.Table) -> Report:
@@ -80,6 +83,10 @@ class JoinTask:
         report = counts.take_report()
         if repeats:
             report.repeats = to_bytes(merger.records(repeats))
+        decisions = order[~is_label[order]]
+        times = np.where(np.isnan(events.record_time), events.time, events.record_time)
+        last = LastTimes.of(times[decisions], events.watermark[decisions], time.time())
+        report.join_state = JoinState(last, encode_state(join.state()))
         return report
 
     def _order(self, events: Events, is_label: Array) -> Array:

@@ -25,7 +25,7 @@ class SeenOutcome(NamedTuple):
 
 
 class JoinState(NamedTuple):
-    settled: float  # the reading of its clock
+    times: LastTimes  # by which its clock went
     encoded: tuple[bytes, list[bytes]]
 
 

@@ -54,7 +54,7 @@ def _runner(old: State, monitors: State, matching: State) -> State:
                 "next_number": own["batch"] + 1,
             },
             "matching": matching,
-            "settled": join_clock["now"],
+            "time": {"clock": matching["clock"], "last_time": None},
             "closed_before": -np.inf,
             "format_1": {"groups": _groups(old), "now": max(join_clock["now"], *join_clock["recent"])},
         },
@@ -71,7 +71,8 @@ def _held(data: bytes) -> bytes:
 
 def _clock(clocks: Sequence[State], later_times: Sequence[float] = ()) -> State:
     times = np.sort(np.concatenate([np.array(later_times), *(clock["recent"] for clock in clocks)]))
-    return {"settled": max((clock["settled"] for clock in clocks), default=-np.inf), "times": times}
+    settled = max((clock["settled"] for clock in clocks), default=-np.inf)
+    return {"clock": {"settled": settled, "recent": times, "unsettled": 0}, "last_time": None}
 
 
 def _groups(old: State) -> list[str]:
