@@ -8,6 +8,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models import dashboard as model
 
+from streamfair.metrics.registry import ACCURACY, GAPS, GROUP_MEASURES, IMPACT_RATIO, PARITY_RATIO, PERCENT
 from streamfair.metrics.rules import STATUSES
 
 HERE = Path(__file__).parent
@@ -60,8 +61,13 @@ def properties(**values):
     return [model.DynamicConfigValue(name.replace("__", "."), value) for name, value in values.items()]
 
 
-def by_group(title, description, measure):
-    return chart(title, description, {GROUP: f"streamfair_{measure}{{{WINDOW}}}"})
+def by_group(topic):
+    """A chart of each exported measure of a topic, but for the impact ratio, which has its own."""
+    for measure in GROUP_MEASURES.values():
+        if measure.topic == topic and measure.exported and measure is not IMPACT_RATIO:
+            queries = {GROUP: f"streamfair_{measure.name}{{{WINDOW}}}"}
+            unit = "percentunit" if measure.form == PERCENT else "none"
+            yield chart(measure.title, measure.meaning, queries, unit, span=6)
 
 
 def by_model(title, description, expression, unit="percentunit"):
@@ -70,16 +76,18 @@ def by_model(title, description, expression, unit="percentunit"):
 
 def glance():
     status = f"streamfair_parity_status{{{MODEL}}}"
+    # A gap that is seen stands. Otherwise an obstacle leaves the status at "too few", which is 0.
+    worst = f"max({status} > 1) or 0 * max(streamfair_obstacle{{{MODEL}}}) or max({status})"
     yield (
-        number("Status", "The worst live status of any group.", f"max({status})")
+        number("Status", "The worst live status of any group. It is ok only if enough was seen.", worst)
         .mappings(STATUS)
         .color_mode(style.BigValueColorMode.BACKGROUND)
     )
     yield number("Breaches", "Groups and rules now in breach.", f"sum({status} == bool 3)")
     yield number("Drifts", "Gaps that have moved lately.", f"sum(streamfair_parity_drift{{{MODEL}}})")
     yield number(
-        "Lowest ratio",
-        "The lowest selection rate over the highest.",
+        PARITY_RATIO.title,
+        PARITY_RATIO.meaning,
         f"min(streamfair_demographic_parity_ratio{{{WINDOW}}})",
     ).decimals(2)
     yield number(
@@ -121,15 +129,16 @@ def selection():
         "Each group's selection rate over the reference's, with its 95% interval (gray) and the limit (red)."
     )
     yield (
-        chart("Impact ratio", text, queries, "none", 24, 10)
+        chart(IMPACT_RATIO.title, text, queries, "none", 24, 10)
         .override_by_query("B", line("gray", [2, 4]) + properties(custom__lineWidth=1))
         .override_by_query("C", line("red", [10, 10]))
     )
-    yield by_group("Selection rate", "The share of decisions that are favorable.", "selection_rate")
+    yield from by_group("decisions")
     yield chart(
         "Evidence of a breach",
         "The sequential test fires at 100%.",
         {GROUP + " {{rule}}": f"streamfair_parity_evidence{{{MODEL}}}"},
+        span=6,
     ).max(1)
     yield chart(
         "Decisions in the window",
@@ -139,33 +148,26 @@ def selection():
             "(hidden)": f"sum(streamfair_hidden_decisions{{{WINDOW}}})",
         },
         "short",
+        span=6,
     )
 
 
 def errors():
-    yield by_group("True positive rate", "Favorable decisions among favorable labels.", "true_positive_rate")
-    yield by_group(
-        "False positive rate", "Favorable decisions among unfavorable labels.", "false_positive_rate"
-    )
-    yield by_group("Label coverage", "Labels over decisions. Error rates describe these.", "label_coverage")
+    yield from by_group("labels")
+    yield from by_group("scores")
 
 
 def models():
     def cells(matchers=""):
         return f"sum by (model, slice) (streamfair_window_labels{{{SIDE_BY_SIDE}{matchers}}})"
 
-    def gap(measure):
-        return f"streamfair_{measure}{{{SIDE_BY_SIDE}}}"
-
+    for gap in GAPS.values():
+        if gap.exported and gap.tabulated:
+            yield by_model(gap.title, gap.meaning, f"streamfair_{gap.name}{{{SIDE_BY_SIDE}}}", "none")
     right = " + ".join(cells(f', label="{both}", decision="{both}"') for both in ("favorable", "unfavorable"))
     yield by_model(
-        "Parity ratio", "Lowest over highest selection rate.", gap("demographic_parity_ratio"), "none"
+        f"{ACCURACY.title} over everyone", "What a smaller gap costs.", f"({right}) / ({cells()} > 0)"
     )
-    yield by_model("Equal opportunity gap", "In true positive rate.", gap("equal_opportunity_difference"))
-    yield by_model(
-        "Equalized odds gap", "The wider of the two error-rate gaps.", gap("equalized_odds_difference")
-    )
-    yield by_model("Accuracy", "What a smaller gap costs.", f"({right}) / ({cells()} > 0)")
 
 
 def pipeline():
@@ -181,6 +183,12 @@ def pipeline():
     }
     yield chart("Events a second", "Every record is accounted for.", events, "short", 6)
     yield chart("Rejections a second", "`streamfair check` shows examples.", faults, "short", 6)
+    set_aside = per_second(f"set_aside_total{{{MONITOR}}}", "fault")
+    yield chart("Fields set aside a second", "Their decisions are still counted.", set_aside, "short", 6)
+    obstacles = {"{{reason}} {{slice}}": f"streamfair_obstacle{{{MODEL}}}"}
+    yield chart(
+        "Obstacles", "Why too little is seen to say ok. The live page has the remedy.", obstacles, "none", 6
+    )
     yield chart("Lag", "Records not yet counted.", lag, "short", 6)
     yield chart("Freshness", "How old the figures are.", ages, "s", 6)
 
@@ -206,7 +214,7 @@ def grafana():
     rows = {
         "At a glance": glance,
         "Who is selected": selection,
-        "Error rates by group": errors,
+        "Error rates and scores by group": errors,
         "The learner beside production": models,
         "Pipeline": pipeline,
     }

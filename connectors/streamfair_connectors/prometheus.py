@@ -1,44 +1,54 @@
-"""A service's view as Prometheus text.
+"""A service's snapshot as Prometheus text.
 
-Series are made afresh from each view, so nothing stale lingers. What is undefined, or rests on fewer events
+Series are made afresh each time, so nothing stale lingers. What is undefined, or rests on fewer events
 than the minimum group size, is left out: many people can read a Prometheus.
 """
 
 from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from streamfair._columns.arrays import Array
 from streamfair._columns.times import duration
 from streamfair.events import DropReason
-from streamfair.metrics import Counts
+from streamfair.events.reasons import CONSEQUENCES
 from streamfair.metrics import counts as c
-from streamfair.metrics.measures import GAPS
+from streamfair.metrics.obstacles import REASONS
+from streamfair.metrics.registry import GAPS, GROUP_MEASURES, Measure
+from streamfair.metrics.results import Figures
 from streamfair.metrics.rules import STATUSES
 from streamfair.metrics.windows import ALL
-from streamfair.monitor.snapshot import Snapshot
-from streamfair.results.disclosure import FIGURES, shown_figures, shown_groups
+from streamfair.results.assessment import POOLED
+from streamfair.results.disclosure import may_show_count, shown_groups
+from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
 
 _OUTCOMES = ("unfavorable", "favorable")
-_GAPS = (*GAPS, "demographic_parity_ratio", "equalized_odds_difference", "disparate_mistreatment")
-_BOUNDED = ("selection_rate", "impact_ratio", "true_positive_rate", "false_positive_rate")
+_GROUP_MEASURES = [measure for measure in GROUP_MEASURES.values() if measure.exported]
+_GAPS = [gap for gap in GAPS.values() if gap.exported]
+_JOIN_SERIES = {
+    "conflicts": "conflicts_total",
+    "pending": "decisions_pending",
+    "expired": "decisions_expired_total",
+    "people_missing": "people_missing_total",
+    "people_rejected": "people_rejected_total",
+}
 SERIES = {
     "events_total": "Records of the source, by outcome: counted, rejected, duplicate or skipped.",
     "faults_total": "Records of the source that were rejected or skipped, by reason.",
+    "set_aside_total": "Decisions that were counted without a faulty field, by fault.",
     "decisions_total": "Decisions counted since the start.",
     "window_decisions": "Decisions in a window.",
     "window_labels": "Labeled decisions in a window: the cells of the confusion matrix.",
+    "window_non_answers": "Decisions of unknown group in a window that came under one spelling, such as NA.",
     "hidden_decisions": "Decisions in a window whose group is too small or too far down to export.",
     "hidden_groups": "Groups that have decisions in a window and whose counts are not exported.",
-    **{name: f"A group's {name.replace('_', ' ')} in a window." for name in FIGURES},
+    **{measure.name: f"{measure.title}. {measure.meaning}" for measure in (*_GROUP_MEASURES, *_GAPS)},
     "group_bound": "The low and high ends of the 95% interval of a group's measure.",
-    **{name: f"The {name.replace('_', ' ')} between groups in a window." for name in _GAPS},
-    "standardized_mean_difference": "The largest standardized difference between groups' mean scores.",
     "gap_bound": "The low and high ends of the 95% interval of a gap between groups.",
+    "obstacle": "1 while too little is seen of an attribute to call it ok, by reason.",
+    "reference_missing": "1 while a named reference has never occurred, although other groups have.",
     "rule_limit": "A rule's limit.",
     "parity_status": "A group's live status under a rule: 0 too few, 1 ok, 2 watch, 3 breach.",
     "parity_evidence": "A group's progress toward a breach of a rule, from 0 to 1.",
@@ -68,8 +78,8 @@ Samples = Iterator[tuple[str, Labels, float | None]]
 
 
 class _Collector:
-    def __init__(self, view: ServiceSnapshot) -> None:
-        self._view = view
+    def __init__(self, service: ServiceSnapshot) -> None:
+        self._service = service
 
     def collect(self) -> Iterator[Metric]:
         families = {
@@ -80,138 +90,165 @@ class _Collector:
             )
             for name, text in SERIES.items()
         }
-        monitor = {"monitor": self._view.config.name}
-        for name, labels, value in _samples(self._view):
+        monitor = {"monitor": self._service.config.name}
+        for name, labels, value in _samples(self._service):
             if value is not None:
                 families[name].add_sample(f"streamfair_{name}", {**monitor, **labels}, float(value))
         return (family for family in families.values() if family.samples)
 
 
-def exposition(view: ServiceSnapshot) -> bytes:
+def exposition(service: ServiceSnapshot) -> bytes:
     """The body of /metrics, in the text format 0.0.4."""
-    return generate_latest(_Collector(view))
+    return generate_latest(_Collector(service))
 
 
-def _samples(view: ServiceSnapshot) -> Samples:
-    yield from _pipeline(view)
-    yield from _joins(view)
-    for rule in view.config.rules:
-        scale = "difference" if rule.ratio is None else "ratio"
-        labels = {"rule": rule.name, "measure": rule.measure, "scale": scale}
-        yield "rule_limit", labels, rule.ratio or rule.difference
-    for (model, part), snapshot in view.snapshots.items():
-        for attribute in snapshot.counts[ALL]:
-            labels = {"model": model, "attribute": attribute} | ({"slice": part} if part else {})
-            yield from _Attribute(view, snapshot, labels).samples()
+def _samples(service: ServiceSnapshot) -> Samples:
+    yield from _pipeline(service)
+    yield from _joins(service)
+    for rule in service.config.rules:
+        yield "rule_limit", {"rule": rule.name, "measure": rule.measure, "scale": rule.scale}, rule.limit
+    for (model, slice_name), snapshot in service.snapshots.items():
+        for name in snapshot.counts[ALL]:
+            yield from _Attribute(LiveAttribute(service, model, slice_name, name)).samples()
 
 
-def _pipeline(view: ServiceSnapshot) -> Samples:
-    for outcome, n in view.events.items():
-        if outcome != "read":  # it is the sum of the others
+def _model_labels(model: str, slice_name: str) -> dict[str, str]:
+    return {"model": model} if slice_name == POOLED else {"model": model, "slice": slice_name}
+
+
+def _pipeline(service: ServiceSnapshot) -> Samples:
+    tally = service.account
+    for outcome, n in tally.events.items():
+        if outcome != "read":  # It is the sum of the others.
             yield "events_total", {"outcome": outcome}, n
-    for fault in list(DropReason)[1:]:  # Zeros too: a rate misses the rise of a series that was absent.
-        yield "faults_total", {"outcome": fault.outcome, "reason": fault.name}, view.tally.get(fault.name, 0)
-    for (source, partition), n in view.lag.items():
+    # Zeros too: a rate misses the rise of a series that was absent.
+    for reason in DropReason:
+        if reason is not DropReason.none:
+            labels = {"outcome": reason.outcome, "reason": reason.name}
+            yield "faults_total", labels, tally.reasons.get(reason.name, 0)
+    for fault in CONSEQUENCES:
+        yield "set_aside_total", {"fault": fault}, tally.set_aside.get(fault, 0)
+    for (source, partition), n in service.lag.items():
         yield "lag_records", {"source": source, "partition": str(partition)}, n
-    yield "catching_up", {}, view.catching_up
-    yield "rejecting", {}, view.rejecting
-    yield "stale", {}, view.stale
-    yield "stale_after_seconds", {}, duration(view.config.alerts.stale_after)
-    yield "last_event_timestamp_seconds", {}, view.last_event_time
-    yield "last_read_timestamp_seconds", {}, view.last_read_at
-    yield "last_checkpoint_timestamp_seconds", {}, view.saved_at
+    yield "catching_up", {}, service.catching_up
+    yield "rejecting", {}, service.rejecting
+    yield "stale", {}, service.stale
+    yield "stale_after_seconds", {}, duration(service.config.alerts.stale_after)
+    yield "last_event_timestamp_seconds", {}, service.last_event_time
+    yield "last_read_timestamp_seconds", {}, service.last_read_at
+    yield "last_checkpoint_timestamp_seconds", {}, service.saved_at
 
 
-def _joins(view: ServiceSnapshot) -> Samples:
-    config, names = view.config, {}
-    if config.fields.id:
-        names["conflicts_total"] = "conflicts"
-    if config.people is not None:
-        names |= {"people_missing_total": "people_missing", "people_rejected_total": "people_rejected"}
-    if config.labels is not None:
-        names |= {
-            "labels_waiting": "waiting",
-            "decisions_pending": "pending",
-            "decisions_expired_total": "expired",
-        }
-        for outcome, n in view.labels.items():
-            if outcome not in ("read", "waiting"):
-                yield "labels_total", {"outcome": outcome}, n
-    for name, key in names.items():
-        yield name, {}, view.joins.get(key, 0)
+def _joins(service: ServiceSnapshot) -> Samples:
+    for name, n in service.account.joins.items():
+        yield _JOIN_SERIES[name], {}, n
+    for outcome, n in service.labels.items():
+        if outcome == "waiting":
+            yield "labels_waiting", {}, n
+        elif outcome != "read":
+            yield "labels_total", {"outcome": outcome}, n
 
 
 class _Attribute:
     """The series of one attribute of one model and slice."""
 
-    def __init__(self, view: ServiceSnapshot, snapshot: Snapshot, labels: dict[str, str]) -> None:
-        self._view, self._snapshot, self._labels = view, snapshot, labels
-        self._name, self._min_size = labels["attribute"], max(snapshot.policy.min_group_size, 1)
-        self._labeled = view.config.fields.label is not None
-        self._declared = snapshot.declared[self._name]
-        alerts = [*snapshot.breaches, *snapshot.drifts]
-        self._alerts = {(a.kind, a.group, a.rule): a for a in alerts if a.attribute == self._name}
-        self._rows = shown_groups(snapshot, self._name)
+    def __init__(self, live: LiveAttribute) -> None:
+        self._live = live
+        self._service = live.service
+        self._snapshot = live.snapshot
+        self._labels = _model_labels(live.model, live.slice) | {"attribute": live.name}
+        self._has_labels = live.service.config.fields.label is not None
+        self._rows = shown_groups(live.snapshot, live.name)
 
     def samples(self) -> Samples:
+        live = self._live
+        config = self._service.config
         yield from self._statuses()
-        for window, tables in self._snapshot.counts.items():
-            labels, counts = self._labels | {"window": window}, tables[self._name]
-            yield from self._counts(counts.cells, labels)
-            yield from self._figures(counts, self._snapshot.attributes(window)[self._name], labels)
-        learner = self._view.config.learner
-        if learner and (learner.model, learner.group) == (self._labels["model"], self._name):
+        yield from self._alerts()
+        yield from self._obstacles()
+        for window in self._snapshot.counts:
+            yield from self._figures(window)
+            # The pool's counts beside those of its slices would double every sum.
+            if not (config.fields.slices and live.slice == POOLED):
+                yield from self._counts(window)
+        if config.learner and (config.learner.model, config.learner.group) == (live.model, live.name):
             for group in self._rows:
-                yield "learner_boundary", self._labels | {"group": group}, self._view.boundaries.get(group)
+                yield "learner_boundary", self._labels | {"group": group}, self._service.boundaries.get(group)
 
     def _statuses(self) -> Samples:
-        for group, rules in self._snapshot.statuses(self._name).items():
+        live = self._live
+        for group, rules in live.statuses.items():
             for rule, status in rules.items():
                 labels = self._labels | {"group": group, "rule": rule}
-                if group in self._rows or group in self._declared:
+                if group in live.named_groups:
                     yield "parity_status", labels, STATUSES.index(status)
                 if group in self._rows:
-                    yield "parity_evidence", labels, self._snapshot.evidence.get((self._name, group, rule), 0)
-                if group in self._rows and not self._view.catching_up:  # A replay must page no one.
-                    yield "parity_breach", labels, status == "breach"
-                    yield "parity_drift", labels, ("drift", group, rule) in self._alerts
-        for (kind, group, rule), alert in self._alerts.items():
-            told = {"kind": kind, "against": alert.against, "detail": str(alert)}
-            yield "alert_info", self._labels | {"group": group, "rule": rule} | told, 1
+                    yield "parity_evidence", labels, self._snapshot.evidence.get((live.name, group, rule), 0)
 
-    def _counts(self, cells: Array, labels: dict[str, str]) -> Samples:
+    def _alerts(self) -> Samples:
+        name = self._live.name
+        breaches = {(own.group, own.rule): own for own in self._snapshot.breaches if own.attribute == name}
+        drifts = {(own.group, own.rule): own for own in self._snapshot.drifts if own.attribute == name}
+        for alert in (*breaches.values(), *drifts.values()):
+            labels = self._labels | {"group": alert.group, "rule": alert.rule, "kind": alert.kind}
+            yield "alert_info", labels | {"against": alert.against, "detail": str(alert)}, 1
+        if self._service.catching_up:  # A replay must page no one.
+            return
+        for group, rule in product(self._rows, self._snapshot.policy.rules_for(name)):
+            labels = self._labels | {"group": group, "rule": rule.name}
+            breach = breaches.get((group, rule.name))
+            yield "parity_breach", labels, breach is not None
+            yield "parity_drift", labels, (group, rule.name) in drifts
+
+    def _obstacles(self) -> Samples:
+        name = self._live.name
+        present = {obstacle.reason for obstacle in self._live.obstacles}
+        for reason in REASONS:
+            if reason in present:
+                yield "obstacle", self._labels | {"reason": reason}, 1
+        policy = self._snapshot.policy
+        if any(policy.reference_for(rule, name) for rule in policy.rules_for(name)):
+            ever = {obstacle.reason for obstacle in self._snapshot.results(ALL)[name].obstacles}
+            yield "reference_missing", self._labels, "missing_reference" in ever
+
+    def _counts(self, window: str) -> Samples:
+        labels = self._labels | {"window": window}
+        cells = self._snapshot.counts[window][self._live.name].cells
         hidden = cells[:, c.DECISIONS].sum(1)
-        for group, row in [*zip(c.RESERVED, (c.UNKNOWN, c.OVERFLOW), strict=True), *self._rows.items()]:
-            least = self._min_size if row >= c.FIRST_GROUP else 0  # The two reserved rows name no one.
-            if not 0 < hidden[row] < least:
+        reserved = {c.RESERVED[row]: row for row in (c.UNKNOWN, c.OVERFLOW)}  # These name no one.
+        for group, row in (reserved | self._rows).items():
+            if group in reserved or may_show_count(hidden[row], self._snapshot.policy):
                 hidden[row] = 0
                 for decision, n in zip(_OUTCOMES, cells[row, c.DECISIONS], strict=True):
                     cell = {"group": group, "decision": decision}
                     yield "window_decisions", labels | cell, n
-                    if labels["window"] == ALL:
+                    if window == ALL:
                         yield "decisions_total", self._labels | cell, n
-            if self._labeled and not 0 < cells[row, c.LABELS].sum() < least:
-                for (label, decision), n in zip(
-                    product(_OUTCOMES, repeat=2), cells[row, c.LABELS], strict=True
-                ):
+            confusion = cells[row, c.LABELS]
+            if self._has_labels and (
+                group in reserved or may_show_count(confusion.sum(), self._snapshot.policy)
+            ):
+                for (label, decision), n in zip(product(_OUTCOMES, repeat=2), confusion, strict=True):
                     yield "window_labels", labels | {"group": group, "label": label, "decision": decision}, n
         yield "hidden_decisions", labels, hidden.sum()
         yield "hidden_groups", labels, (hidden > 0).sum()
+        for spelling, n in self._live.result(window).non_answers.items():
+            yield "window_non_answers", labels | {"spelling": spelling}, n
 
-    def _figures(self, counts: Counts, figures: dict[str, Any], labels: dict[str, str]) -> Samples:
-        for group, names in shown_figures(counts, figures, self._rows, self._min_size).items():
-            own, values = labels | {"group": group}, figures["groups"][group]
-            for name in names:
-                if self._labeled or name != "label_coverage":
-                    yield name, own, values[name]
-                if name in _BOUNDED:
-                    yield from _bounds("group_bound", own, name, values)
-        for name in _GAPS:
-            yield name, labels, figures[name]
-            yield from _bounds("gap_bound", labels, name, figures)
-        yield "standardized_mean_difference", labels, figures["standardized_mean_difference"]
+    def _figures(self, window: str) -> Samples:
+        labels = self._labels | {"window": window}
+        result = self._live.result(window)
+        measures = [own for own in _GROUP_MEASURES if self._has_labels or own.topic != "labels"]
+        for name, group in result.groups.items():
+            yield from _measures(group, measures, labels | {"group": name}, "group_bound")
+        yield from _measures(result, _GAPS, labels, "gap_bound")
 
 
-def _bounds(series: str, labels: dict[str, str], measure: str, figures: dict[str, Any]) -> Samples:
-    for bound, value in zip(("low", "high"), figures["intervals"][measure] or (), strict=False):
-        yield series, labels | {"measure": measure, "bound": bound}, value
+def _measures(
+    figures: Figures, measures: list[Measure], labels: dict[str, str], bound_series: str
+) -> Samples:
+    for measure in measures:
+        yield measure.name, labels, figures[measure]
+        if measure.bounds_exported and (interval := figures.interval(measure)):
+            for bound, value in zip(("low", "high"), interval, strict=True):
+                yield bound_series, labels | {"measure": measure.name, "bound": bound}, value

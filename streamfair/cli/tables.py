@@ -1,98 +1,110 @@
-"""An audit's figures as tables for the terminal."""
+"""Show the blocks of a report on the terminal. Charts, and the notes that explain tables, are for pages."""
 
-from collections.abc import Mapping
-from typing import Any
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
 from streamfair.cli.console import say, show_table
+from streamfair.report.page import UNDEFINED, Badge, Bar, Block, Cell, Figure, Section, Table, Text, Tiles
 
-Figures = Mapping[str, Any]
-_ERRORS = {
-    "TPR": "true_positive_rate",
-    "FNR": "false_negative_rate",
-    "FPR": "false_positive_rate",
-    "Precision": "precision",
-    "Accuracy": "accuracy",
-}
-_GAPS = {
-    "Demographic parity difference": "demographic_parity_difference",
-    "Demographic parity ratio": "demographic_parity_ratio",
-    "Equal opportunity difference": "equal_opportunity_difference",
-    "Equalized odds difference": "equalized_odds_difference",
-    "Standardized mean difference": "standardized_mean_difference",
-}
+if TYPE_CHECKING:
+    from streamfair.results.assessment import Assessment
+    from streamfair.results.record import Report
+    from streamfair.results.tally import Tally
+
+_NARROWEST = 9  # characters, into which a column's name can be wrapped
+_PADDING = 2
+_STYLES = {"ok": "green", "watch": "yellow", "drift": "yellow", "breach": "bold red", "too_few": "yellow"}
+
+
+def show_assessment(assessment: "Assessment") -> None:
+    from streamfair.report.summary import assessment_sections
+
+    show(assessment_sections(assessment))
+
+
+def show_report(report: "Report") -> None:
+    from streamfair.report.summary import report_sections
+
+    show(report_sections(report))
+
+
+def show_tally(tally: "Tally") -> None:
+    from streamfair.report.events import tally_blocks
+
+    show([Section("", tally_blocks(tally))])
+
+
+def show(sections: Iterable[Section]) -> None:
+    for place, section in enumerate(section for section in sections if section.blocks):
+        if place:
+            say()
+        if section.title:
+            say(section.title, "bold")
+        for block in section.blocks:
+            _show_block(block)
+
+
+def _show_block(block: Block) -> None:
+    match block:
+        case Text(text, status):
+            say(text, _STYLES.get(status or ""))
+        case Tiles(tiles):
+            for tile in tiles:
+                say(f"{tile.label}: {_plain(tile.value)}. {tile.note}", _STYLES.get(tile.status or ""))
+        case Table(rows=rows) if rows:
+            _show_table(block)
+
+
+def _show_table(table: Table) -> None:
+    titled = zip(table.header, zip(*table.rows, strict=True), strict=True)
+    columns = [(name, cells) for name, cells in titled if name]  # A column of bars has no name.
+    texts = [[_text(cell) for cell in cells] for _, cells in columns]
+    # Where the terminal is too narrow, the intervals go, column by column.
+    for place, (_, cells) in enumerate(columns):
+        if sys.stdout.isatty() and _width(texts) > shutil.get_terminal_size().columns:
+            texts[place] = [_text(Figure(cell.text) if isinstance(cell, Figure) else cell) for cell in cells]
+    words = takewhile(lambda column: not isinstance(column[1][0], Figure), columns)
+    if table.title:
+        say()
+        say(table.title)
+    left = len(list(words)) or len(columns)
+    show_table([name for name, _ in columns], zip(*texts, strict=True), left=left)
+
+
+def _width(columns: Iterable[Iterable[str]]) -> int:
+    return sum(max(_NARROWEST, *map(len, texts)) + _PADDING for texts in columns)
+
+
+def _plain(text: str) -> str:
+    return "-" if text == UNDEFINED else text
+
+
+def _text(cell: Cell) -> str:
+    match cell:
+        case Figure(text, aside):
+            return f"{_plain(text)} ({aside})" if aside else _plain(text)
+        case Badge(status, text):
+            return text or status
+        case Bar():
+            return ""
+        case _:
+            return cell
 
 
 def figure(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def _with_interval(figures: Figures, name: str, form: str = ".3f") -> str:
-    bounds = figures["intervals"].get(name)
-    shown = figure(figures[name], form)
-    return f"{shown} ({figure(bounds[0], form)} to {figure(bounds[1], form)})" if bounds else shown
+def show_events(result: Mapping[str, Any]) -> None:
+    """To be removed: use `show_tally`."""
+    from streamfair.report.events import account_tables
+
+    show([Section("", account_tables(result["events"], result["reasons"], None))])
 
 
-def show_events(result: Figures) -> None:
-    from streamfair.events.reasons import REMEDIES
-
-    for kind in ("events", "labels"):
-        if kind in result:
-            counts = [f"{n:,} {name}" for name, n in result[kind].items() if n or name in ("read", "counted")]
-            say(f"{kind.capitalize()}: {', '.join(counts)}.")
-    for reason, n in result["reasons"].items():
-        say(f"  {n:,} {reason}" + (f": {REMEDIES[reason]}" if reason in REMEDIES else ""))
-
-
-def show_results(result: Figures) -> None:
-    show_events(result)
-    for part, models in [("", result), *result.get("slices", {}).items()]:
-        for model, own in [(result["model"], models), *models.get("models", {}).items()]:
-            where = [model] * ("models" in result or model != "production") + [f"slice {part}"] * bool(part)
-            for name, figures in own["attributes"].items():
-                _show_attribute(", ".join([name, *where]), figures)
-    for breach in result["breaches"]:
-        who = f"{breach['attribute']} {breach['group']} against {breach['against']}"
-        say(
-            f"Alert firing: {breach['rule']}, {breach['model']}, {who}, at {figure(breach['value'])}.",
-            "bold red",
-        )
-    say()
-    say("Rates are about the favorable outcome, with 95% intervals. - is undefined.", "dim")
-    say("watch: outside a limit, but chance could explain it. breach: chance is unlikely to.", "dim")
-
-
-def _show_attribute(title: str, figures: Figures) -> None:
-    groups = figures["groups"]
-    say()
-    say(f"{title}: {figures['status']}", "bold")
-    show_table(
-        ["Group", "Decisions", "Selection rate", "Impact ratio", "Status"],
-        (
-            [
-                name,
-                f"{g['n']:,}",
-                _with_interval(g, "selection_rate", ".1%"),
-                _with_interval(g, "impact_ratio"),
-                g["status"],
-            ]
-            for name, g in groups.items()
-        ),
-    )
-    if any(g["labeled"] for g in groups.values()):
-        say()
-        show_table(
-            ["Group", "Labeled", *_ERRORS],
-            (
-                [name, f"{g['labeled']:,}", *(figure(g[rate], ".2%") for rate in _ERRORS.values())]
-                for name, g in groups.items()
-            ),
-        )
-    say()
-    for label, name in _GAPS.items():
-        if figures[name] is not None:
-            say(f"{label}: {_with_interval(figures, name)}")
-    for name, meaning in (("unknown", "have no group"), ("overflow", "are past the limit on groups")):
-        if figures[name]:
-            say(f"Not compared: {figures[name]:,} that {meaning}.")
-    if figures["error_rates_undefined"]:
-        say(figures["error_rates_undefined"])
+def show_results(result: Any) -> None:
+    """To be removed: use `show_assessment`."""
+    show_assessment(getattr(result.source, "assessment", result.source))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.rates import divide
+from streamfair.metrics.rates import divide, rate_difference, rate_ratio
 
 CONFIDENCE = 0.95
 
@@ -25,25 +25,29 @@ def critical_value(comparisons: int = 1) -> float:
 
 def rate(hits: Array, n: Array, z: float) -> Estimate:
     value = divide(hits, n)
-    centre, radius = hits + z**2 / 2, z * np.sqrt(hits * (1 - value) + z**2 / 4)
-    low, high = (centre - radius) / (n + z**2), (centre + radius) / (n + z**2)
+    centre = hits + z**2 / 2
+    radius = z * np.sqrt(hits * (1 - value) + z**2 / 4)
+    low = (centre - radius) / (n + z**2)
+    high = (centre + radius) / (n + z**2)
     return Estimate(value, np.where(value == 0, 0, low), np.where(value == 1, 1, high))
 
 
 def difference(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Estimate:
-    """Rate a minus rate b (Newcombe 1998). One division makes a gap of exactly the limit equal it."""
-    a, b = rate(hits_a, n_a, z), rate(hits_b, n_b, z)
-    value = divide(hits_a * n_b - hits_b * n_a, n_a * n_b)
-    below, above = np.hypot(a.value - a.low, b.high - b.value), np.hypot(a.high - a.value, b.value - b.low)
+    """Rate a minus rate b (Newcombe 1998)."""
+    a = rate(hits_a, n_a, z)
+    b = rate(hits_b, n_b, z)
+    value = rate_difference(hits_a, n_a, hits_b, n_b)
+    below = np.hypot(a.value - a.low, b.high - b.value)
+    above = np.hypot(a.high - a.value, b.value - b.low)
     return Estimate(value, value - below, value + above)
 
 
 def ratio(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Estimate:
-    """Rate a over rate b (Donner and Zou 2012). One division makes 4/25 over 5/25 exactly 0.8."""
-    a, b = rate(hits_a, n_a, z), rate(hits_b, n_b, z)
-    return Estimate(
-        divide(hits_a * n_b, hits_b * n_a), _ratio_low(a, b), divide(np.ones(1), _ratio_low(b, a))
-    )
+    """Rate a over rate b (Donner and Zou 2012)."""
+    a = rate(hits_a, n_a, z)
+    b = rate(hits_b, n_b, z)
+    high = divide(np.ones(1), _ratio_low(b, a))
+    return Estimate(rate_ratio(hits_a, n_a, hits_b, n_b), _ratio_low(a, b), high)
 
 
 def p_values(hits: Array, n: Array, other_hits: Array, other_n: Array) -> Array:
@@ -55,6 +59,7 @@ def p_values(hits: Array, n: Array, other_hits: Array, other_n: Array) -> Array:
 
 
 def _ratio_low(a: Estimate, b: Estimate) -> Array:
-    both, top = a.value * b.value, a.low * (2 * a.value - a.low)
+    both = a.value * b.value
+    top = a.low * (2 * a.value - a.low)
     root = np.sqrt(np.maximum(both**2 - top * b.high * (2 * b.value - b.high), 0))
     return np.where(top == 0, 0, divide(top, both + root))

@@ -1,19 +1,33 @@
 """The measures as River metrics."""
 
+import math
 from collections import Counter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from river import base, metrics
 from river.base.estimator import unwrap_estimator
 
+from streamfair._columns.arrays import Array
 from streamfair._columns.groups import GroupIndex
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
 from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.counts import WIDTH, Counts, round_scores
-from streamfair.metrics.measures import Policy, assess
+from streamfair.metrics.intervals import Estimate
+from streamfair.metrics.rates import selective_labels
+from streamfair.metrics.registry import GAPS, GROUP_MEASURES, Measure
+from streamfair.metrics.rules import Policy
 from streamfair.settings import suggest
+
+
+class _Event(NamedTuple):
+    group: int
+    decision: int
+    label: int
+    score: float | None
+    weight: float
 
 
 class FairnessMetric(metrics.base.Metric):
@@ -22,7 +36,7 @@ class FairnessMetric(metrics.base.Metric):
     Parameters
     ----------
     min_group_size
-        A group is compared on a rate once that rate rests on this many events.
+        A group is compared on a rate once that rate rests on this many events, whatever their weights.
 
     Examples
     --------
@@ -43,34 +57,56 @@ class FairnessMetric(metrics.base.Metric):
         self.min_group_size = min_group_size
         self._groups = GroupIndex()
         # Events are kept as counts of their kind, so that reverting leaves no rounding behind.
-        self._events: Counter[tuple[int, int, int, float | None, float]] = Counter()
+        self._events: Counter[_Event] = Counter()
 
-    def _kind(self, y_true: Any, y_pred: Any, w: float, group: Any, score: Any) -> Any:
-        rounded = None if score is None else float(round_scores(np.array([inputs.score(score)]))[0])
-        outcomes = inputs.outcome(y_pred, "decision"), inputs.outcome(y_true, "label")
-        return self._groups[group], *outcomes, rounded, w
+    @property
+    def _measure(self) -> Measure:
+        return GAPS[self.measure]
+
+    def _event(self, y_true: Any, y_pred: Any, w: float, group: Any, score: Any) -> _Event:
+        weight = _weight(w)
+        decision = inputs.outcome(y_pred, "decision")
+        label = inputs.outcome(y_true, "label")
+        number = inputs.score(score)
+        is_needed = self._measure.topic == "scores" and not math.isnan(number)
+        rounded = float(round_scores(np.array([number]))[0]) if is_needed else None
+        return _Event(self._groups[group], decision, label, rounded, weight)
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
-        self._events[self._kind(y_true, y_pred, w, group, score)] += 1
+        self._events[self._event(y_true, y_pred, w, group, score)] += 1
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
-        kind = self._kind(y_true, y_pred, w, group, score)
-        if not self._events[kind]:
+        event = self._event(y_true, y_pred, w, group, score)
+        if not self._events[event]:
             raise InputError("Only an event that was counted can be reverted. Pass what `update` was given.")
-        self._events[kind] -= 1
-        if not self._events[kind]:
-            del self._events[kind]
+        self._events[event] -= 1
+        if not self._events[event]:
+            del self._events[event]
 
-    def _figures(self) -> dict[str, Any]:
-        table = np.array([(*kind, n) for kind, n in self._events.items()], float).reshape(-1, 6)
-        group, decision, label = table.T[:3].astype(np.intp)
-        score, w, n = table.T[3:]
-        cells = np.zeros((len(self._groups.names), WIDTH))
-        EventBatch(decision, label, score, multiplicity=w * n).add_to(cells, group)
-        return assess("", Counts.from_rows(self._groups.names, cells), Policy((), self.min_group_size))
+    def _comparison(self) -> Comparison:
+        group, decision, label, score, weight = (
+            np.array(list(self._events), float).reshape(-1, len(_Event._fields)).T
+        )
+        repeats = np.array(list(self._events.values()), float)
+
+        def count(multiplicity: Array) -> Counts:
+            cells = np.zeros((len(self._groups.names), WIDTH))
+            batch = EventBatch(
+                decision.astype(np.intp), label.astype(np.intp), score, multiplicity=multiplicity
+            )
+            batch.add_to(cells, group.astype(np.intp))
+            return Counts.from_rows(self._groups.names, cells)
+
+        unweighted = count(np.where(weight > 0, repeats, 0))
+        policy = Policy((), self.min_group_size)
+        return Comparison("", count(weight * repeats), policy, selective_labels(unweighted.cells), unweighted)
+
+    def _values(self, groups: Comparison) -> Array:
+        computed = self._measure.compute(groups)
+        return computed.value if isinstance(computed, Estimate) else computed
 
     def get(self) -> float:
-        return _number(self._figures()[self.measure])
+        return float(self._values(self._comparison()))
 
     @property
     def bigger_is_better(self) -> bool:
@@ -84,8 +120,13 @@ class FairnessMetric(metrics.base.Metric):
         return isinstance(unwrap_estimator(model), base.Classifier)
 
 
-def _number(value: float | None) -> float:
-    return np.nan if value is None else float(value)
+def _weight(w: Any) -> float:
+    try:
+        if 0 <= w < math.inf:
+            return float(w)
+    except TypeError:
+        pass
+    raise InputError(f"A weight must be a finite number that is not negative, not {w!r}. The default is 1.")
 
 
 class DemographicParityDifference(FairnessMetric):
@@ -145,17 +186,20 @@ class GroupMeasure(FairnessMetric):
 
     def __init__(self, name: str = "selection_rate", of: Any = "", min_group_size: int = 1) -> None:
         super().__init__(min_group_size)
-        self.name, self.of = name, of
-        known = assess("", Counts(tuple(GroupIndex(["any"]).names), np.zeros((3, WIDTH))), Policy())[
-            "groups"
-        ]["any"]
-        if name not in (numbers := [key for key, value in known.items() if value is None or value == 0]):
-            raise InputError(f"There is no measure {name!r}. {suggest(name, numbers)}")
+        if name not in GROUP_MEASURES:
+            raise InputError(f"There is no measure {name!r}. {suggest(name, GROUP_MEASURES)}")
+        self.name = name
+        self.of = of
+
+    @property
+    def _measure(self) -> Measure:
+        return GROUP_MEASURES[self.name]
 
     def get(self) -> float:
-        groups = self._groups
-        name = groups.names[groups[self.of]]
-        return _number(self._figures()["groups"].get(name, {}).get(self.name))
+        name = self._groups.names[self._groups[self.of]]
+        groups = self._comparison()
+        row = groups.row_of(name)
+        return math.nan if row is None else float(self._values(groups)[row])
 
     @property
     def bigger_is_better(self) -> bool:

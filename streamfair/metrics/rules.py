@@ -1,15 +1,21 @@
-"""Parity rules, and the one-look test of a rule on counts."""
+"""Parity rules, and the policy by which counts are judged."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 import msgspec
-import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.values import literal_text
 from streamfair.errors import InputError
-from streamfair.metrics import intervals
 from streamfair.metrics.rates import RATES
 
-STATUSES = ("too_few", "ok", "watch", "breach")
-TOO_FEW, OK, WATCH, BREACH = range(4)
+Status = Literal["too_few", "ok", "watch", "breach"]
+STATUSES: tuple[Status, ...] = get_args(Status)  # A status is exported as its place in this order.
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return max(statuses, key=STATUSES.index, default="too_few")
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,6 +35,13 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         The one attribute that the rule covers. By default it covers all.
     reference
         Compare each group with this one. By default: the attribute's reference, or else every pair.
+
+    Examples
+    --------
+    >>> Rule("opportunity", "true_positive_rate", difference=0.1).demand
+    'at most 0.1'
+    >>> Rule("denials", "unfavorable_rate", ratio=0.5).demand
+    'at most 2'
     """
 
     name: str
@@ -43,32 +56,64 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"Rule {self.name!r}: {self.measure!r} is not one of {', '.join(RATES)}.")
         if (self.ratio is None) == (self.difference is None):
             raise InputError(f"Rule {self.name!r}: give either a ratio or a difference as its limit.")
-        if not (0 < (1 if self.ratio is None else self.ratio) <= 1 and 0 <= (self.difference or 0) < 1):
+        if not (0 < self.limit <= 1 if self.scale == "ratio" else 0 <= self.limit < 1):
             raise InputError(f"Rule {self.name!r}: the limit must lie between 0 and 1, as in ratio = 0.8.")
         if self.reference is not None and self.attribute is None:
             raise InputError(f"Rule {self.name!r}: name the attribute that its reference belongs to.")
+        msgspec.structs.force_setattr(self, "reference", literal_text(self.reference))
 
     def covers(self, attribute: str) -> bool:
         return self.attribute in (None, attribute)
 
-    def test(self, hits: Array, n: Array, reference: int | None) -> Array:
-        """The status of each group given, from one simultaneous look at all of their comparisons."""
-        if len(n) < 2:
-            return np.full(len(n), TOO_FEW)
-        others = slice(None) if reference is None else slice(reference, reference + 1)
-        z = intervals.critical_value(comparisons(len(n), reference is not None))
-        own, other = (hits[:, None], n[:, None]), (hits[others], n[others])
-        lower, higher = (own, other) if RATES[self.measure].low_is_worse else (other, own)
-        if self.ratio is not None:
-            estimate = intervals.ratio(*lower, *higher, z)
-            outside, surely = estimate.value < self.ratio, estimate.high < self.ratio
-        else:
-            estimate = intervals.difference(*higher, *lower, z)
-            outside, surely = estimate.value > self.difference, estimate.low > self.difference
-        return np.select([surely.any(1), outside.any(1)], [BREACH, WATCH], OK)
+    @property
+    def scale(self) -> Literal["ratio", "difference"]:
+        return "difference" if self.ratio is None else "ratio"
+
+    @property
+    def limit(self) -> float:
+        """The `ratio` or the `difference`, whichever was given."""
+        return self.ratio or self.difference or 0.0
+
+    @property
+    def bound(self) -> float:
+        """The limit as it bears on the group that fares worse: 2 for a ratio of 0.5 in unfavorable rates."""
+        if self.ratio is not None and not RATES[self.measure].low_is_worse:
+            return 1 / self.ratio
+        return self.limit
+
+    @property
+    def demand(self) -> str:
+        """The bound in words."""
+        is_floor = self.ratio is not None and RATES[self.measure].low_is_worse
+        return f"{'at least' if is_floor else 'at most'} {self.bound:.4g}"
 
 
 FOUR_FIFTHS = Rule("four_fifths", ratio=0.8)
+# Where most decisions are favorable, four-fifths passes a group that is denied many times as often.
+DENIALS = Rule("denials", "unfavorable_rate", ratio=0.5)
+DEFAULT_RULES = (FOUR_FIFTHS, DENIALS)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How counts are judged. `references` names, by attribute, the group to compare others with."""
+
+    rules: Sequence[Rule] = DEFAULT_RULES
+    min_group_size: int = 30
+    references: Mapping[str, str] = field(default_factory=dict)
+    high_scores_favor: bool = True
+
+    def __post_init__(self) -> None:
+        # Groups are known by their text, and a group coded 0 or False is as good a reference as any.
+        texts = {name: literal_text(group) for name, group in self.references.items()}
+        object.__setattr__(self, "references", {name: text for name, text in texts.items() if text})
+
+    def rules_for(self, attribute: str) -> list[Rule]:
+        return [rule for rule in self.rules if rule.covers(attribute)]
+
+    def reference_for(self, rule: Rule, attribute: str) -> str | None:
+        """The group that a rule compares the others with, or None if it compares every pair."""
+        return rule.reference or self.references.get(attribute)
 
 
 def comparisons(n_groups: int, with_reference: bool = False) -> int:

@@ -3,15 +3,35 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamfair.alerts import Breach, Drift
-from streamfair.metrics import Counts, Policy, assess
+from streamfair.metrics import AttributeResult, Counts, Policy, assess
+from streamfair.metrics.results import group_frame, overall_status
+from streamfair.metrics.rules import Status
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from streamfair.alerts.records import Blindness
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A monitor's counts at one moment, by window and attribute. Figures are derived on demand."""
+    """A monitor's counts at one moment, by window and attribute. Figures are derived on demand.
+
+    Examples
+    --------
+    >>> from streamfair import Monitor
+    >>> monitor = Monitor(["sex"])
+    >>> approved = [True, False] * 50 + [True, True, True, False] * 25
+    >>> monitor.update_many(decision=approved, groups={"sex": ["female"] * 100 + ["male"] * 100})
+    >>> snapshot = monitor.snapshot()
+    >>> snapshot.results()["sex"].groups["male"].selection_rate
+    0.75
+    >>> snapshot.by_group["selection_rate"].to_dict()
+    {'female': 0.5, 'male': 0.75}
+    """
 
     counts: Mapping[str, Mapping[str, Counts]]
     window: str
@@ -23,30 +43,51 @@ class Snapshot:
     drifts: Sequence[Drift] = ()
     # By attribute, group and rule: the progress toward a breach, from 0 (left out) to 1.
     evidence: Mapping[tuple[str, str, str], float] = field(default_factory=dict)
+    blind_spots: Sequence["Blindness"] = ()
+    retired: bool = False  # whether it is of a slice that has fallen silent
 
     @cached_property
-    def _figures(self) -> dict[str, dict[str, Any]]:
+    def _results(self) -> dict[str, dict[str, AttributeResult]]:
         return {}
 
-    def attributes(self, window: str | None = None) -> dict[str, Any]:
-        """The figures of each attribute in a window."""
+    def results(self, window: str | None = None) -> Mapping[str, AttributeResult]:
+        """The figures of each attribute in a window, and the verdict of one look at them."""
         window = window or self.window
-        if window not in self._figures:
-            self._figures[window] = {
+        if window not in self._results:
+            self._results[window] = {
                 name: assess(name, counts, self.policy, self.selective)
                 for name, counts in self.counts[window].items()
             }
-        return self._figures[window]
+        return self._results[window]
 
-    def statuses(self, attribute: str) -> dict[str, dict[str, str]]:
+    def attributes(self, window: str | None = None) -> dict[str, Any]:
+        """`results` as JSON-ready data."""
+        return {name: result.to_dict() for name, result in self.results(window).items()}
+
+    @property
+    def by_group(self) -> "pd.DataFrame":
+        """A row for each group and a column for each measure, as in Fairlearn. It needs pandas."""
+        return group_frame(self.results().values())
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether enough was seen for the absence of a gap to mean something."""
+        return not self.blind_spots and all(result.conclusive for result in self.results().values())
+
+    @property
+    def status(self) -> Status:
+        """The worst status of one look at the shown window. It is "ok" only if that look is conclusive."""
+        return overall_status((result.status for result in self.results().values()), self.conclusive)
+
+    def statuses(self, attribute: str) -> dict[str, dict[str, Status]]:
         """The live status of each group under each rule.
 
         It is "breach" only while the sequential test says so. Otherwise the shown window decides between
         "too_few", "ok" and "watch".
         """
-        statuses = {
-            group: {rule: "watch" if status == "breach" else status for rule, status in row["rules"].items()}
-            for group, row in self.attributes()[attribute]["groups"].items()
+        statuses: dict[str, dict[str, Status]] = {
+            name: {rule: "watch" if status == "breach" else status for rule, status in group.rules.items()}
+            for name, group in self.results()[attribute].groups.items()
         }
         for breach in self.breaches:
             if breach.attribute == attribute:
@@ -56,9 +97,12 @@ class Snapshot:
     def to_dict(self) -> dict[str, Any]:
         events = {"read": self.counted, "counted": self.counted, "rejected": 0, "duplicate": 0, "skipped": 0}
         return {
+            "status": self.status,
+            "conclusive": self.conclusive,
             "events": events,
             "breaches": [breach.to_dict() for breach in self.breaches],
             "drifts": [drift.to_dict() for drift in self.drifts],
+            "blind_spots": [spot.to_dict() for spot in self.blind_spots],
             "window": self.window,
             "attributes": self.attributes(),
         }

@@ -1,10 +1,6 @@
-"""What people look at: the live page, reports, diagnoses and evaluations."""
+"""What people look at: the live page, reports, diagnoses and evaluations. The figures come from `results`."""
 
-from streamfair.report.diagnosis import diagnosis_page
-from streamfair.report.evaluation import evaluation_page
-from streamfair.report.live import LivePage
-from streamfair.report.period import report_page
-from streamfair.report.spreadsheet import report_csv
-from streamfair.results.record import report_record
+import lazy_loader
 
-__all__ = ["LivePage", "diagnosis_page", "evaluation_page", "report_csv", "report_page", "report_record"]
+# The names are in __init__.pyi. The command line imports the blocks, and must start without NumPy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

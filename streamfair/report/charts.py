@@ -63,8 +63,39 @@ def _band(line: Line, color: str) -> dict[str, Any]:
         "mode": "lines",
         "fill": "toself",
         "fillcolor": f"{color}22",
-        "line": {"width": 2 * all(len(run) < 2 for run in runs), "color": f"{color}66"},
+        "line": {"width": 2 if all(len(run) < 2 for run in runs) else 0, "color": f"{color}66"},
         "hoverinfo": "skip",
+    }
+
+
+def _trace(name: str, line: Line, color: str) -> dict[str, Any]:
+    modes = ["lines"]
+    if len(line.y) <= _FEW or None in line.y:
+        modes.append("markers")
+    if line.labels:
+        modes.append("text")
+    return {
+        "name": _text(name),
+        "x": list(line.x),
+        "y": list(line.y),
+        "text": list(map(_text, line.labels)),
+        "textposition": "top center",
+        "mode": "+".join(modes),
+        "line": {"color": color, "width": 2},
+        "marker": {"size": 9 if line.labels or len(line.y) == 1 else 4},
+        "cliponaxis": False,
+    }
+
+
+def _limit_marks(limit: float) -> dict[str, Any]:
+    across = {"xref": "paper", "x0": 0, "x1": 1, "y0": limit}
+    label = {"xref": "paper", "x": 0, "y": limit, "yanchor": "top", "showarrow": False}
+    return {
+        "shapes": [
+            across | {"type": "rect", "y1": 0, "fillcolor": f"{_LIMIT}0a", "line": {"width": 0}},
+            across | {"type": "line", "y1": limit, "line": {"color": _LIMIT, "width": 1, "dash": "dash"}},
+        ],
+        "annotations": [label | {"text": f"limit {limit:g}", "font": {"color": _LIMIT}}],
     }
 
 
@@ -84,35 +115,14 @@ def lines(
         return []
     legend = list(zip(series, cycle(colors)))
     data = [_band(series[name], color) for name, color in legend if series[name].bounds]
-    for name, color in legend:
-        line = series[name]
-        marked = sum(y is not None for y in line.y) <= _FEW or None in line.y
-        data.append(
-            {
-                "name": _text(name),
-                "x": list(line.x),
-                "y": list(line.y),
-                "text": list(map(_text, line.labels)),
-                "textposition": "top center",
-                "mode": "lines" + "+markers" * marked + "+text" * bool(line.labels),
-                "line": {"color": color, "width": 2},
-                "marker": {"size": 9 if line.labels or len(line.y) == 1 else 4},
-                "cliponaxis": False,
-            }
-        )
+    data += [_trace(name, series[name], color) for name, color in legend]
     y: dict[str, Any] = {"tickformat": form.replace(".1%", ".1~%"), "hoverformat": form}
     if limit is not None:  # A steady scale, on which noise looks small and the limit is always in sight.
         y["range"] = [max(min(limit - 0.2, min(values) - 0.1), 0), max(1.1, max(values) + 0.1)]
     layout = _layout(x_axis or {"type": "date"}, y | dict(y_axis or {}))
     layout["hovermode"] = "closest" if any(line.labels for line in series.values()) else "x"
     if limit is not None:
-        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": limit}
-        layout["shapes"] = [
-            across | {"type": "rect", "y1": 0, "fillcolor": f"{_LIMIT}0a", "line": {"width": 0}},
-            across | {"type": "line", "y1": limit, "line": {"color": _LIMIT, "width": 1, "dash": "dash"}},
-        ]
-        label = {"xref": "paper", "x": 0, "y": limit, "yanchor": "top", "showarrow": False}
-        layout["annotations"] = [label | {"text": f"limit {limit:g}", "font": {"color": _LIMIT}}]
+        layout |= _limit_marks(limit)
     return [Chart(title, note, {"data": data, "layout": layout}, legend)]
 
 
@@ -137,4 +147,6 @@ def bars(
     x = {"tickformat": form.replace(".1%", ".1~%"), "hoverformat": form, "showgrid": True}
     y = {"tickvals": places, "ticktext": list(map(_text, names)), "autorange": "reversed", "showgrid": False}
     layout = _layout(x, y, 44 + 32 * len(names)) | {"barmode": "relative"}
-    return Chart(title, note, {"data": data, "layout": layout | {"bargap": 0.4}}, legend * (len(parts) > 1))
+    return Chart(
+        title, note, {"data": data, "layout": layout | {"bargap": 0.4}}, legend if len(parts) > 1 else []
+    )

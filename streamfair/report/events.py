@@ -1,74 +1,103 @@
-"""Alerts, and the account of what was counted and left out, for the live page and the reports."""
+"""Alerts, and the account of what was counted and left out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
 from zoneinfo import ZoneInfo
 
-from streamfair.events.reasons import REMEDIES
-from streamfair.report.page import Badge, Block, Cell, Figure, Table, Text, figure, number, span
+from streamfair.alerts.records import Moment
+from streamfair.events.reasons import CONSEQUENCES, REMEDIES
+from streamfair.report.page import Badge, Block, Cell, Figure, Table, Text, figure
+from streamfair.results.alerts import Change, Firing
+from streamfair.results.assessment import in_slice
+from streamfair.results.tally import Tally
+
+_JOINS = {
+    "conflicts": "Repeated decisions that differed from the first",
+    "people_missing": "Decisions whose person was not found",
+    "people_rejected": "Records of people that were rejected",
+}
 
 
 def local(time: float, timezone: str, form: str = "%Y-%m-%d %H:%M") -> str:
     return datetime.fromtimestamp(time, ZoneInfo(timezone)).strftime(form)
 
 
-def _moment(moment: Mapping[str, Any], timezone: str) -> str:
-    return f"event {moment['event']:,}" if moment["time"] is None else local(moment["time"], timezone)
+def _when(moment: Moment, timezone: str) -> str:
+    return str(moment) if moment.time is None else local(moment.time, timezone)
 
 
-def alert_sentence(alert: Mapping[str, Any], timezone: str) -> str:
-    """What an alert found, from its JSON form."""
-    value = f"{number(alert['value'], '.2f')} ({span(alert['interval'], '.2f') or 'no interval'})"
-    gap = f"{alert['measure'].replace('_', ' ')} {alert['scale']}"
-    subject = f"By {alert['attribute']}, the {gap} of {alert['group']} against {alert['against']}"
-    if alert["kind"] == "breach":
-        found = f"{subject} was {value} when raised, past the limit of {alert['limit']:g} ({alert['rule']})"
-    else:
-        found = f"{subject} moved from {number(alert['before'], '.2f')} to {value}"
-    return f"{found}. It began around {_moment(alert['start'], timezone)}."
+def firing_banner(firing: Firing, when: str = "") -> Text:
+    alert = firing.alert
+    text = f"{alert.kind.title()} alert firing{when} in {in_slice(firing.model, firing.slice)}. {alert}."
+    return Text(text, alert.kind)
 
 
-def in_slice(name: str, part: str) -> str:
-    return f"{name}, slice {part}" if part else name
-
-
-def alert_rows(transitions: Sequence[Mapping[str, Any]], timezone: str) -> Iterator[tuple[str, ...]]:
-    """For each change: its time, kind, state and model, and what was found."""
-    for change in transitions:
-        alert, model = change["alert"], in_slice(change["model"], change["slice"])
-        found = alert_sentence(alert, timezone)
-        yield _moment(change["at"], timezone), alert["kind"], change["state"], model, found
-
-
-def alert_table(transitions: Sequence[Mapping[str, Any]], timezone: str, most: int) -> Block:
-    if not transitions:
+def alert_table(changes: Sequence[Change], timezone: str, most: int) -> Block:
+    """The latest changes first."""
+    if not changes:
         return Text("No alert began or ended.")
-    rows: list[list[Cell]] = [
-        [Figure(when), Badge(kind if state == "firing" else state, f"{kind} {state}"), model, found]
-        for when, kind, state, model, found in alert_rows(transitions[: -most - 1 : -1], timezone)
-    ]
+    rows: list[list[Cell]] = []
+    for change in reversed(changes[-most:]):
+        state = change.transition.state
+        alert = change.transition.alert
+        badge = Badge(alert.kind if state == "firing" else state, f"{alert.kind} {state}")
+        when = Figure(_when(change.transition.at, timezone))
+        rows.append([when, badge, in_slice(change.model, change.slice), str(alert)])
     note = "A breach is a limit broken by more than chance explains. A drift is a gap that has moved."
-    note += f" These are the latest {most:,} of {len(transitions):,} changes." * (len(transitions) > most)
-    return Table("Alert history", note, [f"Time ({timezone})", "Change", "Model", "What was found"], rows)
+    title = "Alert history"
+    if len(changes) > most:
+        title += f": the latest {most:,} of {len(changes):,} changes"
+    return Table(title, note, [f"Time ({timezone})", "Change", "Model", "What was found"], rows)
 
 
-def account_tables(
-    events: Mapping[str, int], reasons: Mapping[str, int], labels: Mapping[str, int] | None
-) -> list[Block]:
-    def totals(title: str, note: str, counts: Mapping[str, int]) -> Table:
-        return Table(
-            title, note, list(map(str.capitalize, counts)), [[figure(n, ",") for n in counts.values()]]
+def _totals(title: str, counts: Mapping[str, int]) -> Text:
+    listed = [f"{n:,} {name}" for name, n in counts.items() if n or name in ("read", "counted")]
+    return Text(f"{title}: {', '.join(listed)}.")
+
+
+def tally_blocks(tally: Tally) -> list[Block]:
+    """What became of every record."""
+    blocks: list[Block] = [_totals("Events", tally.events)]
+    if tally.labels is not None:
+        blocks.append(_totals("Labels", tally.labels))
+    blocks += [
+        Text(f"{text}: {tally.joins[name]:,}.") for name, text in _JOINS.items() if tally.joins.get(name)
+    ]
+    if tally.undated:
+        fate = "They are left out of this period" if tally.undated_share else "They are in no day of a trend"
+        blocks.append(Text(f"Records with no usable time: {tally.undated:,}. {fate}."))
+    left_out: list[list[Cell]] = [
+        [figure(n, ","), reason, REMEDIES.get(reason, "skipped on purpose")]
+        for reason, n in tally.reasons.items()
+    ]
+    set_aside: list[list[Cell]] = [
+        [figure(n, ","), fault, CONSEQUENCES[fault]] for fault, n in tally.set_aside.items()
+    ]
+    return [
+        *blocks,
+        Table(
+            "Left out", "Why records were rejected or skipped.", ["Records", "Reason", "Meaning"], left_out
+        ),
+        Table(
+            "Fields set aside",
+            "These decisions were counted without the field that was at fault.",
+            ["Decisions", "Fault", "Meaning"],
+            set_aside,
+        ),
+    ]
+
+
+def account_tables(events: Mapping[str, int], reasons: Mapping[str, int], labels: None) -> list[Block]:
+    """To be removed: use `tally_blocks`."""
+    return tally_blocks(Tally({"counted": events["counted"], "duplicate": events["duplicate"], **reasons}))
+
+
+def alert_rows(changes, timezone):  # BRIDGE
+    for own in map(Change.from_journal, changes):
+        yield (
+            _when(own.transition.at, timezone),
+            own.transition.alert.kind,
+            own.transition.state,
+            own.model,
+            own.transition.alert,
         )
-
-    faults: list[list[Cell]] = [
-        [reason.replace("_", " "), REMEDIES.get(reason, "skipped on purpose"), figure(n, ",")]
-        for reason, n in reasons.items()
-    ]
-    blocks: list[Block] = [
-        totals("Events", "Every record that was read is in exactly one of the other columns.", events),
-        Table("Left out", "Why records were rejected or skipped.", ["Reason", "Meaning", "Records"], faults),
-    ]
-    if labels is not None:
-        blocks.append(totals("Labels", "What became of the label source's records, since the start.", labels))
-    return blocks

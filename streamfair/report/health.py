@@ -1,85 +1,133 @@
 """The top and the bottom of the live page: what needs attention, and how the pipeline is doing."""
 
-import time
-from itertools import product
+from collections.abc import Iterator, Sequence
 
-from streamfair.report import groups
-from streamfair.report.events import account_tables, alert_sentence, in_slice, local
-from streamfair.report.live_history import live_status
+from streamfair.metrics import Finding
+from streamfair.metrics.windows import ALL
+from streamfair.report.events import firing_banner, local, tally_blocks
 from streamfair.report.page import Block, Text, Tile, Tiles
+from streamfair.report.verdict import abridged, limits_text
+from streamfair.results.alerts import Firing
+from streamfair.results.assessment import in_slice
+from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
 
-_BANNERS = 3
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60}
-_STATUSES = (
+_STATUS_KEY = (
     "ok: inside the limits. watch: outside a limit, with no alert yet. breach: an alert is firing. too few: "
-    "not enough decisions to compare. A dash is undefined, or rests on too few people to be shown."
+    "too little was seen to say. A dash is undefined, or rests on too few people to be shown."
 )
-_QUIET = {
-    "ok": "No alert is firing. The groups compared are inside their limits.",
-    "watch": "No alert is firing. A group is outside a limit, but the evidence is not yet enough.",
-    "too_few": "There are too few decisions to compare any groups.",
-}
 
 
-def banners(view: ServiceSnapshot) -> list[Text]:
-    config, lag = view.config, sum(view.lag.values())
-    silent = f"No event has come for over {config.alerts.stale_after}."
-    notices = {
-        Text("Most recent events were rejected. `streamfair check` shows why.", "watch"): view.rejecting,
-        Text(silent, "watch"): view.stale,
-        Text(f"Catching up. Records to go: about {lag:,}.", "info"): view.catching_up and lag,
-        Text("No decision has been counted yet.", "too_few"): not view.events["counted"],
-        Text("Alerts are turned off in the config.", "too_few"): not config.alerts.false_alarm_chance,
-    }
-    if shown := [notice for notice, holds in notices.items() if holds] + _firing(view):
-        return shown
-    status = groups.worst(
-        [live_status(*pair) for pair in product(view.snapshots.values(), config.attributes)]
+def banners(service: ServiceSnapshot) -> list[Text]:
+    """What keeps the monitor from seeing, and then the verdict."""
+    config = service.config
+    attributes = [
+        LiveAttribute(service, model, slice_name, name)
+        for (model, slice_name), snapshot in service.snapshots.items()
+        for name in config.attributes
+        if not snapshot.retired
+    ]
+    shown = list(_notices(service))
+    if service.tally.get("counted"):
+        verdicts = sorted(_verdicts(attributes), key=lambda banner: banner.status != "breach")
+        shown += abridged(_obstacles(attributes), "Other obstacles")
+        shown += abridged(verdicts, "Other slices, models or attributes outside a limit")
+    limits = limits_text(config.policy(config.models[0]).rules)
+    return shown or [
+        Text(f"No alert is firing. The groups compared are inside their limits ({limits}).", "ok")
+    ]
+
+
+def _notices(service: ServiceSnapshot) -> Iterator[Text]:
+    config = service.config
+    lag = sum(service.lag.values())
+    if service.rejecting:
+        yield Text("Most recent events were rejected. The command streamfair check shows why.", "watch")
+    if service.stale:
+        yield Text(f"No event has come for over {config.alerts.stale_after}.", "watch")
+    if service.catching_up and lag:
+        yield Text(f"Catching up. Records to go: about {lag:,}.", "info")
+    if not service.tally.get("counted"):
+        yield Text("No decision has been counted yet.", "too_few")
+    if not config.alerts.false_alarm_chance:
+        yield Text("Alerts are turned off in the config.", "too_few")
+    if not config.rules:
+        yield Text("The config has no rules, so nothing is judged.", "too_few")
+    blind = [firing_banner(firing) for firing in service.firing if firing.alert.kind == "blindness"]
+    yield from abridged(blind, "Other blind spots")
+
+
+def _obstacles(attributes: Sequence[LiveAttribute]) -> list[Text]:
+    """Those of the first model: a learner sees the same events."""
+    return [
+        Text(f"Too little was seen to say ok. By {in_slice(own.name, own.slice)}: {obstacle.text}", "too_few")
+        for own in attributes
+        for obstacle in own.snapshot.results()[own.name].obstacles
+        if own.model == own.service.config.models[0]
+    ]
+
+
+def _verdicts(attributes: Sequence[LiveAttribute]) -> Iterator[Text]:
+    """At most one alert and one finding for an attribute, where a drift adds nothing to a breach."""
+    for own in attributes:
+        breaches = [alert for alert in own.snapshot.breaches if alert.attribute == own.name]
+        drifts = [alert for alert in own.snapshot.drifts if alert.attribute == own.name]
+        has_findings = bool(own.snapshot.results()[own.name].findings)
+        finding = own.result().findings[0] if has_findings else None
+        if alerts := [*breaches] or [*drifts]:
+            banner = firing_banner(Firing(own.model, own.slice, alerts[0]))
+            sentences = [banner.text]
+            if breaches and finding:
+                sentences.append(f"In the {window_name(own.snapshot.window, 'whole stream')}: {finding}")
+            if others := len({alert.group for alert in alerts}) - 1:
+                sentences.append(f"Other groups with a {alerts[0].kind}: {others}.")
+            yield Text(" ".join(sentences), banner.status)
+        if finding and not breaches:
+            yield Text(_not_yet_firing(own, finding), "watch")
+
+
+def _not_yet_firing(own: LiveAttribute, finding: Finding) -> str:
+    found = f"No alert is firing in {in_slice(own.model, own.slice)} by {own.name}. {finding}"
+    if finding.status == "watch":
+        return f"{found} Allowing for chance, the gap may still be inside the limit."
+    found += " A single look at these decisions, as in a report, finds a breach."
+    if not own.service.config.alerts.false_alarm_chance:
+        return found
+    unnamed = own.snapshot.results()[own.name].findings[0]
+    evidence = own.snapshot.evidence.get((own.name, unnamed.group, finding.rule.name), 0)
+    alert = (
+        f"The alert allows for being checked all the time, and has {evidence:.0%} of the evidence it needs."
     )
-    return [Text(_QUIET[status], status)]
+    return f"{found} {alert}"
 
 
-def _firing(view: ServiceSnapshot) -> list[Text]:
-    """One banner for an attribute, where a drift adds nothing to a breach."""
-    firing = []
-    for (key, snapshot), name in product(view.snapshots.items(), view.config.attributes):
-        breaches, drifts = (
-            [a for a in own if a.attribute == name] for own in (snapshot.breaches, snapshot.drifts)
-        )
-        if alerts := breaches or drifts:
-            kind, others = alerts[0].kind, len({alert.group for alert in alerts}) - 1
-            found = alert_sentence(alerts[0].to_dict(), view.config.timezone)
-            more = f" Other groups with a {kind}: {others}." * bool(others)
-            firing.append(Text(f"{kind.title()} in {in_slice(*key)}. {found}{more}", kind))
-    firing.sort(key=lambda banner: banner.status != "breach")
-    if rest := firing[_BANNERS:]:
-        firing[_BANNERS:] = [
-            Text(f"Other slices, models or attributes with an alert: {len(rest)}.", rest[0].status)
-        ]
-    return firing
+def window_name(window: str, of_all: str = "since the start") -> str:
+    if window == ALL:
+        return of_all
+    return f"last {int(window):,} decisions" if window.isdecimal() else f"last {window}"
 
 
-def _age(moment: float) -> str:
-    seconds = max(time.time() - moment, 0)
+def _age(moment: float, now: float) -> str:
+    seconds = max(now - moment, 0)
     unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size), "s")
     return f"{seconds / _UNITS.get(unit, 1):,.0f} {unit} ago"
 
 
-def pipeline(view: ServiceSnapshot) -> list[Block]:
-    config, last = view.config, view.last_event_time
+def pipeline(service: ServiceSnapshot, now: float) -> list[Block]:
+    config = service.config
+    last = service.last_event_time
     tiles = [
-        Tile("Lag", f"{sum(view.lag.values()):,}", "Records that wait to be counted"),
+        Tile("Lag", f"{sum(service.lag.values()):,}", "Records that wait to be counted"),
         Tile(
             "Last decision read",
-            "never" if last is None else _age(view.last_read_at),
+            _age(service.last_read_at, now) if service.tally.get("counted") else "never",
             "" if last is None else f"It was made at {local(last, config.timezone)}",
-            "watch" if view.stale else None,
+            "watch" if service.stale else None,
         ),
-        Tile("Last checkpoint", _age(view.saved_at), "This page shows saved state only"),
+        Tile("Last checkpoint", _age(service.saved_at, now), "This page shows saved state only"),
     ]
     if config.labels is not None:
-        expired = f"Decisions. For {view.joins.get('expired', 0):,} more, none came in time"
-        tiles.append(Tile("Waiting for a label", f"{view.joins.get('pending', 0):,}", expired))
-    labels = None if config.labels is None else view.labels
-    return [Tiles(tiles), *account_tables(view.events, view.reasons, labels), Text(_STATUSES)]
+        expired = f"Decisions. For {service.joins.get('expired', 0):,} more, none came in time"
+        tiles.append(Tile("Waiting for a label", f"{service.joins.get('pending', 0):,}", expired))
+    return [Tiles(tiles), *tally_blocks(service.account), Text(_STATUS_KEY)]

@@ -2,205 +2,243 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
-from functools import partial
-from itertools import product
+from typing import NamedTuple
+from urllib.parse import urlencode
 
-from streamfair.engine.monitor_set import MAX_SLICES
-from streamfair.metrics.counts import FIRST_GROUP
+from streamfair.metrics import registry
 from streamfair.metrics.measures import overall
-from streamfair.metrics.windows import ALL
-from streamfair.monitor.snapshot import Snapshot
-from streamfair.report import groups
-from streamfair.report.events import alert_table, in_slice, local
-from streamfair.report.groups import Figures, Trend
-from streamfair.report.health import banners, pipeline
-from streamfair.report.live_history import Trail, current, disclosed, live_status
-from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, plotly_script, render
-from streamfair.results.disclosure import shown_groups
+from streamfair.metrics.registry import IMPACT_RATIO, SELECTION_RATE, Measure
+from streamfair.metrics.rules import worst
+from streamfair.report import groups, trends
+from streamfair.report.events import alert_table, local
+from streamfair.report.health import banners, pipeline, window_name
+from streamfair.report.live_history import Request, Trail
+from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, render
+from streamfair.report.verdict import status_tile
+from streamfair.results.assessment import POOLED, in_slice
+from streamfair.results.disclosure import hidden_sizes
 from streamfair.results.history import HistoryRange, read_history
-from streamfair.results.record import active_days
+from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
+from streamfair.results.trend import Points
 
 _DAYS = 60  # of history
 _SHORT = 10  # points, under which the days are the better trend
 _ALERTS = 20
-_HTML = "text/html; charset=utf-8"
-Choice = tuple[int, int, int]  # the places of a slice, an attribute and a window
+_REST = 50  # The history is read again after this many times as long as reading it took.
 
 
-def _path(choice: Iterable[int]) -> str:
-    return "view-" + "-".join(map(str, choice))
+class Choice(NamedTuple):
+    """What a page shows. The fields are the keys of its query string."""
+
+    slice: str
+    attribute: str
+    window: str
+
+    def link(self, text: str, status: str | None = None, **change: str) -> Link:
+        target = self._replace(**change)
+        return Link(text, f"?{urlencode(target._asdict())}", target == self, status)
 
 
 class LivePage:
-    """Give it each new view with `publish`. The work is done only when a page is asked for."""
+    """Give it each new snapshot with `publish`. The work is done only when a page is asked for."""
 
-    def __init__(self, view: ServiceSnapshot) -> None:
-        self._config, self._view, self._trail = view.config, view, Trail()
-        self._windows = view.config.monitor_spec(view.config.models[0]).window_names
-        self._lock = threading.Lock()  # however many are watching, the counting competes with one of them
+    def __init__(self, service: ServiceSnapshot, wall_clock: Callable[[], float] = time.time) -> None:
+        self._config = service.config
+        self._service = service
+        self._wall_clock = wall_clock
+        self._windows = service.config.monitor_spec(service.config.models[0]).window_names
+        self._lock = threading.Lock()  # However many are watching, the counting competes with one of them.
         self._period: HistoryRange | None = None
         self._period_due = 0.0
-        self._days: dict[object, Trend] = {}  # the trend last made from that period
-        self._trail.add(view)
+        self._days: dict[Request, Points] = {}  # the trend last made from that period
+        self._trail = Trail()
+        self._trail.add(service)
 
-    def publish(self, view: ServiceSnapshot) -> None:
-        self._trail.add(view)
-        self._view = view
+    def publish(self, service: ServiceSnapshot) -> None:
+        self._trail.add(service)
+        self._service = service
 
-    def routes(self) -> dict[str, Callable[[], tuple[int, str, bytes]]]:
-        """By path, a function that gives the status, the media type and the body."""
+    def routes(self):  # BRIDGE
+        from streamfair.report.page import plotly_script
 
-        def page(choice: Choice | None = None) -> tuple[int, str, bytes]:
-            return 200, _HTML, self.html(choice).encode()
-
-        slices = MAX_SLICES + FIRST_GROUP if self._config.fields.slices else 1
-        choices = product(range(slices), range(len(self._config.attributes)), range(len(self._windows)))
-        return {f"/{_path(choice)}": partial(page, choice) for choice in choices} | {
-            "/": page,
-            "/plotly.min.js": lambda: (200, "text/javascript; charset=utf-8", plotly_script().encode()),
+        return {
+            "/": lambda: (200, "text/html; charset=utf-8", self.html().encode()),
+            "/plotly.min.js": lambda: (200, "text/javascript", plotly_script().encode()),
         }
 
-    def html(self, choice: Choice | None = None) -> str:
-        """The page of a slice, attribute and window. By default, of the first that is in breach."""
+    def html(
+        self, slice_name: str | None = None, attribute: str | None = None, window: str | None = None
+    ) -> str:
+        """The page of a slice, attribute and window.
+
+        In place of one that is not given or no longer exists, it shows the worst, and the first window.
+        """
+        config = self._config
         with self._lock:
-            view, config = self._view, self._config
-            sections = [Section("", banners(view))]
-            if view.events["counted"] and _slices(view):
-                period = self._history(view)
-                sections += self._details(view, period, choice or _first_breach(view))
-                if period.alerts:
-                    sections.append(Section("Alerts", [alert_table(period.alerts, config.timezone, _ALERTS)]))
-            sections.append(Section("Pipeline", pipeline(view)))
-        saved = local(view.saved_at, config.timezone, "%Y-%m-%d %H:%M:%S")
-        subtitle = f"{view.events['counted']:,} decisions, as of {saved} {config.timezone}"
+            service = self._service
+            sections = [Section("", banners(service))]
+            if service.tally.get("counted") and _slices(service):
+                period = self._history(service)
+                sections += self._details(
+                    service, period, self._choose(service, slice_name, attribute, window)
+                )
+                if period.changes:
+                    sections.append(
+                        Section("Alerts", [alert_table(period.changes, config.timezone, _ALERTS)])
+                    )
+            sections.append(Section("Pipeline", pipeline(service, self._wall_clock())))
+        saved = local(service.saved_at, config.timezone, "%Y-%m-%d %H:%M:%S")
+        subtitle = f"{service.account.counted:,} decisions, as of {saved} {config.timezone}"
         return render("Live monitor", config.name, subtitle, sections, live=True)
 
-    def _history(self, view: ServiceSnapshot) -> HistoryRange:
+    def _choose(
+        self, service: ServiceSnapshot, slice_name: str | None, attribute: str | None, window: str | None
+    ) -> Choice:
+        def asked(name: str | None, options: Iterable[str]) -> list[str]:
+            return [option for option in options if option == name] or list(options)
+
+        def concern(live: LiveAttribute) -> tuple[bool, bool]:
+            """Only what is surely wrong moves the page, or it would jump about while it is read."""
+            in_breach = live.status == "breach"
+            return in_breach, in_breach and live.slice != POOLED
+
+        candidates = [
+            LiveAttribute(service, self._config.models[0], own_slice, name)
+            for own_slice in asked(slice_name, _slices(service))
+            for name in asked(attribute, self._config.attributes)
+        ]
+        chosen = max(candidates, key=concern)
+        return Choice(chosen.slice, chosen.name, asked(window, self._windows)[0])
+
+    def _history(self, service: ServiceSnapshot) -> HistoryRange:
         """The stored days and alerts, which outlive a restart. The slower the read, the rarer."""
         if self._period is None or time.monotonic() >= self._period_due:
             start = time.monotonic()
-            today = date.fromisoformat(local(view.last_event_time or 0, self._config.timezone, "%Y-%m-%d"))
-            self._period, self._days = read_history(self._config, today - timedelta(_DAYS - 1)), {}
-            self._period_due = start + 50 * (time.monotonic() - start)
+            today = date.fromisoformat(local(service.last_event_time or 0, self._config.timezone, "%Y-%m-%d"))
+            self._period = read_history(self._config, today - timedelta(_DAYS - 1))
+            self._days = {}
+            self._period_due = start + _REST * (time.monotonic() - start)
         return self._period
 
-    def _details(self, view: ServiceSnapshot, period: HistoryRange, choice: Choice) -> list[Section]:
-        config, slices = self._config, _slices(view)
-        choice = (min(choice[0], len(slices) - 1), *choice[1:])
-        part, name, window = slices[choice[0]], list(config.attributes)[choice[1]], self._windows[choice[2]]
-        shots = {
-            model: view.snapshots[model, part] for model in config.models if (model, part) in view.snapshots
-        }
-        now = {model: current(own, name, window) for model, own in shots.items()}
-        trends = {model: self._trail.trend(view, (model, part), name, window) for model in shots}
-        first, when = config.models[0], _window_name(window)
-        figures, limit = now[first], groups.limit_of(shots[first].policy, name)
-
-        def chart(measure: str) -> list[Chart]:
-            return groups.group_chart(trends[first], figures, measure, when)
-
-        recent = groups.group_chart(trends[first], figures, "impact_ratio", when, limit)
-        recent += groups.model_chart(trends, limit, when) if len(shots) > 1 else chart("selection_rate")
-        daily = self._daily(period, shots[first], name, figures)
-        if len(trends[first]) < _SHORT and daily:  # as after a restart
-            recent, daily = daily, []
-        table = groups.selection_table(figures, limit, f"Selection rates by {in_slice(name, part)}, {when}")
-        head: list[Block] = [_tiles(view, part, window), self._choices(view, choice)]
-        errors: list[Block] = [
-            *chart("true_positive_rate"),
-            *chart("false_positive_rate"),
-            groups.error_table(figures),
-        ]
+    def _details(self, service: ServiceSnapshot, period: HistoryRange, choice: Choice) -> list[Section]:
         models = {
-            model: everyone | now[model]
-            for model, own in shots.items()
-            if (everyone := overall(own.counts[window][name], own.selective))["n"] >= config.min_group_size
+            model: LiveAttribute(service, model, choice.slice, choice.attribute)
+            for model in self._config.models
+            if (model, choice.slice) in service.snapshots
         }
+        live = models[self._config.models[0]]
+        now = live.result(choice.window)
+        points = {model: self._trail.trend(own, choice.window) for model, own in models.items()}
+        when = window_name(choice.window)
+        limit = groups.limit_of(live.snapshot.policy, live.name)
+
+        def chart(measure: Measure, limit: float | None = None) -> list[Chart]:
+            return trends.group_chart(points[live.model], now, measure, when, 1, limit)
+
+        recent = chart(IMPACT_RATIO, limit)
+        recent += trends.model_chart(points, limit, when) if len(models) > 1 else chart(SELECTION_RATE)
+        daily = self._daily(period, live, choice.window, limit)
+        if len(points[live.model]) < _SHORT and daily:  # as after a restart
+            recent = daily
+            daily = []
+        title = f"Selection rates by {in_slice(live.name, live.slice)}, {when}"
+        selection: list[Block] = [
+            _tiles(service, choice),
+            self._choices(service, choice),
+            *recent,
+            groups.selection_table(now, limit, title),
+            *_hidden(live, choice.window),
+            *groups.not_compared(now),
+        ]
+        errors = [*chart(registry.TRUE_POSITIVE_RATE), *chart(registry.FALSE_POSITIVE_RATE)]
         return [
-            Section("", [*head, *recent, table, *_left_out(figures, config.min_group_size)]),
-            Section("Errors", errors),
-            Section("Models", [groups.model_table(f"By {name}, {when}", models)] * (len(models) > 1)),
+            Section("", selection),
+            Section("Errors", [*errors, *groups.error_tables(now), groups.score_table(now)]),
+            Section("Models", _model_table(models, choice)),
             Section("History", daily),
         ]
 
-    def _daily(self, period: HistoryRange, snapshot: Snapshot, name: str, now: Figures) -> list[Chart]:
-        if len(active_days(period)) < 2:
+    def _daily(
+        self, period: HistoryRange, live: LiveAttribute, window: str, limit: float | None
+    ) -> list[Chart]:
+        if len(period.active_days) < 2:
             return []
-        names = tuple(shown_groups(snapshot, name))
-        counts = period.days.get((self._config.models[0], name), {})
-        if (days := self._days.get((name, names))) is None:
-            days = [(str(day), disclosed(snapshot, name, counts[day], names)) for day in sorted(counts)]
-            self._days = {(name, names): days}
+        request = Request.of(live, window)
+        if request not in self._days:
+            days = period.days.get((live.model, live.name), {})
+            self._days = {request: [(str(day), request.answer(live, days[day])) for day in sorted(days)]}
         when = "by day, all slices together" if self._config.fields.slices else "by day"
-        ratios = groups.group_chart(days, now, "impact_ratio", when, groups.limit_of(snapshot.policy, name))
-        return ratios + groups.group_chart(days, now, "selection_rate", when)
+        now = live.result(window)
+        return [
+            *trends.group_chart(self._days[request], now, IMPACT_RATIO, when, 1, limit),
+            *trends.group_chart(self._days[request], now, SELECTION_RATE, when, 1),
+        ]
 
-    def _choices(self, view: ServiceSnapshot, choice: Choice) -> Choices:
-        model, attributes, slices = self._config.models[0], list(self._config.attributes), _slices(view)
+    def _choices(self, service: ServiceSnapshot, choice: Choice) -> Choices:
+        model = self._config.models[0]
+        attributes = list(self._config.attributes)
 
-        def status(part: str, names: Iterable[str]) -> str:
-            return groups.worst([live_status(view.snapshots[model, part], name) for name in names])
+        def status(slice_name: str, names: Iterable[str]) -> str:
+            return worst(LiveAttribute(service, model, slice_name, name).status for name in names)
 
-        options: dict[str, list[tuple[str, str | None]]] = {
-            "Slice": [(part, status(part, attributes)) for part in slices],
-            "Attribute": [(name, status(slices[choice[0]], [name])) for name in attributes],
-            "Window": [(_window_name(window), None) for window in self._windows],
-        }
+        def slice_text(name: str) -> str:
+            return f"{name} (retired)" if service.snapshots[model, name].retired else name or "all together"
+
         return Choices(
             {
-                title: [
-                    Link(text, _path((*choice[:place], i, *choice[place + 1 :])), i == choice[place], own)
-                    for i, (text, own) in enumerate(row)
-                ]
-                for place, (title, row) in enumerate(options.items())
+                "Slice": [
+                    choice.link(slice_text(name), status(name, attributes), slice=name)
+                    for name in _slices(service)
+                ],
+                "Attribute": [
+                    choice.link(name, status(choice.slice, [name]), attribute=name) for name in attributes
+                ],
+                "Window": [choice.link(window_name(window), window=window) for window in self._windows],
             }
         )
 
 
-def _slices(view: ServiceSnapshot) -> list[str]:
-    return [part for model, part in view.snapshots if model == view.config.models[0]]
+def _slices(service: ServiceSnapshot) -> list[str]:
+    return [slice_name for model, slice_name in service.snapshots if model == service.config.models[0]]
 
 
-def _tiles(view: ServiceSnapshot, part: str, window: str) -> Tiles:
+def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
     """Every attribute of the first model, and the one that a learner beside it mitigates."""
-    config = view.config
-    shown = {in_slice(name, part): (config.models[0], name) for name in config.attributes}
-    if config.learner and config.fields.decides and (config.learner.model, part) in view.snapshots:
-        shown[f"{config.learner.group}, by {config.learner.model}"] = (
-            config.learner.model,
-            config.learner.group,
-        )
+    config = service.config
+    shown = {
+        in_slice(name, choice.slice): LiveAttribute(service, config.models[0], choice.slice, name)
+        for name in config.attributes
+    }
+    learner = config.learner
+    if learner and config.fields.decides and (learner.model, choice.slice) in service.snapshots:
+        label = f"{learner.group}, by {learner.model}"
+        shown[label] = LiveAttribute(service, learner.model, choice.slice, learner.group)
     return Tiles(
-        [
-            groups.status_tile(label, current(view.snapshots[model, part], name, window))
-            for label, (model, name) in shown.items()
-        ]
+        [status_tile(label, live.result(choice.window), live.status) for label, live in shown.items()]
     )
 
 
-def _first_breach(view: ServiceSnapshot) -> Choice:
-    for place, part in enumerate(_slices(view)):
-        for breach in view.snapshots[view.config.models[0], part].breaches:
-            return place, list(view.config.attributes).index(breach.attribute), 0
-    return 0, 0, 0
+def _model_table(models: Mapping[str, LiveAttribute], choice: Choice) -> list[Block]:
+    values = {}
+    for model, live in models.items():
+        snapshot = live.snapshot
+        everyone = overall(snapshot.counts[choice.window][live.name], snapshot.selective)
+        if everyone.n >= snapshot.policy.min_group_size:
+            values[model] = {**everyone.values, **snapshot.results(choice.window)[live.name].values}
+    if len(values) < 2:
+        return []
+    statuses = {model: models[model].status for model in values}
+    return [groups.model_table(f"By {choice.attribute}, {window_name(choice.window)}", values, statuses)]
 
 
-def _window_name(window: str) -> str:
-    if window == ALL:
-        return "since the start"
-    return f"last {int(window):,} decisions" if window.isdecimal() else f"last {window}"
-
-
-def _left_out(figures: Figures, least: int) -> list[Block]:
-    hidden = figures["hidden"]
-    counts = {
-        f"in {len(hidden):,} {'group' if len(hidden) == 1 else 'groups'} with under {least} decisions, "
-        "or too far down the list": sum(hidden),
-        "of unknown group": figures["unknown"],
-        "past the limit on groups": figures["overflow"],
-    }
-    listed = "; ".join(f"{n:,} {words}" for words, n in counts.items() if n)
-    return [Text(f"Decisions not shown: {listed}.")] if listed else []
+def _hidden(live: LiveAttribute, window: str) -> list[Block]:
+    policy = live.snapshot.policy
+    sizes = hidden_sizes(live.snapshot.counts[window][live.name], policy, live.named_groups)
+    if not sizes:
+        return []
+    where = f"{len(sizes):,} groups" if len(sizes) > 1 else "1 group"
+    why = f"with under {policy.min_group_size} decisions, or too far down the list"
+    return [Text(f"Decisions not shown: {sum(sizes):,} in {where} {why}.")]

@@ -1,56 +1,41 @@
-"""What the live page remembers between checkpoints, and how much of it may be shown."""
+"""What the live page remembers between checkpoints."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, Self
 
-from streamfair.metrics import Counts, assess
-from streamfair.monitor.snapshot import Snapshot
+from streamfair.metrics import AttributeResult, Counts
 from streamfair.report.events import local
-from streamfair.report.groups import Figures, Trend, trend_point, worst
-from streamfair.results.disclosure import shown_figures, shown_groups
+from streamfair.results.disclosure import disclose
+from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
+from streamfair.results.trend import Points, point
 
 _POINTS = 160
+_FEWEST_POINTS = 8
 _CELLS = 5_000  # groups of all models, slices, attributes and windows, past which fewer points are kept
 _LONGEST_STEP = 600  # seconds between points, at which the oldest start to drop out
 
 
-def disclosed(snapshot: Snapshot, name: str, counts: Counts, names: Collection[str]) -> dict[str, Any]:
-    """The figures of `counts` for the named groups, without those that /metrics would hide."""
-    least = snapshot.policy.min_group_size
-    figures = assess(name, counts, snapshot.policy, snapshot.selective)
-    groups = {}
-    for group, shown in shown_figures(counts, figures, names, least).items():
-        own = figures["groups"][group]
-        shown += ["n"] * ("selection_rate" in shown) + ["labeled"] * ("accuracy" in shown)
-        shown += ["p_value"] * ("impact_ratio" in shown)
-        shown += ["standardized_mean_difference"] * ({"impact_ratio", "mean_score"} <= set(shown))
-        groups[group] = {key: own[key] if key in shown else None for key in own} | {
-            "intervals": {key: bounds if key in shown else None for key, bounds in own["intervals"].items()}
-        }
-    reference = figures["reference"]
-    return figures | {
-        "groups": {group: groups[group] for group in figures["groups"] if group in groups},
-        "reference": reference if reference is None or reference in names else "a group that is not shown",
-        "hidden": [
-            own["n"] for g, own in figures["groups"].items() if own["n"] and not groups.get(g, {}).get("n")
-        ],
-    }
+class Request(NamedTuple):
+    """All that the points of a chart depend on, besides their counts."""
 
+    slice: str
+    attribute: str
+    window: str
+    names: frozenset[str]
+    reference: str | None
 
-def current(snapshot: Snapshot, name: str, window: str) -> dict[str, Any]:
-    """The disclosed figures of a window, with the live statuses."""
-    names = {*shown_groups(snapshot, name), *snapshot.declared[name]}
-    figures = disclosed(snapshot, name, snapshot.counts[window][name], names)
-    statuses = snapshot.statuses(name)
-    for group, own in figures["groups"].items():
-        own |= {"rules": statuses[group], "status": worst(list(statuses[group].values()))}
-    return figures | {"status": live_status(snapshot, name)}
+    @classmethod
+    def of(cls, live: LiveAttribute, window: str) -> Self:
+        reference = live.snapshot.results(window)[live.name].reference
+        return cls(live.slice, live.name, window, live.named_groups, reference)
 
-
-def live_status(snapshot: Snapshot, name: str) -> str:
-    return worst([status for rules in snapshot.statuses(name).values() for status in rules.values()])
+    def answer(self, live: LiveAttribute, counts: Counts) -> AttributeResult:
+        """The figures that may be shown of some counts."""
+        snapshot = live.snapshot
+        result = point(self.attribute, counts, snapshot.policy, snapshot.selective, self.reference)
+        return disclose(result, counts, snapshot.policy, self.names)
 
 
 @dataclass(frozen=True)
@@ -59,12 +44,18 @@ class Point:
 
     time: float
     counts: Mapping[tuple[str, str], Mapping[str, Mapping[str, Counts]]]
-    # By model: what was last asked for, and the answer.
-    figures: dict[str, tuple[object, Figures]] = field(default_factory=dict)
+    last_answers: dict[str, tuple[Request, AttributeResult]] = field(default_factory=dict)  # by model
 
     @classmethod
-    def of(cls, view: ServiceSnapshot) -> "Point":
-        return cls(view.last_event_time or 0, {key: own.counts for key, own in view.snapshots.items()})
+    def of(cls, service: ServiceSnapshot) -> Self:
+        return cls(service.last_event_time or 0, {key: own.counts for key, own in service.snapshots.items()})
+
+    def result(self, live: LiveAttribute, request: Request) -> AttributeResult:
+        last = self.last_answers.get(live.model)
+        if last is None or last[0] != request:
+            counts = self.counts[live.model, live.slice][request.window][live.name]
+            last = self.last_answers[live.model] = (request, request.answer(live, counts))
+        return last[1]
 
 
 class Trail:
@@ -72,30 +63,31 @@ class Trail:
 
     def __init__(self) -> None:
         self.points: list[Point] = []  # never changed in place, so that any thread may read it
-        self._step = self._due = 0.0
+        self._step = 0.0
+        self._due = 0.0
         self._counted: tuple[int, int] | None = None
 
-    def add(self, view: ServiceSnapshot) -> None:
-        counted = view.tally.get("counted", 0), view.joins.get("joined", 0)
-        if view.last_event_time is None or counted == self._counted or view.saved_at < self._due:
+    def add(self, service: ServiceSnapshot) -> None:
+        counted = (service.tally.get("counted", 0), service.joins.get("joined", 0))
+        if service.last_event_time is None or counted == self._counted or service.saved_at < self._due:
             return
-        points = [*self.points, Point.of(view)]
+        points = [*self.points, Point.of(service)]
         tables = (window for own in points[-1].counts.values() for window in own.values())
         size = sum(len(counts.groups) for window in tables for counts in window.values())
-        most = max(8, _POINTS * _CELLS // max(size, _CELLS))
+        most = max(_FEWEST_POINTS, _POINTS * _CELLS // max(size, _CELLS))
         if len(points) > most and self._step < _LONGEST_STEP:
-            points, self._step = points[::-2][::-1], min(max(2 * self._step, 1), _LONGEST_STEP)
-        self.points, self._counted, self._due = points[-most:], counted, view.saved_at + self._step
+            points = points[::-2][::-1]  # every other one, the latest among them
+            self._step = min(max(2 * self._step, 1), _LONGEST_STEP)
+        self.points = points[-most:]
+        self._counted = counted
+        self._due = service.saved_at + self._step
 
-    def trend(self, view: ServiceSnapshot, key: tuple[str, str], name: str, window: str) -> Trend:
-        """The disclosed figures of a model and slice up to `view`. One point alone is no trend."""
-        snapshot, trend = view.snapshots[key], {}
-        asked = (key, name, window, names := frozenset(shown_groups(snapshot, name)))
-        for point in sorted([*self.points, Point.of(view)], key=lambda point: point.time):
-            if key in point.counts:
-                if point.figures.get(key[0], (None,))[0] != asked:
-                    figures = disclosed(snapshot, name, point.counts[key][window][name], names)
-                    point.figures[key[0]] = asked, trend_point(figures)
-                time = local(point.time, view.config.timezone, "%Y-%m-%d %H:%M:%S.%f")
-                trend[time[:-3]] = point.figures[key[0]][1]
-        return list(trend.items()) if len(trend) > 1 else []
+    def trend(self, live: LiveAttribute, window: str) -> Points:
+        """The figures that may be shown of a window, up to now. One point alone is no trend."""
+        request = Request.of(live, window)
+        results = {}
+        for own in sorted([*self.points, Point.of(live.service)], key=lambda own: own.time):
+            if (live.model, live.slice) in own.counts:
+                microseconds = local(own.time, live.service.config.timezone, "%Y-%m-%d %H:%M:%S.%f")
+                results[microseconds[:-3]] = own.result(live, request)
+        return list(results.items()) if len(results) > 1 else []

@@ -1,4 +1,4 @@
-"""The blocks that every page is made of. All their text is escaped when a page is rendered."""
+"""The blocks that pages and the terminal's output are made of. A page escapes all their text."""
 
 import base64
 import hashlib
@@ -117,10 +117,6 @@ def figure(value: float | None, form: str = ".3f", bounds: Sequence[float | None
     return Figure(number(value, form), "" if value is None else span(bounds, form))
 
 
-def p_value(value: float | None) -> Figure:
-    return Figure("< 0.001") if value is not None and value < 0.001 else figure(value)
-
-
 @cache
 def plotly_script() -> str:
     return (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
@@ -141,26 +137,35 @@ def _template() -> Any:
     return jinja.from_string(_asset("page.html"))
 
 
+def _content_policy(scripts: Sequence[str], live: bool) -> str:
+    digests = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+    allowed = [f"'sha256-{digest}'" for digest in digests]
+    directives = ["default-src 'none'", "base-uri 'none'", "img-src data:", "style-src 'unsafe-inline'"]
+    if live:
+        allowed.insert(0, "'self'")
+        directives.append("connect-src 'self'")
+    if allowed:
+        directives.append(f"script-src {' '.join(allowed)}")
+    return "; ".join(directives)
+
+
 def render(kind: str, title: str, subtitle: str, sections: Sequence[Section], live: bool = False) -> str:
     """A page that may load nothing from elsewhere, and run no script but its own.
 
     A live page gets Plotly from its server and keeps itself fresh. Any other holds Plotly if it has charts.
     """
-    charted = any(isinstance(block, Chart) for section in sections for block in section.blocks)
-    scripts = [_asset("charts.js"), _asset("live.js")] if live else []
-    if charted and not live:
+    scripts = []
+    if live:
+        scripts = [_asset("charts.js"), _asset("live.js")]
+    elif any(isinstance(block, Chart) for section in sections for block in section.blocks):
         scripts = [plotly_script(), _asset("charts.js")]
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
-    allowed = ["'self'"] * live + [f"'sha256-{digest}'" for digest in digests]
-    policy = "default-src 'none'; base-uri 'none'; img-src data:; style-src 'unsafe-inline'"
-    policy += f"; script-src {' '.join(allowed)}" * bool(allowed) + "; connect-src 'self'" * live
     page: str = _template().render(
         kind=kind,
         title=title,
         subtitle=subtitle,
         sections=[section for section in sections if section.blocks],
         live=live,
-        policy=policy,
+        policy=_content_policy(scripts, live),
         style=_asset("page.css"),
         scripts=scripts,
     )

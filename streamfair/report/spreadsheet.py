@@ -4,68 +4,155 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
-from streamfair.report.events import alert_sentence, local
+from streamfair.alerts import Breach, Drift
+from streamfair.metrics import AttributeResult
+from streamfair.metrics.rates import SELECTIVE_REASON
+from streamfair.metrics.results import Figures
+from streamfair.report.events import local
+from streamfair.results.assessment import POOLED
+from streamfair.results.record import Report
+from streamfair.results.trend import Trend, kept_figures
 
-_COLUMNS = ("table", "model", "slice", "attribute", "group", "time", "measure", "value", "low", "high")
 # What a spreadsheet would run. Some split cells at a semicolon or a tab whatever the quotes say.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
-Rows = Iterator[dict[str, Any]]
 
 
-def report_csv(record: Mapping[str, Any]) -> str:
+class Row(NamedTuple):
+    table: str
+    model: str = ""
+    slice: str = ""
+    attribute: str = ""
+    group: str = ""
+    time: str = ""
+    measure: str = ""
+    value: object = None
+    low: float | None = None
+    high: float | None = None
+
+
+def report_csv(report: Report) -> str:
     """An undefined figure is an empty cell. Text that looks like a formula gets an apostrophe before it."""
+    report = getattr(report, "source", report)  # BRIDGE
     text = io.StringIO()
-    text.write("\N{BYTE ORDER MARK}")  # without it, Excel does not read UTF-8
-    inert, writer = cache(partial(_FORMULA.sub, r"\1'")), csv.writer(text)
-    writer.writerow(_COLUMNS)
-    for row in _rows(record):
-        writer.writerow([inert(cell) if isinstance(cell, str) else cell for cell in map(row.get, _COLUMNS)])
+    text.write("\N{BYTE ORDER MARK}")  # Without it, Excel does not read UTF-8.
+    inert = cache(partial(_FORMULA.sub, r"\1'"))
+    writer = csv.writer(text)
+    writer.writerow(Row._fields)
+    for rows in (
+        _account(report),
+        _results(report),
+        _local_law(report),
+        _trend(report.trend),
+        _alerts(report),
+    ):
+        writer.writerows([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue()
 
 
-def _rows(record: Mapping[str, Any]) -> Rows:
-    about = {name: record[name] for name in ("title", "written_at", "config_hash")} | record["period"]
-    yield from _figures(about, table="report")
-    for table in ("events", "reasons", "labels"):
-        yield from _figures(record.get(table, {}), table=table)
-    for source, offsets in record["offsets"].items():
-        yield from _figures({f"{source} partition {p}": n for p, n in offsets.items()}, table="offsets")
-    for lost in record["lost"]:
-        yield {"table": "lost", "value": lost["text"]}
-    for model, figures in record["overall"].items():
-        yield from _figures(figures, table="overall", model=model)
-    for part, own in [("", record), *record.get("slices", {}).items()]:
-        tables = [
-            ("attributes", record["model"], own["attributes"]),
-            *(("attributes", model, other["attributes"]) for model, other in own.get("models", {}).items()),
-            ("local_law_144", record["model"], own["local_law_144"]),
-        ]
-        for table, model, attributes in tables:
-            for name, figures in attributes.items():
-                yield from _figures(figures, table=table, model=model, slice=part, attribute=name)
-    for model, attributes in record["trend"]["models"].items() if record["trend"] else ():
-        for name, points in attributes.items():
-            for day, figures in points.items():
-                yield from _figures(figures, table="trend", model=model, attribute=name, time=day)
-    timezone = record["period"]["timezone"]
-    for change in record["alerts"] or ():
-        alert, time = change["alert"], change["at"]["time"]
-        yield {
-            "table": "alerts",
-            **{name: (change | alert)[name] for name in ("model", "slice", "attribute", "group")},
-            "time": time and local(time, timezone),
-            "measure": f"{alert['kind']} {change['state']}",
-            "value": alert_sentence(alert, timezone),
-        }
+def _values(place: Row, values: Mapping[str, object]) -> Iterator[Row]:
+    return (place._replace(measure=name, value=value) for name, value in values.items())
 
 
-def _figures(figures: Mapping[str, Any], **where: str) -> Rows:
-    for name, value in figures.items():
-        if not isinstance(value, dict):
-            low, high = figures.get("intervals", {}).get(name) or (None, None)
-            yield where | {"measure": name, "value": value, "low": low, "high": high}
-    for group, own in figures.get("groups", {}).items():
-        yield from _figures(own, **where, group=group)
+def _figures(place: Row, figures: Figures) -> Iterator[Row]:
+    for name, value in figures.values.items():
+        low, high = figures.interval(name) or (None, None)
+        yield place._replace(measure=name, value=value, low=low, high=high)
+
+
+def _account(report: Report) -> Iterator[Row]:
+    assessment = report.assessment
+    tally = assessment.tally
+    about = {
+        "title": report.title,
+        "written_at": report.written_at.isoformat(timespec="seconds"),
+        "config_hash": report.period.fingerprint,
+        "from": report.start,
+        "to": report.end,
+        "timezone": report.config.timezone,
+        "status": assessment.status,
+        "conclusive": assessment.conclusive,
+        "undated": tally.undated,
+    }
+    yield from _values(Row("report"), about)
+    yield from _values(Row("events"), tally.events)
+    yield from _values(Row("reasons"), tally.reasons)
+    yield from _values(Row("set_aside"), tally.set_aside)
+    yield from _values(Row("labels"), tally.labels or {})
+    for source, offsets in report.period.offsets.items():
+        yield from _values(Row("offsets"), {f"{source} partition {p}": n for p, n in offsets.items()})
+    for text in report.lost:
+        yield Row("lost", value=text)
+
+
+def _results(report: Report) -> Iterator[Row]:
+    for model, everyone in report.overall.items():
+        yield from _figures(Row("overall", model), everyone)
+    for slice_name, models in {POOLED: report.assessment.models, **report.assessment.slices}.items():
+        for model, results in models.items():
+            for name, result in results.items():
+                yield from _attribute(Row("attributes", model, slice_name, name), result)
+
+
+def _attribute(place: Row, result: AttributeResult) -> Iterator[Row]:
+    about = {
+        "unknown": result.unknown,
+        "overflow": result.overflow,
+        "reference": result.reference,
+        "error_rates_undefined": SELECTIVE_REASON if result.selective else None,
+        "status": result.status,
+    }
+    yield from _values(place, about)
+    yield from _figures(place, result)
+    for name, group in result.groups.items():
+        yield from _figures(place._replace(group=name), group)
+        yield place._replace(group=name, measure="status", value=group.status)
+    for spelling, n in result.non_answers.items():
+        yield place._replace(table="non_answers", group=spelling, measure="n", value=n)
+    for finding in result.findings:
+        measure = f"{finding.rule.name} {finding.status}"
+        yield place._replace(table="findings", group=finding.group, measure=measure, value=str(finding))
+    yield from _values(place._replace(table="obstacles"), {own.reason: own.text for own in result.obstacles})
+
+
+def _local_law(report: Report) -> Iterator[Row]:
+    for slice_name, tables in report.local_law.items():
+        for name, table in tables.items():
+            place = Row("local_law_144", report.assessment.model, slice_name, name)
+            about = asdict(table)
+            del about["groups"]
+            yield from _values(place, about)
+            for group, category in table.groups.items():
+                yield from _values(place._replace(group=group), asdict(category))
+
+
+def _trend(trend: Trend | None) -> Iterator[Row]:
+    if trend is None:
+        return
+    for model, attributes in trend.counts.items():
+        for name in attributes:
+            for day, result in trend.figures(model, name):
+                place = Row("trend", model, attribute=name, time=day)
+                gaps, groups = kept_figures(result)
+                yield place._replace(measure="reference", value=result.reference)
+                yield from _figures(place, gaps)
+                for group, figures in groups.items():
+                    yield from _figures(place._replace(group=group), figures)
+
+
+def _alerts(report: Report) -> Iterator[Row]:
+    for firing in report.firing_at_start:
+        yield _alert(firing.model, firing.slice, firing.alert, "firing at the start")
+    for change in report.changes or ():
+        transition = change.transition
+        time = "" if transition.at.time is None else local(transition.at.time, report.config.timezone)
+        yield _alert(change.model, change.slice, transition.alert, transition.state)._replace(time=time)
+
+
+def _alert(model: str, slice_name: str, alert: Breach | Drift, state: str) -> Row:
+    return Row(
+        "alerts", model, slice_name, alert.attribute, alert.group, "", f"{alert.kind} {state}", str(alert)
+    )

@@ -1,48 +1,102 @@
-"""What a running service may show of its groups. Many people can read /metrics and the live page."""
+"""What a running service may show of its groups. Many people can read /metrics and the live page.
 
-from collections.abc import Iterable
+A group is named once it has reached the minimum size, or if it is declared. A figure is shown while the
+events behind it reach that size. The spelling of a non-answer is treated as the name of a group is.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
 from heapq import nlargest
-from typing import Any
 
-from streamfair.metrics import Counts
+from streamfair._columns.arrays import Array
+from streamfair.metrics import AttributeResult, Counts, GroupResult, Policy
 from streamfair.metrics import counts as c
-from streamfair.metrics.measures import GAPS
-from streamfair.metrics.rates import RATES
+from streamfair.metrics.registry import GROUP_MEASURES
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 
 LARGEST = 50  # groups shown for an attribute, besides those that are declared or in an alert
-# Each figure of a group, and the columns of the counts that it rests on.
-FIGURES = {
-    **{name: RATES[name].among for name in (*GAPS.values(), "accuracy", "base_rate")},
-    "impact_ratio": c.DECISIONS,
-    "balanced_accuracy": c.LABELS,
-    "label_coverage": c.DECISIONS,
-    "mean_score": (c.N_SCORED,),
-    "calibration": (c.N_PROBA,),
-}
+_UNNAMED = "a group that is not shown"
 
 
 def shown_groups(snapshot: Snapshot, attribute: str) -> dict[str, int]:
     """The groups that may have figures, with their rows. Other declared groups show a name and a status."""
-    totals, least = snapshot.counts[ALL][attribute], max(snapshot.policy.min_group_size, 1)
+    totals = snapshot.counts[ALL][attribute]
     sizes = dict(zip(totals.groups, totals.cells[:, c.DECISIONS].sum(1), strict=True))
-    large = [group for group in totals.groups[c.FIRST_GROUP :] if sizes[group] >= least]
+    large = [group for group in totals.groups[c.FIRST_GROUP :] if sizes[group] >= _least(snapshot.policy)]
     shown = {
         *nlargest(LARGEST, large, key=sizes.__getitem__),
         *snapshot.declared[attribute].intersection(large),
+        *(alert.group for alert in (*snapshot.breaches, *snapshot.drifts) if alert.attribute == attribute),
     }
-    shown |= {alert.group for alert in (*snapshot.breaches, *snapshot.drifts) if alert.attribute == attribute}
     return {group: row for row, group in enumerate(totals.groups) if group in shown}
 
 
-def shown_figures(
-    counts: Counts, figures: dict[str, Any], groups: Iterable[str], min_size: int
-) -> dict[str, list[str]]:
-    """For each of `groups`, the names of its `figures` that rest on enough of the window's `counts`."""
-    least, rows = max(min_size, 1), {group: row for row, group in enumerate(counts.groups)}
-    enough = {name: counts.cells[:, columns].sum(1) >= least for name, columns in FIGURES.items()}
-    enough["impact_ratio"] &= figures["groups"].get(figures["reference"], {"n": 0})["n"] >= least
-    return {
-        group: [name for name in FIGURES if enough[name][rows[group]]] for group in groups if group in rows
+def named_groups(snapshot: Snapshot, attribute: str) -> frozenset[str]:
+    return snapshot.declared[attribute].union(shown_groups(snapshot, attribute))
+
+
+def may_show_count(n: float, policy: Policy) -> bool:
+    """Whether the cells of a group that add up to `n` may be shown. Zeros tell of no one."""
+    return not 0 < n < _least(policy)
+
+
+def disclose(
+    result: AttributeResult, counts: Counts, policy: Policy, names: Collection[str]
+) -> AttributeResult:
+    """The result of `counts` with only the named groups, and only the figures that may be shown."""
+    least = _least(policy)
+    rows = dict(zip(counts.groups, counts.cells, strict=True))
+    reference = None if result.reference is None else rows[result.reference]
+
+    def named(group: str) -> str:
+        return group if group in names else _UNNAMED
+
+    return replace(
+        result,
+        groups={
+            name: _disclose_group(group, rows[name], reference, least)
+            for name, group in result.groups.items()
+            if name in names
+        },
+        reference=result.reference and named(result.reference),
+        non_answers={spelling: n for spelling, n in result.non_answers.items() if n >= least},
+        left_out={
+            rate: [name for name in groups if name in names] for rate, groups in result.left_out.items()
+        },
+        findings=tuple(
+            replace(finding, group=named(finding.group), against=named(finding.against))
+            for finding in result.findings
+        ),
+    )
+
+
+def hidden_sizes(counts: Counts, policy: Policy, names: Collection[str]) -> list[int]:
+    """The number of decisions of each group that has some, and whose counts may not be shown."""
+    sizes = counts.cells[c.FIRST_GROUP :, c.DECISIONS].sum(1).astype(int).tolist()
+    return [
+        n
+        for group, n in zip(counts.groups[c.FIRST_GROUP :], sizes, strict=True)
+        if n and not (group in names and may_show_count(n, policy))
+    ]
+
+
+def _least(policy: Policy) -> int:
+    return max(policy.min_group_size, 1)
+
+
+def _disclose_group(group: GroupResult, cells: Array, reference: Array | None, least: int) -> GroupResult:
+    def is_enough(row: Array | None, columns: tuple[int, ...]) -> bool:
+        return row is not None and sum(row[column] for column in columns) >= least
+
+    shown = {
+        name
+        for name, measure in GROUP_MEASURES.items()
+        if is_enough(cells, measure.rests_on)
+        and (not measure.relative or is_enough(reference, measure.rests_on))
     }
+    return replace(
+        group,
+        values={name: value if name in shown else None for name, value in group.values.items()},
+        intervals={name: bounds if name in shown else None for name, bounds in group.intervals.items()},
+    )

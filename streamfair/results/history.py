@@ -1,8 +1,8 @@
 """Read a period back from the history. It is safe while the service runs."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from datetime import date
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from streamfair.config.compatibility import check_compatible, fingerprint
 from streamfair.config.tables import Config
 from streamfair.metrics import Counts
 from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
-from streamfair.results.figures import Tables, by_field_fault, by_outcome, by_reason, figures
+from streamfair.results.alerts import Change, Firing, still_firing
+from streamfair.results.assessment import Assessment, Tables
+from streamfair.results.figures import Plain
+from streamfair.results.tally import Tally
 from streamfair.state.history import HistoryTables
 from streamfair.state.store import open_store
 
@@ -31,15 +34,40 @@ class HistoryRange:
     scores_are_exact: bool  # False if some of the days keep only a few quantiles of their scores
     tally: dict[str, int]  # of the source's records in the period: counted, duplicate, and each fault
     undated: dict[str, int]  # the same for records with no usable time, which only an open period includes
+    lifetime: dict[str, int]  # the same for all records, whatever the period
     joins: dict[str, int]  # as in `ServiceSnapshot`, since the start
-    alerts: list[dict[str, Any]]  # transitions, each with its model and slice
+    changes: list[Change]  # of alerts, in the period
+    earlier_changes: list[Change]
     gaps: list[dict[str, Any]]  # records that were lost and skipped, whenever that was
     offsets: dict[str, dict[int, int]]  # by source and partition, where reading has got to
     fingerprint: str  # of the config
 
+    @property
+    def active_days(self) -> list[date]:
+        """The days with events. Without a time field, a single day may only be the day they were read."""
+        days = sorted({day for counts in self.days.values() for day in counts})
+        return days if self.config.fields.time or len(days) > 1 else []
+
+    @property
+    def alerts(self) -> list[dict[str, Any]]:
+        """`changes` as JSON-ready data."""
+        return [change.to_dict() for change in self.changes]
+
+    @property
+    def firing_at_start(self) -> list[Firing]:
+        return still_firing(self.earlier_changes)
+
+    def assessment(self) -> Assessment:
+        """The period's figures, with the alerts that were firing at its end."""
+        undated = _meant_to_count(self.undated)
+        tally = replace(Tally.of(self.config, self.tally, self.joins), undated=undated)
+        if self.start or self.end:
+            tally = replace(tally, undated_share=undated / max(_meant_to_count(self.lifetime), 1))
+        firing = still_firing([*self.earlier_changes, *self.changes])
+        return Assessment.of(self.config, self.tables, tally, firing)
+
     def to_dict(self) -> dict[str, Any]:
-        counted = {"events": by_outcome(self.tally), "reasons": by_reason(self.tally), "breaches": []}
-        return counted | {"set_aside": by_field_fault(self.tally)} | figures(self.config, self.tables)
+        return Plain(self.assessment())
 
 
 def read_history(config: Config, start: date | None = None, end: date | None = None) -> HistoryRange:
@@ -67,12 +95,25 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
             scores_are_exact=not history.has_thinned_scores(within),
             tally=history.read_tallies(within),
             undated=history.read_undated_tallies(),
+            lifetime=history.read_tallies(day_range(None, None)),
             joins=state.get("accounts", {}).get("joins", {}),
-            alerts=history.read_journal("alert", within),
+            changes=_changes(history, start, end),
+            earlier_changes=_changes(history, None, start - timedelta(1))
+            if start and start > date.min
+            else [],
             gaps=history.read_journal("gap", day_range(None, None)),
             offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
             fingerprint=fingerprint(config),
         )
+
+
+def _changes(history: HistoryTables, start: date | None, end: date | None) -> list[Change]:
+    return [Change.from_journal(entry) for entry in history.read_journal("alert", day_range(start, end))]
+
+
+def _meant_to_count(records: dict[str, int]) -> int:
+    events = Tally(records).events
+    return events["counted"] + events["rejected"]
 
 
 def _counts(groups: dict[str, Array], declared: frozenset[str]) -> Counts:

@@ -1,82 +1,145 @@
 """The tables of New York City's Local Law 144 (6 RCNY 5-301)."""
 
 from collections import Counter
-from collections.abc import Mapping
-from fractions import Fraction
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair._columns.values import canonical_key
+from streamfair._columns.values import literal_key
+from streamfair.metrics import Counts
 from streamfair.metrics import counts as c
-from streamfair.results.figures import pool
+from streamfair.metrics.findings import with_nulls
+from streamfair.metrics.rates import RATES, divide, rate_ratio
+from streamfair.results.assessment import POOLED, pool
 from streamfair.results.history import HistoryRange
 from streamfair.state.histograms import merge_histograms
 
-_SMALL = Fraction(2, 100)
+_SMALL_PERCENT = 2  # of the decisions, under which the law lets a category be left out of the ratios
 
 
-def local_law_144(period: HistoryRange, part: str | None = None) -> dict[str, Any]:
-    """By attribute, each group's selection and scoring rate, and their ratios to the highest.
+@dataclass(frozen=True)
+class Category:
+    """One row. The scoring rate is the share of its scores strictly on the favorable side of the median."""
 
-    The scoring rate is the share of scores strictly on the favorable side of the median of everyone's, those
-    of unknown group included. A group with under 2% of the decisions gets no ratio, and sets none.
+    n: int
+    share: float | None
+    under_2_percent: bool
+    selected: int
+    scored: int
+    beyond_median: int
+    selection_rate: float | None
+    impact_ratio: float | None
+    scoring_rate: float | None
+    scoring_impact_ratio: float | None
+
+
+@dataclass(frozen=True)
+class LawTable:
+    """One attribute's categories. Each ratio divides by the highest rate.
+
+    The median is of everyone's scores, those of unknown category included. It and the scoring rates are
+    estimates unless `scores_are_exact`, because old days keep only a few quantiles of their scores.
     """
+
+    median: float | None
+    favorable_side: Literal["above", "below"]
+    scores_are_exact: bool
+    excludes_under_2_percent: bool
+    unknown: int
+    overflow: int
+    groups: Mapping[str, Category]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def local_law_144(
+    period: HistoryRange, slice_name: str = POOLED, exclude_small: bool = False
+) -> dict[str, LawTable]:
+    """The table of each attribute. With `exclude_small`, a category under 2% gets no ratio and sets none."""
     config = period.config
     model = config.models[0]
-    high = config.policy(model).high_scores_favor
+    favors_high = config.policy(model).high_scores_favor
     tables = {}
-    for name, counts in pool(config, period.tables, model, None if part is None else [part]).items():
+    for name, counts in pool(config, period.tables, model, slice_name).items():
         histograms = [
             pair
-            for (own, attribute), groups in period.scores.items()
-            if attribute == name and part in (None, own)
+            for (own_slice, attribute), groups in period.scores.items()
+            if attribute == name and slice_name in (POOLED, own_slice)
             for pair in groups.items()
         ]
-        middle = _middle(merge_histograms(scores for _, scores in histograms)) if histograms else None
-        better = Counter[str | None]()
-        for group, scores in histograms if middle else ():
-            assert middle
-            beyond = scores["score"] > middle[0] if high else scores["score"] < middle[1]
-            better[canonical_key(group)] += int(scores["n"][beyond].sum())
-
-        sizes = counts.cells[:, c.DECISIONS].sum(1).astype(int).tolist()
-        groups: dict[str, dict[str, Any]] = {
-            group: {
-                "n": n,
-                "share": n / sum(sizes) if any(sizes) else None,
-                "under_2_percent": n < _SMALL * sum(sizes),
-                "selected": int(cells[c.FAVORABLE]),
-                "scored": int(cells[c.N_SCORED]),
-                "beyond_median": better[canonical_key(group)],
-            }
-            for group, n, cells in list(zip(counts.groups, sizes, counts.cells, strict=True))[c.FIRST_GROUP :]
-        }
-        _add_rates(groups, "selected", "n", "selection_rate", "impact_ratio")
-        _add_rates(groups, "beyond_median", "scored", "scoring_rate", "scoring_impact_ratio")
-        tables[name] = {
-            # The histograms hold single precision, which is enough to get the four digits back.
-            "median": middle and float(f"{c.round_scores(np.array(middle, float)).mean():.10g}"),
-            "favorable_side": "above" if high else "below",
-            "unknown": sizes[c.UNKNOWN],
-            "overflow": sizes[c.OVERFLOW],
-            "groups": {group: groups[group] for group in sorted(groups, key=str.casefold)},
-        }
+        median, beyond = _split_at_median(histograms, favors_high)
+        sizes = counts.cells[:, c.DECISIONS].sum(1)
+        tables[name] = LawTable(
+            median=median,
+            favorable_side="above" if favors_high else "below",
+            scores_are_exact=period.scores_are_exact,
+            excludes_under_2_percent=exclude_small,
+            unknown=int(sizes[c.UNKNOWN]),
+            overflow=int(sizes[c.OVERFLOW]),
+            groups=_categories(counts, beyond, exclude_small),
+        )
     return tables
 
 
-def _middle(histogram: Array) -> list[float]:
-    """The two middle scores. None lies between them, so comparing with them is comparing with the median."""
-    ranks = histogram["n"].cumsum()
-    places = np.searchsorted(ranks, [(ranks[-1] + 1) // 2, ranks[-1] // 2 + 1])
-    return list(histogram["score"][places])
+def _split_at_median(
+    histograms: Sequence[tuple[str, Array]], favors_high: bool
+) -> tuple[float | None, Counter[str | None]]:
+    """Everyone's median, and by the key of each group, the number of scores on its favorable side."""
+    beyond = Counter[str | None]()
+    if not histograms:
+        return None, beyond
+    everyone = merge_histograms(scores for _, scores in histograms)
+    ranks = everyone["n"].cumsum()
+    # No score lies between the two middle ones, so comparing with them is comparing with the median.
+    middle = everyone["score"][np.searchsorted(ranks, [(ranks[-1] + 1) // 2, ranks[-1] // 2 + 1])]
+    for group, scores in histograms:
+        is_beyond = scores["score"] > middle[0] if favors_high else scores["score"] < middle[1]
+        beyond[literal_key(group)] += int(scores["n"][is_beyond].sum())
+    # The histograms hold single precision, which is enough to get the four digits back.
+    median = c.round_scores(middle.astype(float)).mean()
+    return float(f"{median:.10g}"), beyond
 
 
-def _add_rates(groups: Mapping[str, dict[str, Any]], hits: str, among: str, rate: str, ratio: str) -> None:
-    rates = {name: Fraction(own[hits], own[among]) for name, own in groups.items() if own[among]}
-    compared = {name: value for name, value in rates.items() if not groups[name]["under_2_percent"]}
-    highest = max(compared.values()) if len(compared) > 1 else 0
-    for name, own in groups.items():
-        own[rate] = float(rates[name]) if name in rates else None
-        own[ratio] = float(compared[name] / highest) if highest and name in compared else None
+def _categories(counts: Counts, beyond: Counter[str | None], exclude_small: bool) -> dict[str, Category]:
+    names = counts.groups[c.FIRST_GROUP :]
+    cells = counts.cells[c.FIRST_GROUP :]
+    total = counts.cells[:, c.DECISIONS].sum()
+    selected, n = RATES["selection_rate"].counts(cells)
+    scored = cells[:, c.N_SCORED]
+    better = np.array([beyond[literal_key(name)] for name in names], float)
+    is_small = 100 * n < _SMALL_PERCENT * total
+    has_ratio = ~is_small if exclude_small else np.ones(len(names), bool)
+    shares = with_nulls(divide(n, total))
+    selection_rates, impact_ratios = _rates_and_ratios(selected, n, has_ratio)
+    scoring_rates, scoring_ratios = _rates_and_ratios(better, scored, has_ratio)
+    return {
+        names[row]: Category(
+            n=int(n[row]),
+            share=shares[row],
+            under_2_percent=bool(is_small[row]),
+            selected=int(selected[row]),
+            scored=int(scored[row]),
+            beyond_median=int(better[row]),
+            selection_rate=selection_rates[row],
+            impact_ratio=impact_ratios[row],
+            scoring_rate=scoring_rates[row],
+            scoring_impact_ratio=scoring_ratios[row],
+        )
+        for row in sorted(range(len(names)), key=lambda row: names[row].casefold())
+    }
+
+
+def _rates_and_ratios(
+    hits: Array, n: Array, has_ratio: Array
+) -> tuple[list[float | None], list[float | None]]:
+    rates = divide(hits, n)
+    ratios = np.full(len(n), np.nan)
+    rows = np.flatnonzero(has_ratio & (n > 0))
+    if len(rows) > 1:
+        highest = rows[rates[rows].argmax()]
+        ratios[rows] = rate_ratio(hits[rows], n[rows], hits[highest], n[highest])
+    return with_nulls(rates), with_nulls(ratios)

@@ -1,80 +1,91 @@
-"""Everything that a report says about a period, as JSON-ready data. The page and the CSV show this."""
+"""Everything that a report says about a period. The page, the terminal, the CSV and the JSON show this."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from datetime import UTC, date, datetime, timedelta
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from typing import Any
 
-from streamfair.metrics import Counts, assess
+from streamfair.config.tables import Config
+from streamfair.metrics import GroupResult
 from streamfair.metrics.measures import overall
-from streamfair.report.groups import trend_point
-from streamfair.results.figures import label_outcomes, pool
+from streamfair.results.alerts import Change, Firing
+from streamfair.results.assessment import POOLED, Assessment, pool
 from streamfair.results.history import HistoryRange
-from streamfair.results.local_law import local_law_144
-
-_POINTS = 62  # in a trend, past which its unit grows
-_UNITS: dict[str, Callable[[date], date]] = {
-    "day": lambda day: day,
-    "week": lambda day: day - timedelta(day.weekday()),
-    "month": lambda day: day.replace(day=1),
-    "year": lambda day: day.replace(month=1, day=1),
-}
+from streamfair.results.local_law import LawTable, local_law_144
+from streamfair.results.trend import Trend
 
 
-def report_record(period: HistoryRange, title: str) -> dict[str, Any]:
-    """What `audit --json` prints for the period, and the rest of the report beside it."""
-    config, record = period.config, period.to_dict()
-    selective = any(figures["error_rates_undefined"] for figures in record["attributes"].values())
-    days = active_days(period)
-    start, end = period.start or min(days, default=None), period.end or max(days, default=None)
-    record["overall"] = {
-        model: overall(next(iter(pool(config, period.tables, model).values())), selective)
-        for model in config.models
-    }
-    record["local_law_144"] = local_law_144(period)
-    for part, own in record.get("slices", {}).items():
-        own["local_law_144"] = local_law_144(period, part)
-    if config.labels is not None:
-        record["labels"] = label_outcomes(period.joins)
-    return {
-        "title": title,
-        "written_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "period": {"from": start and str(start), "to": end and str(end), "timezone": config.timezone},
-        **record,
-        "trend": _trend(period, days, selective),
-        "alerts": period.alerts if config.alerts.false_alarm_chance else None,
-        "lost": period.gaps,
-        "offsets": period.offsets,
-        "config_hash": period.fingerprint,
-    }
+@dataclass(frozen=True)
+class Report:
+    title: str
+    written_at: datetime
+    start: date | None
+    end: date | None
+    assessment: Assessment  # its `firing` holds the alerts that were firing when the period ended
+    overall: Mapping[str, GroupResult]  # by model, the figures of everyone together
+    local_law: Mapping[str, Mapping[str, LawTable]]  # by slice, the pooled first, and by attribute
+    trend: Trend | None
+    changes: Sequence[Change] | None  # None where no sequential test was run
+    firing_at_start: Sequence[Firing]
+    period: HistoryRange
 
+    @property
+    def config(self) -> Config:
+        return self.period.config
 
-def active_days(period: HistoryRange) -> list[date]:
-    """The days with events. A file with no time has none: it only knows when it was read."""
-    timeless = not period.config.fields.time and period.config.source.type == "file"
-    return [] if timeless else sorted({day for counts in period.days.values() for day in counts})
+    @property
+    def lost(self) -> list[str]:
+        """A sentence for each stretch of records that was lost and skipped, whenever that was."""
+        return [gap["text"] for gap in self.period.gaps]
 
-
-def _trend(period: HistoryRange, days: list[date], selective: bool) -> dict[str, Any] | None:
-    """By model and attribute, the figures of each day, week, month or year, under its first date."""
-    if len(days) < 2:
-        return None
-    unit = next((unit for unit, first in _UNITS.items() if len(set(map(first, days))) <= _POINTS), "year")
-
-    def merged(counts: Mapping[date, Counts]) -> dict[date, Counts]:
-        parts = defaultdict(list)
-        for day in sorted(counts):
-            parts[_UNITS[unit](day)].append(counts[day])
-        return {first: Counts.merge(own) for first, own in parts.items()}
-
-    models = {}
-    for model in period.config.models:
-        policy = period.config.policy(model)
-        models[model] = {
-            name: {
-                str(first): trend_point(assess(name, counts, policy, selective))
-                for first, counts in merged(period.days.get((model, name), {})).items()
-            }
-            for name in period.config.attributes
+    def to_dict(self) -> dict[str, Any]:
+        """What `audit --json` prints for the period, and the rest of the report beside it."""
+        record = self.assessment.to_dict()
+        for slice_name, tables in self.local_law.items():
+            own = record if slice_name == POOLED else record["slices"][slice_name]
+            own["local_law_144"] = {name: table.to_dict() for name, table in tables.items()}
+        return {
+            "title": self.title,
+            "written_at": self.written_at.isoformat(timespec="seconds"),
+            "period": {
+                "from": self.start and str(self.start),
+                "to": self.end and str(self.end),
+                "timezone": self.config.timezone,
+            },
+            **record,
+            "overall": {model: figures.to_dict() for model, figures in self.overall.items()},
+            "trend": self.trend and self.trend.to_dict(),
+            "alerts": None if self.changes is None else self.period.alerts,
+            "firing_at_start": [firing.to_dict() for firing in self.firing_at_start],
+            "lost": self.period.gaps,
+            "offsets": self.period.offsets,
+            "config_hash": self.period.fingerprint,
         }
-    return {"unit": unit, "models": models}
+
+
+def make_report(
+    period: HistoryRange, title: str, exclude_small: bool = False, wall_clock: Callable[[], float] = time.time
+) -> Report:
+    """`exclude_small` leaves categories under 2% out of the ratios of Local Law 144."""
+    config = period.config
+    assessment = period.assessment()
+    selective = any(result.selective for result in assessment.attributes.values())
+    any_attribute = next(iter(config.attributes))  # Each of them counts everyone.
+    days = period.active_days
+    return Report(
+        title=title,
+        written_at=datetime.fromtimestamp(wall_clock(), UTC),
+        start=period.start or min(days, default=None),
+        end=period.end or max(days, default=None),
+        assessment=assessment,
+        overall={
+            model: overall(pool(config, period.tables, model)[any_attribute], selective)
+            for model in config.models
+        },
+        local_law={name: local_law_144(period, name, exclude_small) for name in (POOLED, *assessment.slices)},
+        trend=Trend.of(period, selective),
+        changes=period.changes if config.alerts.false_alarm_chance else None,
+        firing_at_start=period.firing_at_start,
+        period=period,
+    )

@@ -8,7 +8,10 @@ from streamfair._columns.times import duration
 from streamfair.config.tables import Config
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
-from streamfair.results.figures import by_field_fault, by_outcome, by_reason, figures, label_outcomes
+from streamfair.results.alerts import Firing
+from streamfair.results.assessment import Assessment
+from streamfair.results.figures import Plain
+from streamfair.results.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -30,40 +33,38 @@ class ServiceSnapshot:
     boundaries: Mapping[str, float] = field(default_factory=dict)  # of the learner, by group
 
     @property
+    def account(self) -> Tally:
+        return Tally.of(self.config, self.tally, self.joins)
+
+    @property
     def events(self) -> dict[str, int]:
-        return by_outcome(self.tally)
+        return self.account.events
 
     @property
     def reasons(self) -> dict[str, int]:
-        return by_reason(self.tally)
+        return self.account.reasons
 
     @property
-    def labels(self) -> dict[str, int]:
-        return label_outcomes(self.joins)
+    def labels(self) -> Mapping[str, int]:
+        return self.account.labels or {}
 
     @property
     def stale(self) -> bool:
         """Whether the feed has been silent for longer than the config allows."""
         return self.saved_at - self.last_read_at > duration(self.config.alerts.stale_after)
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def firing(self) -> list[Firing]:
+        return [
+            Firing(model, slice_name, alert)
+            for (model, slice_name), snapshot in self.snapshots.items()
+            for alert in (*snapshot.breaches, *snapshot.drifts, *snapshot.blind_spots)
+        ]
+
+    def assessment(self) -> Assessment:
         """Everything counted so far, and the alerts now firing."""
-        alerts = {
-            kind: [
-                {"model": model} | ({"slice": part} if part else {}) | alert.to_dict()
-                for (model, part), snapshot in self.snapshots.items()
-                for alert in getattr(snapshot, kind)
-            ]
-            for kind in ("breaches", "drifts")
-        }
-        result: dict[str, Any] = {"events": self.events, "reasons": self.reasons}
-        result["set_aside"] = by_field_fault(self.tally)
-        if self.config.fields.id:
-            result["conflicts"] = self.joins.get("conflicts", 0)
-        if self.config.labels is not None:
-            result["labels"] = self.labels
-            result |= {name: self.joins.get(name, 0) for name in ("pending", "expired")}
-        if self.config.people is not None:
-            result |= {name: self.joins.get(name, 0) for name in ("people_missing", "people_rejected")}
         totals = {key: snapshot.counts[ALL] for key, snapshot in self.snapshots.items()}
-        return result | alerts | figures(self.config, totals)
+        return Assessment.of(self.config, totals, self.account, self.firing)
+
+    def to_dict(self) -> dict[str, Any]:
+        return Plain(self.assessment())

@@ -10,6 +10,7 @@ from sklearn import metrics as sklearn
 from streamfair import Monitor, Rule, metrics
 from streamfair.errors import InputError
 from streamfair.metrics import intervals
+from streamfair.metrics.counts import WIDTH
 
 
 def figures(groups, decision, label=None, score=None, **settings):
@@ -94,13 +95,13 @@ def test_intervals_cover_the_truth(rates, sizes):
     rng, runs, covered = np.random.default_rng(0), 400, np.zeros(2)
     names = ("(unknown)", "(overflow)", *map(str, range(len(rates))))
     for _ in range(runs):
-        cells = np.zeros((len(names), 11))
+        cells = np.zeros((len(names), WIDTH))
         cells[2:, 1] = rng.binomial(sizes, rates)
         cells[2:, 0] = sizes - cells[2:, 1]
         result = metrics.assess("g", metrics.Counts(names, cells), metrics.Policy())
         checks = [
-            (result["intervals"]["demographic_parity_difference"], max(rates) - min(rates)),
-            (result["intervals"]["demographic_parity_ratio"], min(rates) / max(rates)),
+            (result.interval("demographic_parity_difference"), max(rates) - min(rates)),
+            (result.interval("demographic_parity_ratio"), min(rates) / max(rates)),
         ]
         covered += [low <= truth <= high for (low, high), truth in checks]
     assert (covered / runs >= 0.925).all()  # 95%, less 2.3 standard errors of 400 runs

@@ -1,0 +1,116 @@
+"""What keeps a verdict from being `ok`, although no gap was seen."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from streamfair.metrics import counts as c
+from streamfair.metrics.comparison import Comparison
+from streamfair.metrics.rates import SELECTIVE_REASON
+from streamfair.metrics.registry import GROUP_MEASURES
+from streamfair.metrics.rules import Status
+
+Reason = Literal[
+    "rejected",
+    "no_group",
+    "small_groups",
+    "missing_reference",
+    "nothing_compared",
+    "untested_rule",
+    "one_outcome",
+]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+_BULK = 0.5  # the share of the records that may go uncompared
+_ONE_OUTCOME = "Check the values that are listed as favorable and unfavorable."
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why too little was seen to say `ok`. `text` has the cause and remedy, but no name from the data."""
+
+    reason: Reason
+    text: str
+
+    @property
+    def affects_every_rule(self) -> bool:
+        """The other obstacles show in the statuses of the rules that they affect."""
+        return self.reason in ("rejected", "no_group", "small_groups", "one_outcome")
+
+
+def find_obstacles(
+    groups: Comparison, statuses: Mapping[str, Sequence[Status]], rejected_share: float
+) -> tuple[Obstacle, ...]:
+    """`statuses` holds each group's status by rule. Records that were skipped on purpose play no part."""
+    obstacles = [*_unseen_bulk(groups, rejected_share), *_missing_references(groups)]
+    if obstacles:
+        return tuple(obstacles)
+    if groups.is_compared("selection_rate").sum() < 2:
+        least = groups.policy.min_group_size
+        text = f"Nothing could be compared: fewer than two groups have {least:,} decisions."
+        return (Obstacle("nothing_compared", text),)
+    return (*_one_outcome(groups, rejected_share), *_untested_rules(groups, statuses))
+
+
+def _unseen_bulk(groups: Comparison, rejected_share: float) -> Iterator[Obstacle]:
+    """Where most records were not compared, for one cause or several, name the largest."""
+    sizes = groups.total(c.DECISIONS)
+    is_compared = groups.is_compared("selection_rate")
+    counted = groups.counts.cells[:, c.DECISIONS].sum()
+    per_decision = (1 - rejected_share) / max(counted, 1)
+    no_group = (counted - sizes.sum()) * per_decision
+    # With under two groups to compare, their being small is told as `nothing_compared`.
+    small = sizes[~is_compared].sum() * per_decision if is_compared.sum() > 1 else 0
+    unseen = rejected_share + no_group + small
+    if round(unseen, 12) <= _BULK:
+        return
+    most = f"{unseen:.0%} of the records could not be compared, mostly because they"
+    if rejected_share >= max(no_group, small):
+        yield Obstacle(
+            "rejected", f"{most} were rejected or undated. The counts of what was left out say why."
+        )
+    elif no_group >= small:
+        remedy = "Check the attribute's column and bins, or declare a value that is a real group."
+        yield Obstacle("no_group", f"{most} have no group. {remedy}")
+    else:
+        remedy = "Merge the groups, or lower the minimum size."
+        least = groups.policy.min_group_size
+        yield Obstacle("small_groups", f"{most} are in groups of under {least:,} decisions. {remedy}")
+
+
+def _absent_references(groups: Comparison) -> list[str]:
+    """The named references that have no decision, while other groups do."""
+    policy = groups.policy
+    sizes = groups.total(c.DECISIONS)
+    named = [policy.references.get(groups.attribute)]
+    named += [rule.reference for rule in policy.rules_for(groups.attribute)]
+    rows = {name: groups.row_of(name) for name in named if name is not None}
+    return [name for name, row in rows.items() if sizes.any() and (row is None or not sizes[row])]
+
+
+def _missing_references(groups: Comparison) -> Iterator[Obstacle]:
+    for name in _absent_references(groups):
+        text = f"The reference {name!r} never occurs, so no group is compared with it. Check its spelling."
+        yield Obstacle("missing_reference", text)
+
+
+def _one_outcome(groups: Comparison, rejected_share: float) -> Iterator[Obstacle]:
+    totals = groups.counts.cells.sum(0)
+    if not totals[c.FAVORABLE]:
+        yield Obstacle("one_outcome", f"No decision is favorable, so there is no ratio. {_ONE_OUTCOME}")
+    elif rejected_share and not totals[c.UNFAVORABLE]:
+        text = f"No decision is unfavorable, and the rejected records may be the denials. {_ONE_OUTCOME}"
+        yield Obstacle("one_outcome", text)
+
+
+def _untested_rules(groups: Comparison, statuses: Mapping[str, Sequence[Status]]) -> Iterator[Obstacle]:
+    policy = groups.policy
+    for rule in policy.rules_for(groups.attribute):
+        if set(statuses[rule.name]) != {"too_few"}:
+            continue
+        reference = policy.reference_for(rule, groups.attribute)
+        needed = "two groups" if reference is None else f"the reference {reference!r} and another group"
+        rate = GROUP_MEASURES[rule.measure].title.lower()
+        cause = f"It needs {needed} with {policy.min_group_size:,} events behind their {rate}."
+        if not groups.is_measurable(rule.measure):
+            cause = SELECTIVE_REASON
+        yield Obstacle("untested_rule", f"The rule {rule.name} could not be tested. {cause}")

@@ -1,0 +1,188 @@
+"""The figures of a group and of an attribute. What is undefined is None, never zero."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streamfair.errors import InputError
+from streamfair.metrics.findings import Finding, Interval
+from streamfair.metrics.obstacles import Obstacle
+from streamfair.metrics.rates import SELECTIVE_REASON
+from streamfair.metrics.registry import (
+    COUNT,
+    DECISIONS,
+    GROUP_MEASURES,
+    IMPACT_RATIO,
+    SELECTION_RATE,
+    Measure,
+)
+from streamfair.metrics.rules import Status, worst
+from streamfair.settings import suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The values of some measures, and the 95% intervals of those that have one, by the measures' names."""
+
+    values: Mapping[str, float | None]
+    intervals: Mapping[str, Interval | None]
+
+    def __getitem__(self, measure: Measure | str) -> float | None:
+        return self.values[self._name_of(measure)]
+
+    def interval(self, measure: Measure | str) -> Interval | None:
+        return self.intervals.get(self._name_of(measure))
+
+    def _name_of(self, measure: Measure | str) -> str:
+        name = measure if isinstance(measure, str) else measure.name
+        if name not in self.values:
+            raise KeyError(f"There is no measure {name!r} here. {suggest(str(name), self.values)}")
+        return name
+
+    def only(self, measures: Iterable[Measure]) -> "Figures":
+        names = [measure.name for measure in measures]
+        intervals = {name: self.intervals[name] for name in names if name in self.intervals}
+        return Figures({name: self.values[name] for name in names}, intervals)
+
+    def to_dict(self) -> dict[str, Any]:
+        intervals = {name: bounds and list(bounds) for name, bounds in self.intervals.items()}
+        return {**self.values, "intervals": intervals}
+
+
+@dataclass(frozen=True)
+class GroupResult(Figures):
+    """One group's figures, such as `group["precision"]`, and its status under each rule."""
+
+    rules: Mapping[str, Status]
+
+    @property
+    def n(self) -> int:
+        """The number of decisions."""
+        return int(self[DECISIONS] or 0)
+
+    @property
+    def selection_rate(self) -> float | None:
+        return self[SELECTION_RATE]
+
+    @property
+    def impact_ratio(self) -> float | None:
+        return self[IMPACT_RATIO]
+
+    @property
+    def status(self) -> Status:
+        return worst(self.rules.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"rules": dict(self.rules), "status": self.status}
+
+
+@dataclass(frozen=True, repr=False)
+class AttributeResult(Figures):
+    """One attribute's groups, its gaps, such as `result["equalized_odds_difference"]`, and its verdict.
+
+    Attributes
+    ----------
+    reference
+        The group that impact ratios divide by.
+    unknown, overflow
+        The decisions without a group, and those whose group came after the limit on groups was reached.
+    non_answers
+        The part of `unknown` that came under each spelling, such as `NA`. The rest was null or blank.
+    left_out
+        By rate, the groups that are too small to be compared on it.
+    selective
+        Whether only favorable decisions get labels, which leaves error rates undefined.
+    findings
+        The groups that are outside a limit, the worst first.
+    obstacles
+        What keeps the status from being `ok`, whatever the gaps.
+
+    Examples
+    --------
+    >>> from streamfair import Monitor
+    >>> monitor = Monitor(["sex"])
+    >>> sex = ["female"] * 500 + ["male"] * 500 + ["N/A"] * 20
+    >>> approved = [True] * 150 + [False] * 350 + [True] * 250 + [False] * 270
+    >>> monitor.update_many(decision=approved, groups={"sex": sex})
+    >>> result = monitor.snapshot().results()["sex"]
+    >>> result.status, result.groups["female"].impact_ratio, result.non_answers
+    ('breach', 0.6, {'N/A': 20})
+    >>> result.findings[0].rule.name, result.findings[0].against
+    ('four_fifths', 'male')
+    """
+
+    name: str
+    groups: Mapping[str, GroupResult]
+    reference: str | None
+    unknown: int
+    non_answers: Mapping[str, int]
+    overflow: int
+    left_out: Mapping[str, list[str]]
+    selective: bool
+    findings: tuple[Finding, ...]
+    obstacles: tuple[Obstacle, ...]
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether enough was seen for the absence of a gap to mean something."""
+        return not self.obstacles
+
+    @property
+    def status(self) -> Status:
+        return overall_status((group.status for group in self.groups.values()), self.conclusive)
+
+    @property
+    def by_group(self) -> "pd.DataFrame":
+        """A row for each group and a column for each measure, as in Fairlearn."""
+        return group_frame([self])
+
+    def __repr__(self) -> str:
+        return " ".join([f"{self.name}: {self.status}.", *self.explanation])
+
+    @property
+    def explanation(self) -> list[str]:
+        """Why the status is not `ok`: the worst finding, and each obstacle."""
+        return [*map(str, self.findings[:1]), *(obstacle.text for obstacle in self.obstacles)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "groups": {name: group.to_dict() for name, group in self.groups.items()},
+            "unknown": self.unknown,
+            "non_answers": dict(self.non_answers),
+            "overflow": self.overflow,
+            "reference": self.reference,
+            **super().to_dict(),
+            "left_out": dict(self.left_out),
+            "error_rates_undefined": SELECTIVE_REASON if self.selective else None,
+            "status": self.status,
+            "findings": [finding.to_dict() for finding in self.findings],
+            "obstacles": [{"reason": own.reason, "text": own.text} for own in self.obstacles],
+        }
+
+
+def overall_status(statuses: Iterable[Status], conclusive: bool) -> Status:
+    """The worst of some statuses. A gap that was seen stands in any case, but `ok` needs sight."""
+    status = worst(statuses)
+    return "too_few" if status == "ok" and not conclusive else status
+
+
+def group_frame(results: Iterable[AttributeResult]) -> "pd.DataFrame":
+    """The groups' figures and statuses. The index is the group, or with several attributes, both."""
+    try:
+        import pandas as pd
+    except ImportError:
+        raise InputError("by_group needs pandas. Run `pip install pandas`, or use to_dict().") from None
+    results = list(results)
+    rows = [
+        {"attribute": result.name, "group": name, **group.values, "status": group.status}
+        for result in results
+        for name, group in result.groups.items()
+    ]
+    types = {name: int if measure.form == COUNT else float for name, measure in GROUP_MEASURES.items()}
+    frame = pd.DataFrame(rows, columns=["attribute", "group", *types, "status"]).astype(types)
+    if len(results) > 1:
+        return frame.set_index(["attribute", "group"])
+    return frame.drop(columns="attribute").set_index("group").rename_axis(results[0].name)

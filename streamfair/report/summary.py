@@ -1,0 +1,63 @@
+"""An assessment or a report in short, as the terminal shows it."""
+
+from streamfair.config.tables import PRODUCTION
+from streamfair.metrics import AttributeResult, Policy
+from streamfair.report import groups
+from streamfair.report.events import firing_banner, tally_blocks
+from streamfair.report.page import Block, Section, Text
+from streamfair.report.period import alert_blocks, describe_period, lost_banners
+from streamfair.report.verdict import STATUS_KEY, finding_banners, verdict
+from streamfair.results.assessment import POOLED, Assessment, in_slice
+from streamfair.results.record import Report
+
+_ALERTS = 10
+
+
+def assessment_sections(assessment: Assessment) -> list[Section]:
+    """The account, each attribute's tables, and last the verdict, where a terminal leaves the eye."""
+    alerts = [firing_banner(firing) for firing in assessment.firing]
+    return [*_figures(assessment), Section("Alerts", alerts), _verdict(assessment)]
+
+
+def report_sections(report: Report) -> list[Section]:
+    heading = Section(report.title, [Text(f"{describe_period(report)}.")])
+    assessment = report.assessment
+    if not assessment.tally.counted:
+        advice = Text("No decision was counted in this period. Check --from and --to.", "watch")
+        return [heading, Section("", [*tally_blocks(assessment.tally), advice])]
+    more = (
+        f"Config hash {report.period.fingerprint}. --out writes the trend and the Local Law 144 tables too."
+    )
+    return [
+        heading,
+        *_figures(assessment),
+        Section("Alerts", alert_blocks(report, _ALERTS)),
+        _verdict(assessment),
+        Section("", [*lost_banners(report), Text(more)]),
+    ]
+
+
+def _verdict(assessment: Assessment) -> Section:
+    return Section(f"Verdict: {assessment.status}", [*verdict(assessment), Text(STATUS_KEY)])
+
+
+def _figures(assessment: Assessment) -> list[Section]:
+    sections = [Section("", tally_blocks(assessment.tally))]
+    for slice_name, models in {POOLED: assessment.models, **assessment.slices}.items():
+        for model, results in models.items():
+            for name, result in results.items():
+                subject = name if list(models) == [PRODUCTION] else f"{name}, {model}"
+                blocks = _attribute(result, assessment.config.policy(model))
+                if model != assessment.model:  # The verdict tells the first model's findings.
+                    blocks += finding_banners([(slice_name, result)])
+                sections.append(Section(f"{in_slice(subject, slice_name)}: {result.status}", blocks))
+    return sections
+
+
+def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
+    return [
+        groups.selection_table(result, groups.limit_of(policy, result.name), title=""),
+        *groups.not_compared(result),
+        *(groups.error_tables(result) if groups.has_labels(result) else ()),
+        groups.gap_table(result, policy.min_group_size),
+    ]

@@ -1,0 +1,154 @@
+"""The result of a whole audit, service or period: every model, slice and attribute, and one verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from streamfair.config.tables import Config
+from streamfair.metrics import AttributeResult, Counts, assess
+from streamfair.metrics.rates import selective_labels
+from streamfair.metrics.results import group_frame, overall_status
+from streamfair.metrics.rules import Status
+from streamfair.results.alerts import Firing
+from streamfair.results.tally import Tally
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+POOLED = ""  # in place of a slice's name: all events together
+Tables = Mapping[tuple[str, str], Mapping[str, Counts]]  # by model and slice, then by attribute
+ByModel = Mapping[str, Mapping[str, AttributeResult]]  # by model, then by attribute
+_ALERT_KEYS = {"breach": "breaches", "drift": "drifts", "blindness": "blind_spots"}
+
+
+@dataclass(frozen=True, repr=False)
+class Assessment:
+    """All that was counted, and the verdict of one look at it. The verdict is about the first model.
+
+    Attributes
+    ----------
+    tally
+        What became of every record.
+    models
+        Each model's results by attribute, over all slices. `attributes` holds the first model's.
+    slices
+        The same for each slice.
+    firing
+        The sequential alerts that are firing. An audit has none.
+    """
+
+    config: Config
+    tally: Tally
+    models: ByModel
+    slices: Mapping[str, ByModel]
+    firing: Sequence[Firing] = ()
+
+    @classmethod
+    def of(cls, config: Config, tables: Tables, tally: Tally, firing: Sequence[Firing] = ()) -> Self:
+        def by_model(slice_name: str) -> ByModel:
+            counts = {model: pool(config, tables, model, slice_name) for model in config.models}
+            # A learner's labels are those of the stream's decisions, so they are selective when those are.
+            selective = any(selective_labels(own.cells) for own in counts[config.models[0]].values())
+            return {
+                model: {
+                    name: assess(name, own, config.policy(model), selective, tally.rejected_share)
+                    for name, own in counts[model].items()
+                }
+                for model in config.models
+            }
+
+        return cls(
+            config, tally, by_model(POOLED), {name: by_model(name) for name in _slices(tables)}, firing
+        )
+
+    @property
+    def model(self) -> str:
+        """The name of the model that is judged: the stream's own, if it has decisions."""
+        return self.config.models[0]
+
+    @property
+    def attributes(self) -> Mapping[str, AttributeResult]:
+        return self.models[self.model]
+
+    @property
+    def by_group(self) -> "pd.DataFrame":
+        """A row for each group and a column for each measure, as in Fairlearn. It needs pandas."""
+        return group_frame(self.attributes.values())
+
+    def judged(self) -> Iterator[tuple[str, AttributeResult]]:
+        """The results that the verdict rests on, each after the name of its slice. The pooled come first."""
+        for slice_name, models in {POOLED: self.models, **self.slices}.items():
+            for result in models[self.model].values():
+                yield slice_name, result
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Why the verdict cannot be `ok`, in sentences.
+
+        A slice adds one only if it has lost its groups. One that is merely small is seen in the pool.
+        """
+        least = self.config.min_group_size
+        return [
+            f"By {in_slice(result.name, slice_name)}: {obstacle.text}"
+            for slice_name, result in self.judged()
+            for obstacle in result.obstacles
+            if slice_name == POOLED or (obstacle.reason == "no_group" and result.unknown >= least)
+        ]
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether enough was seen for the absence of a gap to mean something."""
+        return not self.obstacles
+
+    @property
+    def status(self) -> Status:
+        """The worst status of any attribute and slice. It is "ok" only if the look is conclusive."""
+        return overall_status((result.status for _, result in self.judged()), self.conclusive)
+
+    def fails(self, level: Literal["watch", "breach"] = "breach") -> bool:
+        """Whether `--fail-on` fails: at this status or a worse one, or when too little was seen to tell."""
+        return self.status in (level, "breach") or not self.conclusive
+
+    def __repr__(self) -> str:
+        heading = f"Assessment of {self.tally.counted:,} decisions: {self.status}"
+        return "\n".join([heading, *(f"  {result!r}" for result in self.attributes.values())])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        result = {"status": self.status, "conclusive": self.conclusive, **self.tally.to_dict()}
+        for kind, key in _ALERT_KEYS.items():
+            result[key] = [own.to_dict() for own in self.firing if own.alert.kind == kind]
+        result |= {"model": self.model, **_models_to_dict(self.models)}
+        if self.slices:
+            result["slices"] = {name: _models_to_dict(models) for name, models in self.slices.items()}
+        return result
+
+
+def _models_to_dict(models: ByModel) -> dict[str, Any]:
+    """`attributes` for the first model, and the same under `models` for any others."""
+    plain = {
+        model: {"attributes": {name: result.to_dict() for name, result in results.items()}}
+        for model, results in models.items()
+    }
+    first = plain.pop(next(iter(plain)))
+    return {**first, "models": plain} if plain else first
+
+
+def in_slice(name: str, slice_name: str) -> str:
+    return f"{name}, slice {slice_name}" if slice_name else name
+
+
+def _slices(tables: Tables) -> list[str]:
+    return sorted({slice_name for _, slice_name in tables} - {POOLED})
+
+
+def pool(config: Config, tables: Tables, model: str, slice_name: str = POOLED) -> dict[str, Counts]:
+    """One model's counts in a slice, or added over all. Declared groups are there even with no events."""
+    # A pooled table beside the slices holds the same events again.
+    names = [slice_name] if slice_name else _slices(tables) or [POOLED]
+    parts = [tables[model, name] for name in names if (model, name) in tables]
+    spec = config.monitor_spec(model)
+    return {
+        name: Counts.merge([*(table[name] for table in parts if name in table), spec.empty_counts(name)])
+        for name in spec.attributes
+    }

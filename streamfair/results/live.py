@@ -1,0 +1,62 @@
+"""The figures and statuses of a running service, as the live page and /metrics both show them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from streamfair.metrics import AttributeResult, Obstacle
+from streamfair.metrics.results import overall_status
+from streamfair.metrics.rules import Status
+from streamfair.monitor.snapshot import Snapshot
+from streamfair.results.disclosure import disclose, named_groups
+from streamfair.results.service_snapshot import ServiceSnapshot
+
+_REJECTING = Obstacle("rejected", "Most recent events were rejected. `streamfair check` shows why.")
+
+
+@dataclass(frozen=True)
+class LiveAttribute:
+    """One attribute of one model and slice. Its statuses go by the alerts and the first window."""
+
+    service: ServiceSnapshot
+    model: str
+    slice: str
+    name: str
+    _results: dict[str, AttributeResult] = field(default_factory=dict, init=False, repr=False)  # by window
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.service.snapshots[self.model, self.slice]
+
+    @cached_property
+    def named_groups(self) -> frozenset[str]:
+        return named_groups(self.snapshot, self.name)
+
+    @property
+    def obstacles(self) -> tuple[Obstacle, ...]:
+        own = self.snapshot.results()[self.name].obstacles
+        return (_REJECTING, *own) if self.service.rejecting else own
+
+    @cached_property
+    def statuses(self) -> dict[str, dict[str, Status]]:
+        """By group and rule, for every group, including those that may not be named."""
+        in_sight = not self.service.rejecting
+        return {
+            group: {rule: overall_status([status], in_sight) for rule, status in rules.items()}
+            for group, rules in self.snapshot.statuses(self.name).items()
+        }
+
+    @property
+    def status(self) -> Status:
+        statuses = (status for rules in self.statuses.values() for status in rules.values())
+        return overall_status(statuses, conclusive=not self.obstacles)
+
+    def result(self, window: str | None = None) -> AttributeResult:
+        """The figures that may be shown of a window, with the live statuses."""
+        snapshot = self.snapshot
+        window = window or snapshot.window
+        if window not in self._results:
+            counts = snapshot.counts[window][self.name]
+            shown = disclose(snapshot.results(window)[self.name], counts, snapshot.policy, self.named_groups)
+            groups = {name: replace(group, rules=self.statuses[name]) for name, group in shown.groups.items()}
+            self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles)
+        return self._results[window]
