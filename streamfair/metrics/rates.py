@@ -53,6 +53,13 @@ RATES = {
     "true_positive_rate": Rate(
         (TP,), (TP, FN), "How often people with a good outcome got the favorable decision."
     ),
+    "false_negative_rate": Rate(
+        (FN,),
+        (TP, FN),
+        "How often people with a good outcome got the unfavorable decision.",
+        low_is_worse=False,
+        exported=False,
+    ),
     "false_positive_rate": Rate(
         (FP,), (FP, TN), "How often people with a bad outcome got the favorable decision."
     ),
@@ -62,13 +69,6 @@ RATES = {
         "How often people with a bad outcome got the unfavorable decision.",
         low_is_worse=False,
         tabulated=False,
-        exported=False,
-    ),
-    "false_negative_rate": Rate(
-        (FN,),
-        (TP, FN),
-        "How often people with a good outcome got the unfavorable decision.",
-        low_is_worse=False,
         exported=False,
     ),
     "precision": Rate((TP,), (TP, FP), "How often a favorable decision was right."),

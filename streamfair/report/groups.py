@@ -100,25 +100,30 @@ def selection_table(result: AttributeResult, limit: float | None, title: str = "
     return Table(title, note, ["Group", *titles, "Status"], rows)
 
 
-def _topic_table(result: AttributeResult, topic: Topic, title: str) -> Table:
+def _topic_table(result: AttributeResult, topic: Topic, title: str, narrow: bool = False) -> Table:
     """A column for each measure of a topic that some group has a value for."""
     groups = result.groups
     measures = [own for own in _tabulated(topic) if any(group[own] is not None for group in groups.values())]
-    rows: list[list[Cell]] = [
-        [name, *(_group_cell(result, name, own) for own in measures)] for name in groups
-    ]
+
+    def shown(name: str, measure: Measure) -> Cell:
+        if narrow and measure.form == registry.PERCENT:
+            return figure(groups[name][measure], ".2%")
+        return _group_cell(result, name, measure)
+
+    rows = [[name, *(shown(name, measure) for measure in measures)] for name in groups if measures]
     note = _meanings(own for own in measures if own.form != registry.COUNT)
-    return Table(title, note, ["Group", *(own.title for own in measures)], rows if measures else [])
+    return Table(title, note, ["Group", *(own.title for own in measures)], rows)
 
 
 def has_labels(result: AttributeResult) -> bool:
     return any(group[registry.LABELED] for group in result.groups.values())
 
 
-def error_tables(result: AttributeResult) -> list[Block]:
+def error_tables(result: AttributeResult, narrow: bool = False) -> list[Block]:
+    """A `narrow` table has two decimals in place of intervals."""
     if not has_labels(result):
         return [Text("There are no error rates: they need enough decisions whose true outcome is known.")]
-    table = _topic_table(result, "labels", "Error rates")
+    table = _topic_table(result, "labels", "Error rates", narrow)
     return [table, Text(SELECTIVE_REASON)] if result.selective else [table]
 
 
