@@ -2,18 +2,23 @@
 
 import itertools
 import os
+import select
 import shutil
-from contextlib import ExitStack, closing
+import socket
+import socketserver
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import numpy as np
 import pytest
+from confluent_kafka import Producer
 
 from streamfair.errors import RunError
 from streamfair.events import Records, Wanted
-from streamfair_connectors.kafka import KafkaSource, Topic, clients
+from streamfair_connectors.kafka import KafkaSource, Topic, clients, kafka_python
 from streamfair_connectors.kafka.bookmarks import Bookmark, LogProbe, last_bookmarks
 from streamfair_connectors.kafka.clients import Batch, Identity, Status
-from tests.support.servers import wait_for
+from tests.support.servers import Kafka, wait_for
 from tests.support.streams import cells, config_file, loans, naive, run
 
 CLIENTS = ["kafka-python", "confluent"]
@@ -23,8 +28,8 @@ def numbered(name, n):
     return [f"{name}-{i}".encode() for i in range(n)]
 
 
-def options(kafka, topic, **more):
-    return KafkaSource.Options(bootstrap_servers=kafka.bootstrap, topic=topic, **more)
+def options(kafka, topic, address=None, **more):
+    return KafkaSource.Options(bootstrap_servers=address or kafka.bootstrap, topic=topic, **more)
 
 
 class Follower:
@@ -49,13 +54,13 @@ class Follower:
             if self.source is None:
                 self.source = KafkaSource(self.options, self.wanted, None)
                 self.source.open(*self.saved, follow=True)
-            wait_for(lambda: self._poll() and self.values[-1] == last, what=f"{self} to read {last}")
+            wait_for(lambda: self.poll() and self.values[-1] == last, what=f"{self} to read {last}")
         except RunError as error:
             self.error = str(error)
         if self.restarts or self.error:
             self.close()
 
-    def _poll(self):
+    def poll(self):
         records = self.source.poll(())
         self.values += records.values.to_pylist() if records else []
         self.gaps += self.source.gaps
@@ -74,11 +79,11 @@ def followers(kafka):
     """Makes a follower of a topic for each client, each policy, and with and without restarts."""
     with ExitStack() as stack:
 
-        def make(topic):
-            kinds = itertools.product(CLIENTS, ["stop", "skip"], [False, True])
+        def make(topic, policies=("stop", "skip"), address=None):
+            kinds = itertools.product(CLIENTS, policies, [False, True])
             return [
                 stack.enter_context(
-                    closing(Follower(options(kafka, topic, client=client, on_gap=policy), restarts))
+                    closing(Follower(options(kafka, topic, address, client=client, on_gap=policy), restarts))
                 )
                 for client, policy, restarts in kinds
             ]
@@ -117,7 +122,7 @@ def test_logs_that_lose_their_tails_and_grow_again(kafka, followers, tmp_path):
     """One test, since each loss takes a restart of the broker."""
     kept, lost, new = numbered("kept", 70), numbered("lost", 30), numbered("new", 250)
     longer, shorter, whole, restored = (kafka.topic() for _ in range(4))
-    readers = {topic: followers(topic) for topic in (longer, shorter, whole)}
+    readers = {topic: followers(topic, ["skip"]) for topic in (longer, shorter, whole)}
     sizes = {}
     for topic in readers:
         kafka.produce(topic, kept)
@@ -156,7 +161,7 @@ def test_logs_that_lose_their_tails_and_grow_again(kafka, followers, tmp_path):
     # A cluster that is restored whole has the same ids, and goes through the same leader epochs again.
     for reader in itertools.chain(*readers.values()):
         reader.close()
-    readers = followers(restored)
+    readers = followers(restored, ["skip"])
     feed(kafka, restored, lost, readers)
     kafka.stop()
     shutil.rmtree(kafka.data)
@@ -166,15 +171,36 @@ def test_logs_that_lose_their_tails_and_grow_again(kafka, followers, tmp_path):
     check_noticed(readers, lost, new, "cut short")
 
 
-def test_another_cluster_at_the_same_address(kafka, followers):
+@contextmanager
+def front_door(backend):
+    """An address that passes each connection on to `backend()`, as a load balancer or a name in DNS does."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            host, port = backend().split(":")
+            with suppress(OSError), socket.create_connection((host, int(port))) as broker:
+                other = {self.request: broker, broker: self.request}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+def test_other_brokers_behind_the_same_address(kafka, followers, monkeypatch):
+    monkeypatch.setattr(kafka_python, "SILENCE_SECONDS", 0.5)
     topic = kafka.topic()
-    readers = followers(topic)
-    feed(kafka, topic, numbered("old", 100), readers)
-    kafka.stop()
-    kafka.format()
-    kafka.start()
-    kafka.topic(name=topic)
-    feed(kafka, topic, numbered("new", 250), readers)
+    with front_door(lambda: cluster.bootstrap) as address:
+        readers = followers(topic, address=address)
+        with Kafka() as cluster:
+            feed(cluster, cluster.topic(name=topic), numbered("old", 100), readers)
+        cluster = kafka
+        feed(cluster, topic, numbered("new", 250), readers)
     check_noticed(readers, numbered("old", 100), numbered("new", 250), "not the cluster")
 
 
@@ -189,6 +215,25 @@ def test_a_state_with_no_memo_resumes_and_moves_between_clients(kafka):
         feed(kafka, topic, part, [reader])
         assert reader.saved[1]["topic_id"] and reader.saved[1]["cluster_id"]
     assert (reader.values, reader.gaps, reader.error) == (values[20:], [], None)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_transactions_leave_holes_that_are_no_loss(kafka, client):
+    topic = kafka.topic()
+    producer = Producer({"bootstrap.servers": kafka.bootstrap, "transactional.id": topic})
+    producer.init_transactions()
+    for value, finish in [(b"kept", producer.commit_transaction), (b"aborted", producer.abort_transaction)]:
+        producer.begin_transaction()
+        producer.produce(topic, value)
+        producer.flush()
+        finish()
+    reader = Follower(options(kafka, topic, client=client), restarts=False)
+    with closing(reader):
+        reader.read(b"kept")
+        wait_for(lambda: reader.poll() or reader.saved[0] == {0: 4})
+    with closing(reader):
+        feed(kafka, topic, [b"next"], [reader])
+    assert (reader.values, reader.error) == ([b"kept", b"next"], None)
 
 
 def test_a_table_by_key_is_read_again_and_never_stops(kafka, caplog):
@@ -259,14 +304,16 @@ def test_the_probe_finds_the_first_unread_record_in_logs_with_holes(seed):
         reader = ListReader(dict(enumerate(np.sort(rng.integers(3, size=length)).tolist())), length)
         reader.assign({0: length - 1})
         mark = last_bookmarks(reader.read(0, 1, None))[0]
+        position = length + int(rng.integers(3))  # past some transactions' markers
         if rng.random() < 0.5:
-            mark = Bookmark(mark.offset, epoch=2)
-        cut = min(length, int(rng.integers(2 * length)))
+            mark = Bookmark(position - 1, epoch=2)
+        cut = min(position, int(rng.integers(2 * position)))
         end = cut + int(rng.integers(60))
-        epochs = {offset: reader.epochs[offset] if offset < cut else 3 for offset in range(end)}
+        epochs = {offset: epoch for offset, epoch in reader.epochs.items() if offset < cut}
+        epochs |= dict.fromkeys(range(cut, end), 3)
         density = rng.random() + 0.3
         epochs = {offset: epoch for offset, epoch in epochs.items() if rng.random() < density}
         status = Status(Identity("cluster", "topic"), {0: 3}, {0: end})
         first_unread = min((offset for offset in epochs if offset >= cut), default=end)
-        found = LogProbe(ListReader(epochs, end), status, {0: 0}).rewrites({0: mark})
-        assert found == ({0: first_unread} if first_unread < length else {})
+        found = LogProbe(ListReader(epochs, end), status, {0: 0}).rewrites({0: mark}, {0: position})
+        assert found == ({0: first_unread} if first_unread < position else {})

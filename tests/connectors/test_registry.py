@@ -187,6 +187,7 @@ def test_a_float_at_the_cut_off_is_not_above_it(topic, register, tmp_path):
         ("string", "@key"),
         (record("Key", id="string"), "@key.id"),
         ("string", "id"),
+        (record("Key", id="string"), "id"),
     ],
 )
 def test_people_under_avro_keys_are_found_and_deleted(topic, register, tmp_path, key_schema, path):

@@ -158,7 +158,6 @@ class Kafka:
         self._folder = Path(tempfile.mkdtemp(prefix="kafka-"))
         self.data = self._folder / "data"
         self._configure()
-        self.format()
         self.start()
         return self
 
@@ -205,17 +204,13 @@ class Kafka:
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
         } | _dotted(self.settings)
         (folder / "server.properties").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-
-    def format(self):
-        """Make the stopped broker an empty cluster with a new id."""
-        shutil.rmtree(self.data, ignore_errors=True)
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         users = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={self.username},password={self.password}]"
             for bits in (256, 512)
         ]
         tool = "kafka.tools.StorageTool format --standalone -c server.properties"
-        _run(*self._java, *tool.split(), f"--cluster-id={cluster}", *users, cwd=self._folder)
+        _run(*self._java, *tool.split(), f"--cluster-id={cluster}", *users, cwd=folder)
 
     def start(self):
         from confluent_kafka import KafkaException

@@ -51,12 +51,24 @@ class LogProbe:
         self._status = status
         self._starts = starts
 
-    def rewrites(self, bookmarks: Mapping[int, Bookmark]) -> dict[int, int]:
-        """For each partition that lost records up to its bookmark, the offset from which it may be unread."""
+    def rewrites(self, bookmarks: Mapping[int, Bookmark], positions: Mapping[int, int]) -> dict[int, int]:
+        """For each partition that lost a part that was read, the offset from which it may be unread."""
         comparable = {p: mark for p, mark in bookmarks.items() if self._can_compare(p, mark)}
         found = self._records_from({p: mark.offset for p, mark in comparable.items()})
         rewrites = {p: self._rewritten_from(p, mark, found.get(p)) for p, mark in comparable.items()}
-        return {p: offset for p, offset in rewrites.items() if offset is not None}
+        up_to_bookmarks = {p: offset for p, offset in rewrites.items() if offset is not None}
+        return self._refills(comparable, positions) | up_to_bookmarks
+
+    def _refills(self, bookmarks: Mapping[int, Bookmark], positions: Mapping[int, int]) -> dict[int, int]:
+        """Markers and aborted records can lie between the last record and the position, and be lost too."""
+        skipped_from = {
+            p: mark.offset + 1
+            for p, mark in bookmarks.items()
+            if mark.checksum is not None and mark.offset + 1 < positions.get(p, 0)
+        }
+        found = self._records_from(skipped_from)
+        unread_from = {p: found[p].offset if p in found else self._status.ends[p] for p in skipped_from}
+        return {p: offset for p, offset in unread_from.items() if offset < positions[p]}
 
     def _can_compare(self, partition: int, mark: Bookmark) -> bool:
         if partition not in self._starts or mark.offset < self._starts[partition]:

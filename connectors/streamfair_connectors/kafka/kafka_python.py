@@ -28,6 +28,7 @@ from streamfair_connectors.kafka.clients import (
 )
 from streamfair_connectors.kafka.options import EARLIEST, LATEST, Connection
 
+SILENCE_SECONDS = 15.0
 _BATCH_BYTES = 1 << 17
 _NO_TOPIC = (
     errors.UnknownTopicOrPartitionError.errno,
@@ -68,6 +69,67 @@ def _translate_errors() -> Iterator[None]:
         raise UnavailableError(str(error) or type(error).__name__) from None
 
 
+class _Admin:
+    """Describes a topic, and finds the cluster again when other brokers have come to stand at its address.
+
+    A client of kafka-python 3.0.13 asks only the brokers that it has met, so a long silence calls for a new
+    one (test_other_brokers_behind_the_same_address). One that fails to connect leaves its thread behind, so
+    each try waits twice as long as the last.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._client = self._connect()
+        self._heard_at = time.monotonic()
+        self._patience = SILENCE_SECONDS
+
+    def _connect(self) -> KafkaAdminClient:
+        return KafkaAdminClient(
+            **_settings(self._connection), request_timeout_ms=clients.CONNECT_SECONDS * 1000
+        )
+
+    def status(self, timeout: float) -> Status:
+        try:
+            with _translate_errors():
+                cluster = self._client.describe_cluster()
+                (topic,) = self._client.describe_topics([self._connection.topic])
+        except UnavailableError:
+            self._replace_silent_client()
+            raise
+        self._heard_at = time.monotonic()
+        self._patience = SILENCE_SECONDS
+        if topic["error_code"] in _NO_TOPIC:
+            raise NoTopicError("the broker shows no such topic")
+        if topic["error_code"]:
+            raise UnavailableError(errors.for_code(topic["error_code"]).__name__)
+        ends = self.edges(
+            [partition["partition_index"] for partition in topic["partitions"]], LATEST, timeout
+        )
+        return Status(
+            Identity(cluster.get("cluster_id"), topic.get("topic_id")),
+            epochs={partition: known_epoch(end.leader_epoch) for partition, end in ends.items()},
+            ends={partition: end.offset for partition, end in ends.items()},
+        )
+
+    def _replace_silent_client(self) -> None:
+        if time.monotonic() > self._heard_at + self._patience:
+            self._patience *= 2
+            with _translate_errors():
+                client = self._connect()
+            self._client.close()
+            self._client = client
+
+    def edges(self, partitions: Sequence[int], edge: int, timeout: float) -> dict[int, OffsetAndTimestamp]:
+        """The consumer's own calls for this leave out a partition whose leader it does not know."""
+        wanted = {TopicPartition(self._connection.topic, partition): edge for partition in partitions}
+        with _translate_errors():
+            found = self._client.list_partition_offsets(wanted, "read_committed", timeout * 1000)
+        return {tp.partition: answer for tp, answer in sorted(found.items())}
+
+    def close(self) -> None:
+        self._client.close()
+
+
 class Reader:
     def __init__(self, connection: Connection, group: str | None) -> None:
         self._topic = connection.topic
@@ -81,9 +143,7 @@ class Reader:
                 fetch_max_wait_ms=100,
             )
             stack.callback(self._consumer.close, autocommit=False, timeout_ms=500)
-            self._admin = KafkaAdminClient(
-                **_settings(connection), request_timeout_ms=clients.CONNECT_SECONDS * 1000
-            )
+            self._admin = _Admin(connection)
             stack.callback(self._admin.close)
             if group:
                 # A consumer with a group stops fetching while it cannot find the group's coordinator.
@@ -97,32 +157,11 @@ class Reader:
         return TopicPartition(self._topic, partition)
 
     def status(self, timeout: float) -> Status:
-        with _translate_errors():
-            cluster = self._admin.describe_cluster()
-            (topic,) = self._admin.describe_topics([self._topic])
-        if topic["error_code"] in _NO_TOPIC:
-            raise NoTopicError("the broker shows no such topic")
-        if topic["error_code"]:
-            raise UnavailableError(errors.for_code(topic["error_code"]).__name__)
-        ends = self._edges(
-            [partition["partition_index"] for partition in topic["partitions"]], LATEST, timeout
-        )
-        return Status(
-            Identity(cluster.get("cluster_id"), topic.get("topic_id")),
-            epochs={partition: known_epoch(end.leader_epoch) for partition, end in ends.items()},
-            ends={partition: end.offset for partition, end in ends.items()},
-        )
-
-    def _edges(self, partitions: Sequence[int], edge: int, timeout: float) -> dict[int, OffsetAndTimestamp]:
-        """The consumer's own calls for this leave out a partition whose leader it does not know."""
-        wanted = dict.fromkeys(map(self._named, partitions), edge)
-        with _translate_errors():
-            found = self._admin.list_partition_offsets(wanted, "read_committed", timeout * 1000)
-        return {tp.partition: answer for tp, answer in sorted(found.items())}
+        return self._admin.status(timeout)
 
     def offsets(self, partitions: Sequence[int], timestamp: int, timeout: float) -> dict[int, int]:
         if timestamp in (EARLIEST, LATEST):
-            return {p: edge.offset for p, edge in self._edges(partitions, timestamp, timeout).items()}
+            return {p: edge.offset for p, edge in self._admin.edges(partitions, timestamp, timeout).items()}
         wanted = dict.fromkeys(map(self._named, partitions), timestamp)
         with _translate_errors():
             found = self._consumer.offsets_for_times(wanted, timeout * 1000)

@@ -170,7 +170,7 @@ class Topic:
         gaps = self._replacement(status.identity, starts) or self._losses(status, starts)
         if gaps and self.options.on_gap == "stop" and not self._keyed:
             raise RunError(f'{gaps[0].text} Set on_gap = "skip" to go on from there.')
-        positions = starts | self._positions_after_records(starts)  # A new partition is read from its start.
+        positions = starts | self.positions  # A new partition is read from its start.
         for gap in gaps:
             log.warning("%s", gap.text)
             positions |= gap.positions
@@ -181,18 +181,6 @@ class Topic:
         self.positions = {partition: positions[partition] for partition in starts}
         self._bookmarks = {p: mark for p, mark in self._bookmarks.items() if p in starts}
         self._adopt(status, move_ends=self._follow or bool(gaps) or not self._ends)
-
-    def _positions_after_records(self, starts: Mapping[int, int]) -> dict[int, int]:
-        """The positions, less the empty offsets after the last records, which a cut log could fill again."""
-        positions = dict(self.positions)
-        for partition, mark in self._bookmarks.items():
-            if (
-                mark.checksum is not None
-                and partition in positions
-                and mark.offset >= starts.get(partition, 0)
-            ):
-                positions[partition] = min(positions[partition], mark.offset + 1)
-        return positions
 
     def _replacement(self, identity: Identity, starts: dict[int, int]) -> list[_Gap]:
         topic = self.options.topic
@@ -207,11 +195,11 @@ class Topic:
 
     def _losses(self, status: Status, starts: dict[int, int]) -> list[_Gap]:
         try:
-            rewrites = LogProbe(self.reader, status, starts).rewrites(self._bookmarks)
+            rewrites = LogProbe(self.reader, status, starts).rewrites(self._bookmarks, self.positions)
         except PositionLostError:
             raise UnavailableError("the log changed while it was checked") from None
         gaps = []
-        for partition, position in self._positions_after_records(starts).items():
+        for partition, position in self.positions.items():
             stopped = f"Reading stopped at offset {position:,}, but {self.options.topic}[{partition}]"
             if partition not in starts:
                 gaps.append(_Gap(f"{stopped} is gone. Records were lost.", {}, rewinds=True))

@@ -72,7 +72,14 @@ class RegistryCodec:
         values = _convert(records.values, _header(records, _VALUE_HEADER), self._values, bytes)
         malformed = np.zeros(len(records), bool)
         malformed[values.failed] = True
-        return replace(records, values=values.items, keys=keys, malformed=malformed, originals=records.values)
+        return replace(
+            records,
+            values=values.items,
+            keys=keys,
+            malformed=malformed,
+            originals=records.values,
+            original_keys=records.keys,
+        )
 
     def decode_waiting(self, records: Records) -> Records:
         """As `decode`, but it sleeps while a schema is late. It still raises during an outage."""
