@@ -69,6 +69,11 @@ class Fingerprint:
         end = Span.of(file, max(size - _PARQUET_EDGE, 0), _PARQUET_EDGE)
         return cls(size, Span.of(file, 0, _PARQUET_EDGE), end)
 
+    @classmethod
+    def of_head(cls, file: BinaryIO) -> Self:
+        head = Span.of(file, 0, _EDGE)
+        return cls(head.length, head, head)
+
     def begins(self, file: BinaryIO) -> bool:
         """Whether a file is the one that was read, with or without more at its end."""
         if not self.head.is_in(file) or not self.body.is_in(file):

@@ -17,7 +17,7 @@ from streamfair.events.records import MAX_BYTES
 from streamfair_connectors.files.columns import check_identical, choose_columns, differing_rows
 from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
 from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header
-from streamfair_connectors.files.mending import is_utf_8, mend
+from streamfair_connectors.files.mending import is_utf_8, is_well_quoted, mend
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered, option
 from streamfair_connectors.files.spelling import Speller
 from streamfair_connectors.files.text import Text, wrong_encoding
@@ -162,7 +162,7 @@ class Parser:
                 check_identical(path, [table[str(position)] for position in positions])
 
     def _parse_sound(self, block: bytes) -> _Parsed | None:
-        """Parse a block in which each line is a row of valid text, as most are. For any other, None."""
+        """Parse a block that plainly has no stray quote or byte, as most have not. For any other, None."""
         if not is_utf_8(block):
             return None
         if self._dialect.quote.encode() not in block:
@@ -170,7 +170,8 @@ class Parser:
         # An empty row is added, which a quote that is open on the last line would swallow.
         block += b"\r\n"
         parsed = self._parse(block)
-        if len(parsed) != _count_lines(block):
+        spans_lines = len(parsed) != _count_lines(block)
+        if spans_lines and (parsed.ragged or not is_well_quoted(block, self._dialect)):
             return None
         return _Parsed(parsed.table[:-1], parsed.ragged)
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import pyarrow as pa
 
 from streamfair.errors import InputError
-from streamfair.events import Records, Wanted
 from streamfair_connectors.files.arff import is_arff, read_arff
 from streamfair_connectors.files.columns import find_column as find_column
 from streamfair_connectors.files.content import CheckedFile
@@ -100,16 +99,6 @@ def _read_parquet(path: Path, file: CheckedFile, request: Request) -> Batches:
     footer = part.footer()
     file.rows = footer.rows
     yield from part.read(request.wanted, column_names([footer], request.wanted))
-
-
-def read_parquet(path: Path, wanted: Wanted) -> Iterator[Records]:
-    """The records of a Parquet file or folder."""
-    from streamfair_connectors.files.parts import column_names, list_parts
-
-    parts = list_parts(path)
-    names = column_names((part.footer() for part in parts), wanted)
-    for part in parts:
-        yield from part.read(wanted, names)
 
 
 def _read_text(text: Text, request: Request) -> Batches:

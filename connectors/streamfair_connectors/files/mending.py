@@ -55,10 +55,25 @@ def is_utf_8(block: bytes) -> bool:
         return False
 
 
+def is_well_quoted(block: bytes, dialect: Dialect) -> bool:
+    """Whether each quote closes where its cell ends, and too soon to have swallowed rows."""
+    delimiter, quote = _in_pattern(dialect)
+    line = rf"([^{quote}\r\n]|{quote}{quote})*"
+    quoted = rf"{quote}{line}(\r?\n{line}){{0,{_SWALLOWED_ROWS}}}{quote}"
+    cell = rf"({quoted}|[^{quote}{delimiter}\r\n][^{delimiter}\r\n]*)?"
+    matches = pc.match_substring_regex(pa.scalar(block), rf"^({cell}[{delimiter}\r\n])*$")
+    return dialect.escape is None and matches.as_py()
+
+
+def _in_pattern(dialect: Dialect) -> tuple[str, str]:
+    """The delimiter and the quote, as a regular expression spells them."""
+    return rf"\x{ord(dialect.delimiter):02x}", rf"\x{ord(dialect.quote):02x}"
+
+
 def _doubtful_lines(block: bytes, dialect: Dialect) -> list[int]:
     """The lines that may leave a quote open or hold a bad byte. Only these few are looked at in Python."""
     lines = pa.array(block.splitlines(keepends=True), pa.binary())
-    delimiter, quote = (rf"\x{ord(character):02x}" for character in (dialect.delimiter, dialect.quote))
+    delimiter, quote = _in_pattern(dialect)
     plain = f"([^{quote}{delimiter}][^{delimiter}]*)?"
     cell = f"({quote}([^{quote}]|{quote}{quote})*{quote})?{plain}"
     is_doubtful = ~np.asarray(pc.match_substring_regex(lines, f"^{cell}({delimiter}{cell})*$"))

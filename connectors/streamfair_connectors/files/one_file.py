@@ -20,7 +20,7 @@ log = getLogger(__name__)
 
 @dataclass
 class _Counted:
-    """A file of which rows were handed over."""
+    """A file of which rows were handed over, or the first file, from when it is opened."""
 
     base: int  # what is added to its row numbers to make offsets
     stamp: Stamp
@@ -64,11 +64,22 @@ class OneFile:
         self._keyed = progress.request.wanted.keyed
         stored = [*memo.get("earlier", ()), memo] if "head" in memo else []
         # The engine may have saved its position before it had used all that was handed over.
-        self._counted = [file for file in map(_Counted.restore, stored) if file.base < progress.position]
+        self._counted = [
+            file for file in map(_Counted.restore, stored) if file.base < max(progress.position, 1)
+        ]
+        if not self._counted and not progress.position:
+            self._know_first_file()
         if memo.get("parts") and not self._keyed:
             progress.gap("is no longer the folder that was counted", "this file is counted from its start")
         self._file: CheckedFile | None = None
         self._row = 0  # the last that was met in it, whether handed over or not
+
+    def _know_first_file(self) -> None:
+        """It can then be found after a rotation, even if the run ends before it has counted a row."""
+        with translate_errors(), self._path.open("rb") as file:
+            stamp, fingerprint = stamp_of(self._path), Fingerprint.of_head(file)
+        if stamp and fingerprint.size:
+            self._counted.append(_Counted(0, stamp, fingerprint))
 
     def memo(self) -> State:
         if not self._counted:
@@ -173,7 +184,7 @@ class OneFile:
                 if now_there is None or now_there.inode != file.stamp.inode:
                     return
                 counted = yield from self._rest(batch, file, counted, is_gap)
-                if counted is None or self._keyed:
+                if counted is None or not progress.position or self._keyed:
                     return
 
     def _hand_over(
@@ -183,7 +194,9 @@ class OneFile:
         if not len(records):
             return counted
         if counted is None:
-            if is_gap:
+            if not progress.position:
+                self._counted.clear()
+            elif is_gap:
                 rows = progress.position - 1 - self._counted[-1].base
                 progress.gap(
                     f"is no longer the file that was counted up to row {rows:,}",

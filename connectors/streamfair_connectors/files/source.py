@@ -86,15 +86,25 @@ class FileSource:
         is_lasting = path == Path(self._options.path)  # and not the copy of a pipe
         request = Request(self._options, self._wanted, growing=is_lasting and (follow or self._will_resume))
         self._progress = Progress(request, follow and is_lasting, self._clock, positions.get(0, 0), self.gaps)
-        self._follower: Follower
-        if path.is_dir():
-            from streamfair_connectors.files.folder import Folder  # Arrow's Parquet module is slow to import
-
-            self._follower = Folder(path, self._progress, memo)
-        else:
-            self._follower = OneFile(path, self._progress, memo)
+        with self._naming_errors():
+            self._follower = self._make_follower(path, memo)
         steps = cast(Generator[Records | Idle, None, None], self._follower.steps())
         self._steps = self._stack.enter_context(closing(steps))
+
+    def _make_follower(self, path: Path, memo: State) -> Follower:
+        if not path.is_dir():
+            return OneFile(path, self._progress, memo)
+        from streamfair_connectors.files.folder import Folder  # Arrow's Parquet module is slow to import
+
+        return Folder(path, self._progress, memo)
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            name = "standard input" if self._options.path == "-" else self._options.path
+            raise InputError(f"{name}: {error}") from None
 
     @property
     def positions(self) -> dict[int, int]:
@@ -107,11 +117,8 @@ class FileSource:
     def poll(self, paused: Collection[int]) -> Records | None:
         if paused or (self._at_end and not self._progress.follow):
             return None
-        try:
+        with self._naming_errors():
             step = next(self._steps)
-        except InputError as error:
-            name = "standard input" if self._options.path == "-" else self._options.path
-            raise InputError(f"{name}: {error}") from None
         self._at_end = step is Idle.at_end
         if step is Idle.waiting:
             time.sleep(_REST)

@@ -10,6 +10,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamfair._columns.features import parse_number
 from streamfair.errors import InputError
 from streamfair.events import timestamps, values
 from streamfair_connectors.files.reading import Request, option
@@ -173,7 +174,7 @@ def _iso(pattern: str, cell: str | None) -> str | None:
     """A date in ISO 8601, or the cell as it is if the pattern does not fit."""
     text = (cell or "").strip()
     if pattern == _SERIAL:
-        days = values.number(text.replace(",", "."))
+        days = parse_number(text.replace(",", "."))
         if not _SERIAL_DAYS[0] <= days < _SERIAL_DAYS[1]:
             return cell
         return str(_SERIAL_EPOCH + timedelta(seconds=round(days * 86_400)))

@@ -15,6 +15,7 @@ from streamfair.errors import InputError, RunError
 from streamfair.events import Wanted
 from streamfair_connectors.files import FileSource, source, text
 from tests.connectors.files.reading import parquet, rows_of
+from tests.support.streams import run
 
 HEADER = "n,score\n"
 
@@ -236,6 +237,17 @@ def test_rows_that_were_handed_over_but_not_saved_come_again_across_a_rotation(s
     assert reader.restart(position=5).read(after=5) == [3, 4, 5, 6, 7]
 
 
+def test_before_any_row_is_counted_a_rotation_is_followed_and_a_replacement_is_no_gap(save):
+    path = save(HEADER + csv_rows([1, 2]))
+    reader = Reader(path)
+    rotate(path, "rename", 1)
+    append(path, HEADER + csv_rows([3, 4, 5]))
+    assert reader.restart().read() == [1, 2, 3, 4, 5]
+    reader = Reader(path)
+    save(HEADER + csv_rows([6]))
+    assert (reader.restart().read(after=5), reader.restart().read(), reader.gaps) == ([6], [], [])
+
+
 def test_a_table_of_people_is_read_again_whole_however_it_is_rewritten(save):
     path = save(HEADER + csv_rows([1, 2]))
     reader = Reader(path, wanted=Wanted(["n", "score"], keyed=True))
@@ -316,6 +328,19 @@ def test_a_damaged_file_in_a_followed_folder_is_noted_and_holds_up_no_other(save
     reader = Reader(save(part([1]), "loans/1.parquet").parent)
     assert reader.read(after=100) == [1]
     assert ["0.parquet" in gap for gap in reader.gaps] == [True]
+
+
+def test_a_run_to_the_end_leaves_a_half_written_score_for_the_next_run(save):
+    path = save("sex,score\n" + "f,700\n" * 40 + "f,7", "loans.csv")
+    config = save(
+        '[source]\ntype = "file"\npath = "loans.csv"\n[groups.sex]\npath = "sex"\n'
+        '[fields]\nscore = { path = "score", favorable_above = 650 }\n',
+        "loans.toml",
+    )
+    assert run(config).to_dict()["events"]["read"] == 40
+    append(path, "00\n")
+    women = run(config).to_dict()["attributes"]["sex"]["groups"]["f"]
+    assert (women["selected"], women["n"]) == (41, 41)
 
 
 def test_the_memo_of_format_1_resumes(save):

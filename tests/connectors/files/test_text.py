@@ -233,6 +233,14 @@ def test_damaged_rows_cost_only_themselves_wherever_blocks_are_cut(save, monkeyp
     assert found == expected
 
 
+def test_cells_may_span_lines(save):
+    notes = ["one\ntwo", "a, b\nc, d\ne", "long\n" * 9, 'a "quote"\r\nand more']
+    for count in range(1, len(notes) + 1):
+        content = io.StringIO()
+        csv.writer(content).writerows([("sex", "note"), *(("f", note) for note in notes[:count])])
+        assert cells(save(content.getvalue()), "note") == [(note,) for note in notes[:count]]
+
+
 def test_two_stray_quotes_do_not_swallow_the_rows_between_them(save):
     found = cells(save('sex,note\nf,"Bud\n' + "m,a\n" * 5 + 'f,tall 6"\nm,"open'), "sex")
     assert found == [None, *[("m",)] * 5, ("f",), None]
