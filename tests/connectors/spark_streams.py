@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 START, DAY = 1_700_000_000_000, 86_400_000
+_ALERTS = ("breaches", "drifts", "blind_spots")
 CONFIG = """
 timezone = "America/New_York"
 intersections = [["sex", "age"]]
@@ -68,7 +69,7 @@ def loans(n, seed=0):
         for _ in range(rng.choice([0, 1, 1, 2])):
             delay = int(rng.choice([-3 * DAY, -DAY // 3, 1_000, DAY // 4, 3 * DAY])) + int(rng.integers(99))
             # No label meets its decision just as its retention ends, where the join's tasks may disagree.
-            delay = abs(delay) if i < 100 else delay
+            delay = abs(delay) if stamp < START + DAY else delay
             repaid = rng.choice([True, False, None, "perhaps"], p=[0.6, 0.3, 0.05, 0.05])
             labels.append((stamp + delay, {"id": event["id"], "repaid": repaid}))
     end = START + 6 * DAY
@@ -88,8 +89,11 @@ def _flat(value, path=()):
 
 def assert_same(result, expected):
     """Counts are equal. Sums of scores are added in another order, and alerts look at other moments."""
-    no_alerts = {"breaches": [], "drifts": [], "blind_spots": []}
-    result, expected = (_flat(side | no_alerts) for side in (result, expected))
+    result, expected = (
+        {place: value for place, value in _flat(side).items() if place[0] not in _ALERTS}
+        for side in (result, expected)
+    )
+    assert expected["events", "counted"]
     assert result.keys() == expected.keys()
     for place, value in expected.items():
         assert result[place] == (pytest.approx(value, rel=1e-9) if isinstance(value, float) else value), place
