@@ -56,7 +56,11 @@ def test_stored_ids_still_drop_repeats(tmp_path):
 
 @pytest.mark.parametrize("name", LEARNERS + PREPROCESSORS)
 def test_a_learner_goes_on_as_it_would_have(name, tmp_path):
-    opened, continued = (part["report"] for part in Monitor(STATES / name, tmp_path).check().values())
+    results, recorded = Monitor(STATES / name, tmp_path).results(), read(STATES / name / "results.json.gz")
+    if name == "massaging":  # It selects no one in its last window. 0.1.0 called that undefined ratio `ok`.
+        del recorded["continued"]["series"]["streamfair_parity_status"]
+    assert_holds(results, recorded)
+    opened, continued = (part["report"] for part in results.values())
     assert continued["events"]["counted"] > opened["events"]["counted"]
 
 
