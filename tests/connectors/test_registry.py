@@ -378,7 +378,8 @@ def test_a_private_authority_a_client_certificate_and_logins(tmp_path):
         assert read(**own, **login, ssl_cafile=str(authority)) == [True]
         with pytest.raises(RunError, match=r"certificate verify failed.*schema_registry_cafile"):
             read(**own)
-        with pytest.raises(RunError, match="schema_registry_certfile"):
+        # In TLS 1.3 the refusal comes after the handshake, and can arrive as a mere hang-up.
+        with pytest.raises((RunError, RegistryUnavailableError), match="schema_registry_certfile"):
             read(schema_registry_cafile=str(authority))
         with pytest.raises(InputError, match="certificate files"):
             read(schema_registry_cafile=str(key))

@@ -176,7 +176,7 @@ class RegistryClient:
                     f"No secure connection to the schema registry at {self._access.url} ({reason}). Check "
                     "the address, schema_registry_cafile and schema_registry_certfile."
                 ) from None
-            raise RegistryUnavailableError(f"the schema registry: {reason}") from None
+            raise RegistryUnavailableError(_outage_text(reason)) from None
         if response.status in _OUTAGES:
             raise RegistryUnavailableError(f"the schema registry answers {response.status}")
         return response
@@ -221,6 +221,12 @@ def _is_tls_refusal(reason: Exception | None) -> bool:
     if not isinstance(reason, urllib3.exceptions.SSLError):
         return False
     return not isinstance(reason.args[0], ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError)
+
+
+def _outage_text(reason: Exception | None) -> str:
+    if isinstance(reason, urllib3.exceptions.SSLError | urllib3.exceptions.ProtocolError):
+        return f"the schema registry hung up, as some do if schema_registry_certfile is missing: {reason}"
+    return f"the schema registry: {reason}"
 
 
 def _answer(response: urllib3.BaseHTTPResponse) -> _Answer | None:
