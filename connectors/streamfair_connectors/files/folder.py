@@ -80,6 +80,7 @@ class Folder:
         self._format_1 = memo if "head" in memo and progress.position else None
         self._names: list[str] = []
         self._unread = 0
+        self._lost_since: float | None = None
         self._unreadable: set[tuple[str, Stamp]] = set()
 
     def memo(self) -> State:
@@ -163,9 +164,17 @@ class Folder:
         ]
         lost = [file for file in missing if not self._know_again(file, found) and self._matters(file)]
         if not lost:
+            self._lost_since = None
             return True
-        if progress.follow and any(map(self._has_just_changed, lost)):
+        self._lost_since = self._lost_since or progress.clock()
+        is_recent = progress.clock() - self._lost_since < SETTLED  # a busy folder never stands still
+        if progress.follow and is_recent and any(map(self._has_just_changed, lost)):
             return False
+        self._note_lost(lost)
+        return True
+
+    def _note_lost(self, lost: list[_Counted]) -> None:
+        progress = self._progress
         if not progress.request.wanted.keyed:
             progress.gap(
                 f"no longer has {len(lost):,} of the files that were counted, such as {lost[0].name}",
@@ -173,7 +182,7 @@ class Folder:
             )
         for file in lost:
             del self._counted[file.name]
-        return True
+        self._lost_since = None
 
     def _know_again(self, file: _Counted, found: dict[str, _Found]) -> bool:
         """Look for the same content in the same sub-folder, whose name may stand for a column."""

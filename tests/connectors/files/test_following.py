@@ -9,6 +9,7 @@ import time
 import zlib
 
 import msgspec
+import pyarrow as pa
 import pytest
 
 from streamfair.errors import InputError, RunError
@@ -321,6 +322,33 @@ def test_a_compacted_folder_is_a_gap(save):
         stops.read(after=5)
     assert skips.read(after=5) == [1, 2]
     assert ["counted twice" in gap for gap in skips.gaps] == [True]
+
+
+def test_a_busy_folder_does_not_put_off_a_gap(save):
+    old = save(part([1]), "loans/1.parquet")
+    reader = Reader(old.parent, on_gap="skip")
+    reader.read()
+    old.unlink()
+    assert reader.read() == []
+    save(part([2]), "loans/2.parquet")
+    os.utime(old.parent, (time.time() + 5,) * 2)
+    assert (reader.read(after=5), len(reader.gaps)) == ([2], 1)
+
+
+def test_a_delta_table_is_followed_through_appends_but_not_through_an_overwrite(tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+
+    def write(numbers, mode):
+        deltalake.write_deltalake(tmp_path, pa.table({"n": numbers, "score": numbers}), mode=mode)
+
+    write([1, 2], "error")
+    reader = Reader(tmp_path)
+    assert reader.read() == [1, 2]
+    write([3], "append")
+    assert reader.restart().read() == [3]
+    write([1, 2, 3, 4], "overwrite")
+    with pytest.raises(RunError, match="no longer has 2 of the files"):
+        reader.read(after=5)
 
 
 def test_a_damaged_file_in_a_followed_folder_is_noted_and_holds_up_no_other(save):
