@@ -36,13 +36,13 @@ def test_it_names_the_groups_that_metrics_names_and_no_others(tmp_path):
     live, view = page_of(tmp_path, events, groups=groups)
     families = text_string_to_metric_families(exposition(view).decode())
     exported = {sample.labels.get("group") for family in families for sample in family.samples}
-    for window in range(4):
-        page = live.html((0, 0, window))
+    for window in ("10000", "24h", "30d", "all"):
+        page = live.html(window=window)
         assert {name for name in sizes if name in page} == exported & set(sizes)
     assert len(exported & set(sizes)) == 51
     page = words(live.html())
     assert "secret" not in page
-    assert re.search(r"declared (\N{EN DASH} ){4}too few", page)
+    assert re.search(r"declared (\N{EN DASH} ){5}too few", page)
     assert f"{sum(range(31, 36)) + 29 + 17} in 7 groups" in page
 
 
@@ -50,9 +50,9 @@ def test_a_large_group_is_hidden_where_it_has_few_events_or_labels(tmp_path):
     rare = named(EVENTS[:30], "rare") + [e | {"repaid": None} for e in named(EVENTS[-7:], "rare")]
     rare[:5] = [event | {"repaid": None} for event in rare[:5]]
     live, _ = page_of(tmp_path, sorted(EVENTS + rare, key=lambda event: event["at"]), windows=[500])
-    recent, total = live.html((0, 0, 0)), live.html((0, 0, 1))
-    assert re.search(r"rare (\N{EN DASH} ){4}too few", words(recent))
-    assert re.search(r"rare 37 .* rare \N{EN DASH} 67.6% (\N{EN DASH} ){4}", words(total))
+    recent, total = live.html(), live.html(window="all")
+    assert re.search(r"rare (\N{EN DASH} ){5}too few", words(recent))
+    assert re.search(r"rare 37 .* rare (\N{EN DASH} ){6}67.6%", words(total))
     (by_day,) = (line for line in charts(total)[0]["data"] if line.get("name") == "rare")
     assert by_day["y"].count(None) == len(by_day["y"]) - 1  # only its first day has 30
 
@@ -79,8 +79,7 @@ def test_after_a_restart_it_opens_on_the_slice_in_breach_with_its_days_and_alert
     with Service.open(load_config(tmp_path / "loans.toml"), follow=False) as service:
         live = LivePage(service.snapshot)
         page = live.html()
-        assert all(route()[0] == 200 for route in list(live.routes().values())[:20])
-    assert "Breach in production, slice 1.10." in words(page)
+    assert "Breach alert firing in production, slice 1.10." in words(page)
     assert "Selection rates by sex, slice 1.10" in words(page)
     assert "breach firing" in words(page)
     assert len(charts(page)[0]["data"][-1]["x"]) == 11

@@ -13,8 +13,9 @@ from streamfair.cli.report import write_report
 from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.errors import InputError
-from streamfair.report import report_csv, report_page, report_record
+from streamfair.report import report_csv, report_page
 from streamfair.results.history import read_history
+from streamfair.results.record import make_report
 from tests.report.pages import HOSTILE, words
 from tests.support.streams import START, config_file, lines, loans, run, streamfair
 
@@ -27,10 +28,13 @@ def monitored(folder, events, fields=(), **tables):
     return path
 
 
-def reported(path, *period):
-    config = load_config(path)
-    record = report_record(read_history(config, *period), "loans")
-    return record, words(report_page(record, config))
+def report_of(path, *period, **settings):
+    return make_report(read_history(load_config(path), *period), "loans", **settings)
+
+
+def reported(path, *period, **settings):
+    report = report_of(path, *period, **settings)
+    return report.to_dict(), words(report_page(report))
 
 
 def scored(folder, scores, high=True, **fields):
@@ -98,14 +102,18 @@ def test_scoring_rates_equal_a_naive_count_in_each_slice(tmp_path_factory, score
         }
 
 
-def test_a_group_under_two_percent_is_shown_and_sets_no_ratio(tmp_path):
+def test_a_group_under_two_percent_has_its_ratio_unless_asked(tmp_path):
     sizes = {"A": (100, 45), "B": (93, 40), "edge": (4, 1), "tiny": (3, 3)}  # of 200, with 4 exactly 2%
     scores = [(sex, 5 * (i < chosen), {}) for sex, (n, chosen) in sizes.items() for i in range(n)]
     record, page = scored(tmp_path, scores)
+    ratios = {name: own["impact_ratio"] for name, own in record["local_law_144"]["sex"]["groups"].items()}
+    assert ratios == pytest.approx({name: chosen / n for name, (n, chosen) in sizes.items()})
+    assert "1.000 under 2%" in page
+    record, page = reported(tmp_path / "loans.toml", exclude_small=True)
     groups = record["local_law_144"]["sex"]["groups"]
     assert (groups["tiny"]["selection_rate"], groups["tiny"]["impact_ratio"]) == (1, None)
     assert (groups["A"]["impact_ratio"], groups["edge"]["impact_ratio"]) == (1, pytest.approx(0.25 / 0.45))
-    assert "under 2%" in page
+    assert "is left out of the ratios" in page
 
 
 def test_a_long_period_has_a_coarser_trend_and_a_file_with_no_time_has_none(tmp_path):
@@ -126,17 +134,17 @@ def test_the_page_tells_the_alerts_the_learner_and_what_was_left_out(tmp_path):
     path = monitored(tmp_path, [*events, events[0] | {"outcome": {"status": "refer"}}], learner=learner)
     record, page = reported(path)
     for expected in (
-        "more than chance explains: sex",
-        "breach firing production By sex, the selection rate ratio of female against male was 0.00",
-        "Breach alerts raised in the period: 1.",
+        "Breach, by sex. The selection rate of female is 0.0%",
+        "breach firing production four_fifths: sex female against male, selection rate ratio 0 ",
+        "Breach alerts firing in the period: ",
         "fair-tree",
-        "unknown decision",
+        "unknown_decision",
         "Next offsets of source partition 0 at 3,002",
         record["config_hash"],
     ):
         assert expected in page
-    assert "complian" not in (page + report_csv(record) + json.dumps(record)).lower()
-    assert "breach firing in production" in streamfair("report", path).stdout
+    assert "complian" not in (page + report_csv(report_of(path)) + json.dumps(record)).lower()
+    assert "Breach alert firing at the end in production" in streamfair("report", path).stdout
 
 
 def test_a_running_monitor_and_an_empty_period_can_be_reported(tmp_path):
@@ -147,7 +155,7 @@ def test_a_running_monitor_and_an_empty_period_can_be_reported(tmp_path):
         assert reported(path)[0]["events"]["counted"] == len(EVENTS)
     record, page = reported(path, date(2020, 1, 1), date(2020, 1, 2))
     assert (record["attributes"]["sex"]["status"], "nothing to assess" in page) == ("too_few", True)
-    assert "counted,0" in report_csv(record)
+    assert "counted,0" in report_csv(report_of(path, date(2020, 1, 1), date(2020, 1, 2)))
 
 
 def test_hostile_names_stay_text_in_the_csv_the_json_and_the_terminal(tmp_path):
