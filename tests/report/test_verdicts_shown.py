@@ -120,7 +120,7 @@ def test_rows_left_out_on_purpose_are_no_blindness_and_faulty_fields_are_told(sh
         "unfavorable": ["denied"],
         "ignore": ["withdrawn"],
     }
-    faulty = decisions("male", 2, 4, repaid="perhaps") + [FAIR[0] | {"at": None}]
+    faulty = [*decisions("male", 2, 4, repaid="perhaps"), FAIR[0] | {"at": None}]
     withdrawn = decisions("male", 0, 2_000, outcome={"status": "withdrawn"})
     shown = show(FAIR + withdrawn + faulty, {"decision": outcome})
     assert (shown.report.assessment.status, shown.report.assessment.fails()) == ("ok", False)
