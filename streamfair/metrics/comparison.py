@@ -43,6 +43,7 @@ class Comparison:
         self.cells = counts.cells[c.FIRST_GROUP :]
         self._sizes = (unweighted or counts).cells[c.FIRST_GROUP :]
         self._trials: dict[str, tuple[Array, Array]] = {}
+        self._compared: dict[str, Array] = {}
 
     def row_of(self, group: str) -> int | None:
         row = self.counts.find(group)
@@ -63,12 +64,20 @@ class Comparison:
 
     def is_compared(self, rate: str) -> Array:
         """Which groups have enough events behind a rate to be compared on it."""
-        _, n = RATES[rate].counts(self._sizes)
-        enough: Array = (n >= max(self.policy.min_group_size, 1)) & self.is_measurable(rate)
-        return enough
+        if rate not in self._compared:
+            _, n = RATES[rate].counts(self._sizes)
+            self._compared[rate] = (n >= max(self.policy.min_group_size, 1)) & self.is_measurable(rate)
+        return self._compared[rate]
 
     def rate(self, rate: str) -> Estimate:
-        return intervals.rate(*self.trials(rate), intervals.critical_value())
+        return self._rates[rate]
+
+    @cached_property
+    def _rates(self) -> dict[str, Estimate]:
+        """All rates in one pass, because NumPy's cost is in its calls."""
+        hits, n = np.stack([self.trials(rate) for rate in RATES], axis=1)
+        estimates = zip(*intervals.rate(hits, n, intervals.critical_value()), strict=True)
+        return dict(zip(RATES, map(Estimate._make, estimates), strict=True))
 
     @cached_property
     def reference(self) -> int | None:

@@ -111,7 +111,7 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
         intervals.ratio(*pairs, z).high if rule.scale == "ratio" else intervals.difference(*pairs, z).low
     )
     is_sure = _excess(rule, mildest) > 0
-    is_breach = is_sure.any(1)
+    is_breach = np.asarray(is_sure.any(1))
 
     # A group is named against the one that it is furthest from, among those that give it its status.
     gives_status = np.where(is_breach[:, None], is_sure, excess[is_outside] > 0)
