@@ -62,12 +62,7 @@ class LivePage:
         self._service = service
 
     def routes(self):  # BRIDGE
-        from streamfair.report.page import plotly_script
-
-        return {
-            "/": lambda: (200, "text/html; charset=utf-8", self.html().encode()),
-            "/plotly.min.js": lambda: (200, "text/javascript", plotly_script().encode()),
-        }
+        return {"page": self}
 
     def html(
         self, slice_name: str | None = None, attribute: str | None = None, window: str | None = None

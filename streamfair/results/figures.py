@@ -25,4 +25,9 @@ class Plain(dict):  # type: ignore[type-arg]
         self.source = source
 
     def __or__(self, other):  # type: ignore[no-untyped-def]
-        return other
+        merged = super().__or__(other)
+        if not isinstance(other, Plain):
+            return merged
+        plain = Plain(other.source)
+        plain.update(merged)
+        return plain
