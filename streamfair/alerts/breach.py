@@ -1,183 +1,258 @@
-"""The sequential test of a rule: an e-detector (Shin, Ramdas and Rinaldo 2024) for each group.
+"""The sequential test of a rule.
 
-Every rule is a line, `rate >= slope * opponent's rate - offset`. In each look a group bets against that line,
-with stakes, centres and an opponent fixed by earlier looks and by the sizes of the groups. While the rule
-holds for every pair a bet returns at most 1 on average, whatever the base rate. Each look puts its share of
-the false-alarm budget into a purse, and the whole purse is bet again; an alarm is a purse that reaches 1.
-So the chance of a false alarm is at most the budget paid in. A group in breach bets the other way,
-against the opponent that the breach names.
-
-Each running sum starts from its carried value and goes in look order, so not even rounding depends on how
-many looks come at once.
+Each group stands on a step: 0 inside the limit, 1 in breach, and one more each time that its gap gets clearly
+worse. One wealth bets that the group is past the next step's limit. In a breach, a second bets that it is
+back inside the limit of its present step. When either reaches its goal the group moves, and both restart.
 """
 
-import msgspec
+from typing import NamedTuple
+
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.alerts import opponents
-from streamfair.alerts.looks import LOOK, Marks
-from streamfair.alerts.opponents import EMPTY
-from streamfair.alerts.records import Breach, Moment, Subject, Transition
-from streamfair.metrics import Rule
-from streamfair.metrics.rates import RATES
+from streamfair.alerts import comparators
+from streamfair.alerts.betting import BET_SIZES, Budget, Pairs, Wealth, log_returns
+from streamfair.alerts.comparators import NO_COMPARATOR
+from streamfair.alerts.fading import LOG_ZERO, log_or_zero
+from streamfair.alerts.ladder import Ladder
+from streamfair.alerts.looks import LOOK
+from streamfair.alerts.records import Moment, Transition
+from streamfair.alerts.series import Evidence
+from streamfair.alerts.target import Line, RuleTarget
 from streamfair.state import State
 
-# Each stake suits a shift of about that size in log odds, so they serve low and high rates alike.
-STAKES = np.array([0.04, 0.1, 0.2, 0.4, 0.85])
 # Events. A breach that lasts is resolved by mistake at most once in this many, so alerts do not flap whatever
 # the budget. It lapses when its group has not been compared for as long.
 PATIENCE = 1_000_000
-
-_GROUP = np.dtype(
-    [
-        ("recent", "f8", opponents.FADED),
-        ("growth", "f8", len(STAKES)),  # the logarithm of the product of all returns
-        ("paid", "f8", len(STAKES)),  # the logarithm of the purse, less `growth`
-        ("against", "i8"),  # the opponent that a breach names, or -1 outside a breach
-        ("changed", "f8"),  # the event at which the last breach began or ended
-        ("compared", "f8"),  # the event at which the group last met an opponent
-    ]
-)
-_NEW = np.array([(EMPTY, 0, EMPTY, -1, 0, 0)], _GROUP)
+_MAX_PAYMENT_TO_RESOLVE = 0.05
+# Events before the first alarm. In fewer, the looks cannot show that events repeat.
+_MIN_EVENTS = 300
+_STAY, _RISE, _FALL, _LAPSE = range(4)
+_SIZES = BET_SIZES[:, None, None]
 
 
-def _line(rule: Rule) -> tuple[float, float]:
-    """The rule's slope and offset, for rates turned so that low is worse."""
-    if rule.ratio is None:
-        return 1, rule.difference or 0
-    return (rule.ratio, 0) if RATES[rule.measure].low_is_worse else (1 / rule.ratio, 1 / rule.ratio - 1)
+class _Terms(NamedTuple):
+    """What holds for every group in some looks."""
 
-
-def _turned(counts: Array, rule: Rule) -> tuple[Array, Array]:
-    hits, n = counts[..., 0], counts[..., 1]
-    return hits if RATES[rule.measure].low_is_worse else n - hits, n
+    comparator: Array  # (groups, looks), for the bet on the next step
+    may_move: Array  # (groups, looks)
+    log_payment_to_fire: Array
+    log_payment_to_resolve: Array
+    log_goal: Array
 
 
 class BreachTest:
-    """Finds the groups of one attribute that break one rule.
+    """Finds the groups of one attribute that break one rule. `firing` holds those that do."""
 
-    `chance` is this test's part of the budget for `horizon` events.
-    """
+    def __init__(self, budget: Budget) -> None:
+        self.firing: dict[int, Ladder] = {}
+        self._budget = budget
+        self._n_events = 0.0
+        self._to_fire = Wealth()
+        self._to_resolve = Wealth()
+        self._next_limit = np.zeros(0)  # against which `_to_fire` was won; NaN where there is no next step
+        self._moved_at = np.zeros(0)  # the event at which each group last changed its step
+        self._compared_at = np.zeros(0)  # in a breach, the event at which the group last met its comparator
 
-    def __init__(self, chance: float, horizon: int) -> None:
-        self.firing: dict[int, Breach] = {}
-        self._chance, self._horizon = chance, horizon
-        self._groups = np.zeros(0, _GROUP)
-        self._marks = Marks(2)
-
-    def weigh(self, subject: Subject, counts: Array, places: Array) -> list[Transition]:
-        known = len(self._groups)
-        if not known:  # A rule may be added to a running monitor, so its first mark need not be event 0.
-            self._marks.places[0] = places[0] - [counts[0, :, 1].sum(), 0]
-        groups = self._groups = np.concatenate([self._groups, _NEW.repeat(counts.shape[1] - known)])
-        self._marks.add(counts, places)
-        hits, n = _turned(counts, subject.rule)
-        looks, event = np.arange(len(n))[:, None], places[:, :1]
-        totals, numbers = self._marks.totals[-len(n) - 1 :, :, 1], self._marks.numbers[-len(n) - 1 :]
-        rate, behind, size = opponents.recent(groups["recent"], hits, n, totals, numbers)
-        large, which = totals >= subject.min_size, np.arange(len(groups))
-        allowed = large[:-1] if subject.reference is None else large[:-1] & (which == subject.reference)
-        chosen = opponents.choose(rate, behind, size, allowed, *_line(subject.rule))
-
-        # The budget of a look goes to the groups in it, so the parts shrink as groups appear.
-        events, present = n.sum(1, keepdims=True), np.count_nonzero(n, 1, keepdims=True)
-        to_fire = np.log(self._chance * np.minimum(events / self._horizon, 1) / present / len(STAKES))
-        to_resolve = np.log(np.minimum(events / PATIENCE, 0.05) / len(STAKES))
-
+    def update(self, target: RuleTarget, evidence: Evidence) -> list[Transition]:
+        looks = evidence.looks
+        self._add_groups(target, start=looks.event[0] - looks.arrived[0])
+        for group in self.firing:
+            self._aim(target, group)
+        n_before = self._n_events
+        self._n_events += looks.n.sum()
+        if not self.firing and target.line(target.limit).floor(evidence.recent.rate.max()) <= 0:
+            return []  # No rate can fall below zero, so no one would bet.
+        terms = self._terms(target, evidence, n_before)
         transitions = []
-        while len(which):  # A group that changes state weighs the remaining looks again, the other way.
-            breached, due = groups["against"][which] >= 0, event > groups["changed"][which]
-            opponent = np.where(breached, groups["against"][which], chosen[:, which])
-            other = looks, opponent
-            met = due & (opponent >= 0) & (n[:, which] > 0) & (n[other] > 0)
-            sides = np.stack([hits[:, which], n[:, which], hits[other], n[other], rate[other]])[..., None]
-            returns = _log_returns(subject.rule, (met * (1 - 2 * breached))[..., None] * STAKES, sides)
-            won = self._bet(which, returns, np.where(met, np.where(breached, to_resolve, to_fire), EMPTY))
-            compared = np.maximum.accumulate(np.maximum(met * event, groups["compared"][which]))
-            groups["compared"][which] = compared[-1]
-            changes = (won & met & large[1:, which]) | (breached & (event - compared >= PATIENCE))
-            changed = np.flatnonzero(changes.any(0))
-            which = which[changed]
-            for group, column, look in zip(which.tolist(), changed, changes.argmax(0)[changed], strict=True):
-                at, against = Moment.at(places[look]), -1
-                if breached[column]:
-                    ending = self.firing.pop(group)
-                    transitions.append(Transition("resolved" if met[look, column] else "lapsed", at, ending))
-                else:
-                    against = opponent[look, column]
-                    self.firing[group] = self._describe(subject, group, against, look - len(n))
-                    transitions.append(Transition("firing", at, self.firing[group]))
-                groups[group] = groups["recent"][group], 0, EMPTY, against, at.event, at.event
+        groups = np.arange(len(looks.n))
+        while len(groups):  # A group that moves weighs the remaining looks again, from its new step.
+            rises = self._bet_to_fire(target, evidence, terms, groups)
+            falls, lapses = self._bet_to_resolve(target, evidence, terms, groups)
+            if not (self.firing or rises.any()):
+                break
+            moves = np.select([rises, falls, lapses], [_RISE, _FALL, _LAPSE], _STAY)
+            movers = []
+            for row in np.flatnonzero(moves.any(1) | self._in_breach(groups)):
+                group = int(groups[row])
+                changes = self._move(target, evidence, group, moves[row], terms.comparator[group])
+                if changes is not None:
+                    transitions += changes
+                    movers.append(group)
+                    self._aim(target, group)
+            groups = np.array(movers, np.intp)
         return transitions
 
-    def _bet(self, which: Array, log_returns: Array, payments: Array) -> Array:
-        """Run purse = (purse + payment) * return over the looks. Returns where the purses add up to 1."""
-        groups = self._groups
-        growth = np.concatenate([groups["growth"][None, which], log_returns]).cumsum(0)
-        paid = np.concatenate([groups["paid"][None, which], payments[..., None] - growth[:-1]])
-        paid = np.logaddexp.accumulate(paid)
-        groups["growth"][which], groups["paid"][which] = growth[-1], paid[-1]
-        won: Array = np.exp(np.clip(growth[1:] + paid[1:], -40, 1)).sum(-1) >= 1
-        return won
+    def _move(
+        self, target: RuleTarget, evidence: Evidence, group: int, moves: Array, comparator: Array
+    ) -> list[Transition] | None:
+        """Make the first of a group's moves, or a revision that comes before it. None if there is neither."""
+        looks = evidence.looks
+        look = int(np.flatnonzero(moves).min(initial=len(looks)))
+        ladder = self.firing.setdefault(group, Ladder(group))
+        moved_at = self._moved_at[group]
+        if (revised := ladder.revise(target, evidence, after=moved_at, before=look)) is not None:
+            self._start_step(group, looks.moment(revised))
+            return []
+        if look == len(looks):
+            return None
+        at = looks.moment(look)
+        if moves[look] == _LAPSE:
+            return self.lapse(group, at)
+        self._start_step(group, at)
+        if moves[look] == _RISE:
+            return [ladder.rise(target, evidence, comparator[look], look, since=moved_at)]
+        if len(ladder.steps) == 1:
+            del self.firing[group]
+        return [ladder.fall(at)]
 
-    def _describe(self, subject: Subject, group: int, opponent: int, row: int) -> Breach:
-        """The start is the mark since which the pair stands the most standard errors past the limit."""
-        marks, rule = self._marks, subject.rule
-        starts = marks.kept(row)[:-1]
-        pair = marks.totals[:, [group, opponent]]
-        starts = starts[(pair[row, :, 1] - pair[starts, :, 1]).min(1) >= subject.min_size]
-        begun = marks.places[starts, 0]
-        starts = starts[begun >= min(self._groups["changed"][group], begun[-1])]
-        since = pair[row] - pair[starts]
-        hits, n = _turned(since, rule)
-        slope, offset = _line(rule)
-        weights, rate = np.array([-1, slope]), (hits + 0.5) / (n + 1)
-        pooled = (hits.sum(1) + 0.5) / (n.sum(1) + 1)
-        error = np.sqrt(pooled * (1 - pooled) * (weights**2 / (n + 1)).sum(1))
-        score = ((rate * weights).sum(1) - offset) / error
-        best = score.argmax()
-        own, other = since[best]
-        fields = subject.fields(group, opponent, own, other, marks.places[[starts[best], row]])
-        counts = zip(("hits", "n", "against_hits", "against_n"), map(int, since[best].flat), strict=True)
-        fields.update(counts)
-        return Breach(**fields, limit=rule.ratio or offset)
+    def _in_breach(self, groups: Array) -> Array:
+        in_breach = np.zeros(len(self._moved_at), bool)
+        in_breach[list(self.firing)] = True
+        return in_breach[groups]
 
-    def evidence(self) -> Array:
+    def _add_groups(self, target: RuleTarget, start: float) -> None:
+        if n_new := len(target.names) - len(self._moved_at):
+            self._to_fire.add_groups(n_new)
+            self._to_resolve.add_groups(n_new)
+            first_event = self._moved_at.min() if len(self._moved_at) else start
+            self._next_limit = np.append(self._next_limit, np.full(n_new, target.limit))
+            self._moved_at = np.append(self._moved_at, np.full(n_new, min(first_event, start)))
+            self._compared_at = np.append(self._compared_at, np.zeros(n_new))
+
+    def _aim(self, target: RuleTarget, group: int) -> None:
+        """Set the limit of a group's next step. Wealth that was won against another limit is void."""
+        limit = self.firing[group].next_limit(target) if group in self.firing else target.limit
+        if limit != self._next_limit[group]:
+            self._next_limit[group] = limit
+            self._to_fire.reset(group)
+
+    def _terms(self, target: RuleTarget, evidence: Evidence, n_before: float) -> _Terms:
+        n = evidence.looks.n
+        n_events = n.sum(0)
+        is_large = evidence.totals >= target.min_size
+        allowed = is_large & target.comparators[:, None]
+        # The budget of a look goes to the groups in it, so the parts shrink as groups appear.
+        to_fire = self._budget.payments(n_before, n_events) / np.maximum(np.count_nonzero(n, axis=0), 1)
+        return _Terms(
+            comparator=comparators.choose(evidence.recent, allowed, target.line(target.limit)),
+            may_move=is_large & (evidence.totals.sum(0) >= _MIN_EVENTS),
+            log_payment_to_fire=log_or_zero(to_fire),
+            log_payment_to_resolve=log_or_zero(np.minimum(n_events / PATIENCE, _MAX_PAYMENT_TO_RESOLVE)),
+            # With d times the variance, it takes d times the evidence to get from a payment to an alarm.
+            log_goal=(evidence.dispersion - 1) * -self._log_payment(),
+        )
+
+    def _log_payment(self) -> float:
+        return float(np.log(self._budget.steady(LOOK)))
+
+    def _bet_to_fire(self, target: RuleTarget, evidence: Evidence, terms: _Terms, groups: Array) -> Array:
+        """After which looks each of `groups` is shown to be past its next limit."""
+        limits = self._next_limit[groups, None]
+        has_next = ~np.isnan(limits)
+        line = target.line(np.where(has_next, limits, target.limit))
+        pairs, bets = self._meet(evidence, groups, terms.comparator[groups])
+        bets &= has_next & (line.floor(pairs.other_rate) > 0)
+        won = _play(
+            self._to_fire, groups, line, _SIZES, pairs, bets, terms.log_payment_to_fire, terms.log_goal
+        )
+        rises: Array = won & terms.may_move[groups]
+        return rises
+
+    def _bet_to_resolve(
+        self, target: RuleTarget, evidence: Evidence, terms: _Terms, groups: Array
+    ) -> tuple[Array, Array]:
+        """After which looks each of `groups` is back inside its step's limit, and after which it is gone."""
+        event = evidence.looks.event
+        falls, lapses = np.zeros((2, len(groups), len(event)), bool)
+        rows = np.flatnonzero(self._in_breach(groups))
+        if len(rows):
+            groups = groups[rows]
+            breaches = [self.firing[group].steps[-1] for group in groups]
+            line = target.line(np.array([[breach.limit] for breach in breaches]))
+            named = np.array([[target.names.index(breach.against)] for breach in breaches])
+            pairs, bets = self._meet(evidence, groups, named)
+            payment = terms.log_payment_to_resolve
+            falls[rows] = _play(self._to_resolve, groups, line, -_SIZES, pairs, bets, payment, terms.log_goal)
+            compared_at = np.maximum.accumulate(
+                np.where(bets, event, self._compared_at[groups, None]), axis=1
+            )
+            self._compared_at[groups] = compared_at[:, -1]
+            lapses[rows] = event - compared_at >= PATIENCE
+        return falls, lapses
+
+    def _meet(self, evidence: Evidence, groups: Array, comparator: Array) -> tuple[Pairs, Array]:
+        """The counts of `groups` and comparators, and the looks since their last move that hold both."""
+        looks = evidence.looks
+        other = comparator, np.arange(len(looks))
+        pairs = Pairs(
+            looks.hits[groups],
+            looks.n[groups],
+            looks.hits[other],
+            looks.n[other],
+            evidence.recent.rate[other],
+        )
+        is_due = looks.event > self._moved_at[groups, None]
+        return pairs, is_due & (comparator != NO_COMPARATOR) & (pairs.n > 0) & (pairs.other_n > 0)
+
+    def lapse(self, group: int, at: Moment) -> list[Transition]:
+        """End a group's breaches with no verdict."""
+        self._start_step(group, at)
+        steps = self.firing.pop(group).steps
+        self._next_limit[group] = steps[0].limit
+        return [Transition("lapsed", at, breach) for breach in reversed(steps)]
+
+    def _start_step(self, group: int, at: Moment) -> None:
+        self._to_fire.reset(group)
+        self._to_resolve.reset(group)
+        self._moved_at[group] = self._compared_at[group] = at.event
+
+    def drop_wealth(self) -> None:
+        """Begin to gather evidence afresh. Breaches go on firing."""
+        self._to_fire.reset(slice(None))
+        self._to_resolve.reset(slice(None))
+
+    def progress(self) -> Array:
         """How far each group has come toward an alarm, from 0 to 1 on a logarithmic scale."""
-        purse = np.logaddexp.reduce(self._groups["growth"] + self._groups["paid"], axis=1)
-        payment = np.log(self._chance * min(LOOK / self._horizon, 1))
-        return np.where(self._groups["against"] >= 0, 1, np.clip(1 - purse / payment, 0, 1))
+        progress: Array = np.clip(1 - self._to_fire.log_total() / self._log_payment(), 0, 0.999)
+        progress[list(self.firing)] = 1
+        return progress
 
     def state(self) -> State:
         return {
-            "groups": self._groups,
-            "marks": self._marks.state(),
-            "firing": msgspec.to_builtins(self.firing),
+            "n_events": float(self._n_events),
+            "to_fire": self._to_fire.state(),
+            "to_resolve": self._to_resolve.state(),
+            "next_limit": self._next_limit,
+            "moved_at": self._moved_at,
+            "compared_at": self._compared_at,
+            "firing": {group: ladder.state() for group, ladder in self.firing.items()},
         }
 
     def restore(self, state: State) -> None:
-        self._groups, self.firing = state["groups"], msgspec.convert(state["firing"], dict[int, Breach])
-        self._marks.restore(state["marks"])
+        self._n_events = state["n_events"]
+        self._to_fire.restore(state["to_fire"])
+        self._to_resolve.restore(state["to_resolve"])
+        self._next_limit = state["next_limit"].copy()
+        self._moved_at = state["moved_at"].copy()
+        self._compared_at = state["compared_at"].copy()
+        self.firing = {group: Ladder.from_state(group, own) for group, own in state["firing"].items()}
 
 
-def _log_returns(rule: Rule, stakes: Array, sides: Array) -> Array:
-    """The logarithm of each bet's return, of shape (looks, groups, stakes).
-
-    An event x returns 1 + up * (x - centre) for the opponent and 1 - down * (x - centre) for the group.
-    The centres lie on the rule's line and up * other_n = slope * down * n, so the mean of the product is at
-    most exp(down * n * (slope * other_rate - offset - rate)), which is at most 1 where the rule holds.
-    """
-    hits, n, other_hits, other_n, other_centre = sides
-    slope, offset = _line(rule)
-    other_centre = np.maximum(other_centre, offset / slope)
-    centre = slope * other_centre - offset
-    up = stakes * (slope * n / np.maximum(slope * n + other_n, slope))
-    down = stakes - up
-    returns: Array = (
-        other_hits * np.log(1 + up * (1 - other_centre))
-        + (other_n - other_hits) * np.log(1 - up * other_centre)
-        + hits * np.log(1 - down * (1 - centre))
-        + (n - hits) * np.log(1 + down * centre)
-    )
-    return returns
+def _play(
+    wealth: Wealth,
+    groups: Array,
+    line: Line,
+    sizes: Array,
+    pairs: Pairs,
+    bets: Array,
+    log_payment: Array,
+    log_goal: Array,
+) -> Array:
+    """Bet in the looks that `bets` marks. Returns those of them after which the wealth is at its goal."""
+    if not bets.any():
+        return bets
+    returns = log_returns(line, sizes, pairs)
+    returns[:, ~bets] = 0
+    won: Array = bets & wealth.bet(groups, returns, np.where(bets, log_payment, LOG_ZERO), log_goal)
+    return won

@@ -2,8 +2,8 @@
 
 Each group is compared with one anchor: the reference, or a large group. The two are weighted alike within
 each look (Mantel and Haenszel 1959), so base rates and group shares may drift without moving the gap. After
-every period, the gap before each mark is compared with the gap since, and all of those comparisons share the
-period's part of the budget.
+every period, the gap before each point of a grid is compared with the gap since, and all of those comparisons
+share the period's part of the budget.
 """
 
 from statistics import NormalDist
@@ -12,100 +12,165 @@ import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.alerts.looks import Marks, pad
-from streamfair.alerts.records import Drift, Moment, Subject, Transition
+from streamfair.alerts.betting import Budget
+from streamfair.alerts.grid import ChangePointGrid
+from streamfair.alerts.records import Drift, Moment, Transition
+from streamfair.alerts.series import Evidence
+from streamfair.alerts.target import RuleTarget
+from streamfair.metrics.counts import widen
 from streamfair.state import State
 
-PERIOD = 10_000  # events, and at least _LOOKS looks
-_LOOKS = 8
+PERIOD = 10_000  # events
+_MIN_LOOKS = 8  # in a period
 HOLD = 50_000  # events for which a drift stays listed
-# The sums of a group: the weights, the weighted rates of it and of the anchor, and their weighted variances.
-_WEIGHT, _RATES, _VARIANCES = slice(0, 1), slice(1, 3), slice(3, 5)
+_ANCHOR_SHARE = 0.25  # of the largest group's size, under which an anchor is replaced
+# The columns of the grid. Each pair holds a weighted sum for the group, then one for the anchor.
+_WEIGHT = slice(0, 1)
+_RATES = slice(1, 3)
+_VARIANCES = slice(3, 5)
+_TINY = 1e-9
 
 
 class DriftTest:
-    """Finds the groups of one attribute whose gap has moved. The arguments are those of `BreachTest`."""
+    """Finds the groups of one attribute whose gap has moved."""
 
-    def __init__(self, chance: float, horizon: int) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.firing: dict[int, Drift] = {}
-        self._chance, self._horizon = chance, horizon
-        self._waiting = np.zeros((0, 0, 2))
-        self._anchor = -1
-        self._marks = Marks(5)
+        self._budget = budget
+        self._anchor: int | None = None
+        self._grid = ChangePointGrid(5)
+        self.drop_history()
 
-    def weigh(self, subject: Subject, counts: Array, places: Array) -> list[Transition]:
-        counts = np.concatenate([pad(self._waiting, counts.shape[1]), counts])
-        events = np.concatenate([[0], counts[..., 1].sum(1).cumsum()])
-        transitions, start = [], 0
-        while (end := max(int(events.searchsorted(events[start] + PERIOD)), start + _LOOKS)) <= len(counts):
-            place = places[end - 1 - len(counts)]
-            at = Moment.at(place)
-            for group in [
-                group for group, drift in self.firing.items() if at.event - drift.raised.event >= HOLD
-            ]:
-                transitions.append(Transition("resolved", at, self.firing.pop(group)))
-            self._add(subject, counts[start:end], place)
-            for group, drift in self._scan(subject, events[end] - events[start]).items():
-                if group in self.firing:
-                    transitions.append(Transition("resolved", at, self.firing[group]))
-                self.firing[group] = drift
-                transitions.append(Transition("firing", at, drift))
+    def drop_history(self) -> None:
+        """Measure the next move from here."""
+        self._grid.totals[:] = 0
+        # The looks of the unfinished period.
+        self._counts = np.zeros((2, 0, 0))  # hits and n
+        self._arrived = np.zeros(0)
+        self._dispersion = np.zeros(0)
+
+    def update(self, target: RuleTarget, evidence: Evidence) -> list[Transition]:
+        looks = evidence.looks
+        n_waiting = len(self._arrived)
+        new_counts = np.array([target.measured(looks.hits, looks.n), looks.n])
+        counts = np.concatenate([widen(self._counts, len(looks.n)), new_counts], axis=-1)
+        arrived = np.concatenate([self._arrived, looks.arrived])
+        dispersion = np.concatenate([self._dispersion, evidence.dispersion])
+        n_events = np.concatenate([[0], arrived.cumsum()])
+        transitions = []
+        start = 0
+        while (end := max(n_events.searchsorted(n_events[start] + PERIOD), start + _MIN_LOOKS)) <= len(
+            arrived
+        ):
+            at = looks.moment(end - 1 - n_waiting)
+            self._add_period(target, counts[..., start:end], dispersion[start:end], at)
+            transitions += self._replace(self._scan(target, n_events[end] - n_events[start]), at)
             start = end
-        self._waiting = counts[start:].copy()
+        self._counts = counts[..., start:].copy()
+        self._arrived = arrived[start:]
+        self._dispersion = dispersion[start:]
         return transitions
 
-    def _add(self, subject: Subject, counts: Array, place: Array) -> None:
-        sizes, anchor = counts[..., 1].sum(0), subject.reference
-        if anchor is None:
-            keep = self._anchor >= 0 and 4 * sizes[self._anchor] >= sizes.max()
-            anchor = self._anchor if keep else int(sizes.argmax())
-        if anchor != self._anchor:
-            self._anchor, self._marks.totals[:] = anchor, 0
-        pair = np.empty((2, *counts.shape))
-        pair[0], pair[1] = counts, counts[:, [anchor]] * (anchor >= 0)
-        hits, n = pair[..., 0], np.maximum(pair[..., 1], 1)
-        weight = pair[0, ..., 1] * pair[1, ..., 1] / (n[0] + n[1])
-        weight[:, anchor] = 0
-        sums = np.concatenate([weight[None], weight * hits / n, weight**2 / n]).cumsum(1)[:, -1]
-        self._marks.add(sums.T[None], place[None])
+    def _replace(self, found: dict[int, Drift], at: Moment) -> list[Transition]:
+        ended = [
+            group
+            for group, drift in self.firing.items()
+            if group in found or at.event - drift.raised.event >= HOLD
+        ]
+        transitions = [Transition("resolved", at, self.firing.pop(group)) for group in ended]
+        self.firing |= found
+        return transitions + [Transition("firing", at, drift) for drift in found.values()]
 
-    def _scan(self, subject: Subject, events: float) -> dict[int, Drift]:
-        marks = self._marks
-        sums = np.stack([marks.totals, marks.totals[-1] - marks.totals])  # before and since each mark
-        weight = sums[..., _WEIGHT] + 1e-9
-        rate, n = np.minimum(sums[..., _RATES] / weight, 1), weight**2 / (sums[..., _VARIANCES] + 1e-9)
-        enough = n.min((0, 3)) >= subject.min_size
-        if not enough.any():
+    def _choose_anchor(self, target: RuleTarget, sizes: Array) -> int | None:
+        sizes = np.where(target.comparators, sizes, -1)
+        if sizes.max() < 0:
+            return None
+        if self._anchor is not None and sizes[self._anchor] >= _ANCHOR_SHARE * sizes.max():
+            return self._anchor
+        return int(sizes.argmax())
+
+    def _add_period(self, target: RuleTarget, counts: Array, dispersion: Array, at: Moment) -> None:
+        hits, n = counts
+        anchor = self._choose_anchor(target, n.sum(1))
+        if anchor != self._anchor:
+            self._anchor = anchor
+            self._grid.totals[:] = 0
+        if anchor is None:
+            return
+        size = np.maximum(n, 1)
+        rate = hits / size
+        weight = n * n[anchor] / (size + size[anchor])
+        weight[anchor] = 0
+        variance = dispersion * weight**2
+        terms = [weight, weight * rate, weight * rate[anchor], variance / size, variance / size[anchor]]
+        self._grid.add(np.array(terms).sum(-1, keepdims=True), np.array([at.event]), np.array([at.time or 0]))
+
+    def _scan(self, target: RuleTarget, n_events: float) -> dict[int, Drift]:
+        grid = self._grid
+        if self._anchor is None:
             return {}
-        chance = self._chance * min(events / self._horizon, 1) / np.count_nonzero(enough)
-        z = -NormalDist().inv_cdf(chance / 2)
-        # The second term covers the skew of rare outcomes, which the normal tail understates.
-        radius = z * np.sqrt(rate * (1 - rate) / n) + z**2 / 2 / n
-        if subject.rule.ratio is None:
-            move = rate[1, ..., 0] - rate[1, ..., 1] - rate[0, ..., 0] + rate[0, ..., 1]
-        else:  # Cross products, which stay defined at a rate of zero.
-            move = rate[1, ..., 0] * rate[0, ..., 1] - rate[0, ..., 0] * rate[1, ..., 1]
-            radius *= rate[::-1, ..., ::-1]
-        score = enough * np.abs(move) / np.sqrt((radius**2).sum((0, 3)) + 1e-18)
+        # The axes of `rate` and `n`: before and since a point; the group and the anchor; groups; points.
+        sums = np.array([grid.totals, grid.totals[..., -1:] - grid.totals])
+        weight = sums[:, _WEIGHT] + _TINY
+        n = weight**2 / (sums[:, _VARIANCES] + _TINY)
+        is_large = n.min((0, 1)) >= target.min_size
+        if not is_large.any():
+            return {}
+        rate = np.minimum(sums[:, _RATES] / weight, 1)
+        chance = self._budget.steady(n_events) / np.count_nonzero(is_large)
+        score = np.where(is_large, _moves(target.scale, rate, n, -NormalDist().inv_cdf(chance / 2)), 0)
         found = {}
-        for group in np.flatnonzero(score.max(0) > 1).tolist():
-            mark = score[:, group].argmax()
-            before, since = np.stack([rate * n, n], -1)[:, mark, group]
-            fields = subject.fields(group, self._anchor, since[0], since[1], marks.places[[mark, -1]])
-            found[group] = Drift(**fields, before=subject.gap(before[0], before[1])[0])
-            marks.totals[:, group] = 0  # The next move is measured from here.
+        for group in np.flatnonzero(score.max(1) > 1).tolist():
+            point = score[group].argmax()
+            found[group] = self._describe(target, group, point, rate[..., group, point], n[..., group, point])
+            grid.totals[:, group] = 0  # The next move is measured from here.
         return found
 
+    def _describe(self, target: RuleTarget, group: int, point: int, rate: Array, n: Array) -> Drift:
+        assert self._anchor is not None
+        before, since = map(target.gap, rate * n, n)
+        return Drift(
+            rule=target.rule.name,
+            measure=target.rule.measure,
+            scale=target.scale,
+            attribute=target.attribute,
+            group=target.names[group],
+            against=target.names[self._anchor],
+            value=since.value,
+            interval=(since.low, since.high),
+            start=self._grid.moment(point),
+            raised=self._grid.moment(-1),
+            before=before.value,
+        )
+
     def state(self) -> State:
-        firing = msgspec.to_builtins(self.firing)
         return {
-            "waiting": self._waiting,
+            "counts": self._counts,
+            "arrived": self._arrived,
+            "dispersion": self._dispersion,
             "anchor": self._anchor,
-            "marks": self._marks.state(),
-            "firing": firing,
+            "grid": self._grid.state(),
+            "firing": {group: drift.to_dict() for group, drift in self.firing.items()},
         }
 
     def restore(self, state: State) -> None:
-        self._waiting, self._anchor = state["waiting"], state["anchor"]
+        self._counts = state["counts"].copy()
+        self._arrived = state["arrived"].copy()
+        self._dispersion = state["dispersion"].copy()
+        self._anchor = state["anchor"]
+        self._grid.restore(state["grid"])
         self.firing = msgspec.convert(state["firing"], dict[int, Drift])
-        self._marks.restore(state["marks"])
+
+
+def _moves(scale: str, rate: Array, n: Array, z: float) -> Array:
+    """How far each gap has moved at each point, as a multiple of what chance explains."""
+    # The second term covers the skew of rare outcomes, which the normal tail understates.
+    radius = z * np.sqrt(rate * (1 - rate) / n) + z**2 / 2 / n
+    (own_before, anchor_before), (own_since, anchor_since) = rate
+    if scale == "difference":
+        move = (own_since - anchor_since) - (own_before - anchor_before)
+    else:  # Cross products stay defined at a rate of zero. Each error is scaled by its rate's partner.
+        move = own_since * anchor_before - own_before * anchor_since
+        radius *= rate[::-1, ::-1]
+    score: Array = np.abs(move) / np.sqrt((radius**2).sum((0, 1)) + _TINY**2)
+    return score

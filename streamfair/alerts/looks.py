@@ -1,14 +1,15 @@
-"""Looks: the disjoint runs of events that the tests weigh one after another.
-
-Counts have the shape (looks, groups, 2), holding hits and n. Places have the shape (looks, 2), holding the
-event number and the time at the end of each look.
-"""
+"""Looks: the disjoint stretches of events that the tests weigh one after another."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.alerts.events import Stamps
+from streamfair.alerts.records import Moment
+from streamfair.metrics.counts import widen
 from streamfair.state import State
 
 # Events in a look. Longer looks cost less, but pool across sudden changes of base rate and group shares,
@@ -20,98 +21,141 @@ PER_GROUP = 4
 _CELLS = 16_384  # looks times groups weighed at once, to stay in the processor's cache
 
 
-def pad(array: Array, n_groups: int, axis: int = 1) -> Array:
-    """Add zeros for groups that are new."""
-    shape = list(array.shape)
-    shape[axis] = n_groups - shape[axis]
-    return np.concatenate([array, np.zeros(shape, array.dtype)], axis) if shape[axis] else array
+@dataclass(frozen=True)
+class Looks:
+    """Consecutive looks. The last axis of every array runs over them."""
+
+    hits: Array  # (groups, looks)
+    n: Array  # (groups, looks)
+    arrived: Array  # the events that came during each look, even if they wait for a later one
+    event: Array  # the number of each look's last event
+    time: Array  # the time of that event, or 0
+
+    def __len__(self) -> int:
+        return len(self.event)
+
+    def moment(self, look: int) -> Moment:
+        return Moment.at(self.event[look], self.time[look])
 
 
-class Cutter:
+class Outcomes(NamedTuple):
+    """The events that a rate counts, in order."""
+
+    group: Array
+    is_hit: Array
+    stamps: Stamps
+
+
+class Order(NamedTuple):
+    """What the order of the events within each look shows."""
+
+    is_unmixed: Array  # whether it holds one group's events, or one group's and then another's
+    n_neighbors: Array  # the events that follow one of their own group
+    n_changes: Array  # those of them that differ from it in their outcome
+
+    @classmethod
+    def of(cls, group: Array, is_hit: Array) -> "Order":
+        """From events of shape (looks, events in a look)."""
+        is_neighbor = group[:, 1:] == group[:, :-1]
+        is_change = is_neighbor & (is_hit[:, 1:] != is_hit[:, :-1])
+        n_neighbors = is_neighbor.sum(1, np.int16)
+        n_switches = is_neighbor.shape[1] - n_neighbors
+        return cls(n_switches <= 1, n_neighbors, is_change.sum(1, np.int16))
+
+
+class LookBatcher:
     """Cuts events into looks by their number alone, so that batches and outcomes have no say.
 
-    An event comes as its cell: twice its group, plus 1 for a hit. Both methods yield the counts of the looks
-    that the events complete, and the index of each look's last event.
+    Both `cut` and `merge` yield the looks that the events complete.
     """
 
     def __init__(self) -> None:
-        self.size = LOOK
-        self.open = np.zeros((0, 2))
-        self.seen = np.zeros(0, bool)
+        self._size = LOOK
+        self._seen = np.zeros((0, 1), bool)
+        self.clear()
 
-    def cut(self, cells: Array, n_groups: int) -> Iterator[tuple[Array, Array]]:
-        self.open, self.seen = pad(self.open, n_groups, 0), pad(self.seen, n_groups, 0)
+    def clear(self) -> None:
+        """Drop the events of the unfinished look."""
+        self._open_group = np.zeros(0, np.int16)
+        self._open_is_hit = np.zeros(0, bool)
+        self._open_counts = np.zeros((0, 2))  # hits and n of events that have no order
+
+    def cut(self, outcomes: Outcomes, n_groups: int) -> Iterator[tuple[Looks, Order]]:
+        self._seen = widen(self._seen, n_groups)
+        n_open = len(self._open_group)
+        group = np.concatenate([self._open_group, outcomes.group])
+        is_hit = np.concatenate([self._open_is_hit, outcomes.is_hit])
         start = 0
-        while True:
-            filled = int(self.open[:, 1].sum())
-            looks = min((filled + len(cells) - start) // self.size, _CELLS // n_groups)
-            if not looks:
-                self.open += _tally(cells[start:], 1, n_groups)[0]
-                return
-            ends = start - filled + np.arange(1, looks + 1) * self.size
-            places = np.repeat(np.arange(looks) * 2 * n_groups, self.size)[filled:]
-            places += cells[start : ends[-1]]
-            counts = _tally(places, looks, n_groups)
-            counts[0] += self.open
-            self.open[:] = 0
-            seen = np.logical_or.accumulate(counts[..., 1] > 0) | self.seen
-            crowded = seen.sum(1) * PER_GROUP > self.size
-            if crowded[-1]:
-                looks = int(crowded.argmax()) + 1
-                self.size *= 2
-            self.seen, start = seen[looks - 1].copy(), ends[looks - 1]
-            yield counts[:looks], ends[:looks] - 1
+        while n_looks := min((len(group) - start) // self._size, max(_CELLS // n_groups, 1)):
+            size = self._size
+            span = slice(start, start + n_looks * size)
+            groups = group[span].reshape(n_looks, size)
+            are_hits = is_hit[span].reshape(n_looks, size)
+            hits, n = _tally(groups, are_hits, n_groups)
+            n_looks = self._until_crowded(n)
+            order = Order.of(groups[:n_looks], are_hits[:n_looks])
+            if self._open_counts.any():
+                open_hits, open_n = self._take_open_counts(n_groups)
+                hits[:, :1] += open_hits
+                n[:, :1] += open_n
+            last = start - n_open + size * np.arange(1, n_looks + 1) - 1
+            n = n[:, :n_looks]
+            event, time, _ = outcomes.stamps.select(last)
+            yield Looks(hits[:, :n_looks], n, n.sum(0), event, time), order
+            start += n_looks * size
+        self._open_group = group[start:].copy()
+        self._open_is_hit = is_hit[start:].copy()
 
-    def whole(self, cells: Array, n_groups: int, weights: Array) -> Iterator[tuple[Array, Array]]:
+    def _until_crowded(self, n: Array) -> int:
+        """How many of these looks keep the present size. It doubles after one that brings too many groups."""
+        seen = np.logical_or.accumulate(n > 0, axis=1) | self._seen
+        crowded = seen.sum(0) * PER_GROUP > self._size
+        n_looks = len(crowded)
+        if crowded[-1]:
+            n_looks = int(crowded.argmax()) + 1
+            self._size *= 2
+        self._seen = seen[:, [n_looks - 1]]
+        return n_looks
+
+    def merge(self, outcomes: Outcomes, n_groups: int) -> Iterator[tuple[Looks, Order]]:
         """Merged counts have no order, so they are never cut: they close one look, or wait for more."""
-        self.open = pad(self.open, n_groups, 0) + _tally(cells, 1, n_groups, weights)[0]
-        if self.open[:, 1].sum() >= max(LOOK, PER_GROUP * np.count_nonzero(self.open[:, 1])):
-            counts, self.open = self.open[None], np.zeros_like(self.open)
-            yield counts, np.array([len(cells) - 1])
+        event, time, weights = outcomes.stamps
+        hits = np.bincount(outcomes.group, weights * outcomes.is_hit, n_groups)
+        n = np.bincount(outcomes.group, weights, n_groups)
+        self._open_counts = widen(self._open_counts, n_groups) + np.column_stack([hits, n])
+        n_present = np.count_nonzero(self._open_counts[:, 1])
+        if self._open_counts[:, 1].sum() >= max(LOOK, PER_GROUP * n_present):
+            hits, n = self._take_open_counts(n_groups)
+            order = Order(np.array([n_present == 1]), np.zeros(1), np.zeros(1))
+            yield Looks(hits, n, n.sum(0), event[-1:], time[-1:]), order
+
+    def _take_open_counts(self, n_groups: int) -> tuple[Array, Array]:
+        counts = widen(self._open_counts, n_groups)
+        self._open_counts = np.zeros((0, 2))
+        return counts[:, [0]], counts[:, [1]]
 
     def state(self) -> State:
-        return dict(vars(self))
+        return {
+            "size": self._size,
+            "seen": self._seen[:, 0],
+            "open_group": self._open_group,
+            "open_is_hit": self._open_is_hit,
+            "open_counts": self._open_counts,
+        }
 
     def restore(self, state: State) -> None:
-        vars(self).update(state)
+        self._size = state["size"]
+        self._seen = state["seen"][:, None].copy()
+        self._open_group = state["open_group"].copy()
+        self._open_is_hit = state["open_is_hit"].copy()
+        self._open_counts = state["open_counts"].copy()
 
 
-def _tally(cells: Array, looks: int, n_groups: int, weights: Array | None = None) -> Array:
-    pairs = np.bincount(cells, weights, looks * n_groups * 2).reshape(looks, n_groups, 2)
-    counts: Array = pairs @ np.array([[0.0, 1.0], [1.0, 1.0]])  # from misses and hits to hits and n
-    return counts
-
-
-class Marks:
-    """Running totals at past moments, where a change may have begun. They thin out with age.
-
-    About four are kept for each doubling of age, and which ones depends only on how many were ever added.
-    """
-
-    def __init__(self, width: int) -> None:
-        self.numbers = np.zeros(1, np.int64)
-        self.totals = np.zeros((1, 0, width))
-        self.places = np.zeros((1, 2))
-
-    def add(self, amounts: Array, places: Array) -> None:
-        self.thin()
-        totals = pad(self.totals, amounts.shape[1])
-        self.totals = np.concatenate([totals, totals[-1] + amounts.cumsum(0)])
-        self.places = np.concatenate([self.places, places])
-        self.numbers = np.concatenate([self.numbers, self.numbers[-1] + 1 + np.arange(len(places))])
-
-    def kept(self, row: int) -> Array:
-        """The rows that are, or were, kept when `row` was the newest."""
-        age = self.numbers[row] - self.numbers
-        return np.flatnonzero((age >= 0) & ((age < 8 * (self.numbers & -self.numbers)) | (self.numbers == 0)))
-
-    def thin(self) -> None:
-        kept = self.kept(-1)
-        self.numbers, self.totals, self.places = self.numbers[kept], self.totals[kept], self.places[kept]
-
-    def state(self) -> State:
-        self.thin()
-        return dict(vars(self))
-
-    def restore(self, state: State) -> None:
-        vars(self).update(state)
+def _tally(group: Array, is_hit: Array, n_groups: int) -> tuple[Array, Array]:
+    """Hits and n, of shape (groups, looks), from events of shape (looks, events in a look)."""
+    n_looks = len(group)
+    # The flat index into a table of shape (looks, groups, 2), whose last axis holds misses and hits.
+    cells = (2 * group + is_hit) + 2 * n_groups * np.arange(n_looks)[:, None]
+    table = np.bincount(cells.ravel(), minlength=n_looks * n_groups * 2).reshape(n_looks, n_groups, 2)
+    misses, hits = table.T.astype(float, order="C")
+    return hits, misses + hits

@@ -1,13 +1,13 @@
 """What an alert says."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
-import numpy as np
 
-from streamfair._columns.arrays import Array
-from streamfair.metrics import Rule, intervals
+from streamfair.alerts.accepted import Accepted
+
+BlindReason = Literal["unknown_groups", "missing_group", "silent_slice", "silent_labels", "missing_feature"]
 
 
 class Moment(msgspec.Struct, frozen=True):
@@ -17,8 +17,9 @@ class Moment(msgspec.Struct, frozen=True):
     time: float | None
 
     @classmethod
-    def at(cls, place: Array) -> "Moment":
-        return cls(int(place[0]), float(place[1]) or None)
+    def at(cls, event: float, time: float) -> "Moment":
+        """From the entries of two arrays, where an unknown time is 0."""
+        return cls(int(event), float(time) or None)
 
     def __str__(self) -> str:
         if self.time is None:
@@ -26,10 +27,21 @@ class Moment(msgspec.Struct, frozen=True):
         return f"{datetime.fromtimestamp(self.time, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-class Alert(msgspec.Struct, frozen=True, tag_field="kind"):
-    """`value` is the group's rate over, or minus, that of `against`, from `start` to `raised`.
+class _Record(msgspec.Struct, frozen=True, tag_field="kind"):
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
 
-    `interval` is its ordinary 95% interval. What is undefined or unbounded is None.
+    def to_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return fields
+
+
+class Alert(_Record, frozen=True):
+    """What breaches and drifts have in common.
+
+    `value` is the group's rate over, or minus, that of `against`, from `start` to `raised`. `interval` is
+    its ordinary 95% interval. What is undefined or unbounded is None.
     """
 
     rule: str
@@ -44,33 +56,55 @@ class Alert(msgspec.Struct, frozen=True, tag_field="kind"):
     raised: Moment
 
     @property
-    def kind(self) -> str:
-        return type(self).__name__.lower()
-
-    def to_dict(self) -> dict[str, Any]:
-        fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return fields
-
-    def _describe(self, detail: str) -> str:
-        low, high = map(_show, self.interval)
+    def summary(self) -> str:
+        """The finding, without the rule's name and the start."""
+        low, high = map(_figure, self.interval)
         return (
-            f"{self.rule}: {self.attribute} {self.group} against {self.against}, "
-            f"{self.measure.replace('_', ' ')} {self.scale} {_show(self.value)} ({low} to {high}), "
-            f"{detail}, since about {self.start}"
+            f"{self.attribute} {self.group} against {self.against}, "
+            f"{self.measure.replace('_', ' ')} {self.scale} {_figure(self.value)} ({low} to {high}), "
+            f"{self._detail()}"
         )
+
+    def _detail(self) -> str:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.summary}, since about {self.start}"
 
 
 class Breach(Alert, frozen=True, tag="breach"):
-    """A rule's limit is broken. The counts run from the estimated start to the alarm."""
+    """A limit is broken. The counts run from the estimated start to the alarm.
+
+    The first breach of a group has `step` 1, and its `limit` is the rule's. Each time that the gap gets
+    clearly worse, or passes an accepted level, there is a new breach with the next step and the level passed.
+    `current` is the gap over the group's latest decisions, and `accepted` is set while the gap is accepted.
+
+    Examples
+    --------
+    >>> from streamfair import Monitor
+    >>> monitor = Monitor(["sex"])
+    >>> monitor.update_many(decision=[1, 0, 0, 0] * 250, groups={"sex": ["male", "female"] * 500})
+    >>> breach = monitor.breaches[0]
+    >>> breach.rule, breach.group, breach.against, breach.current
+    ('four_fifths', 'female', 'male', 0.0)
+    """
 
     limit: float
     hits: int
     n: int
     against_hits: int
     against_n: int
+    step: int = 1
+    current: float | None = None
+    accepted: Accepted | None = None
 
-    def __str__(self) -> str:
-        return self._describe(f"{self.hits:,} of {self.n:,} to {self.against_hits:,} of {self.against_n:,}")
+    def _detail(self) -> str:
+        parts = [f"{self.hits:,} of {self.n:,} to {self.against_hits:,} of {self.against_n:,}"]
+        if self.step > 1:
+            parts.append(f"worse than before and past {_figure(self.limit)}")
+        if self.accepted:
+            parts.append(str(self.accepted))
+        return ", ".join(parts)
 
 
 class Drift(Alert, frozen=True, tag="drift"):
@@ -78,44 +112,45 @@ class Drift(Alert, frozen=True, tag="drift"):
 
     before: float | None
 
+    def _detail(self) -> str:
+        return f"moved from {_figure(self.before)}"
+
+
+class Blindness(_Record, frozen=True, tag="blindness"):
+    """The monitor has lost sight of something, so that an `ok` no longer covers it.
+
+    `subject` is the group, slice or feature that has gone missing. It and `attribute` are empty where the
+    reason has none.
+
+    Examples
+    --------
+    >>> from streamfair import Monitor
+    >>> monitor = Monitor(["sex"], reference={"sex": "mael"})
+    >>> monitor.update_many(decision=[True] * 500, groups={"sex": ["male", "female"] * 250})
+    >>> print(monitor.blind_spots[0])
+    sex mael, a reference group, has not appeared in 500 decisions, since about event 500
+    """
+
+    reason: BlindReason
+    attribute: str
+    subject: str
+    summary: str
+    raised: Moment
+
     def __str__(self) -> str:
-        return self._describe(f"moved from {_show(self.before)}")
+        return f"{self.summary}, since about {self.raised}"
 
 
 class Transition(msgspec.Struct, frozen=True):
-    """An alert began or ended. It has "lapsed" when its group or its rule went away."""
+    """An alert began or ended. It has "lapsed" when its group, its slice or its rule went away."""
 
     state: Literal["firing", "resolved", "lapsed"]
     at: Moment
-    alert: Breach | Drift
+    alert: Breach | Drift | Blindness
 
     def __str__(self) -> str:
         return f"{self.alert.kind.title()} {self.state}. {self.alert}"
 
 
-class Subject(NamedTuple):
-    """One rule on one attribute."""
-
-    rule: Rule
-    attribute: str
-    names: list[str]
-    reference: int | None  # the row of the named reference, or -1 until that group is seen
-    min_size: int
-
-    def gap(self, own: Array, other: Array) -> list[float | None]:
-        """The value and bounds of the gap between two (hits, n) pairs."""
-        compare = intervals.difference if self.rule.ratio is None else intervals.ratio
-        estimate = compare(own[0], own[1], other[0], other[1], intervals.critical_value())
-        return [part.item() if np.isfinite(part) else None for part in estimate]
-
-    def fields(self, group: int, against: int, own: Array, other: Array, places: Array) -> dict[str, Any]:
-        """The fields that all alerts share. `places` are those of the start and of the alarm."""
-        value, *bounds = self.gap(own, other)
-        scale = "difference" if self.rule.ratio is None else "ratio"
-        who = self.attribute, self.names[group], self.names[against]
-        fields = self.rule.name, self.rule.measure, scale, *who, value, tuple(bounds), *map(Moment.at, places)
-        return dict(zip(Alert.__struct_fields__, fields, strict=True))
-
-
-def _show(value: float | None) -> str:
+def _figure(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.3g}"

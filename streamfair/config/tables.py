@@ -10,10 +10,11 @@ import msgspec
 from streamfair._columns.groups import AND
 from streamfair._columns.times import duration
 from streamfair._columns.values import column_key, literal_text
+from streamfair.alerts import Accepted
 from streamfair.errors import InputError
 from streamfair.events import Fields, Group
 from streamfair.events.fields import Filter
-from streamfair.metrics import FOUR_FIFTHS, Policy, Rule
+from streamfair.metrics import DEFAULT_RULES, Policy, Rule
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.settings import Settings, suggest
@@ -21,6 +22,14 @@ from streamfair.settings import Settings, suggest
 PRODUCTION = "production"  # the name of the model whose decisions are in the stream
 DEFAULT_WINDOWS = (10_000, "24h", "30d")
 _OUTLIER_DETECTORS = ("fair-od",)
+# Labels that the series, Prometheus or the shipped rules set.
+_OWN_LABELS = frozenset(
+    {
+        *("monitor", "model", "slice", "attribute", "group", "rule", "window", "measure", "scale", "bound"),
+        *("decision", "label", "outcome", "reason", "subject", "source", "partition", "kind", "against"),
+        *("detail", "step", "alertname", "severity", "job", "instance", "namespace"),
+    }
+)
 
 
 class ConnectorConfig(Settings, frozen=True):
@@ -80,9 +89,28 @@ class AlertsConfig(Settings, frozen=True):
     false_alarm_chance: float = 0.05
     per_events: int = 1_000_000
     stale_after: str = "15m"
+    retire_after: str = "7d"
 
     def __post_init__(self) -> None:
         duration(self.stale_after)
+        duration(self.retire_after)
+
+
+class PrometheusConfig(Settings, frozen=True):
+    """`labels` go on every series, and so on every alert, where Alertmanager can route by them."""
+
+    labels: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.labels:
+            if not re.fullmatch(r"[a-zA-Z][a-zA-Z0-9_]*", name):
+                raise InputError(
+                    f"{name!r} is no label name. Begin with a letter, and use letters, digits or _."
+                )
+            if name in _OWN_LABELS:
+                raise InputError(
+                    f"The label {name!r} is in use already. Choose another name, such as 'team'."
+                )
 
 
 class StateConfig(Settings, frozen=True):
@@ -104,8 +132,10 @@ class Config(Settings, frozen=True):
     windows: tuple[int | str, ...] = DEFAULT_WINDOWS
     timezone: str = "UTC"
     min_group_size: int = 30
-    rules: tuple[Rule, ...] = (FOUR_FIFTHS,)
+    rules: tuple[Rule, ...] = DEFAULT_RULES
     alerts: AlertsConfig = AlertsConfig()
+    accepted: tuple[Accepted, ...] = ()
+    prometheus: PrometheusConfig = PrometheusConfig()
     labels: LabelsConfig | None = None
     people: PeopleConfig | None = None
     learner: LearnerConfig | None = None
@@ -217,6 +247,7 @@ class Config(Settings, frozen=True):
             declared={name: tuple(group.declared) for name, group in self.groups.items()},
             false_alarm_chance=self.alerts.false_alarm_chance * budget_share,
             per_events=self.alerts.per_events,
+            accepted=self.accepted if model == PRODUCTION else (),
         )
 
 

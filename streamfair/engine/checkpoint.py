@@ -124,7 +124,7 @@ class Checkpointer:
         )
 
     def _announce(self, transitions: list[tuple[TrackerKey, Transition]], snapshot: ServiceSnapshot) -> None:
-        """A backlog's alerts are not news: at its end, only the breaches that are still firing are logged."""
+        """A backlog's alerts are not news: at its end, only lasting breaches and blind spots are logged."""
         if self._announcing:
             news = [(key, str(change)) for key, change in transitions]
         elif self.catching_up:
@@ -132,9 +132,9 @@ class Checkpointer:
         else:
             self._announcing = True
             news = [
-                (key, f"Breach firing. {breach}")
+                (key, str(Transition("firing", alert.raised, alert)))
                 for key, own in snapshot.snapshots.items()
-                for breach in own.breaches
+                for alert in (*own.breaches, *own.blind_spots)
             ]
         for key, text in news:
             log.warning("%s: %s", " ".join(key).strip(), text)

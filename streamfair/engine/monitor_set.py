@@ -1,26 +1,34 @@
-"""The trackers of a service: one for each model and slice."""
+"""The trackers of a service: one for each model on the whole stream, and on each slice."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair._columns.clock import Clock
 from streamfair._columns.groups import GroupIndex
 from streamfair.alerts import Transition
 from streamfair.config import Config
 from streamfair.engine.history import HistoryWriter
+from streamfair.engine.stream_watch import StreamWatch
 from streamfair.events import Events
 from streamfair.events.schema import GROUP
 from streamfair.metrics import EventBatch
 from streamfair.monitor import Snapshot
-from streamfair.monitor.tracker import Tracker
+from streamfair.monitor.spec import MonitorSpec
+from streamfair.monitor.tracker import Tracker, forget_in_state
 from streamfair.state import State
 
 MAX_SLICES = 100
-UNSLICED = ""  # the name of the one slice of a config without slices
+UNSLICED = ""  # the name of the whole stream, which is watched beside any slices
 TrackerKey = tuple[str, str]  # a model and a slice
+
+# Shares of the false-alarm budget. A learner in shadow affects no one yet, so it gets the smaller one.
+SHADOW_SHARE = 0.1
+SLICES_SHARE = 0.4  # of a model's budget; the whole stream gets the rest
 
 
 class MonitorSet:
@@ -41,48 +49,99 @@ class MonitorSet:
         self._history = history
         self._wall_clock = wall_clock
         self._slices = GroupIndex(limit=MAX_SLICES, stored=saved.get("slices", ()))
+        self._watch = StreamWatch(config, saved.get("watch", {}))
         self._trackers: dict[TrackerKey, Tracker] = {}
         self._dormant = dict(saved.get("trackers", {}))  # Those of a removed learner wait for its return.
         for key in [key for key in self._dormant if key[0] in self._models]:
             self._tracker(*key).restore(self._dormant.pop(key))
-        if not config.fields.slices:
-            for model in self._models:
-                self._tracker(model, UNSLICED)
+        for model in self._models:
+            if (model, UNSLICED) not in self._trackers:
+                self._start_whole_stream(model)
+
+    def _start_whole_stream(self, model: str) -> None:
+        """Format 1 kept no counts for the whole of a sliced stream, so they start as those of the slices."""
+        slices = {name: tracker for (own, name), tracker in self._trackers.items() if own == model}
+        whole = self._tracker(model, UNSLICED)
+        for name, tracker in slices.items():
+            whole.merge(tracker)
+            self._watch.adopt_slice(name, tracker.latest_time)
 
     def _tracker(self, model: str, slice_name: str) -> Tracker:
         if (model, slice_name) not in self._trackers:
-            # The n-th slice to appear gets 1 / (n (n + 1)) of the false-alarm budget, and those add up to 1.
-            n = 1 + sum(own == model for own, _ in self._trackers)
-            share = 1 if slice_name == UNSLICED else 1 / (n * (n + 1))
-            spec = self._config.monitor_spec(model, share / len(self._models))
-            self._trackers[model, slice_name] = Tracker(spec, self._wall_clock)
+            self._trackers[model, slice_name] = Tracker(self._spec(model, slice_name), self._wall_clock)
         return self._trackers[model, slice_name]
+
+    def _spec(self, model: str, slice_name: str) -> MonitorSpec:
+        """A budget is paid by the event, and each event is in one slice. So every slice gets the same rate.
+
+        What is paid at the start would be paid again for each new slice, so slices go without that.
+        """
+        is_first_model = model == self._models[0]
+        share = 1.0
+        if len(self._models) > 1:
+            share = 1 - SHADOW_SHARE if is_first_model else SHADOW_SHARE
+        if self._config.fields.slices:
+            share *= 1 - SLICES_SHARE if slice_name == UNSLICED else SLICES_SHARE
+        # Every model sees the same groups and labels, so one of them tells of those that go missing.
+        spec = replace(self._config.monitor_spec(model, share), finds_blind_spots=is_first_model)
+        return spec if slice_name == UNSLICED else replace(spec, early_share=0)
 
     def count(self, model: str, batch: EventBatch, events: Events) -> None:
         """Count a model's batch, whose groups and slices are in `events`."""
         is_first_model = model == self._models[0]
-        if is_first_model and batch.time is not None:
+        if is_first_model and batch.time is not None and batch.ordered:
             self.clock.advance(batch.time[batch.is_new_decision], self._wall_clock())
-        for slice_name, own_batch, own_events in self._by_slice(batch, events):
-            tracker = self._tracker(model, slice_name)
-            rows = tracker.add(own_batch, {name: own_events.group(name) for name in self._config.groups})
-            if self._history:
-                self._history.add((model, slice_name), tracker, own_batch, rows, keep_scores=is_first_model)
-
-    def _by_slice(self, batch: EventBatch, events: Events) -> Iterator[tuple[str, EventBatch, Events]]:
+        whole = self._tracker(model, UNSLICED)
+        n_before = whole.counted
+        # Persons are counted over the whole stream, so that the slices' counts add up to its.
+        batch = whole.persons.annotate(batch)
+        if self._config.learner and model == self._config.learner.model:
+            self._watch.watch_features(n_before, batch, events)
         if not self._config.fields.slices:
-            yield UNSLICED, batch, events
+            self._add((model, UNSLICED), batch, events)
             return
+        whole.add(batch, self._groups(events))
         codes = self._slices.rows_of(events.slice)
-        groups = Events.of({GROUP + name: events.group(name) for name in self._config.groups})
+        groups = Events.of({GROUP + name: column for name, column in self._groups(events).items()})
         for code in dict.fromkeys(codes.tolist()):
             own = np.flatnonzero(codes == code)
-            yield self._slices.names[code], batch[own], groups[own]
+            key = model, self._slices.names[code]
+            self._add(key, self._tracker(*key).persons.annotate(batch[own]), groups[own])
+        if is_first_model:
+            self._watch.watch_slices(n_before, batch, codes, self._slices.names)
+
+    def _groups(self, events: Events) -> dict[str, Any]:
+        return {name: events.group(name) for name in self._config.groups}
+
+    def _add(self, key: TrackerKey, batch: EventBatch, events: Events) -> None:
+        tracker = self._tracker(*key)
+        rows = tracker.add(batch, self._groups(events))
+        if self._history:
+            self._history.add(key, tracker, batch, rows, keep_scores=key[0] == self._models[0])
+
+    def set_clocks(self, decisions: Clock, labels: Clock) -> None:
+        """Take the time from the runner, since merged events have no order to tell it by."""
+        self.clock.restore(decisions.state())
+        for tracker in self._trackers.values():
+            tracker.set_clocks(decisions, labels)
+
+    def forget(self, person_hashes: Array) -> None:
+        """Erase what any tracker remembers of some persons."""
+        for tracker in self._trackers.values():
+            tracker.persons.forget(person_hashes)
+        for state in self._dormant.values():
+            forget_in_state(state, person_hashes)
 
     def drain_transitions(self) -> list[tuple[TrackerKey, Transition]]:
-        return [
+        """The alerts that began or ended since the last call, with those of the slices that now retire."""
+        retiring = self._watch.retire_silent_slices(self.clock.settled)
+        for (_, slice_name), tracker in self._trackers.items():
+            if slice_name in retiring:
+                tracker.retire()
+        transitions = [
             (key, change) for key, tracker in self._trackers.items() for change in tracker.drain_transitions()
         ]
+        return transitions + [((self._models[0], UNSLICED), change) for change in self._watch.drain()]
 
     def snapshots(self) -> dict[TrackerKey, Snapshot]:
         snapshots = {
@@ -91,7 +150,11 @@ class MonitorSet:
         for (model, slice_name), snapshot in snapshots.items():
             # A learner's labels are those of the stream's decisions, so they are selective when those are.
             first = snapshots.get((self._models[0], slice_name), snapshot)
-            snapshots[model, slice_name] = replace(snapshot, selective=first.selective)
+            retired = slice_name in self._watch.retired
+            snapshots[model, slice_name] = replace(snapshot, selective=first.selective, retired=retired)
+        whole = snapshots[self._models[0], UNSLICED]
+        blind_spots = [*whole.blind_spots, *self._watch.blind_spots]
+        snapshots[self._models[0], UNSLICED] = replace(whole, blind_spots=blind_spots)
         return snapshots
 
     def state(self) -> State:
@@ -99,4 +162,5 @@ class MonitorSet:
             "slices": self._slices.stored_names(),
             "trackers": self._dormant | {key: tracker.state() for key, tracker in self._trackers.items()},
             "clock": self.clock.state(),
+            "watch": self._watch.state(),
         }

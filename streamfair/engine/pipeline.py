@@ -12,7 +12,7 @@ from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.connectors import Sink
 from streamfair.events import DropReason, Events
 from streamfair.joins.erasure import ErasureList
-from streamfair.joins.hashing import IdHasher
+from streamfair.joins.hashing import IdHasher, person_hashes
 from streamfair.joins.matching import Keyed, LabelJoin
 from streamfair.joins.people import PeopleJoin
 from streamfair.joins.store import SqliteJoinStore
@@ -91,16 +91,19 @@ class Pipeline:
         return events[events.drop_reason == DropReason.none]
 
     def _match(self, decisions: Events | None, labels: Events | None) -> Events | None:
+        people = None
+        if decisions and decisions.has("person"):
+            people = self._hasher.person_keys(decisions.person)
+            decisions = decisions.with_columns({"person_hash": person_hashes(people)})
         if self._join is None or not (decisions or labels):
             return decisions
-        joined = self._join(self._keyed(decisions), self._keyed(labels))
+        joined = self._join(self._keyed(decisions, people), self._keyed(labels))
         self._accounts.note_repeats(joined.repeats)
         return joined.events
 
-    def _keyed(self, events: Events | None) -> Keyed | None:
+    def _keyed(self, events: Events | None, people: list[bytes | None] | None = None) -> Keyed | None:
         if not events:
             return None
-        people = self._hasher.person_keys(events.person) if events.has("person") else None
         return Keyed(events, self._hasher.decision_keys(events.id), people)
 
     def _decide(self, shadow: "ShadowLearner", events: Events) -> None:
@@ -126,7 +129,8 @@ class Pipeline:
             if not self._checkpointer.catching_up:
                 self._entries.expire(self._join.clock.settled, self._join.retention)
             join = {"matching": self._join.state(), "store": self._entries.state()}
-        self.erasures.erase()
+        if erased := self.erasures.erase():
+            self._checkpointer.monitors.forget(person_hashes(erased))
         return {
             "join": join,
             "people": self.people.attributes if self.people else None,

@@ -11,7 +11,8 @@ from streamfair.config import Config
 from streamfair.errors import InputError, RunError
 from streamfair.events import values
 from streamfair.joins.erasure import ErasureList, ErasureRequest
-from streamfair.joins.hashing import IdHasher
+from streamfair.joins.hashing import IdHasher, person_hashes
+from streamfair.monitor.tracker import forget_in_state
 from streamfair.state.store import InUseError, Store, copy_state, open_store
 
 _POLL = 0.1  # seconds
@@ -77,7 +78,9 @@ def _erase_as_owner(store: Store, maps_people: bool) -> None:
         saved = store.load()
         tally = Counter[str](saved["accounts"]["joins"])
         erasures = ErasureList(store, IdHasher(store.salt), tally, maps_people)
-        erasures.erase()
+        erased = person_hashes(erasures.erase())
+        for tracker in saved["monitors"]["trackers"].values():
+            forget_in_state(tracker, erased)
         saved["accounts"]["joins"] = dict(tally)
         store.save(saved)
     erasures.finish()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.batch import NO_KEY, NO_LABEL, EventBatch
+from streamfair.metrics.batch import NO_KEY, NO_LABEL, NO_PERSON, EventBatch
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
 NO_DECISION = -1
@@ -76,6 +76,7 @@ class Events:
     field_faults = _Numbers(np.uint8, 0)  # FieldFault flags
     id = _Texts(pa.string())
     person = _Texts(pa.string())
+    person_hash = _Numbers(np.int64, NO_PERSON)  # added after the mapper, from the person's key
     slice = _Texts(TEXT)
     time = _Numbers(np.float64, np.nan)
     decision = _Numbers(np.int8, NO_DECISION)
@@ -160,6 +161,7 @@ class Events:
             score=self.score if self.has("score") else None,
             time=self.time,
             key=self.key if self.has("key") else None,
+            person=self.person_hash if self.has("person_hash") else None,
         )
         if self.has("late"):
             batch = replace(

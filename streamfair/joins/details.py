@@ -12,6 +12,7 @@ from streamfair.config import Config
 from streamfair.events import Events
 from streamfair.events.schema import CATEGORY, GROUP, NO_DECISION, NUMBER
 from streamfair.joins.entries import StoredDecision
+from streamfair.joins.hashing import person_hashes
 
 
 class LateLabel(NamedTuple):
@@ -19,6 +20,7 @@ class LateLabel(NamedTuple):
 
     place: int  # in the merged order of the batch
     entry_number: int
+    person: bytes | None  # the key
     decision: StoredDecision
     details: tuple[Any, ...]  # the decision's, which loses them if its wait ends later in the batch
     label: int
@@ -78,4 +80,6 @@ class Details:
             "served_decision": np.where(numbers >= served_from, served, NO_DECISION),
             "served_score": np.array([decision.served_score for decision in decisions], float),
         }
+        if any(label.person for label in labels):
+            columns["person_hash"] = person_hashes([label.person for label in labels])
         return Events.of(columns)

@@ -61,12 +61,16 @@ class ErasureList:
             found.append(person in self._forgotten or key in self._forgotten or key in self._linked)
         return np.array(found, bool)
 
-    def erase(self) -> None:
-        """Carry out the open requests. Call it in a transaction, after the entries and people are saved."""
+    def erase(self) -> list[bytes]:
+        """Carry out the open requests, and return the keys that they erased.
+
+        Call it in a transaction, after the entries and people are saved.
+        """
         for request in set(ErasureRequest.open_at(self._store.path)) - self._unscrubbed:
             self._db.execute("REPLACE INTO forgotten VALUES (?, NULL)", [self._meant_key(request)])
             self._unscrubbed.add(request)
-        for (key,) in self._db.execute("SELECT key FROM forgotten WHERE erased IS NULL").fetchall():
+        erased = [key for (key,) in self._db.execute("SELECT key FROM forgotten WHERE erased IS NULL")]
+        for key in erased:
             self._db.execute("UPDATE forgotten SET erased = ? WHERE key = ?", [self._delete(key), key])
             self._forgotten.add(key)
         if linked := self._linked - self._forgotten:
@@ -75,6 +79,7 @@ class ErasureList:
             delete_entries(self._db, self._tally, "waiting AND key IN (SELECT key FROM forgotten)")
             self._forgotten |= linked
         self._linked.clear()
+        return erased
 
     def _meant_key(self, request: ErasureRequest) -> bytes:
         """With people mapped, an id is a decision's only if no person has it and that decision has none."""

@@ -39,3 +39,8 @@ class IdHasher:
 def key_prefixes(keys: Sequence[bytes]) -> Array:
     """The first eight bytes of each key as a number, which is quicker to sort and look up."""
     return np.frombuffer(b"".join(keys), "<i8")[:: KEY_BYTES // 8]
+
+
+def person_hashes(keys: Sequence[bytes | None]) -> Array:
+    """The numbers by which trackers know persons. No key gives `NO_PERSON`, which is 0."""
+    return key_prefixes([key or bytes(KEY_BYTES) for key in keys])

@@ -180,7 +180,7 @@ class LabelJoin:
             self._tally["joined"] += 1
         if body.label != body.first_label and decision.details:
             correction = LateLabel(
-                place, entry.number, decision, decision.details, body.label, body.first_label
+                place, entry.number, entry.person, decision, decision.details, body.label, body.first_label
             )
             matches.late_labels.append(correction)
 
@@ -203,7 +203,10 @@ class LabelJoin:
                 self._tally["joined"] += 1
             for decision in decisions:
                 decision.labeled_at = arrival
-        return [LateLabel(place, entry.number, own, own.details or (), label, previous) for own in decisions]
+        return [
+            LateLabel(place, entry.number, entry.person, own, own.details or (), label, previous)
+            for own in decisions
+        ]
 
     def _assemble(self, decisions: Keyed | None, stored: list[StoredDecision], matches: _Matches) -> Joined:
         places, rows, numbers = np.array(matches.new, np.int64).reshape(-1, 3).T

@@ -1,7 +1,7 @@
 """Checked events as arrays, and what each of them adds to the table of counts."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,16 @@ from streamfair.metrics import counts as c
 NO_LABEL = -1
 NO_KEY = -1
 NO_PERSON = 0
+# A person's first event in a round of the alerts, a later one, and the event that begins a new round.
+FIRST_VISIT, REPEAT_VISIT, NEW_ROUND = range(3)
+
+# Every kind of event, as a row of late, label and decision. Stored alerts name a kind by its row.
+KINDS = np.array(
+    [(late, label, decision) for late in (0, 1) for label in (NO_LABEL, 0, 1) for decision in (0, 1)], np.int8
+)
+_KINDS_PER_LABEL = 2
+_FIRST_LATE_KIND = len(KINDS) // 2
+
 _DECISION_COLUMNS = np.array(c.DECISIONS)
 # By label and decision. The last row serves NO_LABEL, which adds zero wherever it goes.
 _CONFUSION_COLUMNS = np.array([[c.TN, c.FP], [c.FN, c.TP], [c.TN, c.FP]])
@@ -48,6 +58,25 @@ class EventBatch:
     production_decision: Array | None = None  # for a model in shadow: the decision on which a label depends
     person: Array | None = None  # int64: a hash of who was decided on, or NO_PERSON
     ordered: bool = True  # False for merged counts, which the alerts take as one look
+    # What a `PersonMemory` adds: how many earlier events each person has, and which kind of visit this is.
+    earlier_decisions: Array | None = None
+    earlier_labels: Array | None = None
+    decision_visit: Array | None = None
+    label_visit: Array | None = None
+
+    @classmethod
+    def of_kinds(cls, kinds: Array) -> Self:
+        late, label, decision = KINDS.T.take(kinds, axis=1)
+        return cls(decision, label, late=late.astype(bool) if late.any() else None)
+
+    def kinds(self) -> Array:
+        """Each event's row in `KINDS`."""
+        kinds: Array = (_KINDS_PER_LABEL * (self.label - NO_LABEL) + self.decision).astype(
+            np.int8, copy=False
+        )
+        if self.late is not None:
+            kinds[self.late] += _FIRST_LATE_KIND
+        return kinds
 
     def __len__(self) -> int:
         return len(self.decision)
@@ -96,6 +125,10 @@ class EventBatch:
             entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
         if self.score is not None:
             entries += self._score_entries(self.score, labeled)
+        pairs = {c.DECISION_PAIRS: self.earlier_decisions, c.LABEL_PAIRS: self.earlier_labels}
+        for column, earlier in pairs.items():
+            if earlier is not None and earlier.any():
+                entries.append(_Entry(column, earlier.astype(float)))
         return entries
 
     def _confusion_columns(self, label: Array) -> Array:
@@ -121,3 +154,20 @@ class EventBatch:
         if self.multiplicity is None:
             return chosen.astype(float)
         return np.where(chosen, self.multiplicity, 0.0)
+
+
+@cache
+def cells_by_kind() -> Array:
+    """What one event of each kind adds to the table of counts."""
+    kinds = np.arange(len(KINDS))
+    cells = np.zeros((len(KINDS), c.WIDTH))
+    EventBatch.of_kinds(kinds).add_to(cells, kinds)
+    return cells
+
+
+def is_late(kinds: Array) -> Array:
+    return kinds >= _FIRST_LATE_KIND
+
+
+def is_labeled(kinds: Array) -> Array:
+    return kinds >= _KINDS_PER_LABEL  # Only the first kinds have no label, and a late event is one.

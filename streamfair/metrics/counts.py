@@ -34,6 +34,9 @@ COLUMNS = (
     # Labeled decisions with a score from 0 to 1, and the sum of those scores.
     "n_proba",
     "sum_proba",
+    # Pairs of decisions, and of labels, that belong to one person. A pair counts with its later event.
+    "decision_pairs",
+    "label_pairs",
 )
 WIDTH = len(COLUMNS)
 
@@ -48,6 +51,8 @@ SUM_SCORE = COLUMNS.index("sum_score")
 SUM_SCORE_SQ = COLUMNS.index("sum_score_sq")
 N_PROBA = COLUMNS.index("n_proba")
 SUM_PROBA = COLUMNS.index("sum_proba")
+DECISION_PAIRS = COLUMNS.index("decision_pairs")
+LABEL_PAIRS = COLUMNS.index("label_pairs")
 
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)
@@ -65,6 +70,21 @@ def round_scores(scores: Array) -> Array:
     down = _POWERS_OF_TEN[np.maximum(-decimals, 0)]
     rounded: Array = np.rint(scores * up / down) / up * down
     return rounded
+
+
+def design_effect(cells: Array, among: Sequence[int]) -> Array:
+    """How many of a rate's events weigh as one, if all of a person's events have the same outcome (Kish).
+
+    `among` names the columns of the rate's denominator.
+
+    >>> cells = np.zeros(WIDTH)
+    >>> cells[[FAVORABLE, DECISION_PAIRS]] = 10, 20  # two people with five decisions each
+    >>> float(design_effect(cells, DECISIONS))
+    5.0
+    """
+    events, pairs = (DECISIONS, DECISION_PAIRS) if tuple(among) == DECISIONS else (LABELS, LABEL_PAIRS)
+    effect: Array = 1 + 2 * cells[..., pairs] / np.maximum(cells[..., events].sum(-1), 1)
+    return effect
 
 
 def widen(array: Array, n_groups: int, axis: int = -2) -> Array:

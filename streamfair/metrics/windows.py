@@ -82,7 +82,17 @@ class Total:
 class LastEvents:
     """The last `size` events, kept in a ring. They are all decisions, or all late labels."""
 
-    _EVENT = np.dtype([("code", "i2"), ("decision", "i1"), ("label", "i1"), ("score", "f8"), ("key", "i8")])
+    _EVENT = np.dtype(
+        [
+            ("code", "i2"),
+            ("decision", "i1"),
+            ("label", "i1"),
+            ("score", "f8"),
+            ("key", "i8"),
+            ("earlier_decisions", "i4"),
+            ("earlier_labels", "i4"),
+        ]
+    )
 
     def __init__(self, size: int) -> None:
         self._ring = np.zeros(size, self._EVENT)
@@ -92,12 +102,15 @@ class LastEvents:
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
         originals = np.flatnonzero(batch.is_original)
         kept = originals[-len(self._ring) :]
-        events = np.empty(len(kept), self._EVENT)
+        events = np.zeros(len(kept), self._EVENT)
         events["code"] = rows[kept]
         events["decision"] = batch.decision[kept]
         events["label"] = batch.label[kept]
         events["score"] = np.nan if batch.score is None else batch.score[kept]
         events["key"] = NO_KEY if batch.key is None else batch.key[kept]
+        if batch.earlier_decisions is not None and batch.earlier_labels is not None:
+            events["earlier_decisions"] = batch.earlier_decisions[kept]
+            events["earlier_labels"] = batch.earlier_labels[kept]
         self._append(events, len(originals))
         self._holds_late_labels |= batch.late is not None and bool(batch.late.any())
         if batch.key is not None and len(originals) < len(batch):
@@ -126,7 +139,15 @@ class LastEvents:
         score = None if np.isnan(held["score"]).all() else held["score"]
         late = np.full(len(held), self._holds_late_labels)
         cells = np.zeros((n_groups, WIDTH))
-        EventBatch(held["decision"], held["label"], score, late=late).add_to(cells, held["code"])
+        batch = EventBatch(
+            held["decision"],
+            held["label"],
+            score,
+            late=late,
+            earlier_decisions=held["earlier_decisions"],
+            earlier_labels=held["earlier_labels"],
+        )
+        batch.add_to(cells, held["code"])
         return cells
 
     def merge(self, other: Self, rows: Array, n_groups: int) -> None:

@@ -1,7 +1,7 @@
 """Gather single events, so that they too are counted in batches."""
 
 from collections.abc import Mapping
-from itertools import product
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,20 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, inputs
-from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics.batch import KINDS, NO_PERSON
 from streamfair.metrics.counts import round_scores
 from streamfair.monitor.tracker import Tracker
 
 _CAPACITY = 65_536  # events
 _MAX_KNOWN = 10_000  # values of one attribute whose rows are kept at hand
 
-# Each combination of late, decision and label has a number: its place in this list.
-_COMBINATIONS = list(product((0, 1), (0, 1), (NO_LABEL, 0, 1)))
-_OUTCOMES = np.array(_COMBINATIONS, np.int8)
-_MEASURED = len(_OUTCOMES)  # is added to the number of an event that has a score or a time
+# An event's outcome number is its row in `KINDS`.
+_MEASURED = len(KINDS)  # is added to the number of an event that has a score, a time or a person
 
 
 def _outcome_number(late: int, decision: int, label: int) -> int:
-    return _COMBINATIONS.index((late, decision, label))
+    number: int = KINDS.tolist().index([late, label, decision])
+    return number
 
 
 # Looking an event up here, by late, decision and label, also checks the usual values of all three.
@@ -46,7 +45,8 @@ class EventBuffer:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._width = 1 + len(tracker.spec.columns)
-        self._measures: list[float] = []  # the score and the time of each event that has either
+        self._measures: list[float] = []  # the score and the time of each measured event
+        self._persons: list[int] = []  # and the hash of its person
         self.known_rows: list[tuple[str, dict[Any, int]]] = [(name, {}) for name in tracker.spec.columns]
         self.numbers: list[int] = []
         self.capacity = _CAPACITY * self._width
@@ -70,9 +70,10 @@ class EventBuffer:
                 known[value] = event[-1]
         return event
 
-    def append_measured(self, event: list[int], score: float, time: float) -> None:
+    def append_measured(self, event: list[int], score: float, time: float, person: int) -> None:
         event[0] += _MEASURED
         self._measures += (score, time)
+        self._persons.append(person)
         self.numbers += event
 
     def flush(self) -> None:
@@ -82,17 +83,21 @@ class EventBuffer:
             return
         outcomes, *rows = np.fromiter(self.numbers, np.intp, n_numbers).reshape(-1, self._width).T
         del self.numbers[:n_numbers]
-        scores = times = None
         if self._measures:
-            scores, times = self._take_measures(outcomes >= _MEASURED)
-            outcomes = outcomes % _MEASURED
-        late, decision, label = _OUTCOMES.T.take(outcomes, axis=1)
-        batch = EventBatch(decision, label, scores, times, late=late.astype(bool) if late.any() else None)
+            batch = self._with_measures(EventBatch.of_kinds(outcomes % _MEASURED), outcomes >= _MEASURED)
+        else:
+            batch = EventBatch.of_kinds(outcomes)
         self._tracker.add_rows(batch, dict(zip(self._tracker.spec.columns, rows, strict=True)))
 
-    def _take_measures(self, is_measured: Array) -> tuple[Array | None, Array]:
-        measures = np.full((len(is_measured), 2), np.nan)
+    def _with_measures(self, batch: EventBatch, is_measured: Array) -> EventBatch:
+        measures = np.full((len(batch), 2), np.nan)
         measures[is_measured] = np.fromiter(self._measures, float, len(self._measures)).reshape(-1, 2)
-        self._measures.clear()
         scores, times = measures.T
-        return None if np.isnan(scores).all() else round_scores(scores), times
+        batch = replace(batch, score=None if np.isnan(scores).all() else round_scores(scores), time=times)
+        if any(self._persons):
+            persons = np.full(len(batch), NO_PERSON, np.int64)
+            persons[is_measured] = self._persons
+            batch = replace(batch, person=persons)
+        self._measures.clear()
+        self._persons.clear()
+        return batch

@@ -12,16 +12,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamfair._columns.arrays import as_column, check_aligned
+from streamfair._columns.arrays import as_column, check_aligned, map_distinct
 from streamfair._columns.groups import AND
 from streamfair._columns.times import duration, duration_text
 from streamfair._columns.values import literal_text
-from streamfair.alerts import Breach, Drift, Transition
+from streamfair.alerts import Accepted, Blindness, Breach, Drift, Transition
 from streamfair.errors import InputError
-from streamfair.metrics import FOUR_FIFTHS, EventBatch, Policy, Rule, inputs
-from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics import DEFAULT_RULES, EventBatch, Policy, Rule, inputs
+from streamfair.metrics.batch import NO_LABEL, NO_PERSON
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
+from streamfair.monitor.persons import person_hash
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.monitor.tracker import Tracker
@@ -42,10 +43,11 @@ class Monitor:
         A number of events, a span of event time such as `"24h"` or a `timedelta`, or a list of these.
         The totals since the start are always kept, as the window `"all"`.
     rules
-        The parity rules. The default is the four-fifths rule on every attribute.
+        The parity rules. By default, on every attribute: the four-fifths rule, and that a group's
+        unfavorable rate is at most twice another's.
     false_alarm_chance, per_events
-        The budget of all alerts together: at most this chance of any false alarm in this many events,
-        for decisions that are independent. A chance of 0 turns the alerts off.
+        The budget of all alerts together: at most this chance of any false alarm in this many events.
+        A chance of 0 turns the alerts off.
     reference
         By attribute, the group that the others are compared with. By default every pair is compared,
         and impact ratios divide by the highest rate.
@@ -56,6 +58,8 @@ class Monitor:
         makes it a group, where it would otherwise be a non-answer.
     high_scores_favor
         False when a score is a risk, so that calibration compares it with unfavorable labels.
+    accepted
+        Known gaps, each a `streamfair.alerts.Accepted`. Their breaches are marked as accepted.
 
     Examples
     --------
@@ -75,13 +79,14 @@ class Monitor:
         groups: Iterable[str | Sequence[str]],
         window: WindowSize | Sequence[WindowSize] = (),
         *,
-        rules: Sequence[Rule] = (FOUR_FIFTHS,),
+        rules: Sequence[Rule] = DEFAULT_RULES,
         false_alarm_chance: float = 0.05,
         per_events: int = 1_000_000,
         reference: Mapping[str, Any] | None = None,
         min_group_size: int = 30,
         declared: Mapping[str, Any] | None = None,
         high_scores_favor: bool = True,
+        accepted: Sequence[Accepted] = (),
     ) -> None:
         named = {name: literal_text(group) for name, group in (reference or {}).items()}
         references = {name: group for name, group in named.items() if group is not None}
@@ -92,6 +97,7 @@ class Monitor:
             declared={name: tuple(_listed(values)) for name, values in (declared or {}).items()},
             false_alarm_chance=false_alarm_chance,
             per_events=per_events,
+            accepted=tuple(accepted),
         )
         self._lock = threading.RLock()
         self._start(Tracker(spec))
@@ -115,11 +121,13 @@ class Monitor:
         score: float | None = None,
         time: datetime | float | None = None,
         late: bool = False,
+        person: Any = None,
     ) -> None:
         """Count one decision. True is favorable, for the decision and for its label.
 
         `time` defaults to now. With `late=True` only the label is counted, against a decision that an
-        earlier call counted. An attribute that `groups` lacks is unknown.
+        earlier call counted. An attribute that `groups` lacks is unknown. `person` is an id: all of one
+        person's events weigh as one in the alerts, intervals and p-values.
         """
         # This runs once an event, so for the usual one it calls nothing and takes no lock.
         buffer = self._buffer
@@ -130,13 +138,14 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        if score is None and time is None and not self._needs_times:
+        if score is None and time is None and person is None and not self._needs_times:
             buffer.numbers += event
         else:
             checked_score = np.nan if score is None else inputs.score(score)
             when = system_time.time() if time is None else inputs.time(time)
+            hashed = NO_PERSON if person is None else person_hash(person)
             with self._lock:
-                buffer.append_measured(event, checked_score, when)
+                buffer.append_measured(event, checked_score, when, hashed)
         if len(buffer.numbers) >= buffer.capacity:
             with self._lock:
                 buffer.flush()
@@ -150,6 +159,7 @@ class Monitor:
         score: Any = None,
         time: Any = None,
         late: bool = False,
+        person: Any = None,
     ) -> None:
         """Count a batch, as `update` would.
 
@@ -157,7 +167,7 @@ class Monitor:
         `groups` is a dict of columns, or a pandas frame.
         """
         spec = self._tracker.spec
-        given = {"decision": decision, "label": label, "score": score, "time": time}
+        given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
         columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
         members = {name: as_column(groups[name], name) for name in spec.columns if name in groups}
         check_aligned(columns | {f"groups[{name!r}]": column for name, column in members.items()})
@@ -184,26 +194,34 @@ class Monitor:
             score=inputs.scores(columns["score"]) if "score" in columns else None,
             time=times,
             late=np.ones(n, bool) if late else None,
+            person=map_distinct(columns["person"], person_hash, np.int64) if "person" in columns else None,
         )
 
     def _update_alerts(self) -> None:
-        if self._tracker.alerts.due(len(self._buffer)):
+        if self._tracker.alerts.is_due(len(self._buffer)):
             self._buffer.flush()
-            self._tracker.update_alerts()
+        self._tracker.alerts.update()
 
     @property
     def breaches(self) -> list[Breach]:
         """The breaches now firing. Reading them often changes nothing, their false-alarm rate included."""
         with self._lock:
             self._update_alerts()
-            return list(self._tracker.alerts.breaches)
+            return self._tracker.alerts.breaches
 
     @property
     def drifts(self) -> list[Drift]:
         """The gaps that have moved lately, inside their limit or not."""
         with self._lock:
             self._update_alerts()
-            return list(self._tracker.alerts.drifts)
+            return self._tracker.alerts.drifts
+
+    @property
+    def blind_spots(self) -> list[Blindness]:
+        """What the monitor has lost sight of, such as a reference group that does not appear."""
+        with self._lock:
+            self._update_alerts()
+            return self._tracker.alerts.blind_spots
 
     def drain_transitions(self) -> list[Transition]:
         """The alerts that began or ended since the last call, in stream order."""

@@ -9,6 +9,9 @@ import numpy as np
 
 from streamfair._columns.groups import GroupIndex
 from streamfair._columns.values import literal_text
+from streamfair.alerts import Accepted
+from streamfair.alerts.alert_set import AlertSettings
+from streamfair.alerts.betting import EARLY_SHARE, Budget
 from streamfair.errors import InputError
 from streamfair.metrics import Counts, Policy, Rule
 from streamfair.metrics.counts import WIDTH
@@ -26,6 +29,9 @@ class MonitorSpec:
     declared: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     false_alarm_chance: float = 0.05
     per_events: int = 1_000_000
+    accepted: tuple[Accepted, ...] = ()
+    early_share: float = EARLY_SHARE
+    finds_blind_spots: bool = True
 
     def __post_init__(self) -> None:
         rules = self.policy.rules
@@ -39,6 +45,15 @@ class MonitorSpec:
             )
         for size in self.windows:
             check_window(size)
+        self.check_attributes(gap.attribute for gap in self.accepted)
+        for gap in self.accepted:
+            if not any(map(gap.applies_to, rules)):
+                named = "rule on the selection rate" if gap.rule is None else f"rule named {gap.rule!r}"
+                raise InputError(
+                    f"The accepted gap of {gap.attribute} {gap.group} fits no rule: there is no {named} that "
+                    f"covers {gap.attribute} with a {gap.scale} stricter than {gap.level:g}. Set its `rule`, "
+                    "and give its level in that rule's terms."
+                )
 
     def check_attributes(self, names: Iterable[str | None]) -> None:
         for name in names:
@@ -64,6 +79,15 @@ class MonitorSpec:
         of_parts = [group for part in self.attributes[attribute] for group in self.declared.get(part, ())]
         return GroupIndex(self.declared.get(attribute, ()), stored=stored, declared_parts=of_parts)
 
+    def alert_settings(self) -> AlertSettings:
+        budget = Budget(self.false_alarm_chance, self.per_events, self.early_share)
+        return AlertSettings(
+            self.policy, budget, self.accepted, self._declared_names(), self.finds_blind_spots
+        )
+
+    def _declared_names(self) -> dict[str, list[str]]:
+        return {name: list(filter(None, map(literal_text, groups))) for name, groups in self.declared.items()}
+
     def empty_counts(self, attribute: str) -> Counts:
         """The declared groups of an attribute, with no events."""
         names = self.group_index(attribute).names
@@ -77,9 +101,10 @@ class MonitorSpec:
             "min_group_size": self.policy.min_group_size,
             "references": dict(self.policy.references),
             "high_scores_favor": self.policy.high_scores_favor,
-            "declared": {name: list(map(literal_text, groups)) for name, groups in self.declared.items()},
+            "declared": self._declared_names(),
             "false_alarm_chance": self.false_alarm_chance,
             "per_events": self.per_events,
+            "accepted": msgspec.to_builtins(self.accepted),
         }
 
     @classmethod
@@ -92,4 +117,5 @@ class MonitorSpec:
             declared={name: tuple(groups) for name, groups in state["declared"].items()},
             false_alarm_chance=state["false_alarm_chance"],
             per_events=state["per_events"],
+            accepted=msgspec.convert(state["accepted"], tuple[Accepted, ...]),
         )

@@ -14,6 +14,7 @@ from streamfair.metrics import EventBatch
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.windows import ALL, Now
 from streamfair.monitor.attribute import Attribute, Times
+from streamfair.monitor.persons import PersonMemory
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.state import State
@@ -25,7 +26,8 @@ class Tracker:
     def __init__(self, spec: MonitorSpec, wall_clock: Callable[[], float] = time.time) -> None:
         self.spec = spec
         self.attributes = {name: Attribute(name, spec) for name in spec.attributes}
-        self.alerts = AlertSet(self.attributes, spec.policy, spec.false_alarm_chance, spec.per_events)
+        self.alerts = AlertSet(self.attributes, spec.alert_settings(), wall_clock)
+        self.persons = PersonMemory()
         self.counted = 0
         self._wall_clock = wall_clock
         self._clock = Clock()
@@ -42,12 +44,14 @@ class Tracker:
 
     def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Array]:
         """Like `add`, for groups that have been looked up already."""
+        if batch.decision_visit is None:
+            batch = self.persons.annotate(batch)
         rows = dict(column_rows)
         for name, parts in self.spec.attributes.items():
             if len(parts) > 1:
                 rows[name] = self._intersect(name, parts, rows)
         wall_time = self._wall_clock()
-        if self.spec.has_spans:
+        if self.spec.has_spans and batch.ordered:
             self._advance_clocks(batch, wall_time)
         times = _times(self._clock.settled, self._label_clock.settled, wall_time)
         compared = {}
@@ -65,6 +69,16 @@ class Tracker:
         if batch.late is not None:
             self._label_clock.advance(batch.time[batch.is_original & batch.late], wall_time)
 
+    @property
+    def latest_time(self) -> float:
+        """The time of its latest decisions, if any window is a span of time, or else minus infinity."""
+        return self._clock.latest
+
+    def set_clocks(self, decisions: Clock, labels: Clock) -> None:
+        """Take the time from the runner, since merged events have no order to tell it by."""
+        self._clock.restore(decisions.state())
+        self._label_clock.restore(labels.state())
+
     def _intersect(self, name: str, parts: tuple[str, ...], rows: Mapping[str, Array]) -> Array:
         """Look each distinct combination of groups up once."""
         names = [self.attributes[part].groups.names for part in parts]
@@ -79,14 +93,16 @@ class Tracker:
         crossed: Array = np.array(found, np.intp)[codes]
         return crossed
 
-    def update_alerts(self) -> None:
-        """Weigh the events that the alerts hold back, if enough have come to change anything."""
-        if self.alerts.due(0):
-            self.alerts.settle()
+    def retire(self) -> None:
+        """Empty the windows, and let the alerts lapse. The totals stay."""
+        self.alerts.lapse()
+        for name, attribute in self.attributes.items():
+            emptied = self.attributes[name] = Attribute(name, self.spec)
+            emptied.restore(attribute.state() | {"decisions": {}})
 
     def drain_transitions(self) -> list[Transition]:
         """The alerts that began or ended since the last call, in stream order."""
-        self.update_alerts()
+        self.alerts.update()
         return self.alerts.drain()
 
     def snapshot(self, window: str | None = None, until: float | None = None) -> Snapshot:
@@ -101,7 +117,7 @@ class Tracker:
             size: {name: attribute.counts(size, times) for name, attribute in self.attributes.items()}
             for size in names
         }
-        self.update_alerts()
+        self.alerts.update()
         return Snapshot(
             counts=counts,
             window=shown,
@@ -109,8 +125,9 @@ class Tracker:
             counted=self.counted,
             selective=any(selective_labels(total.cells) for total in counts[ALL].values()),
             declared={name: attribute.declared for name, attribute in self.attributes.items()},
-            breaches=list(self.alerts.breaches),
-            drifts=list(self.alerts.drifts),
+            breaches=self.alerts.breaches,
+            drifts=self.alerts.drifts,
+            blind_spots=self.alerts.blind_spots,
             evidence=self.alerts.evidence(),
         )
 
@@ -131,6 +148,7 @@ class Tracker:
             "clock": self._clock.state(),
             "label_clock": self._label_clock.state(),
             "alerts": self.alerts.state(),
+            "persons": self.persons.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -142,6 +160,17 @@ class Tracker:
         self._clock.restore(state["clock"])
         self._label_clock.restore(state["label_clock"])
         self.alerts.restore(state["alerts"])
+        if state["persons"]:
+            self.persons.restore(state["persons"])
+
+
+def forget_in_state(state: State, person_hashes: Array) -> None:
+    """Erase some persons from a tracker's stored state."""
+    if state["persons"]:
+        memory = PersonMemory()
+        memory.restore(state["persons"])
+        memory.forget(person_hashes)
+        state["persons"] = memory.state()
 
 
 def _times(decisions: float, labels: float, wall: float) -> Times:

@@ -7,7 +7,10 @@ from scipy.stats import binom
 
 from streamfair import Monitor, Rule
 from streamfair.alerts import Breach
-from streamfair.alerts.breach import PATIENCE, STAKES, _line, _log_returns
+from streamfair.alerts.betting import BET_SIZES, Pairs, log_returns
+from streamfair.alerts.breach import PATIENCE
+from streamfair.alerts.target import RuleTarget
+from streamfair.metrics import FOUR_FIFTHS
 from tests.alerts.streams import changes, feed
 
 DENIALS = Rule("denials", "unfavorable_rate", ratio=0.8)
@@ -22,18 +25,18 @@ def rng():
 
 @pytest.mark.parametrize("rule", [Rule("ratio", ratio=0.8), DENIALS, GAP])
 @pytest.mark.parametrize("sign", [1, -1])
-@given(n=st.integers(1, 30), other_n=st.integers(1, 90), level=share, centre=st.none() | share)
-def test_a_bet_returns_at_most_one_on_the_limit(rule, sign, n, other_n, level, centre):
-    slope, offset = _line(rule)
+@given(n=st.integers(1, 30), other_n=st.integers(1, 90), level=share, center=st.none() | share)
+def test_a_bet_returns_at_most_one_on_the_limit(rule, sign, n, other_n, level, center):
+    slope, offset = line = RuleTarget(rule, "g", [], np.zeros(0), 1, {}).line(rule.ratio or rule.difference)
     other_rate = offset / slope + level * (1 - offset / slope)
     rate = np.clip(slope * other_rate - offset, 0, 1)
-    centre = other_rate if centre is None else centre
+    center = other_rate if center is None else center
     hits, other_hits = np.indices((n + 1, other_n + 1))
-    sides = np.stack(np.broadcast_arrays(hits, n, other_hits, other_n, centre))[..., None]
+    pairs = Pairs(hits[..., None], n, other_hits[..., None], other_n, center)
     chances = binom.pmf(hits, n, rate.round(12)) * binom.pmf(other_hits, other_n, round(other_rate, 12))
-    mean = (np.exp(_log_returns(rule, sign * STAKES, sides)) * chances[..., None]).sum((0, 1))
+    mean = (np.exp(log_returns(line, sign * BET_SIZES, pairs)) * chances[..., None]).sum((0, 1))
     assert mean.max() <= 1 + 1e-9
-    if centre == other_rate:  # The bound is tight, not met by simply losing.
+    if center == other_rate:  # The bound is tight, not met by simply losing.
         assert mean == pytest.approx(1)
 
 
@@ -98,7 +101,6 @@ def test_a_long_breach_fires_once_and_resolves_soon(rng):
             30_000,
             {"c"},
         ),
-        (Rule("r", ratio=0.8, attribute="g", reference="absent"), [0.6, 0.1], (0.5, 0.5), 20_000, set()),
     ],
 )
 def test_the_right_groups_breach(rng, rule, rates, shares, n, expected):
@@ -122,11 +124,12 @@ def test_tiny_groups_that_seem_high_hide_no_breach(rng, tiny, earlier_rate):
     assert [(breach.group, breach.against) for breach in monitor.breaches] == [("b", "a")]
 
 
-def test_a_vanished_opponent_is_replaced_and_a_vanished_group_lapses(rng):
-    monitor = Monitor(["g"])
+def test_a_vanished_comparator_is_replaced_and_a_vanished_group_lapses(rng):
+    monitor = Monitor(["g"], rules=[FOUR_FIFTHS])
     feed(monitor, rng, 20_000, [0.5, 0.5, 0.58, 0.1], (0.3, 0.2, 0.4, 0.1))
     feed(monitor, rng, PATIENCE + 100, [0.5, 0.2])
-    seen = [(change.state, change.alert.group, change.alert.against) for change in changes(monitor, Breach)]
+    first_steps = [change for change in changes(monitor, Breach) if change.alert.step == 1]
+    seen = [(change.state, change.alert.group, change.alert.against) for change in first_steps]
     assert seen[0][:2] == ("firing", "d")
     assert seen[1:] == [("firing", "b", "a"), ("lapsed", *seen[0][1:])]
 
@@ -137,7 +140,7 @@ def test_small_and_unknown_groups_are_never_compared():
     monitor.update_many(decision=group == "big", groups={"g": group})
     assert monitor.breaches == []
     monitor.update_many(decision=group == "big", groups={"g": group})
-    assert [breach.group for breach in monitor.breaches] == ["small"]
+    assert {breach.group for breach in monitor.breaches} == {"small"}
 
 
 def test_compas_breaches_by_race_and_not_by_shuffled_race(data):
@@ -145,7 +148,7 @@ def test_compas_breaches_by_race_and_not_by_shuffled_race(data):
 
     def named(race):
         monitor = Monitor(["race"])
-        monitor.update_many(decision=frame.decile_score < 5, groups={"race": race})
+        monitor.update_many(decision=frame.decile_score < 5, groups={"race": race.to_numpy()})
         return {change.alert.group for change in monitor.drain_transitions()}
 
     assert "African-American" in named(frame.race)

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfair._columns.times import duration
 from streamfair.state.codec import State
+from streamfair.state.migrations import alerts
 
 # Format 1 knew its columns only by their places. These are their names in format 2.
 _COLUMNS = [
@@ -24,7 +25,8 @@ def from_format_1(old: State) -> State:
         "attributes": {name: _attribute(attribute) for name, attribute in old["attributes"].items()},
         "clock": _clock(old, _DECISIONS),
         "label_clock": _clock(old, _LATE_LABELS),
-        "alerts": old["alerts"],
+        "alerts": alerts.from_format_1(old["alerts"]),
+        "persons": None,
     }
 
 

@@ -127,8 +127,10 @@ def test_a_restored_monitor_takes_new_rules_and_attributes_and_lets_old_alerts_l
     assert all(new.start.event >= 5_000 for new in second.breaches if new != breach)
     second.drain_transitions()
     third = restarted(second, Monitor(["g"], rules=[Rule("gap", difference=0.2), FOUR_FIFTHS]))
-    assert third.breaches == [breach]
-    assert [change.state for change in changes(third, Breach)] == ["lapsed"] * 3
+    assert third.breaches == [
+        own for own in second.breaches if (own.attribute, own.rule) == ("g", "four_fifths")
+    ]
+    assert {change.state for change in changes(third, Breach)} == {"lapsed"}
 
 
 def test_the_live_status_is_breach_only_on_sequential_evidence():

@@ -1,0 +1,200 @@
+"""Notice when the monitor loses sight of something: groups turn unknown, or a group or a feed stops coming.
+
+These checks compare a stream with its own past, in blocks of events. Their thresholds lie so far out that a
+steady stream does not reach them, and they take no part of the false-alarm budget.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.alerts.breach import PATIENCE
+from streamfair.alerts.events import Stamps
+from streamfair.alerts.records import Blindness, BlindReason, Moment, Transition
+from streamfair.state import State
+
+BLOCK = 500  # events
+
+_MIN_RISE = 0.1  # of a share
+_RISE_IN_DEVIATIONS = 6  # of a block's share
+_BLOCKS_TO_LEARN = 4  # before a rise is judged by how much the blocks vary
+_NEARLY_ALL = 0.98  # a share that is never usual
+
+_MIN_ABSENCE = 1_000  # events
+_MISSED = 30  # appearances that an absence must have cost, at the usual share
+_LONGER = 2  # times as long as any earlier absence
+
+
+class Topic(NamedTuple):
+    """What a check watches."""
+
+    reason: BlindReason
+    attribute: str = ""
+    subject: str = ""
+
+
+class _Check(msgspec.Struct):
+    """The fields of a check are its stored keys, so each needs a default and keeps its name."""
+
+    open_flagged: float = 0
+    open_n: float = 0
+    alert: Blindness | None = None
+
+    def blocks(self, flags: Array, multiplicity: Array | None) -> Iterator[tuple[float, float, int]]:
+        """For each block that is completed: how many are flagged, how many in all, and its last row."""
+        if multiplicity is not None:  # Merged counts have no order, and are never cut.
+            self.open_flagged += float(multiplicity[flags].sum())
+            self.open_n += float(multiplicity.sum())
+            if self.open_n >= BLOCK:
+                yield self.open_flagged, self.open_n, -1
+                self.open_flagged = self.open_n = 0
+            return
+        start = 0
+        for end in range(max(BLOCK - int(self.open_n), 1), len(flags) + 1, BLOCK):
+            yield (
+                self.open_flagged + int(np.count_nonzero(flags[start:end])),
+                self.open_n + end - start,
+                end - 1,
+            )
+            self.open_flagged = self.open_n = 0
+            start = end
+        self.open_flagged += int(np.count_nonzero(flags[start:]))
+        self.open_n += len(flags) - start
+
+    def is_blind(self, flagged: float, n: float) -> bool:
+        """Take one block."""
+        raise NotImplementedError
+
+    def finding(self) -> str:
+        raise NotImplementedError
+
+
+class _Rise(_Check, tag="rise"):
+    """Whether a share stands far above its usual level. A level that lasts for `PATIENCE` becomes usual."""
+
+    share: float = 0  # in the last block
+    n_blocks: int = 0  # those that count as usual
+    usual: float = 0
+    sum_of_squares: float = 0  # of the differences between successive usual blocks
+    last_usual: float = 0
+    raised_for: float = 0  # events
+
+    def is_blind(self, flagged: float, n: float) -> bool:
+        self.share = flagged / n
+        if self.share >= _NEARLY_ALL:
+            return True
+        # An alert ends at half the rise that began it, so that it does not flap.
+        rise = self._rise(n) / 2 if self.alert else self._rise(n)
+        if self.n_blocks and self.share > self.usual + rise:
+            self.raised_for += n
+            if self.raised_for < PATIENCE:
+                return True
+            self.n_blocks = 0
+            self.sum_of_squares = 0
+        self.raised_for = 0
+        if self.n_blocks:
+            self.sum_of_squares += (self.share - self.last_usual) ** 2
+        self.n_blocks += 1
+        self.usual += (self.share - self.usual) / self.n_blocks
+        self.last_usual = self.share
+        return False
+
+    def _rise(self, n: float) -> float:
+        halfway = (1 - self.usual) / 2
+        if self.n_blocks < _BLOCKS_TO_LEARN:
+            return halfway
+        variance = max(self.sum_of_squares / (2 * (self.n_blocks - 1)), self.usual * (1 - self.usual) / n)
+        return min(max(_MIN_RISE, _RISE_IN_DEVIATIONS * math.sqrt(variance)), halfway)
+
+    def finding(self) -> str:
+        before = f", against {self.usual:.0%} before" if self.n_blocks else ""
+        return f"in {self.share:.0%} of recent decisions{before}"
+
+
+class _Absence(_Check, tag="absence"):
+    """Whether something has stayed away for far longer than its share, and its earlier pauses, explain."""
+
+    is_required: bool = False  # whether it is missed even before it has appeared
+    n_flagged: float = 0
+    n_present: float = 0  # events from its first appearance to its last
+    absent_for: float = 0
+    longest: float = 0
+
+    def is_blind(self, flagged: float, n: float) -> bool:
+        if flagged:
+            if self.n_flagged:
+                self.longest = max(self.longest, self.absent_for)
+                self.n_present += self.absent_for
+            self.n_flagged += flagged
+            self.n_present += n
+            self.absent_for = 0
+            return False
+        self.absent_for += n
+        if not self.n_flagged:
+            return self.is_required
+        usual_pause = self.n_present / self.n_flagged
+        return self.absent_for >= max(_MIN_ABSENCE, _MISSED * usual_pause, _LONGER * self.longest)
+
+    def finding(self) -> str:
+        return f"in {self.absent_for:,.0f} decisions"
+
+
+class BlindSpots:
+    """The checks of one monitor. `what` begins the sentence of an alert, and the check's finding ends it."""
+
+    def __init__(self) -> None:
+        self._checks: dict[Topic, _Rise | _Absence] = {}
+
+    def watch_share(self, topic: Topic, what: str, is_missing: Array, stamps: Stamps) -> list[Transition]:
+        return _update(self._checks.setdefault(topic, _Rise()), topic, what, is_missing, stamps)
+
+    def watch_presence(
+        self, topic: Topic, what: str, is_present: Array, stamps: Stamps, is_required: bool = False
+    ) -> list[Transition]:
+        check = self._checks.setdefault(topic, _Absence())
+        assert isinstance(check, _Absence)
+        check.is_required = is_required
+        return _update(check, topic, what, is_present, stamps)
+
+    @property
+    def topics(self) -> list[Topic]:
+        return list(self._checks)
+
+    @property
+    def firing(self) -> dict[Topic, Blindness]:
+        return {topic: check.alert for topic, check in sorted(self._checks.items()) if check.alert}
+
+    def absent_for(self, topic: Topic) -> float:
+        """For how many events something whose presence is watched has stayed away."""
+        check = self._checks.get(topic)
+        return check.absent_for if isinstance(check, _Absence) else 0
+
+    def drop(self, topic: Topic, at: Moment) -> list[Transition]:
+        """Stop watching something. Its alert lapses."""
+        alert = self._checks.pop(topic).alert
+        return [Transition("lapsed", at, alert)] if alert else []
+
+    def state(self) -> State:
+        return {"checks": [[*topic, msgspec.to_builtins(check)] for topic, check in self._checks.items()]}
+
+    def restore(self, state: State) -> None:
+        self._checks = {
+            Topic(*topic): msgspec.convert(check, _Rise | _Absence) for *topic, check in state["checks"]
+        }
+
+
+def _update(check: _Check, topic: Topic, what: str, flags: Array, stamps: Stamps) -> list[Transition]:
+    transitions = []
+    for flagged, n, row in check.blocks(flags, stamps.multiplicity):
+        is_blind = check.is_blind(flagged, n)
+        if is_blind and not check.alert:
+            check.alert = Blindness(*topic, summary=f"{what} {check.finding()}", raised=stamps.moment(row))
+            transitions.append(Transition("firing", check.alert.raised, check.alert))
+        elif check.alert and not is_blind:
+            transitions.append(Transition("resolved", stamps.moment(row), check.alert))
+            check.alert = None
+    return transitions

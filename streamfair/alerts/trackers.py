@@ -1,0 +1,210 @@
+"""The tests of each rule on one attribute, and the looks that feed them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import msgspec
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair._columns.groups import FIRST_GROUP, GroupIndex
+from streamfair._columns.values import literal_text
+from streamfair.alerts.accepted import Accepted
+from streamfair.alerts.betting import Budget
+from streamfair.alerts.breach import BreachTest
+from streamfair.alerts.describing import current_gap
+from streamfair.alerts.drift import DriftTest
+from streamfair.alerts.events import AlertEvents, Stamps
+from streamfair.alerts.looks import Outcomes
+from streamfair.alerts.records import Alert, Breach, Moment, Transition
+from streamfair.alerts.series import Evidence, LookSeries
+from streamfair.alerts.target import RuleTarget
+from streamfair.metrics import Policy, Rule
+from streamfair.metrics.batch import NEW_ROUND, REPEAT_VISIT, cells_by_kind
+from streamfair.metrics.counts import DECISIONS
+from streamfair.metrics.rates import RATES
+from streamfair.state import State
+
+DRIFT_SHARE = 0.05  # of a rule's budget
+
+
+class HasGroups(Protocol):
+    groups: GroupIndex
+
+
+class RuleTracker:
+    """One rule on one attribute: its breach test and, unless that is left to another rule, its drift test."""
+
+    def __init__(
+        self,
+        rule: Rule,
+        attribute: str,
+        policy: Policy,
+        budget: Budget,
+        accepted: Iterable[Accepted],
+        finds_drift: bool,
+    ) -> None:
+        self.rule = rule
+        self.attribute = attribute
+        self.reference = literal_text(rule.reference) or literal_text(policy.references.get(attribute))
+        self._min_size = max(policy.min_group_size, 1)
+        self._accepted = [gap for gap in accepted if gap.attribute == attribute and gap.applies_to(rule)]
+        self._finds_drift = finds_drift
+        self.breach = BreachTest(budget.part(1 - DRIFT_SHARE))
+        self.drift = DriftTest(Budget(budget.chance * DRIFT_SHARE, budget.horizon))
+
+    @property
+    def key(self) -> str:
+        """The question that the evidence answers. It is kept over a restart only while this stays the same.
+
+        Parts that have their default are left out, so a new part with a default changes no stored key.
+        """
+        rule = self.rule
+        parts = {
+            "attribute": self.attribute,
+            "rule": rule.name,
+            "measure": None if rule.measure == "selection_rate" else rule.measure,
+            "ratio": None if rule.ratio is None else float(rule.ratio),
+            "difference": None if rule.difference is None else float(rule.difference),
+            "reference": self.reference,
+        }
+        given = {name: part for name, part in parts.items() if part is not None}
+        return msgspec.json.encode(given, order="sorted").decode()
+
+    def target(self, index: GroupIndex, now: float) -> RuleTarget:
+        """The rule as it applies to these groups, with the gaps that are accepted at the time `now`."""
+        rows = np.arange(FIRST_GROUP, len(index.names))
+        comparators = index.compared[FIRST_GROUP:] == rows
+        if self.reference is not None:
+            comparators = rows == index.find(self.reference)
+        in_force = [gap for gap in self._accepted if not gap.has_expired(now)]
+        accepted = {row - FIRST_GROUP: gap for gap in in_force if (row := index.find(gap.group))}
+        names = index.names[FIRST_GROUP:]
+        return RuleTarget(self.rule, self.attribute, names, comparators, self._min_size, accepted)
+
+    def update(self, target: RuleTarget, evidence: Evidence) -> list[Transition]:
+        transitions = self.breach.update(target, evidence)
+        return transitions + self.drift.update(target, evidence) if self._finds_drift else transitions
+
+    def lapse(self, at: Moment, groups: GroupIndex | None = None) -> list[Transition]:
+        """End all alerts with no verdict or, given `groups`, those that name a value which is no group."""
+
+        def is_void(alert: Alert) -> bool:
+            return groups is None or None in (groups.find(alert.group), groups.find(alert.against))
+
+        transitions = []
+        for group, ladder in list(self.breach.firing.items()):
+            if any(map(is_void, ladder.steps)):
+                transitions += self.breach.lapse(group, at)
+        for group, drift in list(self.drift.firing.items()):
+            if is_void(drift):
+                transitions.append(Transition("lapsed", at, self.drift.firing.pop(group)))
+        return transitions
+
+    def state(self) -> State:
+        return {"breach": self.breach.state(), "drift": self.drift.state()}
+
+    def restore(self, state: State) -> None:
+        self.breach.restore(state["breach"])
+        self.drift.restore(state["drift"])
+
+
+def _outcome_tables(measure: str) -> tuple[list[bool], list[bool]]:
+    """For each kind of event: whether a rate counts it, and whether it is then good for the group."""
+    rate = RATES[measure]
+    hits, n = rate.counts(cells_by_kind())
+    good = hits if rate.low_is_worse else n - hits
+    return (n > 0).tolist(), (good > 0).tolist()
+
+
+_TABLES = {measure: _outcome_tables(measure) for measure in RATES}
+
+
+def good_rate(measure: str) -> str:
+    """The rate of the good outcome: the measure itself, or its complement if a high rate is the worse."""
+    alike = (name for name, rate in RATES.items() if rate.low_is_worse and _TABLES[name] == _TABLES[measure])
+    return next(alike, measure)
+
+
+class RateTracker:
+    """One rate on one attribute, with the rules that are on it or on its complement."""
+
+    def __init__(self, measure: str, name: str, attribute: HasGroups, rules: Sequence[RuleTracker]) -> None:
+        self.measure = measure
+        self.name = name
+        self.rules = rules
+        self.series = LookSeries()
+        self._attribute = attribute
+        self._is_counted, self._is_good = map(np.array, _TABLES[measure])
+
+    def update(
+        self, events: AlertEvents, stamps: Stamps, is_selective: Array | None, now: float
+    ) -> list[Transition]:
+        """`is_selective` marks the events that came while next to no denial was getting a label."""
+        rate = RATES[self.measure]
+        visit = events.decision_visit if rate.among == DECISIONS else events.label_visit
+        rows = events.groups[self.name]
+        kind = events.kind.astype(np.intp)
+        is_counted = self._is_counted[kind] & (rows >= FIRST_GROUP) & (visit != REPEAT_VISIT)
+        if is_selective is not None and rate.needs_labeled_denials:
+            is_counted &= ~is_selective
+        is_good = self._is_good[kind]
+        transitions = []
+        new_rounds = np.flatnonzero(visit == NEW_ROUND).tolist()
+        if new_rounds and stamps.multiplicity is not None:  # Merged counts cannot be cut into two rounds.
+            self.drop_evidence()
+            return []
+        for number, (start, end) in enumerate(pairwise([0, *new_rounds, len(events)])):
+            if number:
+                self.drop_evidence()
+            in_round = is_counted[start:end]
+            which = slice(start, end) if in_round.all() else start + np.flatnonzero(in_round)
+            transitions += self._weigh(
+                Outcomes(rows[which] - FIRST_GROUP, is_good[which], stamps.select(which)), now
+            )
+        return transitions
+
+    def _weigh(self, outcomes: Outcomes, now: float) -> list[Transition]:
+        index = self._attribute.groups
+        targets = [rule.target(index, now) for rule in self.rules]
+        transitions = []
+        for evidence in self.series.update(outcomes, len(index.names) - FIRST_GROUP):
+            for rule, target in zip(self.rules, targets, strict=True):
+                transitions += rule.update(target, evidence)
+        return transitions
+
+    def drop_evidence(self) -> None:
+        """Start afresh, so that no test holds two events of a person who now counts again."""
+        self.series.drop_waiting()
+        for rule in self.rules:
+            rule.breach.drop_wealth()
+            rule.drift.drop_history()
+
+    def review(self, now: float) -> list[Breach]:
+        """Apply the gaps accepted at `now`. Returns the breaches that are accepted no longer."""
+        unaccepted = []
+        for rule in self._rules_in_breach():
+            target = rule.target(self._attribute.groups, now)
+            for group, ladder in rule.breach.firing.items():
+                steps = ladder.steps
+                accepted = target.acceptance(group, steps[-1])
+                was_accepted = steps[-1].accepted
+                steps[-1] = msgspec.structs.replace(steps[-1], accepted=accepted)
+                if was_accepted and not accepted:
+                    unaccepted.append(steps[-1])
+        return unaccepted
+
+    def breaches(self, now: float) -> list[Breach]:
+        """The highest step of each group in breach, with its current gap."""
+        breaches = []
+        for rule in self._rules_in_breach():
+            target = rule.target(self._attribute.groups, now)
+            for ladder in rule.breach.firing.values():
+                breach = ladder.steps[-1]
+                current = current_gap(target, self.series.grid, breach)
+                breaches.append(msgspec.structs.replace(breach, current=current))
+        return breaches
+
+    def _rules_in_breach(self) -> list[RuleTracker]:
+        return [rule for rule in self.rules if rule.breach.firing]
