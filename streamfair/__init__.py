@@ -1,21 +1,10 @@
-"""Assess and mitigate unfairness on event streams."""
+"""Assess and mitigate unfairness on event streams.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+`audit` and `evaluate` work on a file or a frame, and a `Monitor` follows decisions as they are made.
+"""
 
-if TYPE_CHECKING:
-    from streamfair.metrics import Rule
-    from streamfair.monitor import Monitor
+import lazy_loader
 
-__all__ = ["Monitor", "Rule"]
-_HOMES = {"Monitor": "monitor", "Rule": "metrics"}
-_PACKAGES = {"anomaly", "datasets", "diagnosis", "lab", "learners", "metrics", "preprocessing"}
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use: the command line must start without NumPy, and a monitor without Numba.
-    if name in _HOMES:
-        return getattr(import_module(f"streamfair.{_HOMES[name]}"), name)
-    if name in _PACKAGES:
-        return import_module(f"streamfair.{name}")
-    raise AttributeError(f"module 'streamfair' has no attribute {name!r}")
+# The names are listed in __init__.pyi, and each is imported on first use. So the command line starts
+# without NumPy, and a monitor without Numba.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

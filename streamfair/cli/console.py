@@ -1,13 +1,12 @@
 """Write to the terminal. Results go to standard output; progress and notes go to standard error."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from streamfair.errors import InputError
 
 _COLORS = {"ok": "green", "watch": "yellow", "breach": "bold red", "too_few": "dim"}
 
@@ -32,13 +31,21 @@ def say(text: str = "", style: str | None = None) -> None:
 
 
 def note(text: str) -> None:
-    _console(stderr=True).print(printable(text), soft_wrap=True)
+    """Write a line to standard error. If no one reads it any more, or its disk is full, the work goes on."""
+    with suppress(OSError):
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_file(text: str) -> None:
+    """Print what is meant to be saved, as UTF-8 whatever the terminal's encoding."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
 
 
 def show_json(value: Any) -> None:
     import msgspec
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    show_file(msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
@@ -57,17 +64,26 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: in
     _console().print(table)
 
 
-def write(path: Path, text: str) -> None:
+@contextmanager
+def standard_streams() -> Iterator[None]:
+    """Keep closed and broken streams from causing a traceback, or changing the exit status."""
+    if sys.stdout is None:
+        sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115 (it serves until the process ends)
+    if sys.stderr is None:
+        sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     try:
-        path.write_text(text, "utf-8", newline="")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
-    note(f"Wrote {path}.")
+        yield
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and end with 120.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(printable(self.format(record)), file=sys.stderr, flush=True)
+        note(self.format(record))
 
 
 def start_log(level: int = logging.INFO) -> None:

@@ -18,6 +18,5 @@ def forget(
     from streamfair.engine import upkeep
 
     erased = upkeep.forget(load_config(path), person)
-    console.say(
-        f"Erased {erased:,} stored row{'s' * (erased != 1)}. Events with this id are skipped from now on."
-    )
+    rows = "row" if erased == 1 else "rows"
+    console.say(f"Erased {erased:,} stored {rows}. Events with this id are skipped from now on.")

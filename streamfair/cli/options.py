@@ -1,89 +1,112 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from streamfair.errors import InputError
 
 if TYPE_CHECKING:
-    from streamfair.config import ConnectorConfig
-    from streamfair.events import Outcome
+    from streamfair.offline.inputs import FileOptions
 
 Texts = list[str] | None
-File = Annotated[str, Argument(help="CSV, JSON Lines or Parquet, gzipped or not; - is standard input.")]
+File = Annotated[str, Argument(help="CSV, JSON, Parquet, Excel, ARFF or a Delta table; - is standard input.")]
 ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="The monitor's TOML config.")]
+
 Groups = Annotated[Texts, Option("--group", metavar="COL", help="A protected attribute. Repeat for more.")]
 Bins = Annotated[Texts, Option(metavar="COL=25,40", help="Cut a numeric attribute at these edges.")]
+Declare = Annotated[Texts, Option(metavar="COL=V", help="A real group that looks like a non-answer, as NA.")]
+NonAnswer = Annotated[Texts, Option(metavar="COL=V", help="A value that means that there is no group.")]
+MinGroupSize = Annotated[int | None, Option(min=1, help="Smaller groups are not compared. [default: 30]")]
+
+Decision = Annotated[str | None, Option(metavar="COL", help="The decision.")]
+Favorable = Annotated[Texts, Option(metavar="V", help="A decision that is good for the person.")]
+Unfavorable = Annotated[Texts, Option(metavar="V", help="Needed when the decision has over two values.")]
+LeaveOut = Annotated[Texts, Option(metavar="V", help="A value that is no decision, such as withdrawn.")]
+FavorableBelow = Annotated[float | None, Option(metavar="X", help="Scores strictly below X are favorable.")]
+FavorableAbove = Annotated[float | None, Option(metavar="X", help="Scores strictly above X are favorable.")]
 Label = Annotated[str | None, Option(metavar="COL", help="The true outcome.")]
 LabelFavorable = Annotated[Texts, Option(metavar="V", help="A label that is good for the person.")]
 LabelUnfavorable = Annotated[Texts, Option(metavar="V", help="Needed when the label has over two values.")]
 Ignore = Annotated[Texts, Option(metavar="COL", help="A column that is not a feature, such as an id.")]
+
 Encoding = Annotated[str | None, Option(help="The file's encoding, if not UTF-8.")]
 Decimal = Annotated[
     str | None, Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")
 ]
+Delimiter = Annotated[str | None, Option(metavar="CHAR", help="What separates the fields; or tab.")]
+SkipRows = Annotated[int | None, Option(min=0, metavar="N", help="The rows to pass over at the top.")]
+Columns = Annotated[Texts, Option(metavar="A,B,C", help="The columns' names, for a file without a header.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+
 From = Annotated[
     datetime | None, Option("--from", formats=["%Y-%m-%d"], metavar="DATE", help="The first day.")
 ]
 To = Annotated[
     datetime | None, Option("--to", formats=["%Y-%m-%d"], metavar="DATE", help="The last day, included.")
 ]
+ExcludeSmall = Annotated[
+    bool,
+    Option("--exclude-under-2-percent", help="Leave such categories out of the Local Law 144 ratios."),
+]
 Listen = Annotated[str | None, Option(metavar="HOST:PORT", help="Where to serve the page and /metrics.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 
 
-def file_source(path: str | Path, encoding: str | None, decimal: str | None) -> "ConnectorConfig":
-    from streamfair.config import ConnectorConfig
+@contextmanager
+def readable(file: str) -> Iterator[tuple[Path, str]]:
+    """A path that can be read more than once, and what a page calls it."""
+    from streamfair_connectors.files.source import as_file
 
-    given = {"path": str(path), "encoding": encoding, "decimal": decimal}
-    return ConnectorConfig("file", {key: value for key, value in given.items() if value is not None})
-
-
-def outcome(
-    flag: str, path: str | None, favorable: Texts, unfavorable: Texts, ignore: Texts = None
-) -> "Outcome | None":
-    """A decision or a label from the options `--FLAG`, and the favorable values that go with it."""
-    from streamfair.events import Outcome
-
-    named = "--favorable" if flag == "decision" else f"--{flag}-favorable"
-    if bool(path) != bool(favorable) or (unfavorable and not path):
-        raise InputError(f"--{flag} and {named} go together: the favorable outcome is never guessed.")
-    if not path:
-        return None
-    others = tuple(unfavorable) if unfavorable else None
-    return Outcome(
-        path=path, favorable=tuple(favorable or ()), unfavorable=others, ignore=tuple(ignore or ())
-    )
+    with as_file(file) as path:
+        yield path, "standard input" if file == "-" else Path(file).name
 
 
-def pairs(flag: str, given: Texts, known: Texts = None) -> dict[str, str]:
-    """The values of an option of the form NAME=VALUE."""
-    found = {name: value for name, _, value in (item.partition("=") for item in given or ())}
-    for name, value in found.items():
-        if not value or (known is not None and name not in known):
-            among = "" if known is None else f", where NAME is one of {', '.join(known)}"
-            raise InputError(f"Write --{flag} as NAME=VALUE{among}.")
+def file_options(
+    encoding: str | None,
+    decimal: str | None,
+    delimiter: str | None,
+    skip_rows: int | None,
+    columns: Texts,
+    sheet: str | None,
+) -> "FileOptions":
+    return {
+        "encoding": encoding,
+        "decimal": decimal,
+        "delimiter": delimiter,
+        "skip_rows": skip_rows,
+        "columns": [name.strip() for name in ",".join(columns).split(",")] if columns else None,
+        "sheet": sheet,
+    }
+
+
+def lists(flag: str, given: Texts) -> dict[str, list[str]]:
+    """By name, all the values of an option of the form NAME=VALUE."""
+    found: dict[str, list[str]] = {}
+    for item in given or ():
+        name, _, value = item.partition("=")
+        if not name or not value:
+            raise InputError(f"Write {flag} as NAME=VALUE.")
+        found.setdefault(name, []).append(value)
     return found
 
 
-def attributes(names: Texts, bins: Texts = None, references: Texts = None) -> dict[str, Any]:
-    from streamfair.events import Group
-    from streamfair.settings import convert
+def pairs(flag: str, given: Texts) -> dict[str, str]:
+    """The same, for an option that takes one value for each name."""
+    found = lists(flag, given)
+    for name, values in found.items():
+        if len(values) > 1:
+            raise InputError(f"{flag} is given twice for {name!r}. Give it once.")
+    return {name: values[0] for name, values in found.items()}
 
-    if not names:
-        raise InputError("Name a protected attribute, as in --group sex.")
-    edges, reference = pairs("bins", bins, names), pairs("reference", references, names)
-    return {
-        name: convert(
-            {
-                "path": name,
-                "reference": reference.get(name),
-                "bins": edges[name].split(",") if name in edges else (),
-            },
-            Group,
-        )
-        for name in names
-    }
+
+def edges(bins: Texts) -> dict[str, list[float]]:
+    texts = pairs("--bins", bins)
+    try:
+        return {name: list(map(float, text.split(","))) for name, text in texts.items()}
+    except ValueError:
+        raise InputError("Write --bins with rising numbers, as in --bins age=25,40.") from None

@@ -2,23 +2,23 @@
 
 import gc
 import logging
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from streamfair.cli import console, options, tables
-from streamfair.errors import RunError
+from streamfair.cli.serving import serving
+from streamfair.cli.signals import stop_on_signals
 
 if TYPE_CHECKING:
+    from streamfair.config import Config
     from streamfair.engine import Runner
     from streamfair.results.service_snapshot import ServiceSnapshot
 
-log = logging.getLogger("streamfair")
+log = logging.getLogger(__name__)
 _LOG_EVERY = 10  # seconds, while catching up
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 def run(
@@ -34,74 +34,58 @@ def run(
     stop = stop_on_signals()
     console.start_log()
     from streamfair.config import load_config
-    from streamfair.engine import Service
+    from streamfair.offline.sanity_checks import check_run
 
     config = load_config(path)
-    if spark:
-        from streamfair_connectors.spark import SparkService
     with (
-        SparkService.open(config, spark, follow=not until_end)
-        if spark
-        else Service.open(config, follow=not until_end) as service,
+        _open(config, spark, follow=not until_end) as service,
         serving(service, listen or config.http.listen, required=not until_end) as (_, publish),
         console.progress("Catching up") as advance,
     ):
         # Collections that scan long-lived objects cost more than decoding does.
         gc.freeze()
-        gc.set_threshold(200_000)
-        logged, behind = service.snapshot.saved_at, True
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        first = service.snapshot
+        backlog = _BacklogLog(first.saved_at)
 
-        def show(view: "ServiceSnapshot") -> None:
-            nonlocal logged, behind
-            publish(view)
-            read, left = view.events["read"], sum(view.lag.values())
-            advance(read, left * view.catching_up)
-            if behind and (not view.catching_up or view.saved_at > logged + _LOG_EVERY):
-                logged, behind = view.saved_at, view.catching_up
-                log.info(
-                    f"Catching up: {read:,} read, about {left:,} to go."
-                    if behind
-                    else f"Caught up at {read:,} events."
-                )
+        def show(snapshot: "ServiceSnapshot") -> None:
+            publish(snapshot)
+            advance(snapshot.events["read"], sum(snapshot.lag.values()) if snapshot.catching_up else 0)
+            backlog.tell(snapshot)
 
-        view = service.run(stop, show)
+        last = service.run(stop, show)
     if json:
-        console.show_json(view.to_dict())
+        console.show_json(last.to_dict())
     elif until_end:
-        tables.show_results(view.to_dict())
+        tables.show_assessment(last.assessment())
+    if until_end:
+        check_run(first.tally, last.tally)
 
 
-def stop_on_signals() -> threading.Event:
-    """An event that Ctrl-C and SIGTERM set. A second signal ends the process at once, which is safe."""
-    stop = threading.Event()
+def _open(config: "Config", spark: str | None, follow: bool) -> AbstractContextManager["Runner"]:
+    if spark:
+        from streamfair_connectors.spark import SparkService
 
-    def handle(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=stop.set).start()  # the interrupted thread may hold the event's lock
+        return SparkService.open(config, spark, follow=follow)
+    from streamfair.engine import Service
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
-    return stop
+    return Service.open(config, follow=follow)
 
 
-@contextmanager
-def serving(
-    service: "Runner", listen: str, required: bool = True
-) -> Iterator[tuple[str | None, Callable[["ServiceSnapshot"], None]]]:
-    """Serve the endpoints. Gives their address, and a function to call with each new view."""
-    from streamfair.report import LivePage
-    from streamfair_connectors.http import monitor_routes, serve
+class _BacklogLog:
+    """Logs how far the service has got, now and then until it has caught up."""
 
-    page = LivePage(service.snapshot)
-    with ExitStack() as stack:
-        address = None
-        try:
-            address = stack.enter_context(
-                serve(listen, {**monitor_routes(lambda: service.snapshot), **page.routes()})
-            )
-            log.info("Serving http://%s/ and /metrics.", address)
-        except RunError as error:
-            if required:
-                raise
-            log.warning("%s Going on without.", error)
-        yield address, page.publish
+    def __init__(self, started: float) -> None:
+        self._logged_at = started
+        self._is_behind = True
+
+    def tell(self, snapshot: "ServiceSnapshot") -> None:
+        if not self._is_behind:
+            return
+        read = snapshot.events["read"]
+        if not snapshot.catching_up:
+            self._is_behind = False
+            log.info("Caught up at %s events.", f"{read:,}")
+        elif snapshot.saved_at > self._logged_at + _LOG_EVERY:
+            self._logged_at = snapshot.saved_at
+            log.info("Catching up: %s read, about %s to go.", f"{read:,}", f"{sum(snapshot.lag.values()):,}")

@@ -1,146 +1,258 @@
-"""Test-then-train several learners side by side, through the same mapping and counts as the service."""
+"""Evaluate fairer models on a file or a frame, beside the unmitigated learner or the user's own model."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Unpack
 
-import msgspec
 import numpy as np
 
-from streamfair import anomaly
-from streamfair._columns.arrays import Array
+from streamfair._columns.values import literal_text
 from streamfair.config import Config, LearnerConfig
-from streamfair.engine.connectors import make_source
-from streamfair.engine.mappers import make_mappers
-from streamfair.engine.shadow import ShadowLearner
-from streamfair.events import DropReason, EventMapper, Events
-from streamfair.events.schema import CATEGORY
-from streamfair.metrics import Counts, Policy, assess
-from streamfair.metrics.measures import overall
-from streamfair.metrics.windows import Buckets
-from streamfair.monitor.tracker import Tracker
-from streamfair.offline.sampling import batches
-from streamfair.results.figures import by_outcome, by_reason
+from streamfair.errors import InputError
+from streamfair.events import Fields
+from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics.rates import selective_labels
+from streamfair.offline import arguments, lineup, outputs, sanity_checks
+from streamfair.offline.arguments import Names, Values, as_tuple
+from streamfair.offline.features import labeled_config, with_clear_label
+from streamfair.offline.incumbent import common_cut_off, find_incumbent
+from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, find_column, title_of
+from streamfair.offline.lineup import Lineup
+from streamfair.offline.model_results import model_result
+from streamfair.offline.proxies import find_proxies, refuse_restatements
+from streamfair.offline.replacements import Judge
+from streamfair.offline.scan import Progress, no_progress
+from streamfair.offline.survey import CLUMPED, SORTED, Choices, Survey
+from streamfair.offline.trials import Model, run_trials
+from streamfair.results.evaluation import INCUMBENT, UNMITIGATED, Evaluation, Proxy
+from streamfair.results.tally import Tally
 
-Table = dict[str, Any]
-_POINTS = 60  # along the stream, at most
-_GAPS = (
-    "demographic_parity_difference",
-    "demographic_parity_ratio",
-    "equal_opportunity_difference",
-    "predictive_equality_difference",
-    "equalized_odds_difference",
-    "disparate_mistreatment",
-)
-
-
-def _spec(table: Table) -> LearnerConfig:
-    own = {key: table[key] for key in LearnerConfig.__struct_fields__ if key in table}
-    return LearnerConfig(**own, options={key: value for key, value in table.items() if key not in own})
-
-
-class _Trial:
-    """One learner, with its counts in all and by stretch of the stream."""
-
-    def __init__(self, config: Config, learner: Table) -> None:
-        self._table = learner
-        config = msgspec.structs.replace(config, learner=_spec(learner))
-        self.shadow = ShadowLearner(config, {})
-        self._monitor, self._group = Tracker(config.monitor_spec(self.shadow.model, 0)), learner["group"]
-        self._stretches, self._stretch, self._seen = Buckets(), 250, 0
-        self._base = None
-        self._kept: list[list[Array]] = []
-        if (
-            learner["type"] == "fair-od"
-        ):  # its measures need the ranks of all scores, beside the plain detector's
-            self._base = ShadowLearner(
-                msgspec.structs.replace(config, learner=_spec(learner | {"fairness": None})), {}
-            )
-
-    def add(self, events: Events) -> None:
-        rows, _ = self.shadow.step(events)
-        groups = {name: events.group(name) for name in self._monitor.spec.columns}
-        labels = rows.label
-        if self._base:  # a flag does not predict the label, so it has no accuracy
-            rows = replace(rows, label=np.full_like(labels, -1))
-        codes = self._monitor.add(rows, groups)[self._group]
-        places, self._seen = self._seen + np.arange(len(rows)), self._seen + len(rows)
-        held = self._stretches
-        while self._seen > _POINTS * self._stretch:
-            self._stretch *= 2
-            if len(held.numbers):
-                held.cells = np.add.reduceat(held.cells, np.arange(0, len(held.numbers), 2))
-                held.numbers = np.arange(len(held.cells))
-        held.add(rows, codes, len(self._names), places // self._stretch)
-        if self._base and rows.score is not None and (base := self._base.step(events)[0].score) is not None:
-            self._kept.append([rows.decision, rows.score, base, labels, codes])
-
-    @property
-    def _names(self) -> list[str]:
-        return self._monitor.attributes[self._group].groups.names
-
-    def result(self) -> dict[str, Any]:
-        snapshot = self._monitor.snapshot()
-        policy, names = snapshot.policy, tuple(self._names)
-        ends = np.minimum((self._stretches.numbers + 1) * self._stretch, self._seen).tolist()
-        result = {
-            "settings": {key: value for key, value in self._table.items() if key not in ("name", "features")},
-            "uses_group_to_decide": self.shadow.learner.uses_group_to_decide,
-            **_headline(self._group, snapshot.counts["all"][self._group], policy),
-            "attributes": snapshot.attributes(),
-            "trend": [
-                {"event": end} | _headline(self._group, Counts.from_rows(names, cells), policy)
-                for end, cells in zip(ends, self._stretches.cells, strict=True)
-            ],
-        }
-        if self._kept:
-            decisions, scores, base, labels, codes = map(np.concatenate, zip(*self._kept, strict=True))
-            group = np.array(self._monitor.attributes[self._group].groups.group_names())[codes]
-            outliers = np.array([True, False, None])[labels]
-            result["outliers"] = anomaly.assess(
-                decisions == 0, scores, group=group, base_scores=base, outliers=outliers
-            )
-        return result
-
-
-def _headline(attribute: str, counts: Counts, policy: Policy) -> dict[str, Any]:
-    everyone, gaps = overall(counts), assess(attribute, counts, policy)
-    shown = {name: everyone[name] for name in ("accuracy", "balanced_accuracy", "selection_rate")}
-    return shown | {name: gaps[name] for name in _GAPS}
+Numbers = float | Sequence[float]
+Monotone = Mapping[str, int] | Literal["auto", False]
+_MAX_DROPPED = 3  # proxies, without each of which the learner is tried
+_MANY_UNLABELED = 0.05
 
 
 def evaluate(
-    config: Config, learners: Sequence[Table], progress: Callable[[EventMapper, int, int], None]
-) -> dict[str, Any]:
-    """The figures of each learner, by name. `progress` hears the rows read and the rows still to come.
+    data: Data,
+    *,
+    groups: Names | None = None,
+    label: str | None = None,
+    label_favorable: Values | None = None,
+    label_unfavorable: Values | None = None,
+    score: str | None = None,
+    favorable_above: float | None = None,
+    favorable_below: float | None = None,
+    decision: str | None = None,
+    favorable: Values | None = None,
+    unfavorable: Values | None = None,
+    leave_out: Values | None = None,
+    bins: Mapping[str, Sequence[float]] | None = None,
+    declare: Mapping[str, Values] | None = None,
+    non_answers: Mapping[str, Values] | None = None,
+    min_group_size: int | None = None,
+    ignore: Names | None = None,
+    learners: Names | None = None,
+    preprocess: Names | None = None,
+    fairness: str | None = None,
+    selection_rate: float | None = None,
+    min_ratio: Numbers | None = None,
+    monotone: Monotone | None = None,
+    objective: str | None = None,
+    tolerance: Numbers | None = None,
+    fairness_weight: Numbers | None = None,
+    sweep: bool = False,
+    keep_order: bool = False,
+    out: FilePath | None = None,
+    title: str | None = None,
+    progress: Progress = no_progress,
+    **reading: Unpack[FileOptions],
+) -> Evaluation:
+    """Show what fairer models would do. Each decides on a row, and only then learns from it.
 
-    Each learner has its headline figures, `attributes` as in an audit, and a `trend`: the headline figures
-    of each stretch of the stream, under the number of its last `event`.
+    The parameters are the options of `streamfair evaluate`. Every column that has no other role, and is not
+    ignored, is a feature.
+
+    Parameters
+    ----------
+    data
+        A path, a pandas, polars or Arrow frame, or a dict of columns.
+    groups, bins, declare, non_answers, min_group_size
+        The protected attributes, as in `audit`. Several are mitigated as their intersection.
+    label, label_favorable, label_unfavorable
+        The true outcome, which the learners predict.
+    score, favorable_above, favorable_below, decision, favorable, unfavorable, leave_out
+        Your own model, as in `audit`. It becomes the incumbent that the others are compared with.
+    learners, preprocess
+        What to run. By default, `fair-boosting` runs beside `unmitigated`.
+    fairness, selection_rate, min_ratio, monotone, objective, tolerance, fairness_weight
+        The learners' parameters. Several values of `min_ratio`, `tolerance` or `fairness_weight` are each
+        tried, and `sweep` tries a range of tolerances.
+    keep_order
+        Learn in the rows' own order, even if they are sorted by outcome or by group.
+    out, title
+        An HTML file to write, and what it calls the data.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> sex = rng.choice(["female", "male"], 10_000)
+    >>> income, tenure = rng.normal(size=(2, 10_000)) + 0.8 * (sex == "male")
+    >>> repaid = income + rng.normal(size=10_000) > 0.5
+    >>> columns = {"sex": sex, "income": income, "tenure": tenure, "repaid": repaid}
+    >>> result = evaluate(columns, groups=["sex"], label="repaid", label_favorable=[True])
+    >>> list(result.learners)
+    ['unmitigated', 'fair-boosting']
+    >>> change = result.comparisons["fair-boosting"]
+    >>> change.has_equal_rates, change.groups["female"].clearly_rises
+    (True, True)
     """
-    trials = [_Trial(config, learner) for learner in learners]
-    mapping = make_mappers(msgspec.structs.replace(config, learner=_spec(learners[0])))["source"]
-    source = make_source(config.source, "source", mapping.wanted)
-    tally, categorical = Counter[str](), set()
-    for records in batches(source):
-        events = mapping(records)
-        faults = events.drop_reason
-        tally.update(
-            {DropReason(f).name if f else "counted": int(n) for f, n in enumerate(np.bincount(faults))}
-        )
-        progress(mapping, tally.total(), sum(source.unread().values()))
-        events = events[faults == DropReason.none]
-        categorical |= {
-            path for path in mapping.features if 2 * events.column(CATEGORY + path).null_count < len(events)
+    fields = Fields(
+        label=arguments.make_label(label, label_favorable, label_unfavorable),
+        decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
+        score=arguments.make_score(score, favorable_above, favorable_below),
+    )
+    attributes = arguments.make_groups(groups, bins, declare, non_answers)
+    if min_ratio is not None and (tolerance is not None or sweep):
+        raise InputError("Give either --min-ratio, or --tolerance or --sweep: a learner has one limit.")
+    with as_source(data, reading) as source:
+        config = labeled_config(source, fields, attributes, as_tuple(ignore), min_group_size)
+        if out:
+            outputs.check_out(Path(out), config, outputs.PAGE_SUFFIXES)
+        dials = {
+            "fairness": as_tuple(fairness),
+            "selection_rate": as_tuple(selection_rate),
+            "min_ratio": as_tuple(min_ratio),
+            "monotone": _directions(monotone, config),
+            "objective": as_tuple(objective),
+            "tolerance": as_tuple(tolerance) or (lineup.SWEEP if sweep else ()),
+            "fairness_weight": as_tuple(fairness_weight),
         }
-        for trial in trials if len(events) else ():
-            trial.add(events)
-    progress(mapping, tally.total(), 0)
-    return {
-        "events": by_outcome(tally),
-        "reasons": by_reason(tally),
-        "group": learners[0]["group"],
-        "features": list(mapping.features),
-        "categorical": [path for path in mapping.features if path in categorical],
-        "learners": {trial.shadow.model: trial.result() for trial in trials},
-    }
+        named = {name: values for name, values in dials.items() if values}
+        result = _evaluate(
+            config, Lineup(as_tuple(learners), as_tuple(preprocess), named), keep_order, progress
+        )
+    if out:
+        from streamfair.report import evaluation_page
+
+        outputs.write_text(Path(out), evaluation_page(result, title or title_of(data)))
+    return result
+
+
+def _directions(monotone: Monotone | None, config: Config) -> tuple[Any, ...]:
+    assert config.learner
+    if not isinstance(monotone, Mapping):
+        return as_tuple(monotone)
+    return ({find_column(name, config.learner.features): sign for name, sign in monotone.items()},)
+
+
+def _evaluate(config: Config, asked: Lineup, keep_order: bool, progress: Progress) -> Evaluation:
+    assert config.learner
+    specs = asked.learners(config.learner)
+    has_incumbent = bool(config.fields.decision or config.fields.score)
+    # Beside an incumbent, what the learners are to do depends on a first pass without them.
+    survey, models = run_trials(config, [] if has_incumbent else specs, False, progress)
+    if (clear := with_clear_label(config, survey.mapper)) is not config:
+        return _evaluate(clear, asked, keep_order, progress)
+    proxies = _checked_proxies(survey)
+    clumpings = survey.clumpings()
+    shuffle = not keep_order and max(clumpings.values()) >= SORTED
+    selection_rate = asked.dials.get("selection_rate", [None])[0]
+    if has_incumbent:
+        specs = _challengers(specs, find_incumbent(config, survey, selection_rate), proxies)
+    if has_incumbent or shuffle:
+        survey, models = run_trials(config, specs, shuffle, progress)
+    if has_incumbent:
+        incumbent = find_incumbent(config, survey, selection_rate)
+        recut = common_cut_off(incumbent, survey, config.learner.group, asked.min_ratio)
+        models = [incumbent, *models, *([recut] if recut else [])]
+    notes = [*sanity_checks.outcome_notes(survey.mapper), *_order_notes(clumpings, shuffle)]
+    return _summarize(config, asked, survey, models, proxies, shuffle, notes)
+
+
+def _checked_proxies(survey: Survey) -> list[Proxy]:
+    nobody = Choices(np.zeros(len(survey), np.int8), None)
+    for attribute in survey.indexes:
+        sanity_checks.check_groups(attribute, survey.count(attribute, nobody, range(len(survey))))
+    proxies = find_proxies(survey.sample, survey.mapper)
+    refuse_restatements(proxies, "Leave it out with --ignore.")
+    return proxies
+
+
+def _challengers(
+    specs: Sequence[LearnerConfig], incumbent: Model, proxies: Sequence[Proxy]
+) -> list[LearnerConfig]:
+    """The learners at the incumbent's selection rate, and the first fair one without each strong proxy."""
+    rate = float(incumbent.choices.decision.mean())
+    if rate in (0, 1):
+        who = "everyone" if rate else "no one"
+        raise InputError(f"The incumbent favors {who}. Check its cut-off, or the values named as favorable.")
+    held = [lineup.holding_rate(spec, rate) for spec in specs]
+    fair = [spec for spec in held if spec.model != UNMITIGATED and len(spec.features) > 1]
+    return held + [lineup.without(spec, own.feature) for spec in fair[:1] for own in proxies[:_MAX_DROPPED]]
+
+
+def _order_notes(clumpings: Mapping[str, float], shuffled: bool) -> list[str]:
+    column = max(clumpings, key=clumpings.__getitem__)
+    if shuffled:
+        return [
+            f"The rows are sorted by {column!r}, which a learner would exploit, so they were shuffled. "
+            "--keep-order keeps their order."
+        ]
+    if clumpings[column] < CLUMPED:
+        return []
+    return [
+        f"Neighboring rows share their {column!r} far more often than by chance. Unless the rows are in "
+        "order of time, shuffle them: their order sways the learners' figures."
+    ]
+
+
+def _summarize(
+    config: Config,
+    asked: Lineup,
+    survey: Survey,
+    models: Sequence[Model],
+    proxies: Sequence[Proxy],
+    shuffled: bool,
+    notes: Sequence[str],
+) -> Evaluation:
+    assert config.learner
+    attribute = config.learner.group
+    by_name = {model.name: model for model in models}
+    baseline = by_name.get(INCUMBENT) or by_name.get(UNMITIGATED)
+    selective = config.fields.decides and selective_labels(
+        survey.count(attribute, survey.stream, range(len(survey))).cells
+    )
+    judge = Judge(survey, attribute, baseline, selective)
+    rivals = [model for model in models if model is not baseline and not model.flags_outliers]
+    label = config.fields.label
+    return Evaluation(
+        tally=Tally(survey.tally),
+        label=label.path if label else None,
+        label_favorable=[str(literal_text(value)) for value in as_tuple(label and label.favorable)],
+        group=attribute,
+        features=config.learner.features,
+        categorical=survey.categorical,
+        learners={model.name: model_result(model, survey, attribute, selective) for model in models},
+        baseline=baseline.name if baseline else None,
+        comparisons={model.name: judge.compare(model, asked.limit(model.settings)) for model in rivals},
+        proxies=proxies,
+        shuffled=shuffled,
+        notes=[*notes, *_label_notes(config, survey, selective)],
+    )
+
+
+def _label_notes(config: Config, survey: Survey, selective: bool) -> list[str]:
+    if selective:
+        return [
+            "Only the incumbent's approvals have labels. So no accuracy is given, and another model's "
+            "precision is known only within bounds."
+        ]
+    unlabeled = np.mean(survey.label == NO_LABEL)
+    if config.fields.label is None or config.fields.decides or unlabeled < _MANY_UNLABELED:
+        return []
+    return [
+        f"{unlabeled:.0%} of the rows have no label, and accuracy is measured on the others. If only "
+        "approved cases get one, that flatters the learners: name the decision with --decision."
+    ]

@@ -1,59 +1,150 @@
-"""Refuse to give figures for a file that was plainly read wrongly."""
+"""Refuse to give figures for input that was plainly read wrongly, and say what else deserves a look."""
 
-from collections.abc import Mapping as Dict
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from streamfair._columns.groups import MAX_GROUPS
 from streamfair.errors import InputError
+from streamfair.events import EventMapper, Outcome
+from streamfair.events.fields import canonical_keys
+from streamfair.events.outcomes import OutcomeCoder
+from streamfair.events.reasons import REMEDIES
+from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, OVERFLOW, Counts
+from streamfair.results.tally import Tally
 
-if TYPE_CHECKING:
-    from streamfair.events import EventMapper
+_HOPELESS = 20  # unlisted values, past which the rest of the file cannot make a decision's column right
+_MAX_LISTED = 12
+_UNREADABLE = ("too_large", "too_deep", "malformed", "wrong_type")
+_PAIRS = (("yes", "no"), ("y", "n"), ("1", "0"), ("good", "bad"))  # by canonical key: true is 1
+_OPPOSITES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 
-_FEW = 20  # values of an outcome, past which the rest of the file cannot make it right
+
+def check_early(mapper: EventMapper) -> None:
+    """Stop reading as soon as the decisions' column has proved to be the wrong one."""
+    coder = mapper.outcomes.get("decision")
+    if coder and coder.spec.unfavorable is None and len(coder.unlisted) >= _HOPELESS:
+        check_outcomes(mapper)
 
 
-def vet_outcomes(mapping: "EventMapper", finished: bool) -> list[str]:
-    """Raise if favorable and unfavorable cannot be told apart. Return what deserves a note."""
-    notes = [f"The first {reason} is at row {row:,}." for reason, (_, row) in mapping.first_rejected.items()]
-    for role, outcomes in mapping.outcomes.items():
-        others, absence = outcomes.unlisted, outcomes.absence()
-        if not finished and (outcomes.spec.unfavorable is not None or len(others) < _FEW):
-            continue
-        if absence and others and not outcomes.favored:
-            raise InputError(absence)
-        if outcomes.spec.unfavorable is None and len(others) > 1:
-            flag = "--unfavorable" if role == "decision" else "--label-unfavorable"
-            raise InputError(
-                f"{outcomes.spec.path!r} has several other values: {outcomes.listing(others)}. "
-                f"Name the unfavorable ones with {flag}; the rest are then left out and counted."
-            )
-        notes += [absence] if absence else []
-        if others and outcomes.spec.unfavorable is not None:
-            notes.append(f"Left out for their {outcomes.spec.path!r}: {outcomes.listing(others)}.")
+def check_outcomes(mapper: EventMapper) -> None:
+    """Raise unless the favorable values occur, and the unfavorable decisions are known."""
+    for coder in mapper.outcomes.values():
+        if coder.unlisted and not coder.favored:
+            raise InputError(coder.absence())
+    coder = mapper.outcomes.get("decision")
+    if coder is None:
+        return
+    if is_ambiguous(coder):
+        raise InputError(
+            f"{_other_values(coder)} Name the unfavorable ones with --unfavorable; the rest are then left "
+            "out and counted."
+        )
+    if _lacks_unfavorable(coder):
+        raise InputError(f"{_absent_unfavorable(coder)} List each as unfavorable, or as one to leave out.")
+
+
+def outcome_notes(mapper: EventMapper) -> list[str]:
+    notes = [f"The first {reason} is at row {row:,}." for reason, (_, row) in mapper.first_rejected.items()]
+    for role, coder in mapper.outcomes.items():
+        if absence := coder.absence():
+            notes.append(absence)
+        if _lacks_unfavorable(coder):
+            notes.append(_absent_unfavorable(coder))
+        if coder.unlisted and coder.spec.unfavorable is not None:
+            fate = "Left out" if role == "decision" else "Counted without a label"
+            notes.append(f"{fate} for their {coder.spec.path!r}: {coder.listing(coder.unlisted)}.")
     return notes
 
 
-def vet_events(result: Dict[str, Any]) -> None:
-    from streamfair.events.reasons import REMEDIES
+def is_ambiguous(coder: OutcomeCoder) -> bool:
+    """Whether only the favorable values were named, and several others have occurred."""
+    return coder.spec.unfavorable is None and len(coder.unlisted) > 1
 
-    events = result["events"]
-    if events["rejected"] > events["counted"] + events["duplicate"]:
-        reason = max(REMEDIES, key=lambda reason: result["reasons"].get(reason, 0))
-        raise InputError(
-            f"{events['rejected']:,} of {events['read']:,} events were rejected, most as {reason}: "
-            f"{REMEDIES[reason]}."
-        )
+
+def with_opposite(coder: OutcomeCoder) -> Outcome | None:
+    """An ambiguous label with `no` as its unfavorable value, if `yes` is its favorable one; and so on.
+
+    Among other numbers, 0 and 1 are counts and not opposites.
+    """
+    opposites = {_OPPOSITES.get(key or "") for key in canonical_keys(coder.spec.favorable)}
+    found = [key for key in coder.unlisted if key in opposites]
+    if not found or any(key.isdecimal() for key in coder.unlisted if key not in found):
+        return None
+    return replace(coder.spec, unfavorable=tuple(found))
+
+
+def ambiguous_label(coder: OutcomeCoder) -> str:
+    return f"{_other_values(coder)} Name the unfavorable ones with --label-unfavorable."
+
+
+def _other_values(coder: OutcomeCoder) -> str:
+    return f"{coder.spec.path!r} has several other values: {coder.listing(coder.unlisted)}."
+
+
+def _lacks_unfavorable(coder: OutcomeCoder) -> bool:
+    """Whether no unfavorable value has occurred while unlisted ones have, as when it is misspelt."""
+    listed = canonical_keys(coder.spec.unfavorable)
+    return bool(listed and coder.unlisted) and listed.isdisjoint(coder.seen)
+
+
+def _absent_unfavorable(coder: OutcomeCoder) -> str:
+    others = coder.listing(coder.unlisted)
+    return f"No unfavorable value occurs in {coder.spec.path!r}, but these others do: {others}."
+
+
+def check_counted(tally: Mapping[str, int]) -> None:
+    """Raise if nothing was counted, or if most records could not even be read."""
+    events = Tally(tally).events
+    n_unreadable = sum(tally.get(reason, 0) for reason in _UNREADABLE)
+    if events["rejected"] and (not events["counted"] or n_unreadable > events["read"] / 2):
+        raise InputError(describe_rejections(tally))
     if not events["counted"]:
-        skipped = ", ".join(f"{n:,} {reason}" for reason, n in result["reasons"].items())
+        skipped = ", ".join(f"{n:,} {reason}" for reason, n in Tally(tally).reasons.items())
+        why = f" ({skipped})" if skipped else ""
+        raise InputError(f"There are no events to count{why}. Check the input.")
+
+
+def check_run(before: Mapping[str, int], after: Mapping[str, int]) -> None:
+    """Raise if a service has rejected records and counted none: in this run, or since its state began."""
+    for tally in (Counter(after) - Counter(before), after):
+        events = Tally(tally).events
+        if events["rejected"] and not (events["counted"] or events["duplicate"]):
+            raise InputError(f"{describe_rejections(tally)} `streamfair check` shows examples.")
+
+
+def describe_rejections(tally: Mapping[str, int]) -> str:
+    events = Tally(tally).events
+    reason = max(REMEDIES, key=lambda reason: tally.get(reason, 0))
+    return (
+        f"{events['rejected']:,} of {events['read']:,} events were rejected, most as {reason}: "
+        f"{REMEDIES[reason]}."
+    )
+
+
+def check_overflow(attribute: str, counts: Counts) -> None:
+    if counts.cells[OVERFLOW].any():
         raise InputError(
-            f"There are no events to count{f' ({skipped})' if skipped else ''}. Check the input."
+            f"{attribute!r} has over {MAX_GROUPS:,} groups. Check that it is not an id, or cut its numbers "
+            "with --bins."
         )
 
 
-def vet_groups(name: str, overflow: float) -> None:
-    from streamfair._columns.groups import MAX_GROUPS
+def check_groups(attribute: str, counts: Counts) -> None:
+    """Raise if an attribute has too many groups, or if no one has any."""
+    check_overflow(attribute, counts)
+    if not counts.cells[FIRST_GROUP:].any():
+        sizes = {name: int(cells.take(DECISIONS).sum()) for name, cells in counts.non_answers.items()}
+        raise InputError(describe_no_groups(attribute, sizes))
 
-    if overflow:
-        raise InputError(
-            f"{name!r} has over {MAX_GROUPS:,} groups. Check that it is not an id, "
-            "or cut its numbers with --bins."
-        )
+
+def describe_no_groups(attribute: str, non_answers: Mapping[str, int]) -> str:
+    if not non_answers:
+        return f"No event has a group for {attribute!r}. Check its path."
+    commonest = sorted(non_answers, key=lambda name: -non_answers[name])[:_MAX_LISTED]
+    listed = ", ".join(f"{name!r} ({non_answers[name]:,})" for name in commonest)
+    return (
+        f"No event has a group for {attribute!r}. Its values are {listed}. Bins need numbers, so leave them "
+        "out for bands such as 25-34. Declare a value that is a real group."
+    )

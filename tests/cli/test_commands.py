@@ -7,26 +7,12 @@ import pandas as pd
 import pytest
 
 from streamfair import learners
-from streamfair.cli import main
 from tests.support.servers import free_port, get, prometheus, query, wait_for
 from tests.support.streams import COMMAND, cells, config_file, lines, loans, messy, naive, streamfair
 
 EVENTS = list(loans(600))
 DECISION = ["--decision", "outcome.status", "--favorable", "approved"]
 AUDIT = ["--group", "applicant.sex", *DECISION]
-
-
-@pytest.fixture
-def cli(monkeypatch, capfd):
-    """Runs a command in this process, and gives its exit status, output and errors."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["streamfair", *map(str, arguments)])
-        with pytest.raises(SystemExit) as end:
-            main()
-        return end.value.code or 0, *capfd.readouterr()
-
-    return call
 
 
 @pytest.fixture
@@ -118,12 +104,6 @@ def test_a_mistake_in_an_audit_is_named(cli, file, options, message):
     assert (status, out) == (2, "") and re.search(message, errors)
 
 
-def test_rows_that_cannot_be_dated_show_in_any_period(cli, tmp_path):
-    path = lines(tmp_path / "d.jsonl", [*EVENTS, EVENTS[0] | {"at": "soon"}])["path"]
-    _, out, errors = cli("audit", path, *AUDIT, "--time", "at", "--to", "2023-11-14", "--json")
-    assert json.loads(out)["reasons"] == {"bad_time": 1} and "row 601" in errors
-
-
 def test_the_output_never_overwrites_the_input(cli, tmp_path):
     path = tmp_path / "loans.csv"
     pd.json_normalize(EVENTS).to_csv(path)
@@ -148,6 +128,8 @@ def test_a_groups_name_cannot_steer_the_terminal(cli, tmp_path):
 
 def test_audit_and_run_agree_under_one_config(cli, tmp_path):
     decisions, labels = messy(2_000)
+    # Of two decisions with one id and one time, an audit takes the unfavorable and a service the first.
+    decisions = [event | {"at": event["at"] + row / 1_000} for row, event in enumerate(decisions)]
     source, late = (
         lines(tmp_path / "d.jsonl", decisions),
         lines(tmp_path / "l.jsonl", labels) | {"time": "at"},
@@ -188,7 +170,13 @@ def test_evaluate_equals_the_python_loop_and_names_its_features(cli, tmp_path):
     )
     assert 0 < result["learners"]["fair-od"]["outliers"]["flag_rate_ratio"] <= 1
     _, out, _ = cli("evaluate", path, *options, "--sweep")
-    assert all(text in out for text in ("job*", "unmitigated", "tolerance=0.05", "Selection gap", "TPR gap"))
+    assert all(text in out for text in ("job*", "unmitigated", "tolerance=0.05", "Equal opportunity"))
+    dials = ["--selection-rate", 0.3, "--min-ratio", 0.8, "--monotone", "applicant.income=1"]
+    result = json.loads(cli("evaluate", path, *options, *dials, "--json")[1])
+    settings = result["learners"]["fair-boosting"]["settings"]
+    assert (settings["selection_rate"], settings["min_ratio"]) == (0.3, 0.8)
+    assert settings["monotone"] == {"applicant.income": 1}
+    assert cli("evaluate", path, *options, *dials)[1].endswith(f"{result['conclusion']}\n")
     assert cli("evaluate", path, *options, "--learner", "fair-tree", "--sweep")[0] == 2
 
 

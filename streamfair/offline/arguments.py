@@ -1,0 +1,114 @@
+"""Turn the arguments that `audit`, `evaluate` and `diagnose` share into the tables of a config.
+
+Messages name each argument as the command line does: `--label-favorable` is `label_favorable` in Python.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+
+from streamfair._columns.values import column_key, literal_text
+from streamfair.errors import InputError
+from streamfair.events import Group, Outcome, Score
+from streamfair.events.fields import Value
+from streamfair.settings import suggest
+
+Values = Value | Iterable[Value]
+Names = str | Iterable[str]
+
+
+def as_tuple(given: Any) -> tuple[Any, ...]:
+    """One value, several or None as a tuple of plain Python values."""
+    if given is None:
+        return ()
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(value.item() if isinstance(value, np.generic) else value for value in several)
+
+
+def as_date(day: date | str | None) -> date | None:
+    if isinstance(day, datetime):
+        return day.date()
+    try:
+        return date.fromisoformat(day) if isinstance(day, str) else day
+    except ValueError:
+        raise InputError(f"{day!r} is no day. Write one like 2024-01-31.") from None
+
+
+def make_decision(
+    path: str | None, favorable: Values | None, unfavorable: Values | None, leave_out: Values | None = None
+) -> Outcome | None:
+    return _outcome("--decision and --favorable", path, favorable, unfavorable, leave_out)
+
+
+def make_label(path: str | None, favorable: Values | None, unfavorable: Values | None) -> Outcome | None:
+    return _outcome("--label and --label-favorable", path, favorable, unfavorable, None)
+
+
+def _outcome(
+    pair: str, path: str | None, favorable: Values | None, unfavorable: Values | None, ignore: Values | None
+) -> Outcome | None:
+    good, bad, ignored = map(as_tuple, (favorable, unfavorable, ignore))
+    if not any((path, good, bad, ignored)):
+        return None
+    if not path or not good:
+        raise InputError(f"{pair} go together: the favorable outcome is never guessed.")
+    return Outcome(path=path, favorable=good, unfavorable=bad or None, ignore=ignored)
+
+
+def make_score(
+    path: str | None, favorable_above: float | None, favorable_below: float | None
+) -> Score | None:
+    if path:
+        return Score(path=path, favorable_above=favorable_above, favorable_below=favorable_below)
+    if favorable_above is not None or favorable_below is not None:
+        raise InputError("--favorable-above and --favorable-below cut a score. Name it with --score COL.")
+    return None
+
+
+def make_groups(
+    names: Names | None,
+    bins: Mapping[str, Sequence[float]] | None = None,
+    declare: Mapping[str, Values] | None = None,
+    non_answers: Mapping[str, Values] | None = None,
+    reference: Mapping[str, Value] | None = None,
+) -> dict[str, Group]:
+    """The protected attributes, by the names of their columns."""
+    columns = {column_key(name): name for name in as_tuple(names)}
+    if not columns:
+        raise InputError("Name a protected attribute, as in --group sex.")
+    edges = _by_attribute("--bins", bins, columns)
+    declared = _by_attribute("--declare", declare, columns)
+    unknown = _by_attribute("--non-answer", non_answers, columns)
+    references = _by_attribute("--reference", reference, columns)
+    groups = {}
+    for name in columns.values():
+        if name in edges and name in unknown:
+            raise InputError(f"Give {name!r} either --bins or --non-answer.")
+        groups[name] = Group(
+            path=name,
+            bins=tuple(map(float, edges.get(name, ()))),
+            values=declared.get(name, ()),
+            aliases={"unknown": unknown[name]} if name in unknown else {},
+            reference=_only_reference(name, references.get(name, ())),
+        )
+    return groups
+
+
+def _by_attribute(
+    flag: str, given: Mapping[str, Any] | None, columns: Mapping[str, str]
+) -> dict[str, tuple[Any, ...]]:
+    found: dict[str, tuple[Any, ...]] = {}
+    for name, values in (given or {}).items():
+        if column_key(name) not in columns:
+            raise InputError(f"{flag} names {name!r}, which is no --group. {suggest(name, columns.values())}")
+        attribute = columns[column_key(name)]
+        found[attribute] = found.get(attribute, ()) + as_tuple(values)
+    return found
+
+
+def _only_reference(name: str, given: Sequence[Value]) -> str | None:
+    if len(given) > 1:
+        raise InputError(f"{name!r} is given several references. Name one.")
+    return literal_text(given[0]) if given else None

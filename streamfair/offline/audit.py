@@ -1,0 +1,282 @@
+"""Audit a file or a frame: the service, run once over it with a state that is then thrown away."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Unpack
+
+from msgspec.structs import replace
+
+from streamfair._columns.values import column_key
+from streamfair.config import Config, ConnectorConfig, load_config
+from streamfair.config.tables import AlertsConfig, StateConfig
+from streamfair.engine import Runner, Service
+from streamfair.engine.mappers import make_mappers
+from streamfair.engine.references import absent_references, groups_seen, pooled_counts
+from streamfair.errors import InputError
+from streamfair.events import Fields, Group
+from streamfair.events.fields import Value
+from streamfair.offline import arguments, outputs, sanity_checks
+from streamfair.offline.arguments import Names, Values
+from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, title_of
+from streamfair.offline.sampling import sample
+from streamfair.offline.scan import Progress, no_progress
+from streamfair.results.assessment import Assessment
+from streamfair.results.history import HistoryRange, read_history
+from streamfair.results.record import make_report
+from streamfair.results.service_snapshot import ServiceSnapshot
+
+# Opens what counts a config's sources, and keeps the history by day if it is told to.
+OpenRunner = Callable[[Config, bool], AbstractContextManager[Runner]]
+
+
+def open_service(config: Config, keep_history: bool) -> AbstractContextManager[Runner]:
+    return Service.open(config, audit=True, keep_history=keep_history)
+
+
+def _warn(note: str) -> None:
+    warnings.warn(note, stacklevel=2)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Where an audit reports its progress and its notes, and what it counts with."""
+
+    progress: Progress = no_progress
+    note: Callable[[str], object] = _warn
+    open_runner: OpenRunner = open_service
+
+
+def audit(
+    data: Data,
+    *,
+    groups: Names | None = None,
+    decision: str | None = None,
+    favorable: Values | None = None,
+    unfavorable: Values | None = None,
+    leave_out: Values | None = None,
+    score: str | None = None,
+    favorable_above: float | None = None,
+    favorable_below: float | None = None,
+    label: str | None = None,
+    label_favorable: Values | None = None,
+    label_unfavorable: Values | None = None,
+    bins: Mapping[str, Sequence[float]] | None = None,
+    declare: Mapping[str, Values] | None = None,
+    non_answers: Mapping[str, Values] | None = None,
+    reference: Mapping[str, Value] | None = None,
+    intersect: bool = False,
+    time: str | None = None,
+    time_format: str | None = None,
+    config: FilePath | None = None,
+    min_group_size: int | None = None,
+    start: date | str | None = None,
+    end: date | str | None = None,
+    out: FilePath | None = None,
+    title: str | None = None,
+    exclude_under_2_percent: bool = False,
+    hooks: Hooks | None = None,
+    **reading: Unpack[FileOptions],
+) -> Assessment:
+    """Assess the fairness of the decisions in a file or a frame.
+
+    The parameters are the options of `streamfair audit`. Wherever several values may be given, one will do.
+    What the command notes on standard error comes as warnings.
+
+    Parameters
+    ----------
+    data
+        A path, a pandas, polars or Arrow frame, or a dict of columns.
+    groups
+        The columns of the protected attributes. `intersect` also assesses their intersection.
+    decision, favorable, unfavorable, leave_out
+        The decision's column, the values that are good and bad for the person, and those that are no
+        decision. `unfavorable` is needed only if several other values occur.
+    score, favorable_above, favorable_below
+        A score. With a strict cut-off, it gives the decision.
+    label, label_favorable, label_unfavorable
+        The true outcome, for error rates.
+    bins, declare, non_answers, reference
+        By attribute: the edges that cut its numbers, real groups that look like non-answers, values that
+        mean that there is no group, and the group that the others are compared with.
+    time, time_format, start, end
+        The time's column, and the first and last day to count.
+    config
+        A monitor's config, in place of all the parameters that name columns and values.
+    out, title, exclude_under_2_percent
+        A report to write (.html, .json or .csv), what it calls the data, and whether its Local Law 144
+        tables leave out small categories.
+
+    Examples
+    --------
+    >>> columns = {
+    ...     "sex": ["female"] * 500 + ["male"] * 500,
+    ...     "status": ["approved"] * 150 + ["denied"] * 350 + ["approved", "denied"] * 250,
+    ... }
+    >>> result = audit(columns, groups=["sex"], decision="status", favorable=["approved"])
+    >>> result.status, result.to_dict()["attributes"]["sex"]["demographic_parity_ratio"]
+    ('breach', 0.6)
+    >>> result.by_group["selection_rate"].to_dict()
+    {'female': 0.3, 'male': 0.5}
+    """
+    hooks = hooks or Hooks()
+    if config is None:
+        fields = Fields(
+            decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
+            score=arguments.make_score(score, favorable_above, favorable_below),
+            label=arguments.make_label(label, label_favorable, label_unfavorable),
+            time=time,
+            time_format=time_format,
+        )
+        attributes = arguments.make_groups(groups, bins, declare, non_answers, reference)
+        settings = _from_arguments(fields, attributes, intersect)
+        paths = make_mappers(settings)["source"].wanted.paths
+    else:
+        columns = [groups, decision, score, label, time, time_format, intersect or None]
+        values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
+        by_attribute = [given or None for given in (bins, declare, non_answers, reference)]
+        _refuse_beside_config([*columns, *values, label_unfavorable, *by_attribute])
+        settings = load_config(Path(config))
+        paths = ()
+    request = _Request(
+        start=arguments.as_date(start),
+        end=arguments.as_date(end),
+        out=Path(out) if out else None,
+        title=title or title_of(data),
+        exclude_small=exclude_under_2_percent,
+    )
+    with as_source(data, reading, paths) as source, tempfile.TemporaryDirectory() as scratch:
+        settings = _turned_to(source, settings, hooks)
+        request.check(settings)
+        # A file may be sorted by group or outcome, which would mislead the sequential alerts.
+        settings = replace(
+            settings,
+            windows=(),
+            alerts=AlertsConfig(false_alarm_chance=0),
+            min_group_size=settings.min_group_size if min_group_size is None else min_group_size,
+        )
+        return request.answer(_count(settings, Path(scratch), request.needs_history, hooks))
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The period that is asked about, and the report that is to be written."""
+
+    start: date | None
+    end: date | None
+    out: Path | None
+    title: str
+    exclude_small: bool
+
+    @property
+    def has_period(self) -> bool:
+        return bool(self.start or self.end)
+
+    @property
+    def needs_history(self) -> bool:
+        return self.has_period or self.out is not None
+
+    def check(self, config: Config) -> None:
+        if self.has_period and not config.fields.time:
+            raise InputError("--from and --to need the events' time. Give --time COL, or set fields.time.")
+        outputs.check_period(self.start, self.end)
+        if self.out:
+            outputs.check_out(self.out, config, outputs.REPORT_SUFFIXES)
+
+    def answer(self, snapshot: ServiceSnapshot) -> Assessment:
+        if not self.needs_history:
+            return snapshot.assessment()
+        period = read_history(snapshot.config, self.start, self.end)
+        if self.has_period:
+            _check_period(period)
+        if self.out:
+            outputs.write_report(make_report(period, self.title, exclude_small=self.exclude_small), self.out)
+        return period.assessment() if self.has_period else snapshot.assessment()
+
+
+def _check_period(period: HistoryRange) -> None:
+    n_undated = period.undated.get("counted", 0)
+    if n_undated and not period.tally.get("counted"):
+        raise InputError(
+            f"There are no events in the period, and {n_undated:,} have no usable time in "
+            f"{period.config.fields.time!r}. Check the column, or give --time-format."
+        )
+    sanity_checks.check_counted(period.tally)
+
+
+def _from_arguments(fields: Fields, groups: dict[str, Group], intersect: bool) -> Config:
+    if not fields.decides:
+        raise InputError(
+            "Give either --decision COL --favorable V, or --score COL with --favorable-below X or "
+            "--favorable-above X."
+        )
+    if fields.time_format and not fields.time:
+        raise InputError("--time-format needs the time's column. Give --time COL.")
+    if intersect and len(groups) < 2:
+        raise InputError("--intersect needs two attributes. Repeat --group.")
+    crossed = (tuple(groups),) if intersect else ()
+    return Config(name="audit", source=ConnectorConfig(), fields=fields, groups=groups, intersections=crossed)
+
+
+def _refuse_beside_config(mapping: Sequence[object]) -> None:
+    if any(argument is not None for argument in mapping):
+        raise InputError(
+            "With --config, the config names the columns, their values and the groups. Leave those "
+            "options out."
+        )
+
+
+def _turned_to(source: ConnectorConfig, config: Config, hooks: Hooks) -> Config:
+    """The config with this source. It sends nothing, and leaves out a learner that runs in shadow."""
+    if config.source.type == source.type:
+        source = replace(source, options=config.source.options | source.options)
+    learner = None if config.fields.decides else config.learner
+    config = replace(config, source=source, learner=learner, dead_letters=None, output=None)
+    if config.labels is None or config.labels.type == source.type or config.fields.label is None:
+        return config
+    if column_key(config.fields.label.path) in map(column_key, sample(source)):
+        return replace(config, labels=None)
+    hooks.note("The file has no labels and the label topic is not read, so there are no error rates.")
+    return replace(config, labels=None, fields=replace(config.fields, label=None))
+
+
+def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> ServiceSnapshot:
+    """Count into a new state under `scratch`. A label with several other values is settled on the way."""
+    config = replace(config, state=StateConfig(str(Path(tempfile.mkdtemp(dir=scratch), "audit.state"))))
+
+    def watch(snapshot: ServiceSnapshot) -> None:
+        hooks.progress(snapshot.events["read"], sum(snapshot.lag.values()))
+        sanity_checks.check_early(runner.mappers["source"])
+        for name, counts in pooled_counts(snapshot).items():
+            sanity_checks.check_overflow(name, counts)
+
+    with hooks.open_runner(config, keep_history) as runner:
+        snapshot = runner.run(show=watch)
+    for mapper in runner.mappers.values():
+        sanity_checks.check_outcomes(mapper)
+    coder = runner.mappers["source"].outcomes.get("label")
+    if coder and sanity_checks.is_ambiguous(coder):
+        label = sanity_checks.with_opposite(coder)
+        if label is None:
+            hooks.note(f"{sanity_checks.ambiguous_label(coder)} Until then, no label is used.")
+        return _count(
+            replace(config, fields=replace(config.fields, label=label)), scratch, keep_history, hooks
+        )
+    _check_figures(snapshot)
+    for mapper in runner.mappers.values():
+        for note in sanity_checks.outcome_notes(mapper):
+            hooks.note(note)
+    return snapshot
+
+
+def _check_figures(snapshot: ServiceSnapshot) -> None:
+    sanity_checks.check_counted(snapshot.tally)
+    totals = pooled_counts(snapshot)
+    for name in snapshot.config.groups:
+        sanity_checks.check_groups(name, totals[name])
+    for message in absent_references(snapshot.config, groups_seen(snapshot)).values():
+        raise InputError(message)

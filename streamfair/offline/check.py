@@ -1,0 +1,201 @@
+"""A dry run of a config on the first records of its sources. It changes no state and commits no offset."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from streamfair._columns.arrays import Array, to_list
+from streamfair._columns.groups import FIRST_GROUP, RESERVED, UNKNOWN, GroupIndex, members
+from streamfair.config import Config, ConnectorConfig
+from streamfair.config.compatibility import check_compatible
+from streamfair.engine.connectors import make_sink
+from streamfair.engine.mappers import make_mappers
+from streamfair.engine.references import absent_references
+from streamfair.errors import InputError
+from streamfair.events import DropReason, EventMapper, Events
+from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
+from streamfair.events.reasons import is_rejected
+from streamfair.offline import proxies, sanity_checks
+from streamfair.offline.scan import Batch, RandomSample, scan
+from streamfair.results.tally import Tally
+from streamfair.state.store import open_store
+
+_N_DECODED = 5
+_N_REJECTED = 3  # for each reason
+_OUTCOMES = {FAVORABLE: "favorable", UNFAVORABLE: "unfavorable", MISSING: "-"}
+
+
+class Rejection(msgspec.Struct, frozen=True):
+    """A rejected record, with what it holds at the mapped paths."""
+
+    reason: str
+    partition: int
+    offset: int
+    raw: dict[str, Any]
+
+
+@dataclass
+class SourceCheck:
+    """What the first records of one source hold."""
+
+    mapper: EventMapper
+    indexes: dict[str, GroupIndex]  # of the attributes that this source gives
+    tally: Counter[str] = field(default_factory=Counter)
+    decoded: list[dict[str, Any]] = field(default_factory=list)  # the first events, by field
+    rejected: list[Rejection] = field(default_factory=list)
+    rows: dict[str, Counter[int]] = field(default_factory=dict)  # events by attribute and row of its index
+    present: set[str] = field(default_factory=set)  # the paths that have had a value
+    sample: RandomSample = field(default_factory=lambda: RandomSample(proxies.SAMPLE))
+
+    def groups(self, attribute: str) -> dict[str, int]:
+        """The events of each group, the largest first. Non-answers are among those of no group."""
+        index = self.indexes[attribute]
+        compared = index.compared
+        sizes = Counter[str]()
+        for row, n in self.rows.get(attribute, {}).items():
+            sizes[index.names[compared[row]]] += n
+        return dict(sizes.most_common())
+
+    def non_answers(self, attribute: str) -> dict[str, int]:
+        index = self.indexes[attribute]
+        compared = index.compared
+        rows = self.rows.get(attribute, Counter()).most_common()
+        return {index.names[row]: n for row, n in rows if row >= FIRST_GROUP and compared[row] == UNKNOWN}
+
+    @property
+    def values(self) -> dict[str, str]:
+        """By path, the values of the decision and the label, with their counts."""
+        return {coder.spec.path: coder.listing() for coder in self.mapper.outcomes.values()}
+
+    @property
+    def never_present(self) -> list[str]:
+        return [path for path in self.mapper.wanted.paths if self.tally and path not in self.present]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **Tally(self.tally).to_dict(),
+            "decoded": self.decoded,
+            "groups": {name: self.groups(name) for name in self.mapper.groups},
+            "non_answers": {name: self.non_answers(name) for name in self.mapper.groups},
+            "values": self.values,
+            "never_present": self.never_present,
+            "rejected": [msgspec.structs.asdict(rejection) for rejection in self.rejected],
+        }
+
+
+@dataclass(frozen=True)
+class ConfigCheck:
+    config: Config
+    sources: dict[str, SourceCheck]  # by the name of the source's table
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for own in self.sources.values() for note in sanity_checks.outcome_notes(own.mapper)]
+
+    def raise_on_mistakes(self) -> None:
+        """Raise `InputError` for the first thing that would keep a service from seeing."""
+        for own in self.sources.values():
+            sanity_checks.check_outcomes(own.mapper)
+            if own.tally:
+                sanity_checks.check_counted(own.tally)
+            events = Tally(own.tally).events
+            if events["rejected"] > events["counted"]:
+                raise InputError(sanity_checks.describe_rejections(own.tally))
+            self._check_groups(own)
+            if own.sample.n_offered:
+                found = proxies.find_proxies(own.sample.events(), own.mapper)
+                proxies.refuse_restatements(found, "Take it out of learner.features.")
+
+    def _check_groups(self, own: SourceCheck) -> None:
+        seen = {name: [group for group in own.groups(name) if group not in RESERVED] for name in own.indexes}
+        for name in own.mapper.groups:
+            if own.tally and not seen[name]:
+                raise InputError(sanity_checks.describe_no_groups(name, own.non_answers(name)))
+        for message in absent_references(self.config, seen).values():
+            raise InputError(f"{message} If it comes later in the stream, raise --records.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `check --json` prints."""
+        return {name: own.to_dict() for name, own in self.sources.items()}
+
+
+def check(config: Config, n_records: int) -> ConfigCheck:
+    """Try the stored state, the learner and the sinks, and then read `n_records` of each source."""
+    _check_state_and_learner(config)
+    for name, table in config.sinks.items():
+        make_sink(table, name).close()
+    spec = config.monitor_spec(config.models[0])
+    sources = {}
+    for name, mapper in make_mappers(config).items():
+        given = [key for key, parts in config.attributes.items() if set(parts) <= set(mapper.groups)]
+        own = SourceCheck(mapper, {attribute: spec.group_index(attribute) for attribute in given})
+        for batch in scan(_from_the_start(config.sources[name]), mapper, name=name, limit=n_records):
+            _look(own, batch, config)
+        sources[name] = own
+    return ConfigCheck(config, sources)
+
+
+def _check_state_and_learner(config: Config) -> None:
+    saved = {}
+    if config.state_path.exists():
+        with open_store(config.state_path, owner=False) as store:
+            saved = store.load()
+        check_compatible(saved.get("meaning", {}), config)
+    if config.learner is not None:
+        from streamfair.engine.shadow import ShadowLearner  # It brings in Numba.
+
+        ShadowLearner(config, saved.get("learner", {}))
+
+
+def _from_the_start(table: ConnectorConfig) -> ConnectorConfig:
+    """A source that starts at its end would have nothing to look at."""
+    if table.options.get("start") != "latest":
+        return table
+    return replace(table, options=table.options | {"start": "earliest"})
+
+
+def _look(own: SourceCheck, batch: Batch, config: Config) -> None:
+    raw = {path: to_list(column) for path, column in own.mapper.decode(batch.records).columns.items()}
+    own.tally = batch.tally
+    own.sample.add(batch.counted)
+    own.present |= {path for path, column in raw.items() if any(value not in (None, "") for value in column)}
+    own.decoded += _decoded(batch.counted[: _N_DECODED - len(own.decoded)], own.mapper)
+    for attribute, index in own.indexes.items():
+        rows = index.rows_of(members([batch.counted.group(part) for part in config.attributes[attribute]]))
+        own.rows.setdefault(attribute, Counter()).update(rows.tolist())
+    reasons = batch.events.drop_reason
+    for reason in np.unique(reasons[is_rejected(reasons)]).tolist():
+        room = _N_REJECTED - sum(kept.reason == DropReason(reason).name for kept in own.rejected)
+        own.rejected += _rejections(batch.events, raw, np.flatnonzero(reasons == reason)[:room])
+
+
+def _rejections(events: Events, raw: dict[str, list[Any]], rows: Array) -> list[Rejection]:
+    return [
+        Rejection(
+            reason=DropReason(events.drop_reason[row]).name,
+            partition=int(events.partition[row]),
+            offset=int(events.offset[row]),
+            raw={path: column[row] for path, column in raw.items()},
+        )
+        for row in rows.tolist()
+    ]
+
+
+def _decoded(events: Events, mapper: EventMapper) -> list[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {"time": [_clock_time(time) for time in events.time.tolist()]}
+    for name in filter(events.has, ("id", "slice", "score")):
+        columns[name] = events.column(name).to_pylist()
+    for name in filter(events.has, ("decision", "label")):
+        columns[name] = [_OUTCOMES[code] for code in events.column(name).to_pylist()]
+    for name in mapper.groups:
+        columns[name] = events.group(name).to_pylist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _clock_time(seconds: float) -> str:
+    return "-" if np.isnan(seconds) else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,121 @@
+"""Turn what a caller holds, a path or a frame, into a source."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypedDict
+
+import pyarrow as pa
+
+from streamfair._columns.arrays import as_column, check_aligned
+from streamfair._columns.values import column_key, literal_text
+from streamfair.config import ConnectorConfig
+from streamfair.errors import InputError
+from streamfair.settings import suggest
+
+# A path; a pandas, polars or Arrow frame; or a dict of columns.
+Data = Any
+FilePath = str | os.PathLike[str]
+
+
+class FileOptions(TypedDict, total=False):
+    """How to read a file where its content leaves that open. None leaves it to the reader."""
+
+    encoding: str | None
+    decimal: str | None
+    delimiter: str | None
+    skip_rows: int | None
+    columns: Sequence[str] | None
+    sheet: str | None
+
+
+def title_of(data: Data) -> str:
+    """What a page calls its input."""
+    return Path(data).name if isinstance(data, str | os.PathLike) else "a frame"
+
+
+def find_column(name: str, columns: Collection[str]) -> str:
+    """The column that a user means by `name`, as a file's reader finds it."""
+    if name in columns:
+        return name
+    for column in columns:
+        if column_key(column) == column_key(name):
+            return column
+    raise InputError(f"There is no column {name!r}. {suggest(name, columns)}")
+
+
+@contextmanager
+def as_source(data: Data, options: FileOptions, paths: Collection[str] = ()) -> Iterator[ConnectorConfig]:
+    """A file source that holds `data`.
+
+    A frame is written to a private temporary Parquet file, so that one reader gives frames and files the
+    same meaning. With `paths`, only the columns that hold those are written.
+    """
+    for name in options:
+        if name not in FileOptions.__annotations__:
+            raise TypeError(f"There is no keyword argument {name!r}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(data, str | os.PathLike):
+        yield ConnectorConfig("file", {"path": os.fspath(data), **given})
+        return
+    if given:
+        raise InputError(f"{next(iter(given))!r} says how to read a file. Leave it out for a frame.")
+    import pyarrow.parquet
+
+    columns = _columns_of(data)
+    chosen = dict.fromkeys(_holder(path, columns) for path in paths) or columns
+    table = pa.table({name: _to_arrow(columns[name]) for name in chosen})
+    with tempfile.TemporaryDirectory(prefix="streamfair-") as folder:
+        path = Path(folder, "frame")
+        pyarrow.parquet.write_table(table, path)
+        yield ConnectorConfig("file", {"path": str(path)})
+
+
+def _columns_of(frame: Data) -> dict[str, Any]:
+    if hasattr(type(frame), "collect"):  # polars' lazy frame
+        frame = frame.collect()
+    if isinstance(frame, Mapping) or hasattr(frame, "iloc"):  # pandas, whose columns may mix types
+        named = [(str(name), as_column(column, repr(name))) for name, column in frame.items()]
+    elif hasattr(frame, "__arrow_c_stream__"):
+        table = pa.table(frame)
+        named = list(zip(table.column_names, table.columns, strict=True))
+    else:
+        raise InputError(
+            f"Cannot read a {type(frame).__name__}. Give a path, a pandas, polars or Arrow frame, or a dict "
+            "of columns."
+        )
+    columns = dict(named)
+    if not columns:
+        raise InputError("The frame has no columns. Check the input.")
+    if len(columns) < len(named):
+        raise InputError("Two of the frame's columns have one name. Rename one of them.")
+    check_aligned(columns)
+    return columns
+
+
+def _holder(path: str, columns: Collection[str]) -> str:
+    """The column at a path, or the nested column that the path leads into."""
+    outer = path.partition(".")[0]
+    is_flat = column_key(path) in map(column_key, columns)
+    return find_column(outer if outer in columns and not is_flat else path, columns)
+
+
+def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    """A column in its own type, or as text where it mixes types or holds objects such as intervals."""
+    try:
+        array = column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _as_text(column)
+    if pa.types.is_dictionary(array.type):
+        if isinstance(array.type.value_type, pa.BaseExtensionType):
+            return _as_text(column)
+        if pa.types.is_string_view(array.type.value_type):  # polars' categories, which Parquet cannot hold
+            return array.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return _as_text(column) if isinstance(array.type, pa.BaseExtensionType) else array
+
+
+def _as_text(column: Any) -> pa.Array:
+    values = column.to_pylist() if isinstance(column, pa.Array | pa.ChunkedArray) else column
+    return pa.array(map(literal_text, values), pa.string())
