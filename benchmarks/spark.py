@@ -41,7 +41,8 @@ EVENT = (
 
 def produce(kafka: Kafka, n: int) -> str:
     """Loan decisions of about 200 bytes, stamped at 10,000 a second."""
-    rng, topic = np.random.default_rng(0), kafka.topic(PARTITIONS)
+    rng = np.random.default_rng(0)
+    topic = kafka.topic(PARTITIONS)
     stamps = (1_700_000_000_000 + np.arange(n) // 10).tolist()
     status, repaid, sex, race = (
         np.array(values, object)[rng.integers(len(values), size=n)]
@@ -57,7 +58,9 @@ def produce(kafka: Kafka, n: int) -> str:
 
 def measure(start, config: Path, n: int) -> tuple[float, float, dict]:
     """The events a second after the first batch, which warms the executors; the whole time; the result."""
-    listen, seen, began = f"127.0.0.1:{free_port()}", {}, time.monotonic()
+    listen = f"127.0.0.1:{free_port()}"
+    seen = {}  # by number of records read, when that was first shown
+    began = time.monotonic()
     command = "run", config, "--until-end", "--json", "--listen", listen
     process = start(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
@@ -71,7 +74,8 @@ def measure(start, config: Path, n: int) -> tuple[float, float, dict]:
 
     threading.Thread(target=watch, daemon=True).start()
     result = json.loads(process.communicate()[0])
-    first, last = min(seen), max(seen)
+    first = min(seen)
+    last = max(seen)
     return (last - first) / (seen[last] - seen[first]), time.monotonic() - began, result
 
 
@@ -81,7 +85,8 @@ def single(*arguments, **popen) -> subprocess.Popen:
 
 def rows(kafka: Kafka, cluster: Cluster, folder: Path):
     for job, field, n in (("Count", "", 2_400_000), ("Drop duplicates and count", 'id = "id"', 900_000)):
-        text, expected = CONFIG.format(servers=kafka.bootstrap, topic=produce(kafka, n), id=field), None
+        text = CONFIG.format(servers=kafka.bootstrap, topic=produce(kafka, n), id=field)
+        expected = None
         for executors in range(3):
             config = folder / f"run-{n}-{executors}.toml"
             config.write_text(text)

@@ -116,10 +116,10 @@ def entry_rows(entries: Sequence[JoinEntry], version: int) -> list[pa.RecordBatc
         "prefix": key_prefixes(keys).copy(),
         HASH: pa.array(keys, pa.binary()),
         "version": np.full(len(entries), version),
-        "seen_at": [entry.seen_at for entry in entries],
-        "pending": [entry.pending for entry in entries],
-        "waiting": [entry.waiting for entry in entries],
-        "body": [encode_body(entry.body) for entry in entries],
+        "seen_at": pa.array([entry.seen_at for entry in entries], pa.float64()),
+        "pending": pa.array([entry.pending for entry in entries], pa.int8()),
+        "waiting": pa.array([entry.waiting for entry in entries], pa.int8()),
+        "body": pa.array([encode_body(entry.body) for entry in entries], pa.binary()),
     }
     return fit(columns, ENTRIES)
 
