@@ -42,6 +42,7 @@ FEATURE = np.dtype(
         ("repeats", "f8"),  # the recent share of values that were exactly an edge
         ("crowded", "f8"),  # the count inside a bin at which a new edge is worth a look
         ("direction", "i4"),  # 1 or -1 if the score may only rise or only fall with the number, else 0
+        ("opposition", "f8"),  # the recent covariance of that direction with a low bonus in mitigation
         ("salt", "u4"),  # a hash of the feature's name
     ]
 )

@@ -1,10 +1,16 @@
 """How FairBoosting learns: `step` decides on each event, feeds the decision back, and trains on its label.
 
-The model learns the sign of each event's *gain*, with the gain's size as the weight:
+Each group's offset, from `feedback`, becomes a *bonus* for a yes, which is taught in one of two ways.
 
-    gain = (1 for a favorable label, else -1) - price + offset + damping * trend
+At a held selection rate, the target is a blend of the label y and the bonus b, scaled into 0 to 1:
 
-The offset and its trend are those of the event's group, from `feedback`. Enough offset reverses a label.
+    target = (y + b - the lowest bonus) / (1 + the highest bonus - the lowest bonus)
+
+Its mean for given features is the chance of a favorable label plus the expected bonus. Ranking by that sum
+is the most accurate rule that is blind to the group, wherever the budget then puts the boundary.
+
+At a free rate, and for the error rates, the boundary is where a yes and a no are worth the same. The target
+is then the sign of the *gain*, (1 for a favorable label, else -1) + b, and the gain's size is its weight.
 """
 
 import math
@@ -38,6 +44,7 @@ from streamfair.learners._kernels.feedback import SELECTION, Controller, Gains
 from streamfair.learners._kernels.linear import logit, sigmoid
 
 SHIFT_STEP = 0.003  # of the boundary, in log-odds per decision
+PRESSED_SHIFT_STEP = 0.006  # added under full mitigation, when the scores themselves move more
 MAX_SHIFT = 30.0
 
 STEP = 0.006  # of the offsets, per decision
@@ -49,18 +56,17 @@ UNLABELED_MEMORY = 250
 # The model answers a change of weights slowly, so an offset's latest changes count this much more.
 DAMPING = 3.0
 MAX_OFFSET = 5.0
-# At a held rate a gap cannot be closed by moving everyone, so offsets must go further, and sooner.
-HELD_DAMPING = 0.5
+# At a held rate a gap cannot be closed by moving everyone, so offsets may have to go further.
+HELD_PACE = 0.8  # times the step, for an offset under 1 in a group that is half of the stream
+HELD_DAMPING = 1.0
 HELD_MAX_OFFSET = 10.0
-HELD_GROWTH = 1.0  # an offset's steps are 1 + HELD_GROWTH * its size times as long
-
-# Once offsets reverse labels, a boundary that is shifted far from zero would undo them. So the shift is then
-# charged in training too, as the price of a yes.
-REVERSING_OFFSET = 1.0
-MAX_PRICE_PER_SHIFT = 1.5
-MAX_PRICE = 2.0
-PRICE_MEMORY = 500  # labels
-LARGEST_OFFSET_MEMORY = 1_000
+BONUS_PER_OFFSET = 0.5
+BONUS_MEMORY = 200  # labels over which the highest and the lowest bonus fade
+MEAN_BONUS_MEMORY = 800
+MIN_MEAN_TARGET = 1e-4
+# Mitigation gathers people near the boundary, where the eager copy's jitter would decide among them. So it
+# must do this much better for each label to keep its share.
+STEADINESS = 0.01
 
 MIN_CURVATURE = 0.02  # bounds a tree's Newton step
 LOSS_MEMORY = 3_000  # labels over which the prefixes of the ensemble are compared
@@ -98,15 +104,23 @@ class Lesson(NamedTuple):
 
     target: float
     weight: float
+    level: float  # added to the margin in training, so that a change in the mean target need not be learned
 
 
 @inlined
-def _hold_rate(event: Record, controller: Controller) -> None:
+def _pressure(ensemble: Record) -> float:
+    """How hard the model is being mitigated at a held rate, from 0 to 1."""
+    return float(min(ensemble["highest_bonus"] - ensemble["lowest_bonus"], 1.0))
+
+
+@inlined
+def _hold_rate(event: Record, ensemble: Record, controller: Controller) -> None:
     plan = controller.budget[0]
     if event["observe"]:
         # The score is calibrated, so it stands in for a label that may come late or never.
         expected = event["score"] if plan["source"] == budget.LABELS else plan["target"]
-        expected = budget.hold(plan, event, expected, SHIFT_STEP, MAX_SHIFT)
+        stride = SHIFT_STEP + PRESSED_SHIFT_STEP * _pressure(ensemble)
+        expected = budget.hold(plan, event, expected, stride, MAX_SHIFT)
         tally.count_target(controller, expected, event["weight"])
     if event["label"] >= 0:
         budget.measure(plan, budget.LABELS, event["label"], event["weight"])
@@ -130,9 +144,7 @@ def _selection_bonus(event: Record, ensemble: Record, controller: Controller) ->
     if controller.budget[0]["source"] != budget.FREE:
         # A smaller group needs a larger offset for the same effect, and hears of it less often.
         smallness = min(max(account["spacing"], 2.0), feedback.MAX_PACE) / 2
-        longer = math.sqrt(smallness) * (
-            1 + HELD_GROWTH * max(abs(account["offset"]) - REVERSING_OFFSET, 0.0)
-        )
+        longer = HELD_PACE * math.sqrt(smallness) * max(abs(account["offset"]), 1.0)
         gains = Gains(gains.step * longer, HELD_MAX_OFFSET, PULL)
         damping = HELD_DAMPING
     if event["observe"]:
@@ -140,8 +152,6 @@ def _selection_bonus(event: Record, ensemble: Record, controller: Controller) ->
         feedback.update_offset(
             controller, event["group"], SELECTION, SELECTION, favorable, event["weight"], gains
         )
-        faded = ensemble["largest_offset"] * (1 - 1 / LARGEST_OFFSET_MEMORY)
-        ensemble["largest_offset"] = max(abs(account["offset"]), faded)
     return float(account["offset"] + damping * account["trend"])
 
 
@@ -158,32 +168,46 @@ def _error_bonus(event: Record, controller: Controller) -> float:
 
 
 @inlined
-def _gain(event: Record, ensemble: Record, controller: Controller) -> float:
-    """Feed the event back, and return what a yes is worth over a no once fairness is priced in."""
+def _bonus(event: Record, ensemble: Record, controller: Controller) -> float:
+    """Feed the event back, and return its group's bonus."""
     goal = controller.goal[0]
-    label = event["label"]
-    cut = feedback.threshold(goal)
-    gain = 0.5 / cut if label == 1 else -0.5 / (1 - cut)
-    if label >= 0:
-        per_shift = min(max(ensemble["largest_offset"] - REVERSING_OFFSET, 0.0), MAX_PRICE_PER_SHIFT)
-        due = per_shift * controller.budget[0]["shift"]
-        price = ensemble["price"] + (due - ensemble["price"]) / PRICE_MEMORY
-        ensemble["price"] = min(max(price, -MAX_PRICE), MAX_PRICE)
-    if event["group"] >= 0:
-        if goal["compares"][SELECTION]:
-            gain += _selection_bonus(event, ensemble, controller)
-        elif label >= 0 and goal["compares"][label]:
-            gain += abs(gain) * _error_bonus(event, controller)
-    return float(gain - ensemble["price"])
+    if event["group"] < 0:
+        return 0.0
+    if goal["compares"][SELECTION]:
+        return _selection_bonus(event, ensemble, controller)
+    if event["label"] >= 0 and goal["compares"][event["label"]]:
+        return abs(_worth(event["label"], goal)) * _error_bonus(event, controller)
+    return 0.0
 
 
 @inlined
-def _lesson(gain: float, weight: float, goal: Record) -> Lesson:
-    weight *= abs(gain)
+def _worth(label: int, goal: Record) -> float:
+    """What a yes is worth over a no to the objective."""
+    cut = feedback.threshold(goal)
+    return 0.5 / cut if label == 1 else -0.5 / (1 - cut)
+
+
+@inlined
+def _signed_lesson(event: Record, bonus: float, goal: Record) -> Lesson:
+    gain = _worth(event["label"], goal) + bonus
+    weight = event["weight"] * abs(gain)
     if goal["balanced"]:
         share = goal["base_rate"] if gain > 0 else 1 - goal["base_rate"]
         weight *= (2 * share) ** (1 - TILT)
-    return Lesson(1.0 if gain > 0 else 0.0, weight)
+    return Lesson(1.0 if gain > 0 else 0.0, weight, 0.0)
+
+
+@inlined
+def _blended_lesson(event: Record, bonus: float, goal: Record, ensemble: Record) -> Lesson:
+    bonus *= BONUS_PER_OFFSET
+    ensemble["highest_bonus"] = max(ensemble["highest_bonus"] * (1 - 1 / BONUS_MEMORY), bonus)
+    ensemble["lowest_bonus"] = min(ensemble["lowest_bonus"] * (1 - 1 / BONUS_MEMORY), bonus)
+    ensemble["mean_bonus"] += (bonus - ensemble["mean_bonus"]) / MEAN_BONUS_MEMORY
+    lowest = ensemble["lowest_bonus"]
+    span = 1 + ensemble["highest_bonus"] - lowest
+    mean = (goal["base_rate"] + ensemble["mean_bonus"] - lowest) / span
+    level = logit(min(max(mean, MIN_MEAN_TARGET), 1 - MIN_MEAN_TARGET)) - logit(goal["base_rate"])
+    return Lesson((event["label"] + bonus - lowest) / span, event["weight"], level)
 
 
 @inlined
@@ -202,10 +226,13 @@ def _train_linear(
     sums = linear.add_up(model.categories.weights, category_terms, sums)
 
     unit = linear.prior_unit(result.n_features)
-    p = sigmoid(result.base + result.first_stage)
+    base = result.base + lesson.level
+    p = sigmoid(base + result.first_stage)
     copies = linear.margins(sums, sums, unit)
-    drift = linear.review(ensemble["blend"], copies, p, lesson.target, lesson.weight, model.goal[0]["labels"])
-    cautious, eager = linear.corrections(sums, unit, result.base, lesson.target, lesson.weight, drift)
+    handicap = STEADINESS * _pressure(ensemble)
+    linear.reblend(ensemble["blend"], copies, p, lesson.target, lesson.weight, handicap)
+    drift = linear.surprise(ensemble["blend"], p, lesson.target, lesson.weight, model.goal[0]["labels"])
+    cautious, eager = linear.corrections(sums, unit, base, lesson.target, lesson.weight, drift)
     linear.update(model.weights, scratch.terms[:n], cautious, eager)
     linear.update(model.categories.weights, category_terms, cautious, eager)
     return drift
@@ -234,6 +261,8 @@ def _train_unmitigated(
 def _keep_directions(features: Array, weights: Array, ensemble: Record, unit: float, points: Array) -> None:
     reviews = ensemble["finds_directions"] and ensemble["labels"] % REVIEW_EVERY == 0
     labels = ensemble["unmitigated_labels"]
+    most_rise = directions.MAX_RISE * _pressure(ensemble)
+    least = directions.least_opposition(features)
     for f in range(len(features)):
         feature = features[f]
         found = feature["direction"]
@@ -243,7 +272,7 @@ def _keep_directions(features: Array, weights: Array, ensemble: Record, unit: fl
         if found:
             feature["direction"] = found
         if feature["direction"]:
-            directions.commit(feature, f, weights, points)
+            directions.commit(feature, f, weights, directions.least_rise(feature, least, most_rise), points)
         feature["direction"] = found
 
 
@@ -262,13 +291,14 @@ def _train_trees(
     forest = trees.Forest(model.features, model.nodes, training.histograms, training.growth)
     ensemble = model.ensemble[0]
     losses = training.losses
-    target, weight = lesson
-    p = sigmoid(result.base + result.first_stage)
+    target, weight, level = lesson
+    base = result.base + level
+    p = sigmoid(base + result.first_stage)
     losses[0] += (weight * (target - p) ** 2 - losses[0]) / LOSS_MEMORY
     for tree in range(ensemble["members"], len(model.nodes)):
         vote(model, scratch, tree, values, i)
 
-    margin = result.base + LINEAR_RATE * result.first_stage
+    margin = base + LINEAR_RATE * result.first_stage
     p = sigmoid(margin)
     best = 0
     for tree in range(len(model.nodes)):
@@ -290,6 +320,7 @@ def step(events: Array, values: Array, model: Model, training: Training, scratch
     controller = Controller(
         model.goal, model.budget, training.pools, training.accounts, training.progress, training.tallies
     )
+    goal = model.goal[0]
     ensemble = model.ensemble[0]
     proba = 0.5
     for i in range(len(events)):
@@ -300,15 +331,19 @@ def step(events: Array, values: Array, model: Model, training: Training, scratch
         if label < 0 and not event["observe"]:
             continue
 
-        _hold_rate(event, controller)
+        _hold_rate(event, ensemble, controller)
         tally.count(controller, event)
         _count_unlabeled(event, ensemble)
-        gain = _gain(event, ensemble, controller)
+        bonus = _bonus(event, ensemble, controller)
         if label < 0 or event["weight"] == 0:
             continue
 
-        lesson = _lesson(gain, event["weight"], model.goal[0])
-        feedback.count_label(model.goal[0], label)
+        if goal["compares"][SELECTION] and model.budget[0]["source"] != budget.FREE:
+            lesson = _blended_lesson(event, bonus, goal, ensemble)
+        else:
+            lesson = _signed_lesson(event, bonus, goal)
+        directions.count_bonus(model.features, scratch.places, bonus)
+        feedback.count_label(goal, label)
         ensemble["labels"] += 1
         weight = event["weight"] * ensemble["calibration_weight"]
         calibration.learn(ensemble["calibration"], result.margin, event["score"], label, weight)

@@ -16,9 +16,14 @@ from streamfair.learners._kernels import linear
 from streamfair.learners._kernels.binning import LOWEST_NUMBER, clean
 from streamfair.learners._kernels.linear import CAUTIOUS, CURVE, EAGER, MAIN, PENDING, SLOPE, UNMITIGATED
 
-# Mitigation may flatten a curve down to this rise in log-odds over its whole range. Were it quite flat,
-# people would tie, and chance would decide among them.
-MIN_RISE = 0.1
+# Mitigation may flatten a curve, but were all curves flat, people would tie and chance would decide among
+# them. So each keeps a rise in log-odds over its range, and most is kept by the number that mitigation
+# opposes least.
+MIN_RISE = 0.02
+MAX_RISE = 0.3
+FAVOR = 4  # the power with which a number's part falls as its opposition grows
+OPPOSITION_MEMORY = 2_000  # labels
+MIN_OPPOSITION = 1e-6
 
 BIN_PRIOR = 12.0  # wide in the unmitigated model, so that a bin that goes against the trend can show it
 # An effect is clearly one-way when there are enough labels to check it, its monotone fit is strong, and
@@ -89,8 +94,35 @@ def _first_number(feature: Record) -> int:
     return at
 
 
+@inlined
+def count_bonus(features: Array, places: Array, bonus: float) -> None:
+    """Track how the bonus of an event's group goes with the rank of each number that has a direction."""
+    for f in range(len(features)):
+        feature = features[f]
+        if feature["direction"] and feature["edges"][places[f]["position"]] >= LOWEST_NUMBER:
+            against = feature["direction"] * (0.5 - linear.rank_of(feature, places[f]["position"])) * bonus
+            feature["opposition"] += (against - feature["opposition"]) / OPPOSITION_MEMORY
+
+
+@inlined
+def least_opposition(features: Array) -> float:
+    least = np.inf
+    for f in range(len(features)):
+        if features[f]["direction"] and features[f]["seen"]:
+            least = min(least, max(features[f]["opposition"], MIN_OPPOSITION))
+    return least
+
+
+@inlined
+def least_rise(feature: Record, least: float, most_rise: float) -> float:
+    """The rise that a number's curve must keep, when the least opposition to any number is `least`."""
+    if feature["opposition"] <= MIN_OPPOSITION:
+        return MIN_RISE
+    return float(MIN_RISE + most_rise * min(least / feature["opposition"], 1.0) ** FAVOR)
+
+
 @kernel
-def commit(feature: Record, f: int, weights: Array, points: Array) -> None:
+def commit(feature: Record, f: int, weights: Array, rise: float, points: Array) -> None:
     """Move all that a number has learned into its bins' weights, in the order of its direction."""
     first = _first_number(feature)
     direction = feature["direction"]
@@ -100,11 +132,11 @@ def commit(feature: Record, f: int, weights: Array, points: Array) -> None:
             rank = linear.rank_of(feature, at)
             height = linear.curve_at(weights, f, MAIN, slot, rank, copy)
             height += linear.curve_at(weights, f, PENDING, slot, rank, copy)
-            points[at]["height"] = direction * height - MIN_RISE * rank
+            points[at]["height"] = direction * height - rise * rank
             points[at]["weight"] = feature["total"][at] + 1
         fit_rising(points[first : feature["size"]])
         for at in range(first, feature["size"]):
-            height = points[at]["height"] + MIN_RISE * linear.rank_of(feature, at)
+            height = points[at]["height"] + rise * linear.rank_of(feature, at)
             weights[f, MAIN + feature["slots"][at], copy] = direction * height
         for column in range(SLOPE, CURVE):
             weights[f, MAIN + column, copy] = 0

@@ -28,8 +28,9 @@ ENSEMBLE = np.dtype(
         ("category_prior", "f8"),  # the prior variance of a category's own weight. With zero, it has none.
         ("labels", "i8"),
         ("unlabeled", "f8"),  # the recent share of decisions with no label
-        ("largest_offset", "f8"),  # of any group, lately
-        ("price", "f8"),  # of a yes, in training
+        ("highest_bonus", "f8"),  # of any group, lately. See `boosting`.
+        ("lowest_bonus", "f8"),
+        ("mean_bonus", "f8"),
         ("finds_directions", "i8"),
         ("unmitigated_labels", "i8"),  # how many labels the unmitigated model has learned
         ("attentive_until", "i8"),  # it learns every label up to this one

@@ -211,16 +211,19 @@ def blended(blend: Record, copies: Margins) -> float:
     return float((0.5 - blend["eager"]) * copies.cautious + (0.5 + blend["eager"]) * copies.eager)
 
 
-@kernel
-def review(blend: Record, copies: Margins, p: float, target: float, weight: float, labels: float) -> float:
-    """Take a Newton step on the blend. Return the extra forgetting that a run of surprises calls for."""
-    residual = target - p
+@inlined
+def reblend(blend: Record, copies: Margins, p: float, target: float, weight: float, handicap: float) -> None:
+    """Take a Newton step on the blend. The eager copy's whole share costs `handicap` in log loss."""
     difference = copies.eager - copies.cautious
     blend["curvature"] += weight * p * (1 - p) * difference**2 - blend["curvature"] / BLEND_MEMORY
-    step = weight * residual * difference / (blend["curvature"] + BLEND_PRIOR)
+    step = weight * ((target - p) * difference - handicap) / (blend["curvature"] + BLEND_PRIOR)
     blend["eager"] = min(max(blend["eager"] + step, -0.5), 0.5)
 
-    excess = weight * (residual**2 - p * (1 - p))
+
+@inlined
+def surprise(blend: Record, p: float, target: float, weight: float, labels: float) -> float:
+    """Count an error. Return the extra forgetting that a run of errors beyond the expected calls for."""
+    excess = weight * ((target - p) ** 2 + target * (1 - target) - p * (1 - p))
     blend["surprise"] += (excess - blend["surprise"]) / SURPRISE_MEMORY
     blend["noise"] += (excess**2 - blend["noise"]) / min(labels, NOISE_MEMORY)
     deviations = blend["surprise"] / math.sqrt(blend["noise"] / (2 * SURPRISE_MEMORY) + 1e-12)
