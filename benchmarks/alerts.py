@@ -27,6 +27,7 @@ EVERY = 500  # after this many more
 BEFORE = 50_000  # events at parity before a fall
 SPLIT = [0.8, 0.2]
 AT_THE_LIMIT = [0.3, 0.24]
+ONE_TO_TWENTY = range(1, 21)
 RUN_LENGTHS = [100, 101, 137, 250, 333, 500, 1_000, 1_037, 5_000]
 
 
@@ -60,7 +61,7 @@ def repeated(rng, n, repeats, spread):
 
     `repeats` is their number, or a range to draw it from.
     """
-    counts = rng.choice(np.atleast_1d(repeats), n // np.min(repeats))
+    counts = rng.choice(np.atleast_1d(repeats), int(1.02 * n / np.mean(repeats)))
     person = np.repeat(np.arange(len(counts)), counts)[:n]
     if spread:
         person = person[np.argsort(np.arange(len(person)) + spread * rng.random(len(person)))]
@@ -162,12 +163,18 @@ def untidy_false_alarms(runs):
 
 
 def repeat_false_alarms(runs):
-    for name, repeats in {"2": 2, "5": 5, "20": 20, "1 to 20": range(1, 21)}.items():
-        found = []
-        for rng in seeded(runs):
-            spreads = [repeated(rng, MILLION, repeats, spread) for spread in (0, 2_000, MILLION)]
-            found.append([transitions(*spreads[0][:2]), *(transitions_with_persons(*s) for s in spreads)])
-        yield name, *map(share, zip(*found, strict=True))
+    for name, repeats in {"2": 2, "5": 5, "20": 20, "1 to 20": ONE_TO_TWENTY}.items():
+        found = (transitions(*repeated(rng, MILLION, repeats, 0)[:2]) for rng in seeded(runs))
+        yield name, "back to back", "no", share(found)
+    for name, repeats, where, spread in [
+        ("1 to 20", ONE_TO_TWENTY, "back to back", 0),
+        ("1 to 20", ONE_TO_TWENTY, "within 2,000 events", 2_000),
+        ("1 to 20", ONE_TO_TWENTY, "anywhere", 100 * MILLION),
+        ("20", 20, "within 100,000 events", 100_000),
+        ("2", 2, "anywhere", 100 * MILLION),
+    ]:
+        found = (transitions_with_persons(*repeated(rng, MILLION, repeats, spread)) for rng in seeded(runs))
+        yield name, where, "yes", share(found)
 
 
 def delays(runs):
@@ -233,8 +240,8 @@ def by_version(rng, n_versions, rates):
 def other_delays(runs):
     young = breaches(stream(rng, 30_000, SPLIT, [0.3, 0.18]) for rng in seeded(runs))
     yield "Ratio 0.6 from the first event", *within(young, 4_500)
-    young = breaches(stream(rng, 100_000, SPLIT, [0.91, 0.8]) for rng in seeded(runs))
-    yield "Denials of 20% against 9% from the first event", *within(young, 100_000)
+    young = breaches(stream(rng, 400_000, SPLIT, [0.91, 0.8]) for rng in seeded(runs))
+    yield "Denials of 20% against 9% from the first event", *within(young, 400_000)
     versions = [events_of(by_version(rng, 30, [0.3, 0.18]), "breach") for rng in seeded(runs)]
     yield "30 versions of 1,000 decisions at 0.6", *within(versions, 8_000)
 
@@ -282,7 +289,7 @@ TABLES = {
     "untidy": ("Runs with any false alarm, on untidy streams", ["Stream", "Any"], untidy_false_alarms),
     "repeats": (
         "Runs with any false alarm, by identical decisions a person",
-        ["Decisions", "No `person`, back to back", "Back to back", "Within 2,000", "Anywhere"],
+        ["Decisions a person", "Spread", "With `person`", "Any"],
         repeat_false_alarms,
     ),
 }

@@ -8,7 +8,10 @@ route:
   routes:
     - matchers: ['severity="info"']
       receiver: silent
-    - matchers: ['alertname=~"StreamfairParity.*"']
+    # To send a monitor's alerts to its team, set `[prometheus] labels = { team = "credit" }` in its config and add:
+    #   - matchers: ['team="credit"']
+    #     receiver: credit
+    - matchers: ['alertname=~"StreamfairParity.*|StreamfairBlindSpot"']
       receiver: fairness
 
 # Until these have an integration, alerts show only on Alertmanager's own page. For example:
@@ -19,7 +22,7 @@ receivers:
   - name: silent
 
 inhibit_rules:
-  # A breach already says that the gap has moved.
+  # A breach already says that the gap has moved. If it moves on, StreamfairParityWorse says so.
   - source_matchers: ['alertname="StreamfairParityBreach"']
     target_matchers: ['alertname="StreamfairParityDrift"']
     equal: [namespace, monitor, model, slice, attribute, group, rule]

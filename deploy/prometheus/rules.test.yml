@@ -22,14 +22,14 @@ tests:
             exp_annotations:
               summary: A group's decisions break a parity rule.
               description: "loans, production: the figures."
-              runbook: docs/alerts.md#streamfairparitybreach
+              runbook: docs/alerts-runbook.md#streamfairparitybreach
       - eval_time: 9m
         alertname: StreamfairParityBreach
         exp_alerts:
           - exp_labels: *breach
             exp_annotations:
               summary: A group's decisions break a parity rule.
-              runbook: docs/alerts.md#streamfairparitybreach
+              runbook: docs/alerts-runbook.md#streamfairparitybreach
               description: 'loans, production: sex "F" was last seen in breach of r.'
       - { eval_time: 11m, alertname: StreamfairParityBreach }
 
@@ -50,7 +50,7 @@ tests:
               { severity: warning, monitor: loans, model: fair-tree, slice: v2, attribute: sex, group: F, rule: r }
             exp_annotations:
               summary: A group's decisions break a parity rule.
-              runbook: docs/alerts.md#streamfairparitybreach
+              runbook: docs/alerts-runbook.md#streamfairparitybreach
               description: "loans, fair-tree: sex F was last seen in breach of r."
       - eval_time: 1m
         alertname: StreamfairParityDrift
@@ -59,8 +59,63 @@ tests:
             exp_annotations:
               summary: The gap between two groups has moved.
               description: "loans, fair-tree: moved."
-              runbook: docs/alerts.md#streamfairparitydrift
+              runbook: docs/alerts-runbook.md#streamfairparitydrift
       - { eval_time: 2m, alertname: StreamfairParityDrift }
+
+  - name: An accepted gap is quiet. Past its level it is a new alert at each step, with its figure and team
+    interval: 1m
+    input_series:
+      - series: streamfair_parity_breach{pod="a",team="credit",monitor="loans",model="production",attribute="sex",group="F",rule="r"}
+        values: 0 0 1 1
+      - series: streamfair_parity_accepted{pod="a",team="credit",monitor="loans",model="production",attribute="sex",group="F",rule="r"}
+        values: 1 1 0 0
+      - series: streamfair_parity_breach_step{pod="a",team="credit",monitor="loans",model="production",attribute="sex",group="F",rule="r"}
+        values: 1 2 2 3
+      - series: streamfair_parity_drift{pod="a",team="credit",monitor="loans",model="production",attribute="sex",group="F",rule="r"}
+        values: 1 1 0 0
+      - series: streamfair_alert_info{kind="breach",monitor="loans",model="production",attribute="sex",group="F",rule="r",detail="the figures"}
+        values: 1x3
+      - series: streamfair_alert_value{monitor="loans",model="production",attribute="sex",group="F",rule="r"}
+        values: 0.72 0.72 0.4213 0.2
+    alert_rule_test:
+      - { eval_time: 1m, alertname: StreamfairParityBreach }
+      - { eval_time: 1m, alertname: StreamfairParityWorse }
+      - { eval_time: 1m, alertname: StreamfairParityDrift }
+      - eval_time: 2m
+        alertname: StreamfairParityWorse
+        exp_alerts:
+          - exp_labels:
+              { severity: critical, team: credit, monitor: loans, model: production, attribute: sex, group: F, rule: r, step: "2" }
+            exp_annotations:
+              summary: A breach has become clearly worse, or has passed its accepted level.
+              description: "loans, production: the figures. It is now 0.421."
+              runbook: docs/alerts-runbook.md#streamfairparityworse
+      - eval_time: 3m
+        alertname: StreamfairParityWorse
+        exp_alerts:
+          - exp_labels:
+              { severity: critical, team: credit, monitor: loans, model: production, attribute: sex, group: F, rule: r, step: "3" }
+            exp_annotations:
+              summary: A breach has become clearly worse, or has passed its accepted level.
+              description: "loans, production: the figures. It is now 0.2."
+              runbook: docs/alerts-runbook.md#streamfairparityworse
+
+  - name: A blind spot fires once it has lasted a minute, and ends with its series
+    interval: 1m
+    input_series:
+      - series: streamfair_blind_spot{instance="a",monitor="loans",model="production",reason="unknown_groups",attribute="sex",detail="sex is unknown"}
+        values: 1 1 1 stale
+    alert_rule_test:
+      - { eval_time: 0m, alertname: StreamfairBlindSpot }
+      - eval_time: 2m
+        alertname: StreamfairBlindSpot
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans, model: production, reason: unknown_groups, attribute: sex }
+            exp_annotations:
+              summary: The monitor has lost sight of something, so its statuses do not cover it.
+              description: "loans: sex is unknown."
+              runbook: docs/alerts-runbook.md#streamfairblindspot
+      - { eval_time: 3m, alertname: StreamfairBlindSpot }
 
   - name: Only the silent feed is stale
     interval: 1m
@@ -78,7 +133,7 @@ tests:
             exp_annotations:
               summary: No decisions are being counted.
               description: loans has counted no decision for 20m 0s.
-              runbook: docs/alerts.md#streamfairfeedstale
+              runbook: docs/alerts-runbook.md#streamfairfeedstale
 
   - name: Lag fires unless it is shrinking
     interval: 1m
@@ -94,7 +149,7 @@ tests:
             exp_annotations:
               summary: The monitor is behind its source and is not gaining.
               description: loans has 16k records of its source to read.
-              runbook: docs/alerts.md#streamfairconsumerlag
+              runbook: docs/alerts-runbook.md#streamfairconsumerlag
 
   - name: Rejections fire past one in a hundred, and an idle monitor has no ratio
     interval: 1m
@@ -112,7 +167,7 @@ tests:
             exp_annotations:
               summary: Events are being rejected.
               description: loans rejects 5% of its events.
-              runbook: docs/alerts.md#streamfaireventsrejected
+              runbook: docs/alerts-runbook.md#streamfaireventsrejected
     promql_expr_test:
       - { eval_time: 20m, expr: 'monitor:streamfair_rejected_per_events:ratio_rate5m{monitor="idle"}' }
 
@@ -130,7 +185,7 @@ tests:
             exp_annotations:
               summary: Few of a group's decisions have a label.
               description: "loans: 5% of the decisions for sex F have a label."
-              runbook: docs/alerts.md#streamfairlowlabelcoverage
+              runbook: docs/alerts-runbook.md#streamfairlowlabelcoverage
 
   - name: Overflow fires, and the hourly rate divides after adding
     interval: 1m
@@ -148,7 +203,7 @@ tests:
             exp_annotations:
               summary: An attribute has too many groups.
               description: "loans: new groups of zip are not being compared."
-              runbook: docs/alerts.md#streamfairgroupoverflow
+              runbook: docs/alerts-runbook.md#streamfairgroupoverflow
     promql_expr_test:
       - eval_time: 70m
         expr: round(100 * group:streamfair_favorable_per_decisions:ratio_rate1h)
@@ -167,12 +222,12 @@ tests:
             exp_annotations:
               summary: Prometheus cannot scrape streamfair.
               description: a:9464 has been out of reach for 2 minutes.
-              runbook: docs/alerts.md#streamfairdown
+              runbook: docs/alerts-runbook.md#streamfairdown
       - eval_time: 10m
         alertname: StreamfairDown
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: Prometheus cannot scrape streamfair.
-              runbook: docs/alerts.md#streamfairdown
+              runbook: docs/alerts-runbook.md#streamfairdown
               description: Every streamfair target has been out of reach for 2 minutes.

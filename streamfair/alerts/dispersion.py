@@ -53,9 +53,10 @@ class LookDispersion:
         ]  # Unlike `sum`, it adds in one order for any shape.
         observed, expected = fading_sums(self._sums, amounts, numbers / _LOOK_MEMORY)[:, 1:]
         n_differences = np.minimum(numbers[1:], 2 * _LOOK_MEMORY)
-        noise = _LOOK_ERRORS * np.sqrt(_VARIANCE_OF_SQUARE / n_differences)
+        # The square root of the ratio is close to normal, with half the ratio's standard error.
+        by_chance = (1 + _LOOK_ERRORS * np.sqrt(_VARIANCE_OF_SQUARE / n_differences) / 2) ** 2
         ratio = observed / np.maximum(expected, 1e-9)
-        return np.where(ratio > 1 + noise, ratio, 1)
+        return np.where(ratio > by_chance, ratio, 1)
 
     def state(self) -> State:
         return {"n_looks": self._n_looks, "last": self._last, "sums": self._sums}

@@ -35,8 +35,8 @@ def test_every_alert_has_a_firing_case_and_a_runbook_entry():
     cases = [case for test in load("prometheus/rules.test.yml")["tests"] for case in test["alert_rule_test"]]
     assert {rule["alert"] for rule in rules} == {case["alertname"] for case in cases if "exp_alerts" in case}
     for rule in rules:
-        assert rule["annotations"]["runbook"] == f"docs/alerts.md#{rule['alert'].lower()}"
-        assert f"\n### {rule['alert']}\n" in (ROOT / "docs" / "alerts.md").read_text()
+        assert rule["annotations"]["runbook"] == f"docs/alerts-runbook.md#{rule['alert'].lower()}"
+        assert f"\n## {rule['alert']}\n" in (ROOT / "docs" / "alerts-runbook.md").read_text()
 
 
 def test_the_rules_use_and_the_docs_list_the_series_that_exist():
@@ -52,6 +52,8 @@ def test_the_rules_use_and_the_docs_list_the_series_that_exist():
     [
         ("StreamfairParityBreach", "critical", "fairness"),
         ("StreamfairParityDrift", "warning", "fairness"),
+        ("StreamfairParityWorse", "critical", "fairness"),
+        ("StreamfairBlindSpot", "warning", "fairness"),
         ("StreamfairDown", "critical", "pipeline"),
         ("StreamfairLowLabelCoverage", "info", "silent"),
     ],
