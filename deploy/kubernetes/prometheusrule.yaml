@@ -5,21 +5,33 @@ metadata:
   name: streamfair
 spec:
   # streamfair decides what is a breach or a drift; these rules deliver it and watch the pipeline.
-  # Each alert has a runbook entry in docs/alerts.md, and cases in rules.test.yml.
+  # Each alert has a runbook entry in docs/alerts-runbook.md, and cases in rules.test.yml.
   groups:
     - name: streamfair
       rules:
-        # Without `instance` and `pod`, so that an alert keeps its identity when the process moves.
+        # Without the labels of the process, so that an alert keeps its identity when the process moves. Any other
+        # label stays, such as those of `[prometheus] labels`.
         - record: group:streamfair_parity_breach:max
-          expr: max by (namespace, monitor, model, slice, attribute, group, rule) (streamfair_parity_breach)
+          expr: max without (instance, job, pod, container, endpoint, service, node) (streamfair_parity_breach)
+        - record: group:streamfair_parity_breach_step:max
+          expr: max without (instance, job, pod, container, endpoint, service, node) (streamfair_parity_breach_step)
+        - record: group:streamfair_parity_accepted:max
+          expr: max without (instance, job, pod, container, endpoint, service, node) (streamfair_parity_accepted)
         - record: group:streamfair_parity_drift:max
-          expr: max by (namespace, monitor, model, slice, attribute, group, rule) (streamfair_parity_drift)
+          expr: max without (instance, job, pod, container, endpoint, service, node) (streamfair_parity_drift)
+        - record: subject:streamfair_blind_spot:max
+          expr: max without (instance, job, pod, container, endpoint, service, node, detail) (streamfair_blind_spot)
         - record: source:streamfair_lag_records:sum
-          expr: sum by (namespace, monitor, source) (streamfair_lag_records)
+          expr: sum without (instance, job, pod, container, endpoint, service, node, partition) (streamfair_lag_records)
         - record: monitor:streamfair_rejected_per_events:ratio_rate5m
           expr: |
-            sum by (namespace, monitor) (rate(streamfair_events_total{outcome="rejected"}[5m]))
-            / (sum by (namespace, monitor) (rate(streamfair_events_total[5m])) > 0)
+            sum without (instance, job, pod, container, endpoint, service, node, outcome) (
+              rate(streamfair_events_total{outcome="rejected"}[5m])
+            ) / (
+              sum without (instance, job, pod, container, endpoint, service, node, outcome) (
+                rate(streamfair_events_total[5m])
+              ) > 0
+            )
         # Counts are added first and divided last, so this holds across slices.
         - record: group:streamfair_favorable_per_decisions:ratio_rate1h
           expr: |
@@ -33,13 +45,16 @@ spec:
           labels: { severity: critical }
           annotations: &breach
             summary: A group's decisions break a parity rule.
-            description: >-
+            description: &breach_description >-
               {{ $labels.monitor }}, {{ $labels.model }}:
               {{ with printf `streamfair_alert_info{kind="breach",monitor=%q,model=%q,slice=%q,attribute=%q,group=%q,rule=%q}`
               $labels.monitor $labels.model $labels.slice $labels.attribute $labels.group $labels.rule | query -}}
               {{ . | first | label "detail" }}{{ else }}{{ $labels.attribute }} {{ $labels.group }} was last seen
               in breach of {{ $labels.rule }}{{ end }}.
-            runbook: docs/alerts.md#streamfairparitybreach
+              {{- with printf `streamfair_alert_value{monitor=%q,model=%q,slice=%q,attribute=%q,group=%q,rule=%q}`
+              $labels.monitor $labels.model $labels.slice $labels.attribute $labels.group $labels.rule | query }}
+              It is now {{ . | first | value | printf "%.3g" }}.{{ end }}
+            runbook: docs/alerts-runbook.md#streamfairparitybreach
 
         # A learner in shadow affects no one yet.
         - alert: StreamfairParityBreach
@@ -47,8 +62,24 @@ spec:
           labels: { severity: warning }
           annotations: *breach
 
+        # It has a name of its own, and each step a label, so a silence of an earlier alert does not hide it.
+        - alert: StreamfairParityWorse
+          expr: |
+            count_values without () (
+              "step",
+              last_over_time(group:streamfair_parity_breach_step:max{model="production"}[30m]) > 1
+              and last_over_time(group:streamfair_parity_breach:max[30m]) == 1
+            )
+          labels: { severity: critical }
+          annotations:
+            summary: A breach has become clearly worse, or has passed its accepted level.
+            description: *breach_description
+            runbook: docs/alerts-runbook.md#streamfairparityworse
+
         - alert: StreamfairParityDrift
-          expr: last_over_time(group:streamfair_parity_drift:max[30m]) == 1
+          expr: |
+            last_over_time(group:streamfair_parity_drift:max[30m]) == 1
+            unless last_over_time(group:streamfair_parity_accepted:max[30m]) == 1
           labels: { severity: warning }
           annotations:
             summary: The gap between two groups has moved.
@@ -58,11 +89,24 @@ spec:
               $labels.monitor $labels.model $labels.slice $labels.attribute $labels.group $labels.rule | query -}}
               {{ . | first | label "detail" }}{{ else }}the gap of {{ $labels.attribute }} {{ $labels.group }}
               has moved{{ end }}.
-            runbook: docs/alerts.md#streamfairparitydrift
+            runbook: docs/alerts-runbook.md#streamfairparitydrift
+
+        - alert: StreamfairBlindSpot
+          expr: subject:streamfair_blind_spot:max == 1
+          for: 1m
+          labels: { severity: warning }
+          annotations:
+            summary: The monitor has lost sight of something, so its statuses do not cover it.
+            description: >-
+              {{ $labels.monitor }}:
+              {{ with printf `streamfair_blind_spot{monitor=%q,slice=%q,reason=%q,attribute=%q,subject=%q}`
+              $labels.monitor $labels.slice $labels.reason $labels.attribute $labels.subject | query -}}
+              {{ . | first | label "detail" }}{{ else }}{{ $labels.reason }}{{ end }}.
+            runbook: docs/alerts-runbook.md#streamfairblindspot
 
         - alert: StreamfairFeedStale
           expr: |
-            max by (namespace, monitor) (
+            max without (instance, job, pod, container, endpoint, service, node) (
               time() - streamfair_last_read_timestamp_seconds > streamfair_stale_after_seconds
             )
           for: 1m
@@ -70,7 +114,7 @@ spec:
           annotations:
             summary: No decisions are being counted.
             description: "{{ $labels.monitor }} has counted no decision for {{ $value | humanizeDuration }}."
-            runbook: docs/alerts.md#streamfairfeedstale
+            runbook: docs/alerts-runbook.md#streamfairfeedstale
 
         - alert: StreamfairConsumerLag
           expr: |
@@ -81,7 +125,7 @@ spec:
           annotations:
             summary: The monitor is behind its source and is not gaining.
             description: "{{ $labels.monitor }} has {{ $value | humanize }} records of its {{ $labels.source }} to read."
-            runbook: docs/alerts.md#streamfairconsumerlag
+            runbook: docs/alerts-runbook.md#streamfairconsumerlag
 
         - alert: StreamfairEventsRejected
           expr: monitor:streamfair_rejected_per_events:ratio_rate5m > 0.01
@@ -90,11 +134,13 @@ spec:
           annotations:
             summary: Events are being rejected.
             description: "{{ $labels.monitor }} rejects {{ $value | humanizePercentage }} of its events."
-            runbook: docs/alerts.md#streamfaireventsrejected
+            runbook: docs/alerts-runbook.md#streamfaireventsrejected
 
         - alert: StreamfairLowLabelCoverage
           expr: |
-            min by (namespace, monitor, attribute, group) (streamfair_label_coverage{window=~"30d|all"}) < 0.1
+            min without (instance, job, pod, container, endpoint, service, node, model, slice, window) (
+              streamfair_label_coverage{window=~"30d|all"}
+            ) < 0.1
           for: 1h
           labels: { severity: info }
           annotations:
@@ -102,16 +148,18 @@ spec:
             description: >-
               {{ $labels.monitor }}: {{ $value | humanizePercentage }} of the decisions for {{ $labels.attribute }}
               {{ $labels.group }} have a label.
-            runbook: docs/alerts.md#streamfairlowlabelcoverage
+            runbook: docs/alerts-runbook.md#streamfairlowlabelcoverage
 
         - alert: StreamfairGroupOverflow
           expr: |
-            sum by (namespace, monitor, attribute) (increase(streamfair_decisions_total{group="(overflow)"}[1h])) > 0
+            sum without (instance, job, pod, container, endpoint, service, node, model, slice, group, decision) (
+              increase(streamfair_decisions_total{group="(overflow)"}[1h])
+            ) > 0
           labels: { severity: warning }
           annotations:
             summary: An attribute has too many groups.
             description: "{{ $labels.monitor }}: new groups of {{ $labels.attribute }} are not being compared."
-            runbook: docs/alerts.md#streamfairgroupoverflow
+            runbook: docs/alerts-runbook.md#streamfairgroupoverflow
 
         - alert: StreamfairDown
           expr: up{job=~".*streamfair.*"} == 0 or absent(up{job=~".*streamfair.*"})
@@ -120,4 +168,4 @@ spec:
           annotations:
             summary: Prometheus cannot scrape streamfair.
             description: '{{ or $labels.instance "Every streamfair target" }} has been out of reach for 2 minutes.'
-            runbook: docs/alerts.md#streamfairdown
+            runbook: docs/alerts-runbook.md#streamfairdown
