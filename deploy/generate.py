@@ -76,14 +76,19 @@ def by_model(title, description, expression, unit="percentunit"):
 
 def glance():
     status = f"streamfair_parity_status{{{MODEL}}}"
-    # A gap that is seen stands. Otherwise an obstacle leaves the status at "too few", which is 0.
-    worst = f"max({status} > 1) or 0 * max(streamfair_obstacle{{{MODEL}}}) or max({status})"
+    unseen = f'streamfair_obstacle{{{MODEL}, slice=""}} or streamfair_blind_spot{{{MONITOR}}}'
+    # A gap that is seen stands. Otherwise anything unseen leaves the status at "too few", which is 0.
+    worst = f"max({status} > 1) or 0 * max({unseen}) or max({status})"
     yield (
         number("Status", "The worst live status of any group. It is ok only if enough was seen.", worst)
         .mappings(STATUS)
         .color_mode(style.BigValueColorMode.BACKGROUND)
     )
-    yield number("Breaches", "Groups and rules now in breach.", f"sum({status} == bool 3)")
+    yield number(
+        "Breaches",
+        "Groups and rules now in a breach that is not accepted.",
+        f"sum(streamfair_parity_breach{{{MODEL}}})",
+    )
     yield number("Drifts", "Gaps that have moved lately.", f"sum(streamfair_parity_drift{{{MODEL}}})")
     yield number(
         PARITY_RATIO.title,

@@ -11,6 +11,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
 from streamfair._columns.times import duration
+from streamfair.alerts import Breach
 from streamfair.events import DropReason
 from streamfair.events.reasons import CONSEQUENCES
 from streamfair.metrics import counts as c
@@ -19,6 +20,7 @@ from streamfair.metrics.registry import GAPS, GROUP_MEASURES, Measure
 from streamfair.metrics.results import Figures
 from streamfair.metrics.rules import STATUSES
 from streamfair.metrics.windows import ALL
+from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.assessment import POOLED
 from streamfair.results.disclosure import may_show_count, shown_groups
 from streamfair.results.live import LiveAttribute
@@ -52,7 +54,12 @@ SERIES = {
     "rule_limit": "A rule's limit.",
     "parity_status": "A group's live status under a rule: 0 too few, 1 ok, 2 watch, 3 breach.",
     "parity_evidence": "A group's progress toward a breach of a rule, from 0 to 1.",
-    "parity_breach": "1 while a group is in breach of a rule. Absent while catching up.",
+    "parity_breach": "1 while a group is in a breach that is not accepted. Absent while catching up.",
+    "parity_accepted": "1 while a group is in a breach that is accepted. Absent while catching up.",
+    "parity_breach_step": "0 outside a breach, 1 in one, and one more each time it gets clearly worse.",
+    "alert_value": "The ratio or difference of a group in breach, over its latest decisions.",
+    "blind_spot": "1 for each thing that the monitor has lost sight of. Absent while catching up.",
+    "slice_retired": "1 while a slice has fallen silent and is no longer watched.",
     "parity_drift": "1 for a while after a group's gap has moved. Absent while catching up.",
     "alert_info": "1 for each breach or drift now firing, with what it says in its labels.",
     "labels_total": "Records of the label source that are settled, by outcome.",
@@ -90,7 +97,8 @@ class _Collector:
             )
             for name, text in SERIES.items()
         }
-        monitor = {"monitor": self._service.config.name}
+        config = self._service.config
+        monitor = {**config.prometheus.labels, "monitor": config.name}
         for name, labels, value in _samples(self._service):
             if value is not None:
                 families[name].add_sample(f"streamfair_{name}", {**monitor, **labels}, float(value))
@@ -108,12 +116,22 @@ def _samples(service: ServiceSnapshot) -> Samples:
     for rule in service.config.rules:
         yield "rule_limit", {"rule": rule.name, "measure": rule.measure, "scale": rule.scale}, rule.limit
     for (model, slice_name), snapshot in service.snapshots.items():
+        yield from _sight(service, snapshot, _model_labels(model, slice_name))
         for name in snapshot.counts[ALL]:
             yield from _Attribute(LiveAttribute(service, model, slice_name, name)).samples()
 
 
 def _model_labels(model: str, slice_name: str) -> dict[str, str]:
     return {"model": model} if slice_name == POOLED else {"model": model, "slice": slice_name}
+
+
+def _sight(service: ServiceSnapshot, snapshot: Snapshot, labels: dict[str, str]) -> Samples:
+    if "slice" in labels:
+        yield "slice_retired", labels, snapshot.retired
+    if not service.catching_up:
+        for spot in snapshot.blind_spots:
+            about = {"reason": spot.reason, "attribute": spot.attribute, "subject": spot.subject}
+            yield "blind_spot", labels | about | {"detail": str(spot)}, 1
 
 
 def _pipeline(service: ServiceSnapshot) -> Samples:
@@ -163,9 +181,10 @@ class _Attribute:
     def samples(self) -> Samples:
         live = self._live
         config = self._service.config
-        yield from self._statuses()
         yield from self._alerts()
-        yield from self._obstacles()
+        if not self._snapshot.retired:
+            yield from self._statuses()
+            yield from self._obstacles()
         for window in self._snapshot.counts:
             yield from self._figures(window)
             # The pool's counts beside those of its slices would double every sum.
@@ -187,17 +206,18 @@ class _Attribute:
 
     def _alerts(self) -> Samples:
         name = self._live.name
-        breaches = {(own.group, own.rule): own for own in self._snapshot.breaches if own.attribute == name}
+        breaches = {(own.group, own.rule): own for own in self._live.breaches}
         drifts = {(own.group, own.rule): own for own in self._snapshot.drifts if own.attribute == name}
         for alert in (*breaches.values(), *drifts.values()):
             labels = self._labels | {"group": alert.group, "rule": alert.rule, "kind": alert.kind}
             yield "alert_info", labels | {"against": alert.against, "detail": str(alert)}, 1
+        for (group, rule_name), firing in breaches.items():
+            yield "alert_value", self._labels | {"group": group, "rule": rule_name}, firing.current
         if self._service.catching_up:  # A replay must page no one.
             return
         for group, rule in product(self._rows, self._snapshot.policy.rules_for(name)):
             labels = self._labels | {"group": group, "rule": rule.name}
-            breach = breaches.get((group, rule.name))
-            yield "parity_breach", labels, breach is not None
+            yield from _breach(breaches.get((group, rule.name)), labels)
             yield "parity_drift", labels, (group, rule.name) in drifts
 
     def _obstacles(self) -> Samples:
@@ -242,6 +262,13 @@ class _Attribute:
         for name, group in result.groups.items():
             yield from _measures(group, measures, labels | {"group": name}, "group_bound")
         yield from _measures(result, _GAPS, labels, "gap_bound")
+
+
+def _breach(breach: Breach | None, labels: Labels) -> Samples:
+    is_accepted = breach is not None and breach.accepted is not None
+    yield "parity_breach", labels, breach is not None and not is_accepted
+    yield "parity_accepted", labels, is_accepted
+    yield "parity_breach_step", labels, 0 if breach is None else breach.step
 
 
 def _measures(

@@ -18,17 +18,15 @@ log = logging.getLogger(__name__)
 def serving(
     service: "Runner", listen: str, required: bool = True
 ) -> Iterator[tuple[str | None, Callable[["ServiceSnapshot"], None]]]:
-    """Serve the endpoints. Gives their address, and a function to call with each new view."""
+    """Serve the endpoints. Gives their address, and a function to call with each new snapshot."""
     from streamfair.report import LivePage
-    from streamfair_connectors.http import monitor_routes, serve
+    from streamfair_connectors.http import monitor_app, serve
 
     page = LivePage(service.snapshot)
     with ExitStack() as stack:
         address = None
         try:
-            address = stack.enter_context(
-                serve(listen, {**monitor_routes(lambda: service.snapshot), **page.routes()})
-            )
+            address = stack.enter_context(serve(monitor_app(lambda: service.snapshot, page), listen))
             log.info("Serving http://%s/ and /metrics.", address)
         except RunError as error:
             if required:

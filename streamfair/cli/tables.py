@@ -2,9 +2,9 @@
 
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streamfair.cli.console import say, show_table
 from streamfair.report.page import UNDEFINED, Badge, Bar, Block, Cell, Figure, Section, Table, Text, Tiles
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 _NARROWEST = 9  # characters, into which a column's name can be wrapped
 _PADDING = 2
-_STYLES = {"ok": "green", "watch": "yellow", "drift": "yellow", "breach": "bold red", "too_few": "yellow"}
+_STYLES = {"ok": "green", "breach": "bold red"} | dict.fromkeys(
+    ("watch", "drift", "blindness", "too_few"), "yellow"
+)
 
 
 def show_assessment(assessment: "Assessment") -> None:
@@ -92,19 +94,3 @@ def _text(cell: Cell) -> str:
             return ""
         case _:
             return cell
-
-
-def figure(value: float | None, form: str = ".3f") -> str:
-    return "-" if value is None else format(value, form)
-
-
-def show_events(result: Mapping[str, Any]) -> None:
-    """To be removed: use `show_tally`."""
-    from streamfair.report.events import account_tables
-
-    show([Section("", account_tables(result["events"], result["reasons"], None))])
-
-
-def show_results(result: Any) -> None:
-    """To be removed: use `show_assessment`."""
-    show_assessment(getattr(result.source, "assessment", result.source))

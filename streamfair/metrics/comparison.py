@@ -9,7 +9,7 @@ from streamfair.metrics import counts as c
 from streamfair.metrics import intervals
 from streamfair.metrics.counts import Counts
 from streamfair.metrics.intervals import Estimate
-from streamfair.metrics.rates import RATES, divide
+from streamfair.metrics.rates import RATES, divide, rate_difference, rate_ratio
 from streamfair.metrics.rules import Policy, comparisons
 
 _UNDEFINED = Estimate(*np.full(3, np.nan))
@@ -18,6 +18,8 @@ _ROUNDING = 1e-10  # the share of a sum of squares that can be left over when al
 
 class Comparison:
     """Every array has a value for each group in `names`, and NaN where that is undefined.
+
+    A value comes from the counts, and its bounds from the trials, in which a person's events weigh as one.
 
     Parameters
     ----------
@@ -42,7 +44,8 @@ class Comparison:
         self.names = counts.groups[c.FIRST_GROUP :]
         self.cells = counts.cells[c.FIRST_GROUP :]
         self._sizes = (unweighted or counts).cells[c.FIRST_GROUP :]
-        self._trials: dict[str, tuple[Array, Array]] = {}
+        self._has_repeats = bool(self.total((c.DECISION_PAIRS, c.LABEL_PAIRS)).any())
+        self._counted: dict[str, tuple[Array, Array]] = {}
         self._compared: dict[str, Array] = {}
 
     def row_of(self, group: str) -> int | None:
@@ -56,11 +59,16 @@ class Comparison:
     def is_measurable(self, rate: str) -> bool:
         return not (self.selective and RATES[rate].needs_labeled_denials)
 
+    def counted(self, rate: str) -> tuple[Array, Array]:
+        if rate not in self._counted:
+            self._counted[rate] = RATES[rate].counts(self._cells_for(rate))
+        return self._counted[rate]
+
     def trials(self, rate: str) -> tuple[Array, Array]:
-        if rate not in self._trials:
-            cells = self.cells if self.is_measurable(rate) else np.zeros_like(self.cells)
-            self._trials[rate] = RATES[rate].trials(cells)
-        return self._trials[rate]
+        return RATES[rate].trials(self._cells_for(rate)) if self._has_repeats else self.counted(rate)
+
+    def _cells_for(self, rate: str) -> Array:
+        return self.cells if self.is_measurable(rate) else np.zeros_like(self.cells)
 
     def is_compared(self, rate: str) -> Array:
         """Which groups have enough events behind a rate to be compared on it."""
@@ -76,13 +84,15 @@ class Comparison:
     def _rates(self) -> dict[str, Estimate]:
         """All rates in one pass, because NumPy's cost is in its calls."""
         hits, n = np.stack([self.trials(rate) for rate in RATES], axis=1)
-        estimates = zip(*intervals.rate(hits, n, intervals.critical_value()), strict=True)
+        _, low, high = intervals.rate(hits, n, intervals.critical_value())
+        values = divide(*np.stack([self.counted(rate) for rate in RATES], axis=1))
+        estimates = zip(values, low, high, strict=True)
         return dict(zip(RATES, map(Estimate._make, estimates), strict=True))
 
     @cached_property
     def reference(self) -> int | None:
         """The row of the named reference, or else of the compared group that is selected most often."""
-        hits, n = RATES["selection_rate"].counts(self.cells)
+        hits, n = self.counted("selection_rate")
         if np.count_nonzero(n) < 2:
             return None
         if self.attribute in self.policy.references:
@@ -93,44 +103,49 @@ class Comparison:
             rows, key=lambda row: (hits[row] / n[row], n[row], self.names[row].casefold()), default=None
         )
 
-    def _reference_trials(self) -> tuple[Array, Array]:
+    def _with_reference(self, hits: Array, n: Array) -> tuple[Array, Array, Array, Array]:
         if self.reference is None:
-            return np.zeros(1), np.zeros(1)
-        hits, n = self.trials("selection_rate")
-        return hits[self.reference], n[self.reference]
+            return hits, n, np.zeros(1), np.zeros(1)
+        return hits, n, hits[self.reference], n[self.reference]
 
     def impact_ratio(self) -> Estimate:
         n_compared = int(self.is_compared("selection_rate").sum())
         z = intervals.critical_value(comparisons(n_compared, self.attribute in self.policy.references))
-        return intervals.ratio(*self.trials("selection_rate"), *self._reference_trials(), z)
+        _, low, high = intervals.ratio(*self._with_reference(*self.trials("selection_rate")), z)
+        return Estimate(rate_ratio(*self._with_reference(*self.counted("selection_rate"))), low, high)
 
     def p_value(self) -> Array:
-        return intervals.p_values(*self.trials("selection_rate"), *self._reference_trials())
+        return intervals.p_values(*self._with_reference(*self.trials("selection_rate")))
 
     def widest_difference(self, rate: str, n_rates: int = 1) -> Estimate:
         """The widest gap, with bounds that hold at once for all pairs, and for `n_rates` such gaps."""
-        hits, n = self._compared_trials(rate)
-        if len(n) < 2:
+        rows = np.flatnonzero(self.is_compared(rate))
+        if len(rows) < 2:
             return _UNDEFINED
-        z = intervals.critical_value(n_rates * comparisons(len(n)))
-        pairs = intervals.difference(hits[:, None], n[:, None], hits, n, z)
-        distinct = ~np.eye(len(n), dtype=bool)
-        return Estimate(*(np.fmax.reduce(part[distinct], initial=0) for part in pairs))
+        z = intervals.critical_value(n_rates * comparisons(len(rows)))
+        _, *bounds = intervals.difference(*_all_pairs(*self.trials(rate), rows), z)
+        low, high = (np.fmax.reduce(bound[_distinct(rows)], initial=0) for bound in bounds)
+        lowest, highest = self._extremes(rate, rows)
+        return Estimate(rate_difference(*highest, *lowest), low, high)
 
     def lowest_ratio(self, rate: str) -> Estimate:
         """The lowest rate over the highest, with bounds that hold at once for all pairs."""
-        hits, n = self._compared_trials(rate)
-        if len(n) < 2 or not hits.any():
+        rows = np.flatnonzero(self.is_compared(rate))
+        if len(rows) < 2 or not self.rate(rate).value[rows].any():
             return _UNDEFINED
-        z = intervals.critical_value(comparisons(len(n)))
-        pairs = intervals.ratio(hits[:, None], n[:, None], hits, n, z)
-        distinct = ~np.eye(len(n), dtype=bool)
-        return Estimate(*(np.fmin.reduce(part[distinct], initial=1) for part in pairs))
+        z = intervals.critical_value(comparisons(len(rows)))
+        _, *bounds = intervals.ratio(*_all_pairs(*self.trials(rate), rows), z)
+        low, high = (np.fmin.reduce(bound[_distinct(rows)], initial=1) for bound in bounds)
+        lowest, highest = self._extremes(rate, rows)
+        return Estimate(rate_ratio(*lowest, *highest), low, high)
 
-    def _compared_trials(self, rate: str) -> tuple[Array, Array]:
-        hits, n = self.trials(rate)
-        compared = self.is_compared(rate)
-        return hits[compared], n[compared]
+    def _extremes(self, rate: str, rows: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """The hits and the events of the row with the lowest rate, and of that with the highest."""
+        hits, n = self.counted(rate)
+        values = hits[rows] / n[rows]
+        lowest = rows[values.argmin()]
+        highest = rows[values.argmax()]
+        return (hits[lowest], n[lowest]), (hits[highest], n[highest])
 
     @cached_property
     def error_gaps(self) -> tuple[Estimate, Estimate]:
@@ -171,3 +186,12 @@ class Comparison:
         base_rate = self.rate("base_rate").value
         predicted = base_rate if self.policy.high_scores_favor else 1 - base_rate
         return np.where(are_probabilities, mean - predicted, np.nan)
+
+
+def _all_pairs(hits: Array, n: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
+    return hits[rows, None], n[rows, None], hits[rows], n[rows]
+
+
+def _distinct(rows: Array) -> Array:
+    """Which of all pairs of the rows are of two different ones."""
+    return ~np.eye(len(rows), dtype=bool)

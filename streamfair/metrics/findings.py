@@ -98,7 +98,7 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
         statuses[row] = "ok"
 
     # Whether a gap is outside the limit depends on the counts alone, and how surely on the trials.
-    hits, n = RATES[rule.measure].counts(groups.cells)
+    hits, n = groups.counted(rule.measure)
     gap = rate_ratio if rule.scale == "ratio" else rate_difference
     excess = _excess(rule, gap(*_pairs(rule, hits, n, rows, others)))
     is_outside = (excess > 0).any(1)
@@ -138,11 +138,16 @@ def _excess(rule: Rule, gaps: Array) -> Array:
 def _findings(
     rule: Rule, groups: Comparison, rows: Array, against: Array, statuses: list[Status], z: float
 ) -> list[Finding]:
-    hits, n = groups.trials(rule.measure)
-    pairs = (hits[rows], n[rows], hits[against], n[against])
-    gap = intervals.ratio(*pairs, z) if rule.scale == "ratio" else intervals.difference(*pairs, z)
-    value, low, high = map(with_nulls, gap)
-    p_values = intervals.p_values(*pairs)
+    def paired(hits: Array, n: Array) -> tuple[Array, Array, Array, Array]:
+        return hits[rows], n[rows], hits[against], n[against]
+
+    hits, n = groups.counted(rule.measure)
+    trials = paired(*groups.trials(rule.measure))
+    gap = rate_ratio if rule.scale == "ratio" else rate_difference
+    estimate = intervals.ratio if rule.scale == "ratio" else intervals.difference
+    value = with_nulls(gap(*paired(hits, n)))
+    _, low, high = map(with_nulls, estimate(*trials, z))
+    p_values = intervals.p_values(*trials)
     return [
         Finding(
             rule=rule,

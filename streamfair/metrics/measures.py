@@ -102,5 +102,5 @@ def _left_out(groups: Comparison) -> dict[str, list[str]]:
     return {
         rate: sorted(groups.names[row] for row in np.flatnonzero(~groups.is_compared(rate)))
         for rate in GAP_RATES
-        if groups.trials(rate)[1].any()
+        if groups.counted(rate)[1].any()
     }

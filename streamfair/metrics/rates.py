@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.counts import DECISIONS, FAVORABLE, FN, FP, LABELS, TN, TP, UNFAVORABLE
+from streamfair.metrics.counts import DECISIONS, FAVORABLE, FN, FP, LABELS, TN, TP, UNFAVORABLE, design_effect
 
 # Labels count as selective when denials get them less than this share as often as approvals do.
 SELECTIVE = 0.05
@@ -30,8 +30,13 @@ class Rate(NamedTuple):
         return cells[..., self.hits].sum(-1), cells[..., self.among].sum(-1)
 
     def trials(self, cells: Array) -> tuple[Array, Array]:
-        """The hits and the number of independent trials, on which every interval and p-value rests."""
-        return self.counts(cells)
+        """The hits and the number of independent trials, on which every interval and p-value rests.
+
+        A person's repeated events weigh as one, so these are the counts only where no one repeats.
+        """
+        hits, n = self.counts(cells)
+        effect = design_effect(cells, self.among)
+        return hits / effect, n / effect
 
     @property
     def needs_labels(self) -> bool:

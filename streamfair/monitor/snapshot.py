@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from streamfair.alerts import Breach, Drift
+from streamfair.alerts import Blindness, Breach, Drift
 from streamfair.metrics import AttributeResult, Counts, Policy, assess
 from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.rules import Status
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from streamfair.alerts.records import Blindness
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Snapshot:
     drifts: Sequence[Drift] = ()
     # By attribute, group and rule: the progress toward a breach, from 0 (left out) to 1.
     evidence: Mapping[tuple[str, str, str], float] = field(default_factory=dict)
-    blind_spots: Sequence["Blindness"] = ()
+    blind_spots: Sequence[Blindness] = ()
     retired: bool = False  # whether it is of a slice that has fallen silent
 
     @cached_property

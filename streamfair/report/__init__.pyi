@@ -1,4 +1,3 @@
-from .bridge import report_record as report_record
 from .diagnosis import diagnosis_page as diagnosis_page
 from .evaluation import evaluation_page as evaluation_page
 from .live import LivePage as LivePage

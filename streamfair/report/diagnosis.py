@@ -1,6 +1,6 @@
 """A diagnosis, as a page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from streamfair.report.charts import COLORS, Line, bars, lines
@@ -43,11 +43,20 @@ def diagnosis_page(figures: Figures, title: str) -> str:
 
 def describe_rows(figures: Figures) -> str:
     sample = f", drawn at random from {figures['sampled_from']:,}" if figures["sampled_from"] else ""
+    task = ""
+    if "label" in figures:
+        task = (
+            f"The classifier predicts whether {figures['label']} is {_listed(figures['label_favorable'])}. "
+        )
     return (
-        f"Copies of {figures['classifier']} were tested on {figures['rows']:,} rows that they had not "
+        f"{task}Copies of {figures['classifier']} were tested on {figures['rows']:,} rows that they had not "
         f"seen{sample}. Set aside: {figures['unlabeled']:,} with no label, and {figures['unknown']:,} with "
         "no group."
     )
+
+
+def _listed(values: Sequence[object]) -> str:
+    return " or ".join(map(str, values))
 
 
 def _summary(figures: Figures) -> list[Block]:
@@ -61,10 +70,9 @@ def _summary(figures: Figures) -> list[Block]:
         Tile(f"Error for {name}", f"{groups[name]['error']:.1%}", f"Of {groups[name]['n']:,} rows")
         for name in (gap["worse"], gap["better"])
     ]
-    tiles += [
-        points("Gap", gap),
-        *[points("With unlimited rows", figures["lasting_gap"])] * gap["significant"],
-    ]
+    tiles.append(points("Gap", gap))
+    if gap["significant"]:
+        tiles.append(points("With unlimited rows", figures["lasting_gap"]))
     first, *others = figures["findings"]
     return [Text(first, "watch" if gap["significant"] else "ok"), Tiles(tiles), *map(Text, others)]
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from streamfair.alerts.records import Moment
+from streamfair.alerts.records import Blindness, Breach, Drift, Moment
 from streamfair.events.reasons import CONSEQUENCES, REMEDIES
 from streamfair.report.page import Badge, Block, Cell, Figure, Table, Text, figure
-from streamfair.results.alerts import Change, Firing
+from streamfair.results.alerts import AlertChange, Firing
 from streamfair.results.assessment import in_slice
 from streamfair.results.tally import Tally
 
@@ -26,13 +26,17 @@ def _when(moment: Moment, timezone: str) -> str:
     return str(moment) if moment.time is None else local(moment.time, timezone)
 
 
+def _tone(alert: Breach | Drift | Blindness) -> str:
+    return "accepted" if isinstance(alert, Breach) and alert.accepted else alert.kind
+
+
 def firing_banner(firing: Firing, when: str = "") -> Text:
     alert = firing.alert
     text = f"{alert.kind.title()} alert firing{when} in {in_slice(firing.model, firing.slice)}. {alert}."
-    return Text(text, alert.kind)
+    return Text(text, _tone(alert))
 
 
-def alert_table(changes: Sequence[Change], timezone: str, most: int) -> Block:
+def alert_table(changes: Sequence[AlertChange], timezone: str, most: int) -> Block:
     """The latest changes first."""
     if not changes:
         return Text("No alert began or ended.")
@@ -40,10 +44,13 @@ def alert_table(changes: Sequence[Change], timezone: str, most: int) -> Block:
     for change in reversed(changes[-most:]):
         state = change.transition.state
         alert = change.transition.alert
-        badge = Badge(alert.kind if state == "firing" else state, f"{alert.kind} {state}")
+        badge = Badge(_tone(alert) if state == "firing" else state, f"{alert.kind} {state}")
         when = Figure(_when(change.transition.at, timezone))
         rows.append([when, badge, in_slice(change.model, change.slice), str(alert)])
-    note = "A breach is a limit broken by more than chance explains. A drift is a gap that has moved."
+    note = (
+        "A breach is a limit broken by more than chance explains. A drift is a gap that has moved. "
+        "Blindness is something that the monitor has lost sight of."
+    )
     title = "Alert history"
     if len(changes) > most:
         title += f": the latest {most:,} of {len(changes):,} changes"
@@ -85,19 +92,3 @@ def tally_blocks(tally: Tally) -> list[Block]:
             set_aside,
         ),
     ]
-
-
-def account_tables(events: Mapping[str, int], reasons: Mapping[str, int], labels: None) -> list[Block]:
-    """To be removed: use `tally_blocks`."""
-    return tally_blocks(Tally({"counted": events["counted"], "duplicate": events["duplicate"], **reasons}))
-
-
-def alert_rows(changes, timezone):  # BRIDGE
-    for own in map(Change.from_journal, changes):
-        yield (
-            _when(own.transition.at, timezone),
-            own.transition.alert.kind,
-            own.transition.state,
-            own.model,
-            own.transition.alert,
-        )

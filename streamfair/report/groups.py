@@ -1,7 +1,7 @@
 """Tables of an attribute's figures, which the live page, the reports and the terminal share."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from streamfair.metrics import AttributeResult, GroupResult, Policy, registry
 from streamfair.metrics.findings import beside_limit, p_value_text
@@ -59,7 +59,7 @@ def _group_cell(result: AttributeResult, name: str, measure: Measure, limit: flo
     return Figure(p_value_text(value)) if measure is P_VALUE else cell(group, measure)
 
 
-def _bar(group: GroupResult, is_reference: bool, limit: float | None) -> Cell:
+def _bar(group: GroupResult, is_reference: bool, limit: float | None, tone: str) -> Cell:
     ratio = group.impact_ratio
     if ratio is None:
         return ""
@@ -67,10 +67,12 @@ def _bar(group: GroupResult, is_reference: bool, limit: float | None) -> Cell:
     value, low, high = (
         1 if end is None else min(end / _SCALE, 1) for end in (ratio, *(bounds or (ratio, ratio)))
     )
-    return Bar(value, low, high, limit and limit / _SCALE, group.status)
+    return Bar(value, low, high, limit and limit / _SCALE, tone)
 
 
-def _badge(group: GroupResult) -> Badge:
+def _badge(group: GroupResult, is_accepted: bool) -> Badge:
+    if is_accepted:
+        return Badge("accepted", "breach, accepted")
     if group.status not in ("watch", "breach"):
         return Badge(group.status)
     broken = [rule for rule, status in group.rules.items() if status == group.status]
@@ -81,15 +83,21 @@ def _meanings(measures: Iterable[Measure]) -> str:
     return " ".join(f"{own.title}: {own.meaning[0].lower()}{own.meaning[1:]}" for own in measures)
 
 
-def selection_table(result: AttributeResult, limit: float | None, title: str = "Selection rates") -> Table:
+def selection_table(
+    result: AttributeResult,
+    limit: float | None,
+    title: str = "Selection rates",
+    accepted: Collection[str] = (),
+) -> Table:
     measures = _tabulated("decisions")
     after_ratio = measures.index(IMPACT_RATIO) + 1
     rows = []
     for name in by_concern(result) if len(result.groups) > _MANY else result.groups:
         group = result.groups[name]
         cells: list[Cell] = [_group_cell(result, name, measure, limit) for measure in measures]
-        cells.insert(after_ratio, _bar(group, name == result.reference, limit))
-        rows.append([name, *cells, _badge(group)])
+        badge = _badge(group, name in accepted)
+        cells.insert(after_ratio, _bar(group, name == result.reference, limit, badge.status))
+        rows.append([name, *cells, badge])
     titles = [measure.title for measure in measures]
     titles.insert(after_ratio, "")
     note = (
@@ -169,6 +177,3 @@ def model_table(
         rows = [[*row, Badge(statuses[model])] for model, row in zip(models, rows, strict=True)]
     note = "Rates are over everyone. Each gap is the widest between two groups."
     return Table(title, note, header, rows)
-
-
-GAP_NAMES = {gap.name: gap.title for gap in registry.HEADLINE_GAPS}

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from streamfair.alerts import Breach, Drift
 from streamfair.metrics import Finding
 from streamfair.metrics.windows import ALL
 from streamfair.report.events import firing_banner, local, tally_blocks
 from streamfair.report.page import Block, Text, Tile, Tiles
 from streamfair.report.verdict import abridged, limits_text
 from streamfair.results.alerts import Firing
-from streamfair.results.assessment import in_slice
+from streamfair.results.assessment import POOLED, in_slice
 from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
 
@@ -59,43 +60,55 @@ def _notices(service: ServiceSnapshot) -> Iterator[Text]:
 
 
 def _obstacles(attributes: Sequence[LiveAttribute]) -> list[Text]:
-    """Those of the first model: a learner sees the same events."""
+    """Those of the first model over all events. A slice's own stand beside its table."""
     return [
-        Text(f"Too little was seen to say ok. By {in_slice(own.name, own.slice)}: {obstacle.text}", "too_few")
+        Text(f"Too little was seen to say ok. By {own.name}: {obstacle.text}", "too_few")
         for own in attributes
         for obstacle in own.snapshot.results()[own.name].obstacles
-        if own.model == own.service.config.models[0]
+        if own.model == own.service.config.models[0] and own.slice == POOLED
     ]
 
 
 def _verdicts(attributes: Sequence[LiveAttribute]) -> Iterator[Text]:
-    """At most one alert and one finding for an attribute, where a drift adds nothing to a breach."""
+    """For each attribute, its first alert, or its worst finding. A drift adds nothing to a breach."""
     for own in attributes:
-        breaches = [alert for alert in own.snapshot.breaches if alert.attribute == own.name]
         drifts = [alert for alert in own.snapshot.drifts if alert.attribute == own.name]
-        has_findings = bool(own.snapshot.results()[own.name].findings)
-        finding = own.result().findings[0] if has_findings else None
-        if alerts := [*breaches] or [*drifts]:
-            banner = firing_banner(Firing(own.model, own.slice, alerts[0]))
-            sentences = [banner.text]
-            if breaches and finding:
-                sentences.append(f"In the {window_name(own.snapshot.window, 'whole stream')}: {finding}")
-            if others := len({alert.group for alert in alerts}) - 1:
-                sentences.append(f"Other groups with a {alerts[0].kind}: {others}.")
-            yield Text(" ".join(sentences), banner.status)
-        if finding and not breaches:
-            yield Text(_not_yet_firing(own, finding), "watch")
+        if own.breaches or drifts:
+            yield _alert_banner(own, own.breaches or drifts)
+        if all(breach.accepted for breach in own.breaches):
+            yield from _first_unraised(own)
 
 
-def _not_yet_firing(own: LiveAttribute, finding: Finding) -> str:
-    found = f"No alert is firing in {in_slice(own.model, own.slice)} by {own.name}. {finding}"
+def _first_unraised(own: LiveAttribute) -> list[Text]:
+    """The worst finding that has no alert."""
+    raised = {(breach.group, breach.rule) for breach in own.breaches}
+    for place, finding in enumerate(own.snapshot.results()[own.name].findings):
+        if (finding.group, finding.rule.name) not in raised:
+            evidence = own.snapshot.evidence.get((own.name, finding.group, finding.rule.name), 0)
+            disclosed = own.result().findings[place]
+            return [Text(_not_yet_firing(own, disclosed, evidence), "watch")]
+    return []
+
+
+def _alert_banner(own: LiveAttribute, alerts: Sequence[Breach | Drift]) -> Text:
+    first = alerts[0]
+    banner = firing_banner(Firing(own.model, own.slice, first))
+    sentences = [banner.text]
+    for finding in own.result().findings:
+        if (finding.group, finding.rule.name) == (first.group, first.rule):
+            sentences.append(f"In the {window_name(own.snapshot.window, 'whole stream')}: {finding}")
+    if others := len({alert.group for alert in alerts}) - 1:
+        sentences.append(f"Other groups with a {first.kind}: {others}.")
+    return Text(" ".join(sentences), banner.status)
+
+
+def _not_yet_firing(own: LiveAttribute, finding: Finding, evidence: float) -> str:
+    found = f"Outside a limit with no alert yet, in {in_slice(own.model, own.slice)} by {own.name}. {finding}"
     if finding.status == "watch":
         return f"{found} Allowing for chance, the gap may still be inside the limit."
     found += " A single look at these decisions, as in a report, finds a breach."
     if not own.service.config.alerts.false_alarm_chance:
         return found
-    unnamed = own.snapshot.results()[own.name].findings[0]
-    evidence = own.snapshot.evidence.get((own.name, unnamed.group, finding.rule.name), 0)
     alert = (
         f"The alert allows for being checked all the time, and has {evidence:.0%} of the evidence it needs."
     )

@@ -61,9 +61,6 @@ class LivePage:
         self._trail.add(service)
         self._service = service
 
-    def routes(self):  # BRIDGE
-        return {"page": self}
-
     def html(
         self, slice_name: str | None = None, attribute: str | None = None, window: str | None = None
     ) -> str:
@@ -96,8 +93,8 @@ class LivePage:
             return [option for option in options if option == name] or list(options)
 
         def concern(live: LiveAttribute) -> tuple[bool, bool]:
-            """Only what is surely wrong moves the page, or it would jump about while it is read."""
-            in_breach = live.status == "breach"
+            """Only a breach moves the page, or it would jump about. A slice says more than the pool."""
+            in_breach = _tone(live) == "breach"
             return in_breach, in_breach and live.slice != POOLED
 
         candidates = [
@@ -144,7 +141,8 @@ class LivePage:
             _tiles(service, choice),
             self._choices(service, choice),
             *recent,
-            groups.selection_table(now, limit, title),
+            groups.selection_table(now, limit, title, live.accepted_groups),
+            *(Text(obstacle.text, "too_few") for obstacle in now.obstacles if live.slice != POOLED),
             *_hidden(live, choice.window),
             *groups.not_compared(now),
         ]
@@ -200,6 +198,11 @@ def _slices(service: ServiceSnapshot) -> list[str]:
     return [slice_name for model, slice_name in service.snapshots if model == service.config.models[0]]
 
 
+def _tone(live: LiveAttribute) -> str:
+    """The status, unless every breach is accepted."""
+    return "accepted" if live.breaches and live.breaches[0].accepted else live.status
+
+
 def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
     """Every attribute of the first model, and the one that a learner beside it mitigates."""
     config = service.config
@@ -212,7 +215,7 @@ def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
         label = f"{learner.group}, by {learner.model}"
         shown[label] = LiveAttribute(service, learner.model, choice.slice, learner.group)
     return Tiles(
-        [status_tile(label, live.result(choice.window), live.status) for label, live in shown.items()]
+        [status_tile(label, live.result(choice.window), _tone(live)) for label, live in shown.items()]
     )
 
 

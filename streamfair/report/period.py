@@ -15,15 +15,13 @@ _ALERTS = 200  # rows of the alert history; the JSON and the CSV have them all
 
 
 def describe_period(report: Report) -> str:
-    report = getattr(report, "source", report)  # BRIDGE
     if not (report.start or report.end):
         return "All events"
     return f"From {report.start or 'the start'} to {report.end or 'the end'}, in {report.config.timezone}"
 
 
-def report_page(report: Report, config: object = None) -> str:
+def report_page(report: Report) -> str:
     """The HTML of a report."""
-    report = getattr(report, "source", report)  # BRIDGE
     assessment = report.assessment
     sections = [Section("", _summary(report))]
     if assessment.tally.counted:
@@ -70,15 +68,23 @@ def _breach_alerts(report: Report) -> Iterator[Text]:
         yield Text(text, "breach")
 
 
-def alert_blocks(report: Report, most: int) -> list[Block]:
-    """The alerts that were firing when the period began and ended, and those that changed in it."""
-    if report.changes is None:
-        return []
+def _firing_banners(report: Report) -> list[Text]:
     at_start = report.firing_at_start
     at_end = report.assessment.firing
     banners = [firing_banner(own, " throughout" if own in at_start else " at the end") for own in at_end]
-    banners += [firing_banner(own, " at the start") for own in at_start if own not in at_end]
-    blocks: list[Block] = list(abridged(banners, "Other alerts firing"))
+    return banners + [firing_banner(own, " at the start") for own in at_start if own not in at_end]
+
+
+def alert_blocks(report: Report, most: int) -> list[Block]:
+    """The alerts that were firing when the period began and ended, the accepted gaps, and the changes."""
+    accepted = [
+        Text(f"The gap of {gap.attribute} {gap.group} is {gap}.", "accepted")
+        for gap in report.config.accepted
+    ]
+    if report.changes is None:
+        return [*accepted]
+    banners = _firing_banners(report)
+    blocks: list[Block] = [*abridged(banners, "Other alerts firing"), *accepted]
     if report.changes or not banners:
         blocks.append(alert_table(report.changes, report.config.timezone, most))
     if report.assessment.status == "breach" and not _n_breach_alerts(report):

@@ -8,11 +8,12 @@ from dataclasses import asdict
 from functools import cache, partial
 from typing import NamedTuple
 
-from streamfair.alerts import Breach, Drift
+from streamfair.alerts import Blindness, Breach, Drift
 from streamfair.metrics import AttributeResult
 from streamfair.metrics.rates import SELECTIVE_REASON
 from streamfair.metrics.results import Figures
 from streamfair.report.events import local
+from streamfair.results.alerts import topic
 from streamfair.results.assessment import POOLED
 from streamfair.results.record import Report
 from streamfair.results.trend import Trend, kept_figures
@@ -36,7 +37,6 @@ class Row(NamedTuple):
 
 def report_csv(report: Report) -> str:
     """An undefined figure is an empty cell. Text that looks like a formula gets an apostrophe before it."""
-    report = getattr(report, "source", report)  # BRIDGE
     text = io.StringIO()
     text.write("\N{BYTE ORDER MARK}")  # Without it, Excel does not read UTF-8.
     inert = cache(partial(_FORMULA.sub, r"\1'"))
@@ -144,6 +144,10 @@ def _trend(trend: Trend | None) -> Iterator[Row]:
 
 
 def _alerts(report: Report) -> Iterator[Row]:
+    for gap in report.config.accepted:
+        yield Row(
+            "accepted", attribute=gap.attribute, group=str(gap.group), measure=gap.scale, value=str(gap)
+        )
     for firing in report.firing_at_start:
         yield _alert(firing.model, firing.slice, firing.alert, "firing at the start")
     for change in report.changes or ():
@@ -152,7 +156,6 @@ def _alerts(report: Report) -> Iterator[Row]:
         yield _alert(change.model, change.slice, transition.alert, transition.state)._replace(time=time)
 
 
-def _alert(model: str, slice_name: str, alert: Breach | Drift, state: str) -> Row:
-    return Row(
-        "alerts", model, slice_name, alert.attribute, alert.group, "", f"{alert.kind} {state}", str(alert)
-    )
+def _alert(model: str, slice_name: str, alert: Breach | Drift | Blindness, state: str) -> Row:
+    kind, attribute, group, _ = topic(alert)
+    return Row("alerts", model, slice_name, attribute, group, measure=f"{kind} {state}", value=str(alert))

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from streamfair.metrics import AttributeResult, Rule
 from streamfair.metrics.registry import GROUP_MEASURES, SELECTION_RATE
-from streamfair.metrics.rules import Status
 from streamfair.report.groups import ratio_text
 from streamfair.report.page import Text, Tile, number
 from streamfair.results.assessment import Assessment, in_slice
@@ -64,7 +63,7 @@ def verdict(assessment: Assessment) -> list[Text]:
     return banners or [Text(inside, "ok")]
 
 
-def status_tile(label: str, result: AttributeResult, status: Status) -> Tile:
+def status_tile(label: str, result: AttributeResult, status: str) -> Tile:
     """The figure that broke a rule, or else the lowest impact ratio of a group that is large enough."""
     if result.findings:
         finding = result.findings[0]

@@ -1,12 +1,13 @@
 """Alerts with the model and the slice that they belong to."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import msgspec
 
-from streamfair.alerts import Breach, Drift, Transition
+from streamfair.alerts import Blindness, Breach, Drift, Transition
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Firing:
 
     model: str
     slice: str
-    alert: Breach | Drift
+    alert: Breach | Drift | Blindness
 
     def to_dict(self) -> dict[str, Any]:
         where = {"model": self.model, "slice": self.slice} if self.slice else {"model": self.model}
@@ -23,7 +24,7 @@ class Firing:
 
 
 @dataclass(frozen=True)
-class Change:
+class AlertChange:
     """An alert began or ended."""
 
     model: str
@@ -39,14 +40,22 @@ class Change:
         return {"model": self.model, "slice": self.slice, **transition}
 
 
-def still_firing(changes: Iterable[Change]) -> list[Firing]:
-    """The alerts that some changes, in their order, leave firing."""
-    firing = {}
+def still_firing(changes: Iterable[AlertChange]) -> list[Firing]:
+    """The alerts that some changes, in their order, leave firing. Of a breach's steps, the highest."""
+    steps: dict[tuple[str, ...], dict[int, Firing]] = defaultdict(dict)
     for change in changes:
         alert = change.transition.alert
-        key = (change.model, change.slice, alert.kind, alert.attribute, alert.group, alert.rule)
+        own = steps[change.model, change.slice, *topic(alert)]
+        step = alert.step if isinstance(alert, Breach) else 1
         if change.transition.state == "firing":
-            firing[key] = Firing(change.model, change.slice, alert)
+            own[step] = Firing(change.model, change.slice, alert)
         else:
-            firing.pop(key, None)
-    return list(firing.values())
+            own.pop(step, None)
+    return [own[max(own)] for own in steps.values() if own]
+
+
+def topic(alert: Breach | Drift | Blindness) -> tuple[str, ...]:
+    """What an alert is about: its kind, its attribute, whom it concerns, and its rule or reason."""
+    if isinstance(alert, Blindness):
+        return alert.kind, alert.attribute, alert.subject, alert.reason
+    return alert.kind, alert.attribute, alert.group, alert.rule

@@ -88,12 +88,14 @@ class Assessment:
         A slice adds one only if it has lost its groups. One that is merely small is seen in the pool.
         """
         least = self.config.min_group_size
-        return [
+        unseen = [
             f"By {in_slice(result.name, slice_name)}: {obstacle.text}"
             for slice_name, result in self.judged()
             for obstacle in result.obstacles
             if slice_name == POOLED or (obstacle.reason == "no_group" and result.unknown >= least)
         ]
+        blind = [own for own in self.firing if own.model == self.model and own.alert.kind == "blindness"]
+        return unseen + [f"A blind spot in {in_slice(own.model, own.slice)}: {own.alert}." for own in blind]
 
     @property
     def conclusive(self) -> bool:

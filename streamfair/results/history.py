@@ -13,9 +13,8 @@ from streamfair.config.compatibility import check_compatible, fingerprint
 from streamfair.config.tables import Config
 from streamfair.metrics import Counts
 from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
-from streamfair.results.alerts import Change, Firing, still_firing
+from streamfair.results.alerts import AlertChange, Firing, still_firing
 from streamfair.results.assessment import Assessment, Tables
-from streamfair.results.figures import Plain
 from streamfair.results.tally import Tally
 from streamfair.state.history import HistoryTables
 from streamfair.state.store import open_store
@@ -36,8 +35,8 @@ class HistoryRange:
     undated: dict[str, int]  # the same for records with no usable time, which only an open period includes
     lifetime: dict[str, int]  # the same for all records, whatever the period
     joins: dict[str, int]  # as in `ServiceSnapshot`, since the start
-    changes: list[Change]  # of alerts, in the period
-    earlier_changes: list[Change]
+    changes: list[AlertChange]  # of alerts, in the period
+    earlier_changes: list[AlertChange]
     gaps: list[dict[str, Any]]  # records that were lost and skipped, whenever that was
     offsets: dict[str, dict[int, int]]  # by source and partition, where reading has got to
     fingerprint: str  # of the config
@@ -67,7 +66,7 @@ class HistoryRange:
         return Assessment.of(self.config, self.tables, tally, firing)
 
     def to_dict(self) -> dict[str, Any]:
-        return Plain(self.assessment())
+        return self.assessment().to_dict()
 
 
 def read_history(config: Config, start: date | None = None, end: date | None = None) -> HistoryRange:
@@ -107,8 +106,8 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
         )
 
 
-def _changes(history: HistoryTables, start: date | None, end: date | None) -> list[Change]:
-    return [Change.from_journal(entry) for entry in history.read_journal("alert", day_range(start, end))]
+def _changes(history: HistoryTables, start: date | None, end: date | None) -> list[AlertChange]:
+    return [AlertChange.from_journal(entry) for entry in history.read_journal("alert", day_range(start, end))]
 
 
 def _meant_to_count(records: dict[str, int]) -> int:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from streamfair.alerts import Breach
 from streamfair.metrics import AttributeResult, Obstacle
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import Status
@@ -48,7 +49,20 @@ class LiveAttribute:
     @property
     def status(self) -> Status:
         statuses = (status for rules in self.statuses.values() for status in rules.values())
-        return overall_status(statuses, conclusive=not self.obstacles)
+        is_blind = any(spot.attribute in ("", self.name) for spot in self.snapshot.blind_spots)
+        return overall_status(statuses, conclusive=not (self.obstacles or is_blind))
+
+    @property
+    def breaches(self) -> list[Breach]:
+        """Those that are firing, with the accepted ones last."""
+        own = (breach for breach in self.snapshot.breaches if breach.attribute == self.name)
+        return sorted(own, key=lambda breach: breach.accepted is not None)
+
+    @property
+    def accepted_groups(self) -> set[str]:
+        """The groups in breach whose breaches are all accepted."""
+        in_breach = {breach.group for breach in self.breaches}
+        return in_breach - {breach.group for breach in self.breaches if not breach.accepted}
 
     def result(self, window: str | None = None) -> AttributeResult:
         """The figures that may be shown of a window, with the live statuses."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
+import msgspec
+
 from streamfair.config.tables import Config
 from streamfair.metrics import GroupResult
 from streamfair.metrics.measures import overall
-from streamfair.results.alerts import Change, Firing
+from streamfair.results.alerts import AlertChange, Firing
 from streamfair.results.assessment import POOLED, Assessment, pool
 from streamfair.results.history import HistoryRange
 from streamfair.results.local_law import LawTable, local_law_144
@@ -26,7 +28,7 @@ class Report:
     overall: Mapping[str, GroupResult]  # by model, the figures of everyone together
     local_law: Mapping[str, Mapping[str, LawTable]]  # by slice, the pooled first, and by attribute
     trend: Trend | None
-    changes: Sequence[Change] | None  # None where no sequential test was run
+    changes: Sequence[AlertChange] | None  # None where no sequential test was run
     firing_at_start: Sequence[Firing]
     period: HistoryRange
 
@@ -58,6 +60,7 @@ class Report:
             "trend": self.trend and self.trend.to_dict(),
             "alerts": None if self.changes is None else self.period.alerts,
             "firing_at_start": [firing.to_dict() for firing in self.firing_at_start],
+            "accepted": msgspec.to_builtins(self.config.accepted),
             "lost": self.period.gaps,
             "offsets": self.period.offsets,
             "config_hash": self.period.fingerprint,

@@ -10,7 +10,6 @@ from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.alerts import Firing
 from streamfair.results.assessment import Assessment
-from streamfair.results.figures import Plain
 from streamfair.results.tally import Tally
 
 
@@ -19,7 +18,7 @@ class ServiceSnapshot:
     """A service at one checkpoint. It never changes, so any thread may read it."""
 
     config: Config = field(repr=False)
-    snapshots: Mapping[tuple[str, str], Snapshot]  # by model and slice; without slices, the one slice is ""
+    snapshots: Mapping[tuple[str, str], Snapshot]  # by model and slice; the slice "" holds all events
     tally: Mapping[str, int]  # of the source's records: counted, duplicate, and each fault
     # Of the labels: joined, corrected, duplicate, rejected, skipped, orphaned, waiting. Of the decisions:
     # pending, expired, conflicts, people_missing. Of the people: people_rejected. Absent means none.
@@ -55,11 +54,11 @@ class ServiceSnapshot:
 
     @property
     def firing(self) -> list[Firing]:
-        return [
-            Firing(model, slice_name, alert)
-            for (model, slice_name), snapshot in self.snapshots.items()
-            for alert in (*snapshot.breaches, *snapshot.drifts, *snapshot.blind_spots)
-        ]
+        firing = []
+        for (model, slice_name), snapshot in self.snapshots.items():
+            for alerts in (snapshot.breaches, snapshot.drifts, snapshot.blind_spots):
+                firing += [Firing(model, slice_name, alert) for alert in alerts]
+        return firing
 
     def assessment(self) -> Assessment:
         """Everything counted so far, and the alerts now firing."""
@@ -67,4 +66,4 @@ class ServiceSnapshot:
         return Assessment.of(self.config, totals, self.account, self.firing)
 
     def to_dict(self) -> dict[str, Any]:
-        return Plain(self.assessment())
+        return self.assessment().to_dict()

@@ -53,7 +53,7 @@ def series(view, name, *by, **matching):
     for family in text_string_to_metric_families(exposition(view).decode()):
         for sample in family.samples:
             if sample.name == f"streamfair_{name}" and matching.items() <= sample.labels.items():
-                key = tuple(sample.labels[label] for label in by)
+                key = tuple(sample.labels.get(label) for label in by)
                 found[key[0] if len(by) == 1 else key] = sample.value
     return found
 
@@ -92,7 +92,9 @@ def test_promtool_accepts_any_group_name_and_no_series_repeats_or_is_nan(run):
     samples = [s for f in text_string_to_metric_families(exposition(view).decode()) for s in f.samples]
     assert len({(s.name, *sorted(s.labels.items())) for s in samples}) == len(samples)
     assert all(math.isfinite(sample.value) for sample in samples)
-    assert series(view, "parity_breach", "slice", "group") == {("v1", odd): 1, ("v1", "a"): 0}
+    breaches = series(view, "parity_breach", "slice", "group", rule="four_fifths")
+    assert breaches == {("v1", odd): 1, ("v1", "a"): 0, (None, odd): 1, (None, "a"): 0}
+    assert set(series(view, "decisions_total", "slice")) == {("v1",)}  # The pool has no counts.
     assert series(view, "alert_info", "kind", "group", "against") == {("breach", odd, "a"): 1}
 
 

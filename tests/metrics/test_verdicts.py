@@ -176,3 +176,24 @@ def test_river_metrics_are_listed_without_being_imported():
     subprocess.run([sys.executable, "-c", script], check=True)
     kinds = {kind.__name__ for kind in metrics.FairnessMetric.__subclasses__()}
     assert kinds <= set(metrics.__all__)
+
+
+def test_a_persons_repeats_change_no_figure_interval_or_p_value():
+    group = np.repeat(["A", "B"], 100)
+    decision = np.r_[np.arange(100) < 50, np.arange(100) < 35]
+    label = np.arange(200) % 3 > 0
+    results = []
+    for repeats in (1, 7):
+        monitor = Monitor(["g"])
+        rows = np.tile(np.arange(200), repeats)
+        monitor.update_many(
+            decision=decision[rows], label=label[rows], groups={"g": group[rows]}, person=rows
+        )
+        results.append(monitor.snapshot("all").results()["g"])
+    once, repeated = results
+    assert (once.status, repeated.status, repeated.groups["B"].n) == ("watch", "watch", 700)
+    assert repeated.values == once.values
+    assert repeated.findings[0].p_value == pytest.approx(once.findings[0].p_value)
+    for measure in ("selection_rate", "impact_ratio", "true_positive_rate"):
+        assert repeated.groups["B"][measure] == once.groups["B"][measure]
+        assert repeated.groups["B"].interval(measure) == pytest.approx(once.groups["B"].interval(measure))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamfair.cli.run import serving
+from streamfair.cli.serving import serving
 from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.report import LivePage

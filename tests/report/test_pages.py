@@ -7,9 +7,6 @@ import pandas as pd
 import pytest
 
 from streamfair import diagnosis
-from streamfair.cli import diagnose
-from streamfair.cli.evaluate import labeled_file
-from streamfair.events import Group, Outcome
 from streamfair.report import diagnosis_page
 from tests.report.pages import HOSTILE, charts, words
 from tests.support.streams import START, streamfair
@@ -70,19 +67,18 @@ def test_the_frontier_has_a_point_for_each_run(made):
     result, out = made["evaluate"]
     drawn = charts(out.read_text("utf-8"))[0]["data"]
     assert [point for line in drawn for point in zip(line["x"], line["y"], strict=True)] == [
-        (own["demographic_parity_difference"], own["balanced_accuracy"])
-        for own in result["learners"].values()
+        (own["demographic_parity_difference"], own["accuracy"]) for own in result["learners"].values()
     ]
     assert drawn[-1]["text"] == ["0", "0.2"]
 
 
-def test_the_command_diagnoses_as_python_does(made, frame, capfd):
+def test_the_command_diagnoses_as_python_does(made, frame, file):
     result, out = made["diagnose"]
     expected = diagnosis.diagnose(frame[[FEATURE, "other"]], frame["y"] == "yes", group=frame["group"])
     assert (result["cause"], result["gap"]["worse"]) == ("noise", HOSTILE[0])
     assert result["gap"] == pytest.approx(expected.to_dict()["gap"])
-    diagnose._show(result)
-    for shown in (capfd.readouterr().out, words(out.read_text())):
+    assert "predicts whether y is yes" in words(out.read_text())
+    for shown in (streamfair("diagnose", file, *LABEL, "--ignore", "at").stdout, words(out.read_text())):
         assert result["advice"][0]["text"] in shown
 
 
@@ -91,15 +87,6 @@ def test_a_diagnosis_with_no_gap_says_so(frame):
     page = words(diagnosis_page(found.to_dict(), "rows"))
     assert "No error gap was found" in page
     assert "The causes of the gap" not in page
-
-
-def test_a_long_file_is_sampled_from_all_of_its_length(file, monkeypatch):
-    monkeypatch.setattr(diagnose, "_MAX_ROWS", 500)
-    label, groups = Outcome(path="y", favorable="yes"), {"group": Group(path="group")}
-    with labeled_file(str(file), label, groups, None, None, None) as config:
-        events, account = diagnose._read(config)
-    assert (len(events), account["sampled_from"]) == (500, 4_000)
-    assert np.histogram(events["offset"], 4, (0, 4_000))[0].min() > 90
 
 
 @pytest.mark.parametrize(

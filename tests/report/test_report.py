@@ -9,10 +9,9 @@ from fairlearn import metrics as fairlearn
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfair.cli.report import write_report
 from streamfair.config import load_config
 from streamfair.engine import Service
-from streamfair.errors import InputError
+from streamfair.offline.outputs import write_report
 from streamfair.report import report_csv, report_page
 from streamfair.results.history import read_history
 from streamfair.results.record import make_report
@@ -169,15 +168,15 @@ def test_hostile_names_stay_text_in_the_csv_the_json_and_the_terminal(tmp_path):
         rows = [row for row in csv.DictReader(file) if (row["table"], row["measure"]) == ("attributes", "n")]
     expected = {HOSTILE[0], "'=1+1", *HOSTILE[2:], "'@SUM(1)", "'-2+3", "a;'=1+1", names[-1]}
     assert {row["group"]: row["value"] for row in rows} == dict.fromkeys(expected, "375")
-    write_report(read_history(load_config(path)), tmp_path / "r.JSON", "loans")
+    write_report(report_of(path), tmp_path / "r.JSON")
     assert set(json.loads((tmp_path / "r.JSON").read_text())["attributes"]["sex"]["groups"]) == set(names)
 
 
 def test_a_report_never_replaces_its_input_and_needs_a_known_suffix(tmp_path):
     source = lines(tmp_path / "loans.json", EVENTS[:100])
     run(path := config_file(tmp_path, source))
-    period, before = read_history(load_config(path)), (tmp_path / "loans.json").read_bytes()
+    before = (tmp_path / "loans.json").read_bytes()
     for name, message in (("loans.json", "is an input"), ("r.pdf", ".html or"), ("no/r.csv", "Cannot write")):
-        with pytest.raises(InputError, match=message):
-            write_report(period, tmp_path / name, "loans")
+        done = streamfair("report", path, "--out", tmp_path / name)
+        assert (done.returncode, message in done.stderr) == (2, True)
     assert (tmp_path / "loans.json").read_bytes() == before

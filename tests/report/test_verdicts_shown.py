@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -212,3 +213,29 @@ def test_the_page_and_the_report_agree_on_the_shipped_example(tmp_path, n_rows):
     assert ("Breach alert firing" in live) == ("Breach alert firing" in page) == is_firing
     must_explain = finding.status == "breach" and not is_firing
     assert ("allows for being checked" in live) == ("allows for being checked" in page) == must_explain
+
+
+def test_an_accepted_breach_is_listed_everywhere_and_is_not_red_on_the_live_page(show, tmp_path):
+    gap = {"attribute": "sex", "group": "female", "ratio": 0.3, "reason": "Case 114", "until": "2999-01-01"}
+    events = decisions("female", 750, 3_000) + decisions("male", 1_500, 3_000)
+    shown = show(events, accepted=[gap], prometheus={"labels": {"team": "credit"}})
+    for text in shown.texts:
+        assert "accepted to a ratio of 0.3 until 2999-01-01 (Case 114)" in text
+    assert not re.search(r'class="[a-z ]*breach"', shown.live.partition("<main>")[2])
+    assert [row["group"] for row in shown.rows("accepted")] == ["female"]
+    names = ("parity_breach", "parity_accepted", "parity_breach_step", "alert_value")
+    series = [shown.values(name, '"female"', "four_fifths") for name in names]
+    assert series == [[0], [1], [1], [pytest.approx(0.5, abs=0.05)]]
+    assert all('team="credit"' in line for line in shown.series if not line.startswith("#"))
+
+
+def test_a_blind_spot_keeps_every_interface_from_saying_ok(show):
+    fair = decisions("female", 1_500, 3_000) + decisions("male", 1_500, 3_000)
+    shown = show(fair + decisions(None, 750, 1_500, day=1))
+    assert shown.report.assessment.attributes["sex"].conclusive  # Most decisions do have a group.
+    assert (shown.report.assessment.status, shown.report.assessment.fails()) == ("too_few", True)
+    for text in shown.texts:
+        assert "Blindness alert firing" in text
+        assert "inside their limits" not in text
+    assert shown.values("blind_spot", "unknown_groups") == [1]
+    assert [row["measure"] for row in shown.rows("alerts")] == ["blindness firing"]

@@ -5,7 +5,3 @@ from streamfair_connectors.http.monitor import monitor_app
 from streamfair_connectors.http.server import serve
 
 __all__ = ["create_app", "monitor_app", "serve"]
-
-
-def monitor_routes(latest):  # BRIDGE
-    return {"latest": latest}

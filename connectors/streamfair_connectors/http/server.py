@@ -29,10 +29,6 @@ def serve(app: WSGIApplication, listen: str) -> Iterator[str]:
     ...     address.startswith("127.0.0.1:")
     True
     """
-    if isinstance(app, str):  # BRIDGE
-        from streamfair_connectors.http import monitor_app
-
-        app, listen = monitor_app(**listen), app
     host, _, port = listen.rpartition(":")
     if not (host and port.isdecimal() and int(port) <= _LAST_PORT):
         raise InputError(f"Cannot listen on {listen!r}. Give a host and a port, as in 127.0.0.1:9464.")
