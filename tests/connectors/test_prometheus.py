@@ -94,7 +94,7 @@ def test_promtool_accepts_any_group_name_and_no_series_repeats_or_is_nan(run):
     assert all(math.isfinite(sample.value) for sample in samples)
     breaches = series(view, "parity_breach", "slice", "group", rule="four_fifths")
     assert breaches == {("v1", odd): 1, ("v1", "a"): 0, (None, odd): 1, (None, "a"): 0}
-    assert set(series(view, "decisions_total", "slice")) == {("v1",)}  # The pool has no counts.
+    assert set(series(view, "decisions_total", "slice")) == {"v1"}  # The pool has no counts.
     assert series(view, "alert_info", "kind", "group", "against") == {("breach", odd, "a"): 1}
 
 
