@@ -8,8 +8,13 @@ from typing import Any
 
 from streamfair._columns.values import canonical_key
 
-# Of the ASCII texts that begin with a letter, only these are not categories, in whatever case.
-RESERVED_WORDS = frozenset({"true", "false", "inf", "infinity", "nan", "nat", "null", "n/a"})
+# Short ASCII with no space at its ends is a category, named by its lower case, with two exceptions:
+# it may be a number if it has only these characters, and these words are numbers or missing.
+NUMBER_CHARACTERS = "0123456789+-.eE"
+RESERVED_WORDS = frozenset(
+    {"true", "false", "null", "nat", "n/a", "#n/a", "<na>"}
+    | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity", "nan")}
+)
 _TRUTH_NUMBERS = {"0": 0.0, "1": 1.0}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.features import NUMBER_CHARACTERS, RESERVED_WORDS
 from streamfair._columns.values import MAX_NAME
 from streamfair.base.jit import jit
 
@@ -23,16 +24,18 @@ _TOP_BITS = np.uint64(0x80 * _EVERY_BYTE)  # ASCII sets none of them
 # Added to a word of ASCII, these set the top bit of each byte from "A" on, and of each byte after "Z".
 _FROM_A = np.uint64((0x80 - ord("A")) * _EVERY_BYTE)
 _AFTER_Z = np.uint64((0x7F - ord("Z")) * _EVERY_BYTE)
-_LOWER_CASE_BIT = 0x20
-_A, _Z, _SPACE = b"az "
+_SPACE = ord(" ")
+_IS_NUMBER_CHARACTER = np.isin(np.arange(256), list(NUMBER_CHARACTERS.encode()))
+_SLOTS = 2**12  # of the table that marks the reserved words by their hashes
 
 
 @functools.partial(jit, forceinline=True)
-def _hash(text: Any, start: int, stop: int, lower: bool) -> tuple[float, bool]:
-    """The code of some bytes, and whether they are ASCII. With `lower`, ASCII is read in lower case."""
+def _hash(text: Any, start: int, stop: int, lower: bool) -> tuple[int, bool]:
+    """The 32-bit hash of some bytes, and whether they are ASCII. With `lower`, they are in lower case."""
     mixed = np.uint64(stop - start)
     bits_seen = np.uint64(0)
-    for at in range(start, stop, _WORD):
+    at = start
+    while at < stop:
         word = np.uint64(0)
         first = np.uint64(max(min(at, stop - _WORD), start))  # The last word overlaps the one before.
         if stop - start >= _WORD:
@@ -41,64 +44,87 @@ def _hash(text: Any, start: int, stop: int, lower: bool) -> tuple[float, bool]:
         else:
             for k in range(stop - start):
                 word = word << np.uint64(8) | np.uint64(text[first + np.uint64(k)])
+        at += _WORD
         bits_seen |= word
         if lower:
             capitals = (word + _FROM_A) & ~(word + _AFTER_Z) & _TOP_BITS
             word |= capitals >> np.uint64(2)  # A byte's top bit, moved to its lower-case bit.
         mixed = (mixed ^ word) * GOLDEN
         mixed ^= mixed >> np.uint64(32)
-    return CATEGORY * (1 + int(np.uint32(mixed)) / 2**32), bool(bits_seen & _TOP_BITS == 0)
+    return int(np.uint32(mixed)), bool(bits_seen & _TOP_BITS == 0)
+
+
+@functools.partial(jit, forceinline=True)
+def _code(hashed: int) -> float:
+    return CATEGORY * (1 + hashed / 2**32)
 
 
 @jit
-def _hash_one(text: bytes) -> float:
-    return _hash(text, 0, len(text), False)[0]
+def _code_one(text: bytes) -> float:
+    return _code(_hash(text, 0, len(text), False)[0])
 
 
 @jit
-def _hash_all(text: Array, offsets: Array) -> Array:
+def _code_all(text: Array, offsets: Array) -> Array:
     codes = np.empty(len(offsets) - 1)
     for i in range(len(codes)):
-        codes[i] = _hash(text, offsets[i], offsets[i + 1], False)[0]
+        codes[i] = _code(_hash(text, offsets[i], offsets[i + 1], False)[0])
     return codes
 
 
 @jit
-def _hash_plain(text: Array, offsets: Array, reserved: Array) -> Array:
-    codes = np.full(len(offsets) - 1, np.nan)
+def _code_plain(text: Array, offsets: Array, may_be_reserved: Array) -> tuple[Array, Array]:
+    codes = np.empty(len(offsets) - 1)
+    others = np.empty(len(codes), np.intp)
+    n_others = 0
     for i in range(len(codes)):
         start = offsets[i]
         stop = offsets[i + 1]
-        if (
-            0 < stop - start <= MAX_NAME
-            and _A <= text[start] | _LOWER_CASE_BIT <= _Z
-            and text[stop - 1] > _SPACE
-        ):
-            code, is_plain = _hash(text, start, stop, True)
-            for k in range(len(reserved)):
-                is_plain &= code != reserved[k]
-            if is_plain:
-                codes[i] = code
-    return codes
+        hashed, is_ascii = _hash(text, start, stop, True)
+        codes[i] = _code(hashed)
+        at = start
+        while at < stop and _IS_NUMBER_CHARACTER[text[np.uint64(at)]]:
+            at += 1
+        is_word = at < stop and text[np.uint64(start)] > _SPACE and text[np.uint64(stop - 1)] > _SPACE
+        if not (is_word and is_ascii and stop - start <= MAX_NAME) or may_be_reserved[hashed & (_SLOTS - 1)]:
+            others[n_others] = i
+            n_others += 1
+    return codes, others[:n_others]
+
+
+@functools.cache
+def _reserved_slots() -> Array:
+    """Another word that shares a slot with a reserved one is only read more slowly."""
+    slots = np.zeros(_SLOTS, bool)
+    for word in RESERVED_WORDS:
+        slots[hash_of(category_code(word)) % _SLOTS] = True
+    return slots
+
+
+def hash_of(code: float) -> int:
+    """The 32 bits that a category's code holds."""
+    return int((code / CATEGORY - 1) * 2**32)
 
 
 def category_code(text: str) -> float:
     """The code of a text, exactly as it is spelled."""
-    return _hash_one(text.encode(errors="surrogatepass"))
+    return _code_one(text.encode(errors="surrogatepass"))
 
 
 def category_codes(column: pa.LargeStringArray) -> Array:
     """`category_code` for a column, whose nulls get any code. It is quicker than finding distinct values."""
-    return _hash_all(*_buffers(column))
+    return _code_all(*_buffers(column))
 
 
-def plain_category_codes(column: pa.LargeStringArray, reserved: Array) -> Array:
-    """The codes of the plain texts of a column, in lower case, and NaN for the others.
+def is_plain(text: str) -> bool:
+    """Whether `read_feature` would only put a text in lower case. Most are plain, and this is quicker."""
+    is_word = text.lstrip(NUMBER_CHARACTERS) != "" and text[0] > " " and text[-1] > " "
+    return is_word and text.isascii() and len(text) <= MAX_NAME and text.lower() not in RESERVED_WORDS
 
-    A text is plain if it is short ASCII that begins with a letter, does not end in a space, and has none of
-    the `reserved` codes.
-    """
-    return _hash_plain(*_buffers(column), reserved)
+
+def plain_category_codes(column: pa.LargeStringArray) -> tuple[Array, Array]:
+    """The codes of a column's texts in lower case, and the rows that may not be plain and must be read."""
+    return _code_plain(*_buffers(column), _reserved_slots())
 
 
 def _buffers(column: pa.LargeStringArray) -> tuple[Array, Array]:

@@ -12,15 +12,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct
-from streamfair._columns.features import RESERVED_WORDS, read_feature
+from streamfair._columns.features import read_feature
 from streamfair._columns.values import MAX_NAME, is_null
-from streamfair.base.categories import category_code, category_codes, plain_category_codes
+from streamfair.base.categories import category_code, category_codes, is_plain, plain_category_codes
 from streamfair.base.reading import Reading
 from streamfair.base.tables import Columns, Features, values_of
 from streamfair.errors import InputError
 
 MAX_FEATURES = 1_000
 _MAX_REMEMBERED = 20_000  # texts whose codes an encoder keeps at hand
+_SAMPLE = 8  # texts that are tried as numbers before a whole column is
 _FLOAT = struct.Struct("d")
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -39,18 +40,12 @@ def number(value: Any, literal: bool = False) -> float:
         except struct.error:
             if is_null(value):
                 return math.nan
-    elif not literal and _is_plain(value):
+    elif not literal and is_plain(value):
         return category_code(value.lower())
     feature = str(value) if literal else read_feature(value)
     if isinstance(feature, str):
         return category_code(feature)
     return math.nan if feature is None else feature
-
-
-def _is_plain(text: str) -> bool:
-    """Whether `read_feature` would only put a text in lower case. Most are plain, and this is quicker."""
-    is_tidy = text.isascii() and text[:1].isalpha() and text[-1] > " " and len(text) <= MAX_NAME
-    return is_tidy and text.lower() not in RESERVED_WORDS
 
 
 def numbers(column: Any, literal: bool = False) -> Array:
@@ -87,16 +82,20 @@ def _text_numbers(column: Any, literal: bool) -> Array:
     if literal:
         codes = category_codes(column)
     else:
-        codes = plain_category_codes(column, _reserved_codes())
-        others = np.flatnonzero(np.isnan(codes))
+        codes, others = plain_category_codes(column)
         if len(others):
-            codes[others] = _by_distinct_value(column.take(others), literal)
+            codes[others] = _read_texts(column.take(others))
     return np.where(column.is_null(), np.nan, codes) if column.null_count else codes
 
 
-@functools.cache
-def _reserved_codes() -> Array:
-    return np.array([category_code(word) for word in RESERVED_WORDS])
+def _read_texts(column: pa.LargeStringArray) -> Array:
+    try:
+        column[:_SAMPLE].cast(pa.float64())  # A failing cast is slow, so fail early.
+        amounts = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return _by_distinct_value(column, literal=False)
+    # Arrow takes more spellings for NaN than Python does.
+    return amounts if np.isfinite(amounts).all() else _by_distinct_value(column, literal=False)
 
 
 class Encoder:

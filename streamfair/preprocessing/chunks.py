@@ -10,7 +10,7 @@ from streamfair._columns.arrays import Array
 from streamfair.base.encoding import Encoder, as_key
 from streamfair.base.events import batch, encode_binary, rebased
 from streamfair.base.groups import NO_GROUP
-from streamfair.base.learner import ABSENT, Learner
+from streamfair.base.learner import ABSENT
 from streamfair.base.storage import damaged, restore_array
 from streamfair.base.tables import Columns, Features, values_of
 from streamfair.base.validation import check_range, check_weight, within
@@ -66,8 +66,7 @@ class Chunked(Rebalancing):
         self._encoder = Encoder(literal=self.reading.literal)
         self._n_learned = 0
         self._n_held = 0
-        self._holds_codes = _reads_codes(classifier)
-        self._values = np.empty((0, chunk_size), float if self._holds_codes else object)
+        self._values = np.empty((0, chunk_size), float if self._takes_codes else object)
         self._events = np.zeros(chunk_size, _HELD)
 
     @abc.abstractmethod
@@ -89,7 +88,7 @@ class Chunked(Rebalancing):
             served = self._model.predict_one(x, group=group)
             self._model.observe_one(x, served, group=group, w=w)
         if label >= 0:
-            row = self._encoder.row[:, 0] if self._holds_codes else list(map(x.get, self._encoder.names))
+            row = self._encoder.row[:, 0] if self._takes_codes else list(map(x.get, self._encoder.names))
             self._values[:, self._n_held] = row
             self._events[self._n_held] = (w, code, label, served)
             self._count_held(1)
@@ -122,13 +121,13 @@ class Chunked(Rebalancing):
             )
             places = slice(self._n_held, self._n_held + len(held))
             self._values[:, places] = values[:, held]
-            self._events[places] = events[held][_HELD_FIELDS]
+            self._events[places] = events.take(held)[_HELD_FIELDS]
             self._count_held(len(held))
             start = stop
         return events["decision"] == 1, events["score"].copy()
 
     def _matrix(self, columns: Columns, n: int) -> Array:
-        if self._holds_codes:
+        if self._takes_codes:
             return self._encoder.matrix(columns, n)
         values = np.full((len(self._encoder.names), n), None)
         for row, name in zip(values, self._encoder.names, strict=True):
@@ -195,10 +194,3 @@ class Chunked(Rebalancing):
         has_known_groups = within(held["group"], NO_GROUP, len(self._groups) - 1)
         if self._room() <= 0 or not has_known_groups or not within(held["label"], 0, 1):
             raise damaged()
-
-
-def _reads_codes(classifier: Any) -> bool:
-    """Our learners read a category's code as they read its text. River's need the values as they came."""
-    while isinstance(classifier, Learner):
-        classifier = getattr(classifier, "classifier", None)
-    return classifier is None

@@ -11,6 +11,7 @@ from river import base
 from streamfair._columns.arrays import Array
 from streamfair.base.blockwise import Blockwise
 from streamfair.base.categories import CATEGORY
+from streamfair.base.encoding import numbers
 from streamfair.base.events import batch
 from streamfair.base.learner import ABSENT
 from streamfair.base.river_adapter import last_step
@@ -29,8 +30,9 @@ class DisparateImpactRemover(Blockwise, base.Transformer):
     """Moves each number toward the value that has the same rank in the median group.
 
     At level 1 a continuous feature has the same distribution in every group, and so cannot stand in for
-    the group on its own. Order within a group is kept. Text, booleans, features that hold only 0 and 1,
-    and missing values pass through, as do events with no group and groups with fewer than 50 values.
+    the group on its own. Order within a group is kept. Categories, booleans, features that hold only 0
+    and 1, and missing values pass through, as do events with no group and groups with fewer than 50 values.
+    Text that spells a number is a number.
 
     It needs the group when deciding, which is unlawful in some settings, such as US lending and hiring.
 
@@ -115,7 +117,7 @@ class DisparateImpactRemover(Blockwise, base.Transformer):
             if not has_moved.any():
                 continue
             changed[name] = new
-            if (old <= CATEGORY).any():  # Categories go back as they came, and not as codes.
+            if (numbers(columns[name], literal=True) <= CATEGORY).any():  # Unmoved text stays as it came.
                 changed[name] = np.where(has_moved, new, np.array(values_of(columns[name]), object))
         return changed
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.base.encoding import numbers
 from streamfair.base.events import MISSING, Batch, batch, encode_binary
 from streamfair.base.learner import ABSENT
 from streamfair.base.tables import Features, take
@@ -71,6 +72,10 @@ class Reweighing(Rebalancing):
         if not self._model.weighs_decisions:
             rows.events["weight"] = weights
             return self._pass_on(rows)
+        if self._takes_codes:  # Numbers are quicker to repeat than text.
+            rows.columns.update(
+                {name: numbers(column, self.reading.literal) for name, column in rows.columns.items()}
+            )
         split_rows, places = _with_labels_apart(rows, weights)
         decisions, scores = self._pass_on(split_rows)
         return decisions[places], scores[places]
@@ -100,7 +105,7 @@ def _with_labels_apart(rows: Batch, weights: Array) -> tuple[Batch, Array]:
     places = copies.cumsum() - copies
     decided = places[is_split]
 
-    events = rows.events[source]
+    events = rows.events.take(source)
     events["origin"] = np.where(events["origin"] >= 0, places[events["origin"].clip(0)], MISSING)
     events["label"][decided] = MISSING
     events["origin"][decided + 1] = decided

@@ -77,7 +77,8 @@ def _interpolate(
     added: Array, values: Array, rows: Array, candidates: Array, rng: np.random.Generator
 ) -> None:
     """Move each copy in `added`, made from `rows`, part of the way to its nearest candidate (SMOTE)."""
-    coded = np.array([numbers(row) for row in values], float).reshape(values.shape)
+    # A River classifier gets text as it came, so text stays a category even if it spells a number.
+    coded = np.array([numbers(row, literal=True) for row in values], float).reshape(values.shape)
     is_amount = np.abs(coded) < _LARGEST
     # A feature that holds only 0 and 1 is a category.
     is_amount &= (is_amount & (coded != 0) & (coded != 1)).any(1, keepdims=True)

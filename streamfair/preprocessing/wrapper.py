@@ -22,6 +22,7 @@ class Wrapper(Learner):
     def _wrap(self, classifier: Any) -> None:
         self.classifier = classifier
         self._model = as_learner(classifier)
+        self._takes_codes = _takes_codes(classifier)
         self.uses_group_to_decide = self._model.uses_group_to_decide
 
     @classmethod
@@ -52,3 +53,10 @@ class Wrapper(Learner):
 
     def restore(self, state: State) -> None:
         stored(self.classifier).restore(state["classifier"])
+
+
+def _takes_codes(classifier: Any) -> bool:
+    """Our learners read a category's code as they read its text. River's need the values as they came."""
+    while isinstance(classifier, Learner):
+        classifier = getattr(classifier, "classifier", None)
+    return classifier is None

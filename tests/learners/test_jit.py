@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from streamfair.base.jit import jit
 
 CALLER = """
@@ -16,6 +18,10 @@ print(outer(), len(outer.stats.cache_hits))
 """
 
 
+def double(n):
+    return 2 * n
+
+
 def test_an_edited_callee_is_recompiled(tmp_path):
     def run(answer):
         source = f"from streamfair.base.jit import jit\n\n@jit\ndef inner():\n    return {answer}\n"
@@ -28,6 +34,17 @@ def test_an_edited_callee_is_recompiled(tmp_path):
 
     (tmp_path / "caller.py").write_text(CALLER)
     assert [run(1), run(1), run(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
+
+
+@pytest.mark.parametrize("private", ["numba.core.caching.FunctionCache", "the source stamp"])
+def test_without_numbas_private_parts_there_is_no_cache(private, monkeypatch):
+    if private == "the source stamp":
+        monkeypatch.setattr("numba.core.caching.IndexDataCacheFile.__init__", lambda *_, **__: None)
+    else:
+        monkeypatch.delattr(private)
+        monkeypatch.delitem(sys.modules, "streamfair.base.jit_cache", raising=False)
+    compiled = jit(double)
+    assert (compiled(21), compiled.stats.cache_path) == (42, None)
 
 
 def test_code_with_nowhere_to_cache_still_compiles():

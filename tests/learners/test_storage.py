@@ -6,6 +6,7 @@ import pytest
 from river import linear_model
 
 from streamfair import datasets, learners
+from streamfair.base import registry
 from streamfair.errors import InputError
 from streamfair.state import FORMAT, decode_state, encode_state
 
@@ -40,6 +41,24 @@ def test_a_foreign_classifier_is_refused_by_name(tmp_path):
     with pytest.raises(InputError, match="LogisticRegression is not one of streamfair's"):
         learners.BoundaryShift(linear_model.LogisticRegression()).save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_subclass_is_saved_once_it_is_registered(tmp_path, monkeypatch):
+    class Cautious(learners.FairHoeffdingTree):
+        def __init__(self, margin=0.1):
+            super().__init__()
+            self.margin = margin
+
+    monkeypatch.setattr(registry, "_registered", {})
+    with pytest.raises(InputError, match=r"register\('your-id', Cautious\)"):
+        Cautious().save(tmp_path / "model")
+    registry.register("acme.cautious", Cautious)
+    Cautious(0.3).save(tmp_path / "model")
+    loaded = learners.load(tmp_path / "model")
+    assert (type(loaded), loaded.margin) == (Cautious, 0.3)
+    monkeypatch.setattr(registry, "_registered", {})
+    with pytest.raises(InputError, match=r"register\('acme.cautious', YourClass\)"):
+        learners.load(tmp_path / "model")
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

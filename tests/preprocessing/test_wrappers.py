@@ -11,6 +11,7 @@ from river.preprocessing import StandardScaler
 from benchmarks.harness import load
 from benchmarks.preprocessing import quality
 from streamfair import learners, preprocessing
+from streamfair.base.river_adapter import RiverAdapter
 from streamfair.errors import InputError
 from streamfair.state import encode_state
 from tests.learners.test_contract import in_batches, messy_rows, one_at_a_time
@@ -126,8 +127,45 @@ def test_reweighing_gives_kamiran_and_calders_weights():
 def test_weights_become_repeats_for_a_classifier_that_takes_none():
     model = preprocessing.Reweighing(naive_bayes.GaussianNB())
     for i in range(2_000):
-        model.learn_one({"x": float(i % 7)}, i % 2 == 0, w=[0.25, 1.5][i % 2])
+        model.learn_one({"x": float(i % 7)}, i % 2 == 0, group=None, w=[0.25, 1.5][i % 2])
     assert model.classifier.class_counts == pytest.approx(Counter({True: 250, False: 1_500}), abs=1)
+
+
+class Witness(RiverAdapter):
+    """A learner that keeps the weight of each decision that it observes."""
+
+    weighs_decisions = True
+
+    def __init__(self, classifier):
+        super().__init__(classifier)
+        self.observed = []
+
+    def observe_one(self, x, decision, *, group=None, w=1.0):
+        self.observed.append(w)
+
+    def step_many(self, X, y, *, served, origin, w, **others):
+        self.observed += w[(served < 0) & (origin < 0)].tolist()
+        return super().step_many(X, y, served=served, origin=origin, w=w, **others)
+
+
+def test_reweighing_trains_with_its_weights_and_observes_with_the_callers():
+    rng = np.random.default_rng(0)
+    group, s, w = rng.integers(2, size=400), rng.random(400), rng.choice([1.0, 3.0], 400)
+    y = s < 0.2 + 0.6 * group
+    plain = preprocessing.Reweighing(Recorder())
+    batched, single = (preprocessing.Reweighing(Witness(Recorder())) for _ in range(2))
+    for model in (plain, batched):
+        model.learn_many({"s": s}, y, group=group, w=w)
+    for i in range(400):
+        single.learn_one({"s": s[i]}, y[i], group=group[i], w=w[i])
+    assert len({row["w"] for row in plain.classifier.taught}) > 300
+    for model in (batched, single):
+        assert model.classifier.observed == w.tolist()
+        assert model.classifier.classifier.taught == plain.classifier.taught
+
+
+def test_a_river_classifier_has_no_opinion_until_it_is_trained(wrap):
+    assert wrap(naive_bayes.GaussianNB()).score_one({"x": 1.0}, group="a") == 0.5
 
 
 def test_massaging_changes_only_borderline_labels():
@@ -181,8 +219,11 @@ def test_a_pipeline_is_wrapped_and_passes_the_group(wrap):
         (lambda: preprocessing.Reweighing(StandardScaler()), "not a classifier"),
         (lambda: preprocessing.Massaging(Recorder(), chunk_size=0), "chunk_size"),
         (lambda: preprocessing.Massaging(Recorder(), tolerance=2), "tolerance"),
-        (lambda: preprocessing.FairSampling(Recorder()).learn_one({"s": 0}, "yes"), "label is 'yes'"),
-        (lambda: preprocessing.Reweighing(Recorder()).learn_one({"s": 0}, True, w=-1), "w is -1"),
+        (
+            lambda: preprocessing.FairSampling(Recorder()).learn_one({"s": 0}, "yes", group=None),
+            "label is 'yes'",
+        ),
+        (lambda: preprocessing.Reweighing(Recorder()).learn_one({"s": 0}, True, group=None, w=-1), "w is -1"),
         (lambda: preprocessing.Reweighing(Recorder()).state(), "cannot be saved"),
     ],
 )
