@@ -36,10 +36,10 @@ def _replace(owner: Any, name: str, value: Any) -> None:
 
 @functools.cache
 def _digest(folder: Path) -> str:
-    """A hash of all that a kernel may call or read: its own folder, this one and the learners'."""
+    """A hash of all that a kernel may call or read: its own folder, this one and the learners' kernels."""
     here = Path(__file__).parent
     limits = [here.parent / "_columns" / name for name in ("features.py", "groups.py", "values.py")]
-    sources = {*folder.glob("*.py"), *here.glob("*.py"), *here.parent.glob("learners/**/*.py"), *limits}
+    sources = {*folder.glob("*.py"), *here.glob("*.py"), *here.parent.glob("learners/_kernels/*.py"), *limits}
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
     return f"{digest.hexdigest()} {getattr(numba.config, 'BOUNDSCHECK', None)}"
 

@@ -139,13 +139,13 @@ def test_labels_in_another_order_are_refused(method):
 
 
 def test_bands_from_cut_are_groups_and_categories_that_can_be_saved(tmp_path):
-    bands = pd.cut(TABLE.age, [0, 40, 99])
+    bands = pd.cut(TABLE.age, [-1, 40, 99])
     np.testing.assert_array_equal(numbers(bands), [number(band) for band in bands])
     model = learners.BoundaryShift(cutoff=40)
     model.predict_learn_many(TABLE[["age"]], None, group=bands)
     model.save(tmp_path / "model")
     loaded = learners.load(tmp_path / "model")
-    assert list(loaded.boundaries) == ["(0, 40]", "(40, 99]"]
+    assert list(loaded.boundaries) == ["(-1, 40]", "(40, 99]"]
     pd.testing.assert_frame_equal(
         *(own.predict_proba_many(TABLE[["age"]], group=bands) for own in (model, loaded))
     )
