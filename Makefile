@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo quick test lint bench
+.PHONY: demo quick test bounds lint bench
 
 demo: .venv/has-core
 	$(BIN)/streamfair demo
@@ -10,8 +10,14 @@ demo: .venv/has-core
 quick: .venv/has-quick
 	$(BIN)/pytest --quick --numprocesses 2 --dist loadfile
 
-test: lint
+test: lint bounds
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Kernels check no bounds, so here they are compiled to, and run on every estimator and at their limits.
+bounds: .venv/has-test
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.cache/numba-bounds $(BIN)/pytest \
+		tests/golden/test_estimators.py tests/learners/test_contract.py tests/learners/test_encoding.py \
+		-k "would_have or stops_growing or long_batch or quick_paths"
 
 lint: .venv/has-test
 	$(BIN)/ruff check
