@@ -1,6 +1,6 @@
 from . import anomaly, datasets, diagnosis, lab, learners, metrics, preprocessing
 from ._version import __version__
-from .alerts import Breach, Drift
+from .alerts import Accepted, Blindness, Breach, Drift
 from .errors import InputError, RunError, StreamfairError
 from .metrics import Rule
 from .monitor import Monitor
@@ -11,7 +11,9 @@ from .results.assessment import Assessment
 from .results.evaluation import Evaluation
 
 __all__ = [
+    "Accepted",
     "Assessment",
+    "Blindness",
     "Breach",
     "Drift",
     "Evaluation",

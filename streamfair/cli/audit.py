@@ -43,6 +43,9 @@ def audit(
     reference: Annotated[
         Texts, Option(metavar="COL=V", help="Compare with this group, not every pair.")
     ] = None,
+    person: Annotated[
+        str | None, Option(metavar="COL", help="Who was decided on, if people come more than once.")
+    ] = None,
     time: Annotated[str | None, Option(metavar="COL", help="The time, for a period or a trend.")] = None,
     time_format: Annotated[
         str | None, Option(metavar="%d/%m/%Y", help="Where the file leaves it open.")
@@ -90,6 +93,7 @@ def audit(
             min_group_size=min_group_size,
             reference=options.pairs("--reference", reference),
             intersect=intersect,
+            person=person,
             time=time,
             time_format=time_format,
             config=config,

@@ -70,6 +70,7 @@ def audit(
     non_answers: Mapping[str, Values] | None = None,
     reference: Mapping[str, Value] | None = None,
     intersect: bool = False,
+    person: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
     config: FilePath | None = None,
@@ -103,6 +104,8 @@ def audit(
     bins, declare, non_answers, reference
         By attribute: the edges that cut its numbers, real groups that look like non-answers, values that
         mean that there is no group, and the group that the others are compared with.
+    person
+        Who was decided on. Several decisions about one person then weigh as one in intervals and verdicts.
     time, time_format, start, end
         The time's column, and the first and last day to count.
     config
@@ -129,6 +132,7 @@ def audit(
             decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
             score=arguments.make_score(score, favorable_above, favorable_below),
             label=arguments.make_label(label, label_favorable, label_unfavorable),
+            person=person,
             time=time,
             time_format=time_format,
         )
@@ -136,7 +140,7 @@ def audit(
         settings = _from_arguments(fields, attributes, intersect)
         paths = make_mappers(settings)["source"].wanted.paths
     else:
-        columns = [groups, decision, score, label, time, time_format, intersect or None]
+        columns = [groups, decision, score, label, person, time, time_format, intersect or None]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
         by_attribute = [given or None for given in (bins, declare, non_answers, reference)]
         _refuse_beside_config([*columns, *values, label_unfavorable, *by_attribute])

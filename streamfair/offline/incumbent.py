@@ -18,11 +18,12 @@ COMMON_CUT_OFF = "common cut-off"
 _MAX_CUT_OFFS = 500  # that are tried
 
 
-def top(ranking: Array, n: int) -> Array:
-    """The decisions that favor the `n` highest. Ties at the edge go by lot."""
-    lots = np.random.default_rng(0).permutation(len(ranking))
-    decisions = np.zeros(len(ranking), np.int8)
-    decisions[lots[np.argsort(-ranking[lots], kind="stable")[:n]]] = FAVORABLE
+def top(n: int, *rankings: Array) -> Array:
+    """The decisions that favor the `n` highest. Each later ranking breaks the ties, and in the end lots do."""
+    lots = np.random.default_rng(0).random(len(rankings[0]))
+    highest_first = np.lexsort([lots, *reversed(rankings)])[::-1]
+    decisions = np.zeros(len(lots), np.int8)
+    decisions[highest_first[:n]] = FAVORABLE
     return decisions
 
 
@@ -48,7 +49,7 @@ def find_incumbent(config: Config, survey: Survey, selection_rate: float | None)
             "with --favorable-below X or --favorable-above X."
         )
     n = round(len(survey) * (selection_rate or float(labels.mean())))
-    return replace(model, choices=Choices(top(ranking, n), survey.stream.score))
+    return replace(model, choices=Choices(top(n, ranking), survey.stream.score))
 
 
 def _goes_with(ranking: Array, outcomes: Array) -> bool:

@@ -35,7 +35,7 @@ class Lineup:
     def learners(self, shared: LearnerConfig) -> list[LearnerConfig]:
         """One for each kind, pre-processing and setting of its dials, with `shared`'s group and features."""
         kinds = self._kinds(has_features=bool(shared.features))
-        specs = {}
+        specs: dict[str, LearnerConfig] = {}
         for kind in kinds:
             own = [self._unmitigated(shared)] if kind == UNMITIGATED else self._variants(kind, shared)
             specs |= {spec.model: spec for spec in own}

@@ -96,10 +96,7 @@ class Judge:
         if ranking is None or model.cut_off or abs(before.mean() - after.mean()) < _RECUT_FROM:
             return before, False
         # Its own decisions stand as far as they can, since they may rest on more than the score.
-        standing = np.empty(len(before))
-        lots = np.random.default_rng(0).random(len(before))
-        standing[np.lexsort((lots, ranking[self._rows], before))] = np.arange(len(before))
-        return top(standing, int(after.sum())), True
+        return top(int(after.sum()), before, ranking[self._rows]), True
 
     def _change(self, before: Array, after: Array) -> Change:
         value = None if np.isnan(after[0]) else float(after[0])

@@ -30,9 +30,9 @@ def check_early(mapper: EventMapper) -> None:
 
 def check_outcomes(mapper: EventMapper) -> None:
     """Raise unless the favorable values occur, and the unfavorable decisions are known."""
-    for coder in mapper.outcomes.values():
-        if coder.unlisted and not coder.favored:
-            raise InputError(coder.absence())
+    for outcome in mapper.outcomes.values():
+        if outcome.unlisted and not outcome.favored:
+            raise InputError(outcome.absence())
     coder = mapper.outcomes.get("decision")
     if coder is None:
         return

@@ -30,7 +30,7 @@ _GAP_OF_FAIRNESS = {
     "predictive_equality": _FPR_GAP,
     "equalized_odds": GAPS["equalized_odds_difference"],
 }
-_STANDINGS = {True: "met", None: "unsure", False: "not met"}
+_STANDINGS = {True: "met", None: "within chance", False: "not met"}
 _SHARE = ".1%"
 
 
@@ -129,14 +129,14 @@ def _change_table(changes: list[Replacement]) -> Table:
             _difference(own.impact_ratio, ".3f"),
             _before_and_after(own.accuracy, _SHARE),
             _difference(own.accuracy, _SHARE),
-            _STANDINGS[own.verdict.met],
+            "not tested" if own.verdict.reached is None else _STANDINGS[own.verdict.met],
         ]
         for own in changes
     ]
     header = ["Model", "Selection rate", "Impact ratio", "Change", "Accuracy", "Change", "Limit"]
     note = (
         "Each figure goes from the baseline's to the model's, on the same rows. Changes have 95% intervals. "
-        "A limit is unsure where it is missed by no more than chance explains."
+        "A limit is within chance where it is missed by no more than chance explains."
     )
     return Table("What changes", note, header, rows)
 

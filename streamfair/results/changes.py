@@ -23,6 +23,10 @@ class Change(msgspec.Struct, frozen=True):
     def clearly_rises(self) -> bool:
         return self.interval is not None and self.interval[0] > 0
 
+    @property
+    def clearly_falls(self) -> bool:
+        return self.interval is not None and self.interval[1] < 0
+
 
 class Limit(msgspec.Struct, frozen=True):
     """How far apart the groups may be in some rates: a lowest ratio, or a widest difference."""

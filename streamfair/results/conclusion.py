@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from streamfair.metrics.findings import beside_limit
 from streamfair.results.changes import Approvals, Change, Replacement, Verdict
 
-_MOVED = 0.005  # the change in a group's rate from which it is said to gain or lose
+_MOVED = 0.001  # the change in a group's rate from which it is said to gain or lose
 _MAX_NAMED = 3  # groups that gain, and groups that lose
 _NOTABLE = 0.01  # the share of unverifiable approvals from which they are spoken of
 
@@ -43,7 +43,8 @@ def _merit(own: Replacement) -> tuple[bool, bool, int, float]:
 
 def _search_result(best: Replacement) -> str:
     if best.has_equal_rates and best.impact_ratio.clearly_rises:
-        return f"A less discriminatory alternative to the incumbent was found: {best.model}."
+        price = ", at a cost in accuracy" if best.accuracy.clearly_falls else ""
+        return f"A less discriminatory alternative to the incumbent was found{price}: {best.model}."
     return (
         "None of the alternatives that were tried has a clearly higher impact ratio than the incumbent at "
         f"the same selection rate. The best is {best.model}."
@@ -71,7 +72,9 @@ def _moves(own: Replacement, names: Sequence[str]) -> str:
     told = [f"{name} from {own.groups[name].before:.1%} to {own.groups[name].after:.1%}" for name in names]
     if len(told) > _MAX_NAMED:
         told[_MAX_NAMED:] = [f"{len(told) - _MAX_NAMED:,} more"]
-    return " and ".join(told) or "no group"
+    if len(told) > 1:
+        return f"{', '.join(told[:-1])} and {told[-1]}"
+    return told[0] if told else "no group"
 
 
 def _cost(own: Replacement) -> list[str]:
@@ -125,7 +128,7 @@ def _limit(own: Replacement) -> str:
 def _standing(verdict: Verdict) -> str:
     limit = f"the limit of {verdict.limit.value:g}"
     if verdict.met is None:
-        return f"which misses {limit} by no more than chance explains"
+        return f"which is within chance of {limit}"
     return f"so {limit} is met" if verdict.met else f"so {limit} is not met"
 
 

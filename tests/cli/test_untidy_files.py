@@ -137,6 +137,15 @@ def test_ones_own_non_answers_are_not_compared(audit, csv):
     assert (status, result["attributes"]["sex"]["unknown"], list(figures(result))) == (0, 80, ["f", "m"])
 
 
+def test_one_persons_decisions_are_not_many_peoples(audit, csv):
+    def people(sex, n_approved):
+        return {f"{sex},{'approved' if i < n_approved else 'denied'},{sex}{i}": 20 for i in range(40)}
+
+    path = csv(people("f", 14) | people("m", 24), "sex,status,who")
+    assert audit(path, *AUDIT)[1]["status"] == "breach"
+    assert audit(path, *AUDIT, "--person", "who")[1]["status"] == "watch"
+
+
 def test_bins_on_bands_name_the_values(cli, csv):
     options = ["--group", "age", "--bins", "age=62", *AUDIT[2:], "--fail-on", "breach"]
     bands = {"25-34,approved": 40, "65-74,denied": 40, "8888,denied": 11}

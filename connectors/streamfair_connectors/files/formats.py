@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from streamfair.errors import InputError
 from streamfair_connectors.files.arff import is_arff, read_arff
-from streamfair_connectors.files.columns import find_column as find_column
 from streamfair_connectors.files.content import CheckedFile
 from streamfair_connectors.files.delimited import read_delimited
 from streamfair_connectors.files.documents import (
