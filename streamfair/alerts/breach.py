@@ -27,7 +27,7 @@ PATIENCE = 1_000_000
 _MAX_PAYMENT_TO_RESOLVE = 0.05
 # Events before the first alarm. In fewer, the looks cannot show that events repeat.
 _MIN_EVENTS = 300
-_STAY, _RISE, _FALL, _LAPSE = range(4)
+_STAYS, _RESOLVES, _LAPSES = range(3)
 _SIZES = BET_SIZES[:, None, None]
 
 
@@ -52,11 +52,13 @@ class BreachTest:
         self._to_resolve = Wealth()
         self._next_limit = np.zeros(0)  # against which `_to_fire` was won; NaN where there is no next step
         self._moved_at = np.zeros(0)  # the event at which each group last changed its step
+        self._aimed_at = np.zeros(0)  # the same for its next limit; it matters only within one `update`
         self._compared_at = np.zeros(0)  # in a breach, the event at which the group last met its comparator
 
     def update(self, target: RuleTarget, evidence: Evidence) -> list[Transition]:
         looks = evidence.looks
         self._add_groups(target, start=looks.event[0] - looks.arrived[0])
+        self._aimed_at = self._moved_at.copy()
         for group in self.firing:
             self._aim(target, group)
         n_before = self._n_events
@@ -64,52 +66,44 @@ class BreachTest:
         if not self.firing and target.line(target.limit).floor(evidence.recent.rate.max()) <= 0:
             return []  # No rate can fall below zero, so no one would bet.
         terms = self._terms(target, evidence, n_before)
-        transitions = []
         groups = np.arange(len(looks.n))
-        while len(groups):  # A group that moves weighs the remaining looks again, from its new step.
-            rises = self._bet_to_fire(target, evidence, terms, groups)
-            falls, lapses = self._bet_to_resolve(target, evidence, terms, groups)
-            if not (self.firing or rises.any()):
-                break
-            moves = np.select([rises, falls, lapses], [_RISE, _FALL, _LAPSE], _STAY)
-            movers = []
-            for row in np.flatnonzero(moves.any(1) | self._in_breach(groups)):
-                group = int(groups[row])
-                changes = self._move(target, evidence, group, moves[row], terms.comparator[group])
-                if changes is not None:
-                    transitions += changes
-                    movers.append(group)
-                    self._aim(target, group)
-            groups = np.array(movers, np.intp)
+        rises = self._bet_to_fire(target, evidence, terms, groups)
+        falls = self._bet_to_resolve(target, evidence, terms, groups)
+        transitions = []
+        for group in sorted({*np.flatnonzero(rises.any(1)).tolist(), *self.firing}):
+            transitions += self._climb(target, evidence, terms, group, rises[group], falls[group])
         return transitions
 
-    def _move(
-        self, target: RuleTarget, evidence: Evidence, group: int, moves: Array, comparator: Array
-    ) -> list[Transition] | None:
-        """Make the first of a group's moves, or a revision that comes before it. None if there is neither."""
+    def _climb(
+        self, target: RuleTarget, evidence: Evidence, terms: _Terms, group: int, rises: Array, falls: Array
+    ) -> list[Transition]:
+        """Make a group's moves in order. A bet that a move changes is run again over the remaining looks."""
         looks = evidence.looks
-        look = int(np.flatnonzero(moves).min(initial=len(looks)))
-        ladder = self.firing.setdefault(group, Ladder(group))
-        moved_at = self._moved_at[group]
-        if (revised := ladder.revise(target, evidence, after=moved_at, before=look)) is not None:
-            self._start_step(group, looks.moment(revised))
-            return []
-        if look == len(looks):
-            return None
-        at = looks.moment(look)
-        if moves[look] == _LAPSE:
-            return self.lapse(group, at)
-        self._start_step(group, at)
-        if moves[look] == _RISE:
-            return [ladder.rise(target, evidence, comparator[look], look, since=moved_at)]
-        if len(ladder.steps) == 1:
-            del self.firing[group]
-        return [ladder.fall(at)]
-
-    def _in_breach(self, groups: Array) -> Array:
-        in_breach = np.zeros(len(self._moved_at), bool)
-        in_breach[list(self.firing)] = True
-        return in_breach[groups]
+        own = np.array([group])
+        transitions = []
+        while True:
+            look = int(np.flatnonzero(rises | (falls != _STAYS)).min(initial=len(looks)))
+            ladder = self.firing.get(group) or Ladder(group)
+            revised = ladder.revise(target, evidence, after=self._aimed_at[group], before=look)
+            if revised is not None:
+                self._aimed_at[group] = looks.event[revised]
+            elif look == len(looks):
+                return transitions
+            elif rises[look]:
+                other = terms.comparator[group, look]
+                transitions.append(ladder.rise(target, evidence, other, look, since=self._moved_at[group]))
+                self.firing[group] = ladder
+            elif falls[look] == _LAPSES:
+                transitions += self.lapse(group, looks.moment(look))
+            else:
+                transitions.append(ladder.fall(looks.moment(look)))
+                if not ladder.steps:
+                    del self.firing[group]
+            if revised is None:
+                self._start_step(group, looks.moment(look))
+                [falls] = self._bet_to_resolve(target, evidence, terms, own)
+            self._aim(target, group)
+            [rises] = self._bet_to_fire(target, evidence, terms, own)
 
     def _add_groups(self, target: RuleTarget, start: float) -> None:
         if n_new := len(target.names) - len(self._moved_at):
@@ -151,7 +145,7 @@ class BreachTest:
         limits = self._next_limit[groups, None]
         has_next = ~np.isnan(limits)
         line = target.line(np.where(has_next, limits, target.limit))
-        pairs, bets = self._meet(evidence, groups, terms.comparator[groups])
+        pairs, bets = _meet(evidence, groups, terms.comparator[groups], self._aimed_at)
         bets &= has_next & (line.floor(pairs.other_rate) > 0)
         won = _play(
             self._to_fire, groups, line, _SIZES, pairs, bets, terms.log_payment_to_fire, terms.log_goal
@@ -159,41 +153,24 @@ class BreachTest:
         rises: Array = won & terms.may_move[groups]
         return rises
 
-    def _bet_to_resolve(
-        self, target: RuleTarget, evidence: Evidence, terms: _Terms, groups: Array
-    ) -> tuple[Array, Array]:
-        """After which looks each of `groups` is back inside its step's limit, and after which it is gone."""
+    def _bet_to_resolve(self, target: RuleTarget, evidence: Evidence, terms: _Terms, groups: Array) -> Array:
+        """After each look, whether each of `groups` stays, is back inside its limit, or is gone."""
         event = evidence.looks.event
-        falls, lapses = np.zeros((2, len(groups), len(event)), bool)
-        rows = np.flatnonzero(self._in_breach(groups))
-        if len(rows):
-            groups = groups[rows]
-            breaches = [self.firing[group].steps[-1] for group in groups]
-            line = target.line(np.array([[breach.limit] for breach in breaches]))
-            named = np.array([[target.names.index(breach.against)] for breach in breaches])
-            pairs, bets = self._meet(evidence, groups, named)
-            payment = terms.log_payment_to_resolve
-            falls[rows] = _play(self._to_resolve, groups, line, -_SIZES, pairs, bets, payment, terms.log_goal)
-            compared_at = np.maximum.accumulate(
-                np.where(bets, event, self._compared_at[groups, None]), axis=1
-            )
-            self._compared_at[groups] = compared_at[:, -1]
-            lapses[rows] = event - compared_at >= PATIENCE
-        return falls, lapses
-
-    def _meet(self, evidence: Evidence, groups: Array, comparator: Array) -> tuple[Pairs, Array]:
-        """The counts of `groups` and comparators, and the looks since their last move that hold both."""
-        looks = evidence.looks
-        other = comparator, np.arange(len(looks))
-        pairs = Pairs(
-            looks.hits[groups],
-            looks.n[groups],
-            looks.hits[other],
-            looks.n[other],
-            evidence.recent.rate[other],
-        )
-        is_due = looks.event > self._moved_at[groups, None]
-        return pairs, is_due & (comparator != NO_COMPARATOR) & (pairs.n > 0) & (pairs.other_n > 0)
+        falls = np.full((len(groups), len(event)), _STAYS)
+        rows = [row for row, group in enumerate(groups.tolist()) if group in self.firing]
+        if not rows:
+            return falls
+        groups = groups[rows]
+        breaches = [self.firing[group].steps[-1] for group in groups]
+        line = target.line(np.array([[breach.limit] for breach in breaches]))
+        named = np.array([[target.names.index(breach.against)] for breach in breaches])
+        pairs, bets = _meet(evidence, groups, named, self._moved_at)
+        payment = terms.log_payment_to_resolve
+        won = _play(self._to_resolve, groups, line, -_SIZES, pairs, bets, payment, terms.log_goal)
+        compared_at = np.maximum.accumulate(np.where(bets, event, self._compared_at[groups, None]), axis=1)
+        self._compared_at[groups] = compared_at[:, -1]
+        falls[rows] = np.where(won, _RESOLVES, np.where(event - compared_at >= PATIENCE, _LAPSES, _STAYS))
+        return falls
 
     def lapse(self, group: int, at: Moment) -> list[Transition]:
         """End a group's breaches with no verdict."""
@@ -205,7 +182,7 @@ class BreachTest:
     def _start_step(self, group: int, at: Moment) -> None:
         self._to_fire.reset(group)
         self._to_resolve.reset(group)
-        self._moved_at[group] = self._compared_at[group] = at.event
+        self._moved_at[group] = self._aimed_at[group] = self._compared_at[group] = at.event
 
     def drop_wealth(self) -> None:
         """Begin to gather evidence afresh. Breaches go on firing."""
@@ -235,8 +212,20 @@ class BreachTest:
         self._to_resolve.restore(state["to_resolve"])
         self._next_limit = state["next_limit"].copy()
         self._moved_at = state["moved_at"].copy()
+        self._aimed_at = self._moved_at.copy()
         self._compared_at = state["compared_at"].copy()
         self.firing = {group: Ladder.from_state(group, own) for group, own in state["firing"].items()}
+
+
+def _meet(evidence: Evidence, groups: Array, comparator: Array, after: Array) -> tuple[Pairs, Array]:
+    """The counts of `groups` and their comparators, and the looks that hold both, after each one's event."""
+    looks = evidence.looks
+    other = comparator, np.arange(len(looks))
+    pairs = Pairs(
+        looks.hits[groups], looks.n[groups], looks.hits[other], looks.n[other], evidence.recent.rate[other]
+    )
+    is_due = looks.event > after[groups, None]
+    return pairs, is_due & (comparator != NO_COMPARATOR) & (pairs.n > 0) & (pairs.other_n > 0)
 
 
 def _play(

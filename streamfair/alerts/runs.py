@@ -17,8 +17,10 @@ from streamfair.state import State
 _ENOUGH = 25  # events with which a group is worth comparing
 _MAX_PIECES = 1_000  # that wait for one group; the oldest go first
 _FREE_PIECES = 5  # of a group's waiting pieces, one run may take these and half of the rest
-# Where one group makes up this share of mixed looks, a look that holds it alone is chance and not a run.
+# Where one group makes up this share of mixed looks, a look that holds it alone is chance and not a run,
+# unless more than this many follow one another.
 _DOMINANT = 0.9
+_ALONE_BY_CHANCE = 8
 
 
 class _Piece(NamedTuple):
@@ -35,21 +37,23 @@ class WaitingRuns:
     def clear(self) -> None:
         self._pieces: dict[int, deque[_Piece]] = {}
         self._reserved: dict[int, int] = {}  # pieces that are kept for groups which are still to come
+        self._by_chance: dict[int, int] = {}  # how many more looks may hold a group alone and be no run
         self._running: int | None = None  # the group whose run this is
 
     def mix(self, looks: Looks, unmixed: Array) -> None:
         """Replace the counts of each unmixed look, in place, by those that can be compared by then."""
-        if not (self._pieces or unmixed.any()):
-            return
         dominated = looks.n.max(0) >= _DOMINANT * looks.arrived
-        largest = looks.n.argmax(0).tolist()
-        for look in np.flatnonzero(unmixed | dominated).tolist():
-            if unmixed[look]:
-                self._begin_run(largest[look])
-                self._exchange(looks.hits[:, look], looks.n[:, look], looks.arrived[look])
+        lopsided = np.flatnonzero(unmixed | dominated)
+        for look, group in zip(lopsided.tolist(), looks.n[:, lopsided].argmax(0).tolist(), strict=True):
+            if not unmixed[look]:
+                self._pieces.pop(group, None)
+                self._reserved.pop(group, None)
+                self._by_chance[group] = _ALONE_BY_CHANCE
+            elif self._by_chance.get(group):
+                self._by_chance[group] -= 1
             else:
-                self._pieces.pop(largest[look], None)
-                self._reserved.pop(largest[look], None)
+                self._begin_run(group)
+                self._exchange(looks.hits[:, look], looks.n[:, look], looks.arrived[look])
 
     def _begin_run(self, group: int) -> None:
         if group != self._running:
@@ -94,6 +98,7 @@ class WaitingRuns:
         return {
             "pieces": np.array(rows, float).reshape(-1, 3),
             "reserved": dict(self._reserved),
+            "by_chance": dict(self._by_chance),
             "running": self._running,
         }
 
@@ -102,4 +107,5 @@ class WaitingRuns:
         for group, hits, n in state["pieces"].tolist():
             self._put(int(group), _Piece(hits, n))
         self._reserved = dict(state["reserved"])
+        self._by_chance = dict(state["by_chance"])
         self._running = state["running"]

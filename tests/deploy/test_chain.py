@@ -7,15 +7,18 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from string import Template
 
+import numpy as np
 import yaml
 
 from streamfair.demo import loan_events
 from tests.support.servers import alertmanager, free_port, get, prometheus, query, wait_for
+from tests.support.streams import COMMAND, config_file, lines
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 VARIABLES = {"monitor": "loans", "model": "production", "attribute": "sex", "window": "10000", "slice": ".*"}
@@ -40,6 +43,15 @@ def webhook(stack):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     stack.callback(server.shutdown)
     return f"http://127.0.0.1:{server.server_port}", received
+
+
+def start_alertmanager(stack):
+    """On the shipped routes. Returns its address and the list of what the fairness receiver is sent."""
+    url, received = webhook(stack)
+    routing = yaml.safe_load((DEPLOY / "alertmanager" / "alertmanager.yml").read_text())
+    routing["route"] |= {"group_wait": "0s", "group_interval": "1s"}
+    routing["receivers"][0]["webhook_configs"] = [{"url": url, "send_resolved": True}]
+    return stack.enter_context(alertmanager(routing)), received
 
 
 def start_streamfair(stack, folder, kafka, topic):
@@ -80,11 +92,7 @@ def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(ka
     topic = kafka.topic(partitions=3)
     kafka.produce(topic, [b"{oops", *loans(0, 4_000)])
     with ExitStack() as stack:
-        url, received = webhook(stack)
-        routing = yaml.safe_load((DEPLOY / "alertmanager" / "alertmanager.yml").read_text())
-        routing["route"] |= {"group_wait": "0s", "group_interval": "1s"}
-        routing["receivers"][0]["webhook_configs"] = [{"url": url, "send_resolved": True}]
-        notifier = stack.enter_context(alertmanager(routing))
+        notifier, received = start_alertmanager(stack)
         target = start_streamfair(stack, tmp_path, kafka, topic)
         address = stack.enter_context(prometheus([target], [DEPLOY / "prometheus" / "rules.yml"], notifier))
 
@@ -113,3 +121,43 @@ def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(ka
         assert ended["fingerprint"] == alert["fingerprint"]
         wait_for(lambda: counted() == 18_000, what="all events to be counted")
         check_dashboard(address)
+
+
+def silence(notifier, labels):
+    matchers = [{"name": name, "value": value, "isRegex": False} for name, value in labels.items()]
+    period = {"startsAt": "2020-01-01T00:00:00Z", "endsAt": "2999-01-01T00:00:00Z"}
+    body = json.dumps({"matchers": matchers, "createdBy": "test", "comment": "known"} | period).encode()
+    request = urllib.request.Request(
+        f"http://{notifier}/api/v2/silences", body, {"Content-Type": "application/json"}
+    )
+    urllib.request.urlopen(request, timeout=10).close()
+
+
+def test_an_accepted_gap_is_quiet_and_notifies_past_a_silence_when_it_falls(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def decisions(n, ratio):
+        sexes = rng.choice(["female", "male"], n)
+        approved = rng.random(n) < np.where(sexes == "female", 0.5 * ratio, 0.5)
+        for sex, status in zip(sexes, np.where(approved, "approved", "denied"), strict=True):
+            yield {"at": time.time(), "applicant": {"sex": sex}, "outcome": {"status": status}}
+
+    target = f"127.0.0.1:{free_port()}"
+    known = {"attribute": "sex", "group": "female", "ratio": 0.7, "reason": "Case 114", "until": "2999-06-30"}
+    tables = {"accepted": [known], "prometheus": {"labels": {"team": "credit"}}, "http": {"listen": target}}
+    path = config_file(tmp_path, lines(tmp_path / "d.jsonl", decisions(40_000, 0.72)), **tables)
+    with ExitStack() as stack:
+        notifier, received = start_alertmanager(stack)
+        process = stack.enter_context(subprocess.Popen([*COMMAND, "run", path]))
+        stack.callback(process.kill)
+        address = stack.enter_context(prometheus([target], [DEPLOY / "prometheus" / "rules.yml"], notifier))
+        evaluated = "count_over_time((group:streamfair_parity_accepted:max == 1)[1m:1s]) >= 4"
+        wait_for(lambda: query(address, evaluated), 180, "the rules to have seen the accepted gap")
+        assert not received and not query(address, 'ALERTS{alertname=~"StreamfairParity.*"}')
+
+        silence(notifier, {"alertname": "StreamfairParityBreach", "monitor": "loans", "group": "female"})
+        lines(tmp_path / "d.jsonl", decisions(4_000, 0.42), "a")
+        alert, *_ = wait_for(lambda: received, what="the worse breach")
+        expected = {"alertname": "StreamfairParityWorse", "group": "female", "step": "2", "team": "credit"}
+        assert expected.items() <= alert["labels"].items()
+        assert re.search(r"past 0\.7, .* It is now 0\.[345]", alert["annotations"]["description"])

@@ -104,7 +104,7 @@ def _series(watch: State, is_complement: bool) -> State:
             "open_is_hit": np.zeros(0, bool),
             "open_counts": good(cutter["open"]),
         },
-        "runs": {"pieces": np.zeros((0, 3)), "reserved": {}, "running": None},
+        "runs": {"pieces": np.zeros((0, 3)), "reserved": {}, "by_chance": {}, "running": None},
         "recent": {"rate_sums": recent[:3], "size_sums": recent[3]},
         "look_dispersion": {"n_looks": 0, "last": np.zeros((0, 3)), "sums": np.full(2, _LOG_ZERO)},
         "neighbor_dispersion": {"sums": np.full(2, _LOG_ZERO)},
