@@ -122,8 +122,8 @@ def test_counts_equal_the_single_process_after_killing_an_executor_and_the_drive
     entries = [pq.read_table(file) for file in checkpoint.glob("entries/*/*.parquet")]
     stored = repr([table.to_pydict() for table in entries]).encode()
     files = [*checkpoint.rglob("*"), *cluster.folder.rglob("std*"), tmp_path / "log", spark.state_path]
-    for text in [stored, *(file.read_bytes() for file in files if file.is_file())]:
-        assert b"applicant-" not in text and kafka.password.encode() not in text
+    for content in [stored, *(file.read_bytes() for file in files if file.is_file())]:
+        assert b"applicant-" not in content and kafka.password.encode() not in content
     assert sum(map(len, entries)) > 100
 
     # A shorter retention applies to what is pending, though no record comes.
