@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -63,17 +63,27 @@ def _show_block(block: Block) -> None:
 def _show_table(table: Table) -> None:
     titled = zip(table.header, zip(*table.rows, strict=True), strict=True)
     columns = [(name, cells) for name, cells in titled if name]  # A column of bars has no name.
-    texts = [[_text(cell) for cell in cells] for _, cells in columns]
-    # Where the terminal is too narrow, the intervals go, column by column.
-    for place, (_, cells) in enumerate(columns):
-        if sys.stdout.isatty() and _width(texts) > shutil.get_terminal_size().columns:
-            texts[place] = [_text(Figure(cell.text) if isinstance(cell, Figure) else cell) for cell in cells]
+    texts = _fit([cells for _, cells in columns])
     words = takewhile(lambda column: not isinstance(column[1][0], Figure), columns)
     if table.title:
         say()
         say(table.title)
     left = len(list(words)) or len(columns)
     show_table([name for name, _ in columns], zip(*texts, strict=True), left=left)
+
+
+def _fit(columns: Sequence[Sequence[Cell]]) -> list[list[str]]:
+    """The columns as text. On a narrow terminal, only the last column with intervals keeps them."""
+    texts = [[_text(cell) for cell in cells] for cells in columns]
+    bare = [
+        [_text(Figure(cell.text) if isinstance(cell, Figure) else cell) for cell in cells]
+        for cells in columns
+    ]
+    if sys.stdout.isatty() and _width(texts) > shutil.get_terminal_size().columns:
+        with_intervals = [place for place, own in enumerate(texts) if own != bare[place]]
+        for place in with_intervals[:-1]:
+            texts[place] = bare[place]
+    return texts
 
 
 def _width(columns: Iterable[Iterable[str]]) -> int:
