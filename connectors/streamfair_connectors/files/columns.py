@@ -28,19 +28,18 @@ def matching_columns(path: str, names: Sequence[str]) -> list[int]:
     return exact or [position for position, name in enumerate(names) if name and column_key(name) == key]
 
 
-def find_column(path: str, names: Sequence[str]) -> int:
-    """The position of the first column of this name. It is an error if there is none."""
+def _required_columns(path: str, names: Sequence[str]) -> list[int]:
     found = matching_columns(path, names)
     if not found:
         raise InputError(f"There is no column {path!r}. {suggest(path, [name for name in names if name])}")
-    return found[0]
+    return found
 
 
 def choose_columns(names: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
     """By wanted path, the positions of its columns. To want everything gives the first of each name."""
     if not wanted.paths:
         return {name: [names.index(name)] for name in names if name}
-    return {path: matching_columns(path, names) or [find_column(path, names)] for path in wanted.paths}
+    return {path: _required_columns(path, names) for path in wanted.paths}
 
 
 def differing_rows(copies: Sequence[pa.Array | pa.ChunkedArray]) -> Array:

@@ -51,17 +51,25 @@ class Span(NamedTuple):
             checksum = zlib.crc32(piece, checksum)
         return cls(start, read, checksum)
 
+    def extended(self, data: bytes) -> "Span":
+        return Span(self.start, self.length + len(data), zlib.crc32(data, self.checksum))
+
     def is_in(self, file: BinaryIO) -> bool:
         return Span.of(file, self.start, self.length) == self
+
+
+_NOTHING = Span(0, 0, 0)
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     """What was read of a file. It holds none of the file's text."""
 
-    size: int
-    head: Span
-    body: Span  # all of a text file; the end of a Parquet file, where its footer describes the rest
+    size: int = 0
+    head: Span = _NOTHING
+    body: Span = (
+        _NOTHING  # all of a text file; the end of a Parquet file, where its footer describes the rest
+    )
 
     @classmethod
     def of_parquet(cls, file: BinaryIO) -> Self:
@@ -69,10 +77,10 @@ class Fingerprint:
         end = Span.of(file, max(size - _PARQUET_EDGE, 0), _PARQUET_EDGE)
         return cls(size, Span.of(file, 0, _PARQUET_EDGE), end)
 
-    @classmethod
-    def of_head(cls, file: BinaryIO) -> Self:
-        head = Span.of(file, 0, _EDGE)
-        return cls(head.length, head, head)
+    def extended(self, block: bytes) -> "Fingerprint":
+        """That of a text of which `block` was read next."""
+        head = self.head.extended(block[: _EDGE - self.head.length])
+        return Fingerprint(self.size + len(block), head, self.body.extended(block))
 
     def begins(self, file: BinaryIO) -> bool:
         """Whether a file is the one that was read, with or without more at its end."""
@@ -100,7 +108,7 @@ class CheckedFile:
     def __init__(self, path: Path, file: BinaryIO, follow: bool) -> None:
         self.path = path
         self.stamp = Stamp.from_status(fstat(file.fileno()))  # from just before the latest read
-        self.fingerprint = Fingerprint(0, Span(0, 0, 0), Span(0, 0, 0))
+        self.fingerprint = Fingerprint()
         self.rows: int | None = None  # how many it has, in a format that says
         self._file = file
         self._follow = follow  # otherwise the end stays where it was
@@ -120,11 +128,7 @@ class CheckedFile:
             raise ReplacedError
         self._head += block[: _EDGE - len(self._head)]
         self._tail = (self._tail + block[-_EDGE:])[-_EDGE:]
-        done += len(block)
-        head = Span(0, len(self._head), zlib.crc32(self._head))
-        self.fingerprint = Fingerprint(
-            done, head, Span(0, done, zlib.crc32(block, self.fingerprint.body.checksum))
-        )
+        self.fingerprint = self.fingerprint.extended(block)
         return block
 
     def take_as_parquet(self) -> None:

@@ -85,7 +85,7 @@ def read_rows(
         pause = parser.preview(last)
         size = len(text.rest)
         yield pause
-        while not (lines := text.take_lines()) and len(text.rest) == size:
+        while not (lines := text.take_lines()) and len(text.rest) == size and request.growing:
             yield pause
         text.rest = lines + text.rest
 
@@ -230,7 +230,7 @@ class Parser:
             if len(positions) > 1:
                 differing |= differing_rows([table[str(position)] for position in positions])
         if learn:
-            self._speller.learn(cells)
+            self._learn(cells, len(table))
         values = pa.table(self._speller.respell(cells))
         if not parsed.ragged and is_data.all() and not differing.any():
             return numbered(np.arange(self._next_row, self._next_row + len(table)), values)
@@ -242,6 +242,14 @@ class Parser:
         malformed = np.isin(kept, bad)
         in_table = pa.array(np.searchsorted(regular, kept), mask=malformed)
         return numbered(self._next_row + kept, values.take(in_table), malformed)
+
+    def _learn(self, cells: dict[str, pa.Array], rows: int) -> None:
+        """Rows that an earlier run counted come first, so that a change of spelling after them shows."""
+        counted = self._request.counted_rows + 1 - self._next_row
+        if 0 < counted < rows:
+            self._speller.learn({path: column[:counted] for path, column in cells.items()})
+            cells = {path: column[counted:] for path, column in cells.items()}
+        self._speller.learn(cells)
 
     def _is_data(self, table: pa.Table) -> Array:
         """Which rows are neither empty nor the header again, as in files that were joined end to end."""

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -41,6 +42,7 @@ _UNREAD = {
 }
 _JSON_LINE = re.compile(rb'\{ ?"[^"]+" ?:')
 _FIRST_LINES = 10
+_START = 1 << 16  # bytes that tell the kinds of text apart
 _MAGIC = 16  # bytes that tell a format
 
 
@@ -69,7 +71,13 @@ def read_file(file: CheckedFile, request: Request) -> Batches:
             yield from read_workbook(file.path, replace(request, growing=False))
         else:
             _refuse_unread(magic)
-            yield from _read_text(Text(file, request.options.encoding), request)
+            yield from read_text(Text(file, request.options.encoding), request)
+
+
+def has_lines(file: CheckedFile) -> bool:
+    """Whether a file that begins so can be read line by line, before it has ended."""
+    start = file.peek(0, _START).removeprefix(BOM_UTF8)
+    return not start.startswith((GZIP, _PARQUET, *_WORKBOOKS)) and not is_json_sequence(start)
 
 
 def _refuse_unread(magic: bytes) -> None:
@@ -81,7 +89,7 @@ def _refuse_unread(magic: bytes) -> None:
 def _read_gzip(file: CheckedFile, request: Request) -> Batches:
     with gzip.GzipFile(fileobj=file, mode="rb") as unzipped:  # type: ignore[call-overload]
         if not unzipped.peek(_MAGIC).startswith(_PARQUET):
-            yield from _read_text(Text(unzipped, request.options.encoding), request)
+            yield from read_text(Text(unzipped, request.options.encoding), request)
             return
         with tempfile.TemporaryDirectory() as folder:  # Parquet is read from its end
             copy = Path(folder, "unzipped")
@@ -100,8 +108,8 @@ def _read_parquet(path: Path, file: CheckedFile, request: Request) -> Batches:
     yield from part.read(request.wanted, column_names([footer], request.wanted))
 
 
-def _read_text(text: Text, request: Request) -> Batches:
-    start = text.rest[: 1 << 16]
+def read_text(text: Text, request: Request) -> Batches:
+    start = text.rest[:_START]
     if b"\0" in start[:4]:  # as in UTF-16
         raise wrong_encoding(request.options.encoding)
     if request.growing and not text.rest.strip():

@@ -8,16 +8,20 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from logging import getLogger
 
 from streamfair._columns.values import column_key
 from streamfair.errors import InputError
 from streamfair.events import Wanted
 from streamfair_connectors.files.reading import Request, UnfinishedError, option
 
+log = getLogger(__name__)
+
 Row = Sequence[str]  # cells without the space around them
 
 TITLE_ROWS = 50  # the header is looked for among this many
 SAMPLE_ROWS = 300  # by which a column's usual values are known
+_FEW_ROWS = 30  # in fewer, a value of a column may well occur only once
 _NUMBER_OR_DATE = re.compile(r"[\W_]*\d[\d\W_TZeE]*")
 
 
@@ -48,6 +52,12 @@ def find_header(rows: Sequence[Row], request: Request) -> Header:
         return Header(_fit_to_rows(names, rows[first:]), first)
     if options.skip_rows is None:
         first = _guess_header(rows, request.wanted)
+        if not request.wanted.paths and _could_be_data(rows[first], rows[first + 1 :]):
+            log.warning(
+                "Row %d is taken as the header, though it could be a row of data. If it is, name the columns "
+                "with %s.",
+                *(first + 1, option("columns")),
+            )
     return Header(_fit_to_rows(list(rows[first]), rows[first + 1 :]), first + 1)
 
 
@@ -69,6 +79,20 @@ def _guess_header(rows: Sequence[Row], wanted: Wanted) -> int:
             f"columns with {option('columns')}. If that row is the header, give --skip-rows {number}."
         )
     return number
+
+
+def _could_be_data(row: Row, below: Sequence[Row]) -> bool:
+    """A word above a column of numbers is a name. Among words, only many rows can show that it is."""
+    likeness = _likeness(row, below)
+    for position, like in enumerate(likeness):
+        if like is False and _are_numbers([other[position] for other in below if position < len(other)]):
+            return False
+    return len(below) < _FEW_ROWS or True in likeness or False not in likeness
+
+
+def _are_numbers(column: Sequence[str]) -> bool:
+    values = [value for value in column if value]
+    return 2 * len([value for value in values if _NUMBER_OR_DATE.fullmatch(value)]) > len(values)
 
 
 def _is_full(row: Row, rows: Sequence[Row]) -> bool:
@@ -128,8 +152,7 @@ def _is_like(cell: str, column: Sequence[str]) -> bool | None:
         return None
     if cell in values:
         return True
-    numbers = [value for value in values if _NUMBER_OR_DATE.fullmatch(value)]
-    if 2 * len(numbers) > len(values):
+    if _are_numbers(values):
         return bool(_NUMBER_OR_DATE.fullmatch(cell))
     has_few_values = 2 * len(set(values)) <= len(values)
     return False if has_few_values else None

@@ -10,17 +10,18 @@ from typing import Self
 from streamfair.events import Records
 from streamfair.state import State
 from streamfair_connectors.files.content import CheckedFile, Fingerprint, ReplacedError, Span, Stamp, stamp_of
+from streamfair_connectors.files.editions import Overlap, find_overlap
 from streamfair_connectors.files.formats import read_file, translate_errors
 from streamfair_connectors.files.progress import ABANDONED, SETTLED, Idle, Progress, Steps
 from streamfair_connectors.files.reading import Pause, UnfinishedError
-from streamfair_connectors.files.rotation import holds, rotated_files
+from streamfair_connectors.files.rotation import holds, rotated_files, rotated_since, rotation_names
 
 log = getLogger(__name__)
 
 
 @dataclass
-class _Counted:
-    """A file of which rows were handed over, or the first file, from when it is opened."""
+class CountedFile:
+    """A file of which rows were handed over."""
 
     base: int  # what is added to its row numbers to make offsets
     stamp: Stamp
@@ -48,7 +49,7 @@ class _Counted:
 
 
 # Steps that end by returning the file as counted, or None if it has had no row yet.
-_Reading = Generator[Records | Idle, None, _Counted | None]
+_Reading = Generator[Records | Idle, None, CountedFile | None]
 
 
 class OneFile:
@@ -64,26 +65,20 @@ class OneFile:
         self._keyed = progress.request.wanted.keyed
         stored = [*memo.get("earlier", ()), memo] if "head" in memo else []
         # The engine may have saved its position before it had used all that was handed over.
-        self._counted = [
-            file for file in map(_Counted.restore, stored) if file.base < max(progress.position, 1)
-        ]
-        if not self._counted and not progress.position:
-            self._know_first_file()
+        self._counted = [file for file in map(CountedFile.restore, stored) if file.base < progress.position]
+        # A file with no row cannot be known by its content. Any rotated file but these older ones is it.
+        self._older = {other.name: stamp for other, stamp in rotation_names(path).items()}
+        if "older" in memo:
+            self._older = {name: Stamp(*stamp) for name, stamp in memo["older"].items()}
         if memo.get("parts") and not self._keyed:
             progress.gap("is no longer the folder that was counted", "this file is counted from its start")
         self._file: CheckedFile | None = None
         self._row = 0  # the last that was met in it, whether handed over or not
-
-    def _know_first_file(self) -> None:
-        """It can then be found after a rotation, even if the run ends before it has counted a row."""
-        with translate_errors(), self._path.open("rb") as file:
-            stamp, fingerprint = stamp_of(self._path), Fingerprint.of_head(file)
-        if stamp and fingerprint.size:
-            self._counted.append(_Counted(0, stamp, fingerprint))
+        self._rotated: Path | None = None  # the file that was read last, if it is no longer at the path
 
     def memo(self) -> State:
         if not self._counted:
-            return {}
+            return {"older": {name: list(stamp) for name, stamp in self._older.items()}}
         *earlier, latest = (file.stored() for file in self._counted)
         return latest | {"earlier": earlier}
 
@@ -131,25 +126,22 @@ class OneFile:
         if self._keyed and self._counted and self._counted[-1].stamp != stamp_of(self._path):
             self._counted.clear()  # a table by key is read again whole
             self._progress.position = 0
-        if not self._counted:
-            yield from self._read(self._path, None)
-            return
-        known = self._counted[-1]
-        while self._is_being_rewritten(known):
+        self._rotated = None
+        known = self._counted[-1] if self._counted else None
+        while known and self._is_being_rewritten(known):
             yield Idle.waiting
-        if holds(self._path, known.fingerprint):
+        if known is None:
+            rotated = [] if self._keyed else rotated_since(self._path, self._older)
+        elif holds(self._path, known.fingerprint):
             yield from self._read(self._path, known)
             return
-        rotated = rotated_files(self._path, known.fingerprint)
-        is_gap = not rotated or self._shares_head(known)
-        if rotated:
+        elif rotated := rotated_files(self._path, known.fingerprint):
             log.info("%s was rotated to %s.", self._path, rotated[0].name)
-            yield from self._read(rotated[0], known)
-        for path in rotated[1:]:
+            yield from self._read(rotated.pop(0), known)
+        for path in [*rotated, self._path]:
             yield from self._read(path, None)
-        yield from self._read(self._path, None, is_gap)
 
-    def _is_being_rewritten(self, known: _Counted) -> bool:
+    def _is_being_rewritten(self, known: CountedFile) -> bool:
         stamp = stamp_of(self._path)
         if stamp is None or stamp.is_older(SETTLED, self._progress.clock()):
             return False
@@ -157,53 +149,65 @@ class OneFile:
             return known.fingerprint.could_begin(file)
         return False
 
-    def _shares_head(self, known: _Counted) -> bool:
-        """A file that begins as the old one did is a new edition of it, and not its sequel."""
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            return known.fingerprint.shares_head(file)
-        return False
+    def _check_sequel(self, path: Path) -> None:
+        """A new file follows the last one only if that was rotated, and its rows do not come again."""
+        progress = self._progress
+        last = self._counted[-1]
+        if self._rotated is None:
+            progress.gap(
+                f"is no longer the file that was counted up to row {progress.position - 1 - last.base:,}",
+                "any later rows of that one are lost, and this one is counted from its start",
+            )
+            return
+        with path.open("rb") as file:
+            begins_alike = last.fingerprint.shares_head(file)
+        overlap = find_overlap(self._rotated, path, replace(progress.request, resumed=True))
+        if begins_alike or overlap is Overlap.certain:
+            progress.gap(
+                f"repeats rows that were counted, and are now in {self._rotated.name}",
+                "they are counted again, unless fields.id tells them apart",
+            )
+        elif overlap is Overlap.unclear:
+            progress.warn_once(
+                f"It is counted as the sequel of {self._rotated.name}, though many of their rows look alike. "
+                "If it repeats them, they are counted twice. Mapping fields.id prevents that."
+            )
 
-    def _read(self, path: Path, counted: _Counted | None, is_gap: bool = False) -> Steps:
+    def _read(self, path: Path, counted: CountedFile | None) -> Steps:
         """Read a file, which is new unless `counted`, for as long as it stays at `path` and only grows."""
         progress = self._progress
         if not path.exists():
             return
-        request = replace(progress.request, resumed=progress.position > 0)
+        counted_rows = progress.position - 1 - counted.base if counted else 0
+        request = replace(progress.request, resumed=progress.position > 0, counted_rows=counted_rows)
         with path.open("rb", buffering=0) as handle:
             self._file = file = CheckedFile(path, handle, progress.follow)
             for batch in read_file(file, request):
                 if counted:
                     self._check_line_end(file, counted)
                 if isinstance(batch, Records):
-                    counted = yield from self._hand_over(batch, file, counted, is_gap)
+                    counted = yield from self._hand_over(batch, file, counted)
                     continue
                 if path != self._path:  # it was rotated, and will not be waited for
-                    yield from self._settle(batch, file, counted, is_gap)
+                    yield from self._settle(batch, file, counted)
                     return
                 now_there = stamp_of(path)
                 if now_there is None or now_there.inode != file.stamp.inode:
                     return
-                counted = yield from self._rest(batch, file, counted, is_gap)
-                if counted is None or not progress.position or self._keyed:
+                counted = yield from self._rest(batch, file, counted)
+                if counted is None or self._keyed:
                     return
 
-    def _hand_over(
-        self, records: Records, file: CheckedFile, counted: _Counted | None, is_gap: bool
-    ) -> _Reading:
+    def _hand_over(self, records: Records, file: CheckedFile, counted: CountedFile | None) -> _Reading:
         progress = self._progress
         if not len(records):
             return counted
         if counted is None:
-            if not progress.position:
-                self._counted.clear()
-            elif is_gap:
-                rows = progress.position - 1 - self._counted[-1].base
-                progress.gap(
-                    f"is no longer the file that was counted up to row {rows:,}",
-                    "any later rows of that one are lost, and this one is counted from its start",
-                )
-            counted = _Counted(progress.position, file.stamp, file.fingerprint)
+            if self._counted:
+                self._check_sequel(file.path)
+            counted = CountedFile(progress.position, file.stamp, file.fingerprint)
             self._counted.append(counted)
+        self._rotated = None if file.path == self._path else file.path
         counted.stamp = file.stamp
         self._row = int(records.offsets[-1])
         if file.fingerprint.size >= counted.fingerprint.size or counted.base + self._row >= progress.position:
@@ -211,22 +215,22 @@ class OneFile:
         yield from progress.advance(records, counted.base)
         return counted
 
-    def _rest(self, pause: Pause, file: CheckedFile, counted: _Counted | None, is_gap: bool) -> _Reading:
+    def _rest(self, pause: Pause, file: CheckedFile, counted: CountedFile | None) -> _Reading:
         """Wait for the file to change."""
         is_settled = pause.row is None
         while True:
             if not is_settled and self._has_settled(file, pause):
                 is_settled = True
-                counted = yield from self._settle(pause, file, counted, is_gap)
+                counted = yield from self._settle(pause, file, counted)
             # Decisions must not pass a person whose row is about to be read.
             yield Idle.waiting if self._keyed and not is_settled else Idle.at_end
             if stamp_of(file.path) != file.stamp:
                 return counted
 
-    def _settle(self, pause: Pause, file: CheckedFile, counted: _Counted | None, is_gap: bool) -> _Reading:
+    def _settle(self, pause: Pause, file: CheckedFile, counted: CountedFile | None) -> _Reading:
         """Count a last row that lacks only its line end, or else say that it waits."""
         if pause.records and (pause.looks_whole or self._keyed):
-            counted = yield from self._hand_over(pause.records, file, counted, is_gap)
+            counted = yield from self._hand_over(pause.records, file, counted)
             if counted and not self._keyed:
                 counted.unended_at = file.fingerprint.size
         elif pause.row and (counted is None or counted.base + pause.row >= self._progress.position):
@@ -241,7 +245,7 @@ class OneFile:
             return True
         return file.stamp.is_older(SETTLED, self._progress.clock())
 
-    def _check_line_end(self, file: CheckedFile, counted: _Counted) -> None:
+    def _check_line_end(self, file: CheckedFile, counted: CountedFile) -> None:
         """Say so if a row that looked whole was not."""
         if counted.unended_at is not None and (following := file.peek(counted.unended_at, 2)):
             counted.unended_at = None

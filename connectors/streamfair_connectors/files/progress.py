@@ -49,12 +49,12 @@ class Progress:
     def gap(self, problem: str, if_skipped: str) -> None:
         """Stop, or with `on_gap = "skip"` leave a note for the reports."""
         options = self.request.options
+        name = "Standard input" if options.path == "-" else options.path
         if options.on_gap == "stop":
             raise RunError(
-                f'{options.path} {problem}. Put back what was there, or set on_gap = "skip" to go on: '
-                f"{if_skipped}."
+                f'{name} {problem}. Put back what was there, or set on_gap = "skip" to go on: {if_skipped}.'
             )
-        self.gaps.append(f"{options.path} {problem}: {if_skipped}.")
+        self.gaps.append(f"{name} {problem}: {if_skipped}.")
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:

@@ -42,14 +42,15 @@ class FileOptions(Settings, frozen=True):
         return self.delimiter and _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """What to read of a file, and how."""
 
     options: FileOptions
     wanted: Wanted
-    growing: bool = False  # more may be appended, so the last row may be half written
+    growing: bool = False  # more may come, so the last row may be half written; a pipe's end turns it off
     resumed: bool = False  # rows of this source were counted before, so the options are known to fit it
+    counted_rows: int = 0  # the number of this file's last row that was counted before
 
 
 @dataclass(frozen=True)

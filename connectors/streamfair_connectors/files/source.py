@@ -13,18 +13,23 @@ from streamfair.errors import InputError, RunError
 from streamfair.events import Records, Wanted
 from streamfair.state import State
 from streamfair_connectors.files.one_file import OneFile
+from streamfair_connectors.files.pipe import Pipe
 from streamfair_connectors.files.progress import Follower, Idle, Progress
 from streamfair_connectors.files.reading import FileOptions, Request
 
 _REST = 0.05  # seconds between looks at a file that is being written
 
 
+def _is_pipe(path: str) -> bool:
+    if path != "-" and not Path(path).exists():
+        raise InputError(f"There is no file {path}. Check its path.")
+    return path == "-" or not (Path(path).is_file() or Path(path).is_dir())
+
+
 @contextmanager
 def as_file(path: str) -> Iterator[Path]:
     """A path that can be read more than once: standard input and pipes go to a private temporary file."""
-    if path != "-" and not Path(path).exists():
-        raise InputError(f"There is no file {path}. Check its path.")
-    if path != "-" and (Path(path).is_file() or Path(path).is_dir()):
+    if not _is_pipe(path):
         yield Path(path)
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -82,12 +87,17 @@ class FileSource:
         self._at_end = False
 
     def open(self, positions: Mapping[int, int], memo: State, follow: bool) -> None:
-        path = self._stack.enter_context(as_file(self._options.path))
-        is_lasting = path == Path(self._options.path)  # and not the copy of a pipe
-        request = Request(self._options, self._wanted, growing=is_lasting and (follow or self._will_resume))
-        self._progress = Progress(request, follow and is_lasting, self._clock, positions.get(0, 0), self.gaps)
+        path = Path(self._options.path)
+        is_pipe = _is_pipe(self._options.path)
+        # Decisions wait for the end of a table of people, so such a pipe is read whole.
+        as_it_comes = is_pipe and follow and not self._wanted.keyed
+        if is_pipe and not as_it_comes:
+            path = self._stack.enter_context(as_file(self._options.path))
+        may_grow = as_it_comes or not is_pipe
+        request = Request(self._options, self._wanted, growing=may_grow and (follow or self._will_resume))
+        self._progress = Progress(request, follow and may_grow, self._clock, positions.get(0, 0), self.gaps)
         with self._naming_errors():
-            self._follower = self._make_follower(path, memo)
+            self._follower = Pipe(self._progress, memo) if as_it_comes else self._make_follower(path, memo)
         steps = cast(Generator[Records | Idle, None, None], self._follower.steps())
         self._steps = self._stack.enter_context(closing(steps))
 

@@ -77,13 +77,14 @@ class Speller:
         self._delimiter = delimiter
         self._evidence = {path: _Evidence() for path in request.wanted.numbers}
         self._marks: dict[str, str] = dict.fromkeys(request.wanted.numbers, request.options.decimal or ".")
+        self._assumed: set[str] = set()  # the columns in which 1.234 was read as a fraction, on no evidence
         self._undecided_time = request.wanted.time
         self._date_pattern: str | None = None
 
     def learn(self, cells: Mapping[str, pa.Array]) -> None:
         """Look at the next rows. It is an error if they could be read in two ways."""
         if self._request.options.decimal is None:
-            undecided = [path for path, evidence in self._evidence.items() if not evidence.marks]
+            undecided = [path for path in self._evidence if self._is_undecided(path)]
             for path in undecided:
                 self._evidence[path].add(cells[path])
             for path in undecided:
@@ -99,6 +100,10 @@ class Speller:
             columns[path] = values.text(cells[path], partial(_iso, self._date_pattern))
         return columns
 
+    def _is_undecided(self, path: str) -> bool:
+        marks = self._evidence[path].marks
+        return not marks or (path in self._assumed and "." not in marks)
+
     def _possible_marks(self, path: str) -> set[str]:
         """Those that the column has shown, or else those of the other columns."""
         return self._evidence[path].marks or set().union(*(other.marks for other in self._evidence.values()))
@@ -110,6 +115,9 @@ class Speller:
 
     def _choose_mark(self, path: str) -> str:
         evidence, marks = self._evidence[path], self._possible_marks(path)
+        if path in self._assumed:
+            self._check_assumption(path)
+            return "."
         if len(marks) == 1:
             return marks.pop()
         # With no evidence, 1.234 is a fraction, except among semicolons, and 1,234 could be either.
@@ -119,6 +127,8 @@ class Speller:
         elif "," in either or (either and self._delimiter == ";"):
             odd = _EITHER
         else:
+            if either:
+                self._assumed.add(path)
             return "."
         if not self._request.growing or evidence.counts[odd] > _STRAY_SHARE * evidence.rows:
             raise InputError(
@@ -126,6 +136,19 @@ class Speller:
                 f"{option('decimal')}."
             )
         return "," if odd == "." else "."
+
+    def _check_assumption(self, path: str) -> None:
+        """Numbers that were handed over cannot be read anew when decimal commas show after all."""
+        evidence = self._evidence[path]
+        witnesses = [evidence] if evidence.marks else self._evidence.values()
+        commas = sum(witness.counts[","] for witness in witnesses)
+        tolerated = _STRAY_SHARE * (evidence.counts[_EITHER] + evidence.counts["."])
+        if commas > (tolerated if self._request.growing else 0):
+            raise InputError(
+                f"In {path!r}, {evidence.examples[_EITHER]!r} was read as a fraction, but later numbers have "
+                f"decimal commas. Name the mark with {option('decimal')}. If it is the comma, what a monitor "
+                "has counted so far is wrong: set another [state] path to count afresh."
+            )
 
     def _learn_dates(self, path: str, column: pa.Array) -> None:
         cells = [cell.strip() for cell in column.unique().to_pylist() if cell and cell.strip()]

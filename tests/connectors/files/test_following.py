@@ -249,6 +249,87 @@ def test_before_any_row_is_counted_a_rotation_is_followed_and_a_replacement_is_n
     assert (reader.restart().read(after=5), reader.restart().read(), reader.gaps) == ([6], [], [])
 
 
+@pytest.mark.parametrize("start", ["", HEADER])
+@pytest.mark.parametrize("how", ["rename", "copy", "zip"])
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_file_that_fills_and_is_rotated_before_its_first_row_was_seen(save, start, how, restart):
+    path = save(HEADER + csv_rows([99]))
+    rotate(path, "rename", 1)  # before the monitor's time
+    reader = Reader(save(start))
+    assert reader.read(after=5) == []
+    path.with_name("data.1").rename(path.with_name("data.9"))
+    for number in (2, 3):
+        rotate(save(HEADER + csv_rows([number])), how, number)
+    save(HEADER + csv_rows([4]))
+    assert ((reader.restart() if restart else reader).read(after=5), reader.gaps) == ([2, 3, 4], [])
+    assert reader.restart().read(after=5) == []
+
+
+def coin_flips(seed, count):
+    rng = random.Random(seed)
+    return [rng.randrange(4) for _ in range(count)]
+
+
+EDITIONS = {
+    "the first row is mended": (csv_rows(range(12)), csv_rows([50, *range(1, 14)])),
+    "the newest come first": (csv_rows(range(900)), csv_rows(range(999, -1, -1))),
+    "the oldest are left out": (csv_rows(range(900)), csv_rows(range(300, 1_200))),
+    "rows have no id": (csv_rows(coin_flips(0, 300)), csv_rows([7, *coin_flips(0, 400)])),
+}
+
+
+@pytest.mark.parametrize(("old", "new"), EDITIONS.values(), ids=EDITIONS)
+def test_a_new_export_is_not_taken_for_a_rotation(save, old, new):
+    path = save(HEADER + old, "loans.csv")
+    stops, skips = Reader(path), Reader(path, on_gap="skip")
+    assert stops.read() == skips.read()
+    path.rename(path.with_name("loans-2024-01-31.csv"))
+    path.write_text("n;score;exported\n" + new.replace(",", ";").replace("\n", ";today\n"))
+    with pytest.raises(RunError, match="repeats rows"):
+        stops.restart().read(after=5)
+    assert (len(skips.read(after=5)), len(skips.gaps)) == (new.count("\n"), 1)
+
+
+def test_a_new_export_of_json_is_known_by_the_values_that_are_read(save):
+    path = save(json_rows(range(40)))
+    reader = Reader(path)
+    reader.read()
+    rotate(path, "zip", 1)
+    save(json_rows(range(50)).replace("}", ', "exported": 2}'))
+    with pytest.raises(RunError, match="repeats rows"):
+        reader.read(after=5)
+
+
+@pytest.mark.parametrize("count", [3, 40, 3_000])
+def test_rows_that_look_alike_by_chance_are_counted_with_a_warning(save, caplog, count):
+    path = save(HEADER + csv_rows(coin_flips(0, count)))
+    reader = Reader(path)
+    reader.read()
+    for seed in range(1, 8):
+        rotate(path, "rename", seed)
+        save(HEADER + csv_rows(coin_flips(seed, count)))
+        assert reader.read(after=5) == coin_flips(seed, count)
+    assert "look alike" in caplog.text
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_decimal_commas_after_numbers_that_were_read_as_fractions_stop_the_run(save, restart):
+    path = save(HEADER + "1,1.234\n" * 5)
+    reader = Reader(path)
+    reader.read()
+    append(path, '2,"12,5"\n')
+    with pytest.raises(InputError, match=r"'1\.234' was read as a fraction"):
+        (reader.restart() if restart else reader).read(after=5)
+
+
+def test_one_stray_comma_does_not_turn_later_fractions_into_thousands(save):
+    path = save(HEADER + "1,1.234\n" * 50)
+    reader = Reader(path)
+    reader.read()
+    append(path, '2,"12,5"\n3,2.345\n')
+    assert (reader.read(), reader.rows[-2:]) == ([2, 3], [("2", "12,5"), ("3", "2.345")])
+
+
 def test_a_table_of_people_is_read_again_whole_however_it_is_rewritten(save):
     path = save(HEADER + csv_rows([1, 2]))
     reader = Reader(path, wanted=Wanted(["n", "score"], keyed=True))

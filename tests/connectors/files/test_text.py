@@ -261,3 +261,25 @@ def test_a_json_list_is_read_across_blocks(save, monkeypatch):
     documents = [{"n": n, "text": 'é]},"' * (n % 7), "list": [{"a": n}]} for n in range(200)]
     found = cells(save(json.dumps(documents, indent=1, ensure_ascii=False)))
     assert list(map(json.loads, found)) == documents
+
+
+def test_decimal_commas_that_show_only_in_a_later_block_are_refused(save, monkeypatch):
+    monkeypatch.setattr("streamfair_connectors.files.text.BLOCK", 100)
+    path = save("id\tscore\n" + "1\t1.234\n" * 50 + "2\t12,5\n")
+    wanted = Wanted(["id", "score"], numbers=["score"])
+    with pytest.raises(InputError, match="--decimal"):
+        list(batches(path, wanted))
+    assert next(batches(path, wanted, decimal=",")).values["score"][0].as_py() == "1234"
+
+
+@pytest.mark.parametrize(
+    ("content", "is_doubtful"),
+    [
+        ("ann,f,denied\n" + "".join(f"p{n}x,m,approved\n" for n in range(7)), True),
+        ("name,sex,age\nann,f,30\nbob,m,40\n", False),
+        ("sex,status\n" + "f,approved\nm,denied\n" * 20, False),
+    ],
+)
+def test_a_header_that_could_be_a_row_of_words_is_told_of(save, caplog, content, is_doubtful):
+    assert names(save(content)) == content.split("\n")[0].split(",")
+    assert ("Row 1 is taken as the header" in caplog.text) == is_doubtful
