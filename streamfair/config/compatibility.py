@@ -20,12 +20,16 @@ from streamfair.state import State
 def meaning(config: Config) -> State:
     """A section that is absent here may be added or removed. One that is present must stay the same."""
     fields = config.fields
+    shape = config.source_format
     sections: State = {
         "timezone": config.timezone,
         "fields.time": fields.time,
         "fields.slice": fields.slices,
         "fields.where": _filter(fields.where),
         "fields.decision": _outcome(fields.decision),
+        "fields.rows": fields.rows,
+        "fields.repeats": None if fields.repeats == "first" else fields.repeats,
+        "source.format": None if shape.format == "json" else {"name": shape.format, "columns": shape.columns},
     }
     optional = {
         "fields.id": fields.id,
@@ -53,6 +57,8 @@ def fingerprint(config: Config) -> str:
 def check_compatible(saved: State, config: Config) -> State:
     """Refuse a change of meaning. Returns all sections so far, as the history outlives those removed."""
     current = meaning(config)
+    if saved:  # A state from before these keys existed was counted with their defaults.
+        saved = dict.fromkeys(("fields.rows", "fields.repeats", "source.format")) | saved
     for name in ("fields.id", "fields.person"):
         if name in saved:  # Rows that are stored under an id need it in order to expire, and to be forgotten.
             current.setdefault(name, None)

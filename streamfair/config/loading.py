@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamfair.config.formats import FIELD_DEFAULTS, FormatConfig, format_keys
 from streamfair.config.tables import (
     Config,
     ConnectorConfig,
@@ -44,17 +45,23 @@ def load_config(path: Path) -> Config:
     default_name = re.sub(r"\W+", "_", unicodedata.normalize("NFC", path.stem))
     config = parse_config({"name": default_name} | table)
     fields = config.fields
-    connectors = config.sources | config.sinks
+    connectors = {name: own for name, own in (config.sources | config.sinks).items() if name in _OPEN_TABLES}
+    shape = config.source_format
     return replace(
         config,
         fields=replace(fields, decision=_closed(fields.decision), label=_closed(fields.label)),
+        source_format=replace(shape, requests=_anchored(shape.requests, path.parent)),
         state=StateConfig(str(path.parent / config.state_path)),
-        **{name: _anchored(connector, path.parent) for name, connector in connectors.items()},
+        **{
+            name: replace(own, options=_anchored(own.options, path.parent))
+            for name, own in connectors.items()
+        },
     )
 
 
 def parse_config(table: dict[str, Any]) -> Config:
     """A config from a table that is laid out as the TOML file is."""
+    table = _with_format(table)
     opened = {
         name: _with_options(table[name], kind)
         for name, kind in _OPEN_TABLES.items()
@@ -63,6 +70,20 @@ def parse_config(table: dict[str, Any]) -> Config:
     if isinstance(name := table.get("name"), str):
         table = table | {"name": unicodedata.normalize("NFC", name)}  # with its accents composed
     return convert(table | opened, Config)
+
+
+def _with_format(table: dict[str, Any]) -> dict[str, Any]:
+    """Take the format's keys out of [source], and fill in the format's defaults under [fields]."""
+    source = table.get("source")
+    if not isinstance(source, dict) or not isinstance(table.get("fields"), dict):
+        return table
+    own = {key: source[key] for key in format_keys(source)}
+    shape = convert(own, FormatConfig, "source")
+    return table | {
+        "source": {key: value for key, value in source.items() if key not in own},
+        "source_format": own,
+        "fields": FIELD_DEFAULTS.get(shape.format, {}) | table["fields"],
+    }
 
 
 def own_keys(kind: type[Settings]) -> list[str]:
@@ -75,14 +96,14 @@ def _with_options(table: dict[str, Any], kind: type[Settings]) -> dict[str, Any]
     return own | {"options": {key: value for key, value in table.items() if key not in own}}
 
 
-def _anchored(connector: ConnectorConfig, folder: Path) -> ConnectorConfig:
+def _anchored(options: dict[str, Any], folder: Path) -> dict[str, Any]:
     """By convention, a connector's option is a path if it is named `path` or its name ends in `file`."""
     paths = {
         key: str(folder / value)
-        for key, value in connector.options.items()
+        for key, value in options.items()
         if (key == "path" or key.endswith("file")) and isinstance(value, str) and value != "-"
     }
-    return replace(connector, options=connector.options | paths)
+    return options | paths
 
 
 def expand(value: Any) -> Any:

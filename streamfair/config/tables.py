@@ -11,9 +11,11 @@ from streamfair._columns.groups import AND
 from streamfair._columns.times import duration
 from streamfair._columns.values import column_key, literal_text
 from streamfair.alerts import Accepted
+from streamfair.config.formats import FormatConfig
 from streamfair.errors import InputError
 from streamfair.events import Fields, Group
 from streamfair.events.fields import Filter
+from streamfair.events.records import RECORD
 from streamfair.metrics import DEFAULT_RULES, Policy, Rule
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.spec import MonitorSpec
@@ -128,6 +130,7 @@ class Config(Settings, frozen=True):
     source: ConnectorConfig
     fields: Fields
     groups: dict[str, Group]
+    source_format: FormatConfig = FormatConfig()  # from the keys of [source]
     intersections: tuple[tuple[str, ...], ...] = ()
     windows: tuple[int | str, ...] = DEFAULT_WINDOWS
     timezone: str = "UTC"
@@ -155,6 +158,7 @@ class Config(Settings, frozen=True):
             ) from None
         self._check_groups()
         self._check_needed_fields()
+        self._check_format()
         if self.learner is not None:
             self._check_learner(self.learner)
         self.monitor_spec(PRODUCTION)  # it checks the windows, rules and budget
@@ -180,6 +184,20 @@ class Config(Settings, frozen=True):
         if self.people is not None and not fields.person:
             raise InputError("[people] needs fields.person.")
 
+    def _check_format(self) -> None:
+        fields = self.fields
+        specs = [
+            fields.decision,
+            fields.scored,
+            *(own for own in self.groups.values() if own.source == "event"),
+        ]
+        if self.labels is None:
+            specs.append(fields.label)
+        paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where]
+        paths += [spec.path for spec in specs if spec]
+        features = self.learner.features if self.learner else ()
+        self.source_format.check_paths(fields, list(filter(None, paths)), features)
+
     def _check_learner(self, learner: LearnerConfig) -> None:
         if learner.group not in self.attributes:
             raise InputError(f"learner.group is {learner.group!r}. {suggest(learner.group, self.attributes)}")
@@ -187,9 +205,9 @@ class Config(Settings, frozen=True):
         specs = [fields.decision, fields.scored, fields.label, *self.groups.values()]
         paths = [fields.id, fields.person, fields.time, *(spec.path for spec in specs if spec)]
         # A file's reader finds a column under any of its spellings, so all of them are barred.
-        barred = {column_key(path) for path in paths if path}
+        barred = {column_key(path.removeprefix(RECORD)) for path in paths if path}
         for feature in learner.features:
-            if column_key(feature) in barred:
+            if column_key(feature.removeprefix(RECORD)) in barred:
                 raise InputError(
                     f"Take {feature!r} out of learner.features: the id, person, time, decision, score, label "
                     "and groups are never features."
@@ -212,7 +230,9 @@ class Config(Settings, frozen=True):
     @property
     def sources(self) -> dict[str, ConnectorConfig]:
         """The sources by the name of their table, in the order that breaks ties in time."""
-        tables = {"people": self.people, "source": self.source, "labels": self.labels}
+        options = self.source_format.request_options(self.source.options)
+        requests = None if options is None else ConnectorConfig(self.source.type, options)
+        tables = {"people": self.people, "requests": requests, "source": self.source, "labels": self.labels}
         return {name: table for name, table in tables.items() if table is not None}
 
     @property

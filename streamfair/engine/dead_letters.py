@@ -1,20 +1,26 @@
 """Send rejected records on, as they came."""
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array
 from streamfair.engine.connectors import Sink
-from streamfair.events import DropReason, Records
+from streamfair.events import DropReason, Events, Records
 from streamfair.events.reasons import is_rejected
 
 
-def send_rejected(sink: Sink, source: str, records: Records, reasons: Array) -> None:
+def send_rejected(sink: Sink, source: str, records: Records, events: Events) -> None:
+    """A record with several rejected rows is sent once, with the reason of the first."""
+    rejected = events[is_rejected(events.drop_reason)]
+    if not rejected:
+        return
+    places = zip(rejected.partition.tolist(), rejected.offset.tolist(), strict=True)
+    reasons = dict(reversed(list(zip(places, rejected.drop_reason.tolist(), strict=True))))
     keys = records.keys if records.original_keys is None else records.original_keys
-    for row in np.flatnonzero(is_rejected(reasons)).tolist():
+    for row, place in enumerate(zip(records.partitions.tolist(), records.offsets.tolist(), strict=True)):
+        if place not in reasons:
+            continue
         notes = {
-            "reason": DropReason(reasons[row]).name,
+            "reason": DropReason(reasons[place]).name,
             "source": source,
             "partition": records.partitions[row],
             "offset": records.offsets[row],

@@ -65,8 +65,8 @@ class HistoryWriter:
             self._group_names[table] = attribute.groups.names
             self._counts[table].add(batch, rows[name], len(attribute.groups.names), days)
             if keep_scores and batch.score is not None:
-                scored = batch.is_new_decision & ~np.isnan(batch.score)
-                n = np.ones(len(batch), int) if batch.multiplicity is None else batch.multiplicity
+                n = batch.decision_amounts
+                scored = (n != 0) & ~np.isnan(batch.score)
                 self._scores[table].append(
                     _Scores(days[scored], rows[name][scored], batch.score[scored], n[scored])
                 )

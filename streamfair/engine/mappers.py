@@ -1,9 +1,15 @@
-"""The mapper of each source that a config has."""
+"""What turns each source's records into events: a mapper, or for a model server's log a reader of halves."""
+
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from streamfair.config import Config
 from streamfair.events import EventMapper, Fields
+from streamfair.events.formats.debezium import changed_row
+from streamfair.events.formats.halves import HalfReader
+
+Reader = EventMapper | HalfReader
 
 
 def make_mappers(config: Config) -> dict[str, EventMapper]:
@@ -23,6 +29,7 @@ def make_mappers(config: Config) -> dict[str, EventMapper]:
         features=config.learner.features if config.learner else (),
         timezone=config.timezone,
         forwarded=forwarded,
+        unpack=changed_row(fields.time) if config.source_format.format == "debezium" else None,
     )
     if labels := config.labels:
         label_fields = Fields(
@@ -36,3 +43,16 @@ def make_mappers(config: Config) -> dict[str, EventMapper]:
             label_fields, {}, timezone=config.timezone, content="labels", forwarded=forwarded
         )
     return mappers
+
+
+def make_readers(config: Config, mappers: Mapping[str, EventMapper]) -> dict[str, Reader]:
+    """By the name of the source's table, in the order of `config.sources`."""
+    shape = config.source_format
+    readers: dict[str, Reader] = {}
+    for name in config.sources:
+        if shape.is_paired and name in ("requests", "source"):
+            wanted = mappers["source"].wanted
+            readers[name] = HalfReader(shape.format, wanted, shape.columns, are_requests=name == "requests")
+        else:
+            readers[name] = mappers[name]
+    return readers

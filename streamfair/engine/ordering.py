@@ -15,7 +15,8 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.clock import LOOKAHEAD, watermarks
 from streamfair.engine.connectors import Sink, Source
 from streamfair.engine.dead_letters import send_rejected
-from streamfair.events import EventMapper, Events
+from streamfair.engine.mappers import Reader
+from streamfair.events import Events
 from streamfair.state import State
 
 _MAX_HELD = 50_000  # events of one partition, past which it is paused until the others catch up
@@ -56,6 +57,7 @@ class _Partition:
             events, times = self._unconfirmed.popleft()
             following = [run.times[:LOOKAHEAD] for run in islice(self._unconfirmed, LOOKAHEAD)]
             marks = watermarks(times, np.concatenate([np.zeros(0), *following]), self.reached)
+            marks = _by_record(marks, events.offset)
             self.reached = float(marks[-1])
             self._ready.append(_Run(events, marks))
 
@@ -82,10 +84,19 @@ class _Partition:
         return int(runs[0].events[:1].offset[0]) if runs else None
 
 
+def _by_record(marks: Array, offsets: Array) -> Array:
+    """Give the rows of one record its last row's watermark, so that no checkpoint falls between them."""
+    is_last = np.append(offsets[1:] != offsets[:-1], True)
+    if is_last.all():
+        return marks
+    last_rows = np.flatnonzero(is_last)
+    return np.repeat(marks[last_rows], np.diff(last_rows, prepend=-1))
+
+
 class OrderedSource:
     """A source, its mapper, and the mapped events that wait for their turn."""
 
-    def __init__(self, name: str, source: Source, mapper: EventMapper, dead_letters: Sink | None) -> None:
+    def __init__(self, name: str, source: Source, mapper: Reader, dead_letters: Sink | None) -> None:
         self.name = name
         self.source = source
         self._mapper = mapper
@@ -111,7 +122,7 @@ class OrderedSource:
             return None
         events = self._mapper(records)
         if self._dead_letters:
-            send_rejected(self._dead_letters, self.name, records, events.drop_reason)
+            send_rejected(self._dead_letters, self.name, records, events)
         return events
 
     def _unread(self) -> dict[int, int]:
@@ -122,7 +133,7 @@ class OrderedSource:
             events = events[np.argsort(events.partition, kind="stable")]
         partitions = events.partition
         # People have no times, so they are read to their end before any decision that could need them.
-        times = np.full(len(events), np.nan) if self._mapper.content == "people" else events.record_time
+        times = np.full(len(events), np.nan) if self._mapper.wanted.keyed else events.record_time
         starts = np.flatnonzero(np.diff(partitions)) + 1
         for start, end in pairwise([0, *starts.tolist(), len(events)]):
             self._partitions[int(partitions[start])].append(events[start:end], times[start:end])

@@ -1,4 +1,4 @@
-"""The stages that events pass between the merge and the checkpoint: screen, join, count, decide."""
+"""The stages that events pass between the merge and the checkpoint: pair, screen, join, count, decide."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
+from streamfair._columns.times import duration
 from streamfair.config import PRODUCTION, Config
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.connectors import Sink
-from streamfair.events import DropReason, Events
+from streamfair.events import DropReason, EventMapper, Events, FieldFault
 from streamfair.joins.erasure import ErasureList
 from streamfair.joins.hashing import IdHasher, person_hashes
 from streamfair.joins.matching import Keyed, LabelJoin
+from streamfair.joins.pairs import Pairing, erase_from_halves
 from streamfair.joins.people import PeopleJoin
 from streamfair.joins.store import SqliteJoinStore
 from streamfair.metrics import EventBatch
@@ -27,15 +29,27 @@ if TYPE_CHECKING:
 class Pipeline:
     """Takes each batch of released events through the stages that the config asks for."""
 
-    def __init__(self, config: Config, store: Store, checkpointer: Checkpointer, output: Sink | None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        checkpointer: Checkpointer,
+        mapper: EventMapper,
+        output: Sink | None,
+    ) -> None:
         saved = checkpointer.saved
         tally = checkpointer.accounts.joins
         self._config = config
         self._checkpointer = checkpointer
         self._accounts = checkpointer.accounts
         self._output = output
+        self._db = store.db
         self._hasher = IdHasher(store.salt)
         self.erasures = ErasureList(store, self._hasher, tally, maps_people=config.fields.person is not None)
+
+        self._pairing: Pairing | None = None
+        if config.source_format.is_paired:
+            self._pairing = Pairing(mapper, store.db, self._hasher, tally, saved.get("pairing", {}))
 
         self.people: PeopleJoin | None = None
         if config.people is not None:
@@ -61,7 +75,9 @@ class Pipeline:
         """Take the events of each source, by the name of its table."""
         if self.people and "people" in released:
             self.people.update(self._mark_forgotten(released["people"], are_people=True))
-        decisions = self._screen_decisions(released["source"]) if "source" in released else None
+        decisions = self._pair(self._pairing, released) if self._pairing else released.get("source")
+        if decisions:
+            decisions = self._screen_decisions(decisions)
         labels = self._screen_labels(released["labels"]) if "labels" in released else None
         if decisions and self.people:
             decisions = self.people.join(decisions)
@@ -73,6 +89,19 @@ class Pipeline:
         if self.shadow:
             self._decide(self.shadow, events)
 
+    def _pair(self, pairing: Pairing, released: Mapping[str, Events]) -> Events | None:
+        parts = [released[name] for name in ("requests", "source") if name in released]
+        if not parts:
+            return None
+        halves = Events.concat(parts)
+        return pairing(halves[np.argsort(halves.watermark, kind="stable")])
+
+    def give_up_on_halves(self) -> None:
+        """Count all halves that still wait as unpaired. It is for sources that are finished for good."""
+        if self._pairing:
+            self._pairing.save()
+            self._accounts.note_source_records(self._pairing.expire(np.inf))
+
     def _mark_forgotten(self, events: Events, are_people: bool = False) -> Events:
         forgotten = self.erasures.find_forgotten(events, are_people)
         if not forgotten.any():
@@ -83,7 +112,10 @@ class Pipeline:
     def _screen_decisions(self, events: Events) -> Events:
         events = self._mark_forgotten(events)
         self._accounts.note_source_records(events)
-        return events[events.drop_reason == DropReason.none]
+        kept = events.drop_reason == DropReason.none
+        if self._config.fields.repeats == "latest":  # An outcome to ignore withdraws an earlier decision.
+            kept |= (events.drop_reason == DropReason.ignored_value) & np.asarray(events.id.is_valid())
+        return events[kept]
 
     def _screen_labels(self, events: Events) -> Events:
         events = self._mark_forgotten(events)
@@ -97,9 +129,16 @@ class Pipeline:
             decisions = decisions.with_columns({"person_hash": person_hashes(people)})
         if self._join is None or not (decisions or labels):
             return decisions
+        if decisions:
+            decisions = self._mark_too_late(decisions)
         joined = self._join(self._keyed(decisions, people), self._keyed(labels))
         self._accounts.note_repeats(joined.repeats)
         return joined.events
+
+    def _mark_too_late(self, decisions: Events) -> Events:
+        too_late = decisions.record_time < self._entries.deleted_before
+        faults = np.where(too_late, np.uint8(FieldFault.too_late), np.uint8(0))
+        return decisions.with_columns({"field_faults": decisions.field_faults | faults})
 
     def _keyed(self, events: Events | None, people: list[bytes | None] | None = None) -> Keyed | None:
         if not events:
@@ -109,19 +148,27 @@ class Pipeline:
     def _decide(self, shadow: "ShadowLearner", events: Events) -> None:
         batch, events = shadow.step(events)
         if self._config.fields.decides:
-            batch = replace(batch, production_decision=events.decision)
+            batch = replace(batch, production_decision=events.decision, overturned=None)
         self._checkpointer.count(shadow.model, batch, events)
         new = batch[batch.is_new_decision]
         assert new.score is not None
-        if self._join and self._config.labels is not None:
+        if self._join:
             self._join.remember_served(new.decision, new.score)
         if self._output:
             _send_decisions(self._output, shadow.model, new, events[batch.is_new_decision])
+
+    def _save_halves(self, pairing: Pairing) -> None:
+        pairing.save()
+        if not self._checkpointer.catching_up:
+            before = pairing.clock.settled - duration(self._config.source_format.pair_retention)
+            self._accounts.note_source_records(pairing.expire(before))
 
     def save(self) -> State:
         """Write the joins' tables and return the rest of the state. Call it in a transaction."""
         if self.people:
             self.people.save()
+        if self._pairing:
+            self._save_halves(self._pairing)
         join = {}
         if self._join:
             self._entries.save(self._join.take_changes())
@@ -131,7 +178,10 @@ class Pipeline:
             join = {"matching": self._join.state(), "store": self._entries.state()}
         if erased := self.erasures.erase():
             self._checkpointer.monitors.forget(person_hashes(erased))
+            if self._pairing:
+                erase_from_halves(self._db, self._hasher, self._pairing.state(), set(erased))
         return {
+            "pairing": self._pairing.state() if self._pairing else {},
             "join": join,
             "people": self.people.attributes if self.people else None,
             "learner": self.shadow.state() if self.shadow else self._dormant_learner,

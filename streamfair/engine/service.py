@@ -10,10 +10,10 @@ from typing import Protocol
 from streamfair.config import Config
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.connectors import make_sink, make_source
-from streamfair.engine.mappers import make_mappers
+from streamfair.engine.mappers import make_mappers, make_readers
 from streamfair.engine.ordering import OrderedSource, release
 from streamfair.engine.pipeline import Pipeline
-from streamfair.engine.sorting import SortedSource
+from streamfair.engine.sorting import SortedSource, needs_sorting
 from streamfair.engine.warnings import ConfigWarnings
 from streamfair.events import EventMapper
 from streamfair.results.service_snapshot import ServiceSnapshot
@@ -65,9 +65,11 @@ class Service:
         self.mappers: Mapping[str, EventMapper] = make_mappers(config)
         self.finished = False  # whether it has reached the end of sources that it does not follow
         self._follow = follow
+        self._is_audit = audit
         group = None if audit else f"streamfair-{config.name}"
+        readers = make_readers(config, self.mappers)
         sources = {
-            name: make_source(table, name, self.mappers[name].wanted, group)
+            name: make_source(table, name, readers[name].wanted, group)
             for name, table in config.sources.items()
         }
         store = stack.enter_context(open_store(config.state_path, owner=True))
@@ -75,18 +77,21 @@ class Service:
         self._sinks = {
             name: stack.enter_context(closing(make_sink(table, name))) for name, table in config.sinks.items()
         }
-        self._pipeline = Pipeline(config, store, self._checkpointer, self._sinks.get("output"))
+        self._pipeline = Pipeline(
+            config, store, self._checkpointer, self.mappers["source"], self._sinks.get("output")
+        )
         self._saved_sources = self._sources_to_resume(self._checkpointer.saved)
         self._sources: list[OrderedSource] = []
         for name, source in sources.items():
             saved = self._saved_sources.get(name, {})
             stack.callback(source.close)
             source.open(saved.get("positions", {}), saved.get("memo", {}), follow)
-            mapper = self.mappers[name]
-            dead_letters = self._sinks.get("dead_letters") if mapper.wanted.forwarded else None
-            # Only repeats and labels make the counts depend on order.
-            kind = SortedSource if audit and config.fields.id and name != "people" else OrderedSource
-            self._sources.append(kind(name, source, mapper, dead_letters))
+            reader = readers[name]
+            dead_letters = self._sinks.get("dead_letters") if reader.wanted.forwarded else None
+            if audit and needs_sorting(config) and name != "people":
+                self._sources.append(SortedSource(name, source, self.mappers[name], dead_letters))
+            else:
+                self._sources.append(OrderedSource(name, source, reader, dead_letters))
         self._warnings = ConfigWarnings(self.mappers)
         self.checkpoint()
 
@@ -105,7 +110,8 @@ class Service:
             is_last = self.finished or stop.is_set()
             if is_last or time.monotonic() >= self._checkpoint_due:
                 self.checkpoint()
-                self._warnings.check(self.snapshot, is_last)
+                if not self._is_audit:  # An audit's result says the same.
+                    self._warnings.check(self.snapshot, is_last)
                 if show:
                     show(self.snapshot)
             elif not has_more:
@@ -122,6 +128,8 @@ class Service:
         if at_end:
             self._checkpointer.catching_up = False
             self.finished = not self._follow
+            if self._is_audit:
+                self._pipeline.give_up_on_halves()
         return not at_end
 
     def checkpoint(self) -> None:

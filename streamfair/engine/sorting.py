@@ -7,6 +7,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.values import literal_key
+from streamfair.config import Config
 from streamfair.engine.connectors import Sink, Source
 from streamfair.engine.ordering import OrderedSource
 from streamfair.events import EventMapper, Events
@@ -19,6 +20,7 @@ class SortedSource(OrderedSource):
 
     def __init__(self, name: str, source: Source, mapper: EventMapper, dead_letters: Sink | None) -> None:
         super().__init__(name, source, mapper, dead_letters)
+        self._attributes = list(mapper.groups)
         self._unsorted: list[Events] = []
         self._events: Events | None = None
         self._order = np.zeros(0, np.intp)  # of the events that are still to come
@@ -38,7 +40,7 @@ class SortedSource(OrderedSource):
         if self._unsorted and not any(self.source.unread().values()):
             self._events = Events(Events.concat(self._unsorted).table.combine_chunks())
             self._unsorted.clear()
-            self._order = audit_order(self._events, self._mapper.groups)
+            self._order = audit_order(self._events, self._attributes)
 
     def _unread(self) -> dict[int, int]:
         if self._events is None:
@@ -47,6 +49,14 @@ class SortedSource(OrderedSource):
 
     def lag(self) -> dict[int, int]:
         return self._unread()
+
+
+def needs_sorting(config: Config) -> bool:
+    """Whether an audit's counts would depend on an order of rows that does not itself say which is later."""
+    fields = config.fields
+    if fields.id is None or config.source_format.format != "json":
+        return False
+    return fields.repeats == "first" or fields.time is not None
 
 
 def audit_order(events: Events, attributes: Iterable[str]) -> Array:

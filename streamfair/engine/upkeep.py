@@ -12,6 +12,7 @@ from streamfair.errors import InputError, RunError
 from streamfair.events import values
 from streamfair.joins.erasure import ErasureList, ErasureRequest
 from streamfair.joins.hashing import IdHasher, person_hashes
+from streamfair.joins.pairs import erase_from_halves
 from streamfair.monitor.tracker import forget_in_state
 from streamfair.state.store import InUseError, Store, copy_state, open_store
 
@@ -78,7 +79,10 @@ def _erase_as_owner(store: Store, maps_people: bool) -> None:
         saved = store.load()
         tally = Counter[str](saved["accounts"]["joins"])
         erasures = ErasureList(store, IdHasher(store.salt), tally, maps_people)
-        erased = person_hashes(erasures.erase())
+        keys = erasures.erase()
+        if saved.get("pairing"):
+            erase_from_halves(store.db, IdHasher(store.salt), saved["pairing"], set(keys))
+        erased = person_hashes(keys)
         for tracker in saved["monitors"]["trackers"].values():
             forget_in_state(tracker, erased)
         saved["accounts"]["joins"] = dict(tally)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 
+from streamfair.engine.references import absent_references, groups_seen
 from streamfair.events import EventMapper
 from streamfair.events.reasons import CONSEQUENCES, REMEDIES, SET_ASIDE
 from streamfair.results.service_snapshot import ServiceSnapshot
@@ -19,6 +20,9 @@ class ConfigWarnings:
 
     def check(self, snapshot: ServiceSnapshot, finished: bool) -> None:
         warnings = _about_records(snapshot) | self._about_outcomes(snapshot, finished)
+        warnings |= {f"list at {path}": text for path, text in self._mappers["source"].partial_lists.items()}
+        if finished or snapshot.events["counted"] >= _ENOUGH:
+            warnings |= _about_references(snapshot)
         if snapshot.stale:
             silence = snapshot.config.alerts.stale_after
             warnings[f"stale since {snapshot.last_read_at}"] = f"No event for over {silence}."
@@ -36,6 +40,17 @@ class ConfigWarnings:
                 if (seen >= _ENOUGH or saw_everything) and (absence := coder.absence(at_least=_COMMON)):
                     warnings[role] = absence
         return warnings
+
+
+def _about_references(snapshot: ServiceSnapshot) -> dict[str, str]:
+    config = snapshot.config
+    references = [group.reference for group in config.groups.values()] + [
+        rule.reference for rule in config.rules
+    ]
+    if references.count(None) == len(references):
+        return {}
+    absent = absent_references(config, groups_seen(snapshot))
+    return {f"reference of {name}": text for name, text in absent.items()}
 
 
 def _about_records(snapshot: ServiceSnapshot) -> dict[str, str]:

@@ -21,6 +21,7 @@ class Decoder:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
+        self._has_read_documents = False
 
     @cached_property
     def _values(self) -> DocumentReader:
@@ -34,11 +35,17 @@ class Decoder:
         paths = [path.removeprefix(_IN_KEY) for path in self._paths if path.startswith(_IN_KEY)]
         return DocumentReader(paths) if paths else None
 
+    @property
+    def longest_lists(self) -> dict[str, int]:
+        """By the path of a list that one item is taken from, the most items that it has been seen to hold."""
+        return self._values.longest_lists if self._has_read_documents else {}
+
     def __call__(self, records: Records) -> Decoded:
         if isinstance(records.values, pa.Table):
             columns = {path: _readable(records.values[path].combine_chunks()) for path in self._paths}
             decoded = Decoded(columns, np.zeros(len(records), np.int8), {})
         else:
+            self._has_read_documents = True
             decoded = self._values.read(records.values)
             decoded.columns.update(self._from_keys_and_headers(records))
         if records.malformed is not None:

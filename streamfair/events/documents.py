@@ -26,8 +26,9 @@ _DECODE_ERRORS = (ValueError, TypeError, RecursionError)
 
 class Decoded(NamedTuple):
     columns: dict[str, Any]  # by path
-    reasons: Array  # each record's DropReason
-    wrong_types: dict[str, list[int]]  # by path, the records with an object or a list there
+    reasons: Array  # each row's DropReason
+    wrong_types: dict[str, list[int]]  # by path, the rows with an object or a list there
+    parents: Array | None = None  # the record of each row, where a record may hold several
 
 
 class DocumentReader:
@@ -42,6 +43,8 @@ class DocumentReader:
                 )
         self._routes = {path: routes_of(path) for path in paths}
         self._field_names: dict[str, str] = {}  # by key, since a key need not be an identifier
+        # By the path of a list that one item is taken from, the most items that it has been seen to hold.
+        self.longest_lists: dict[str, int] = {}
         self._untyped: set[Route] = set()  # where a route goes on into a list
         struct = self._struct([route for routes in self._routes.values() for route in routes])
         self._decoder = msgspec.json.Decoder(struct)
@@ -92,22 +95,14 @@ class DocumentReader:
         return structs, failed
 
     def _read_leniently(self, data: bytes | None, row: int, decoded: Decoded) -> DropReason:
-        """Fill in one row, from a document with a byte-order mark, NaN or Infinity, or a misshapen field."""
-        if data is None:
-            return DropReason.tombstone
-        if len(data) > MAX_BYTES:
-            return DropReason.too_large
-        try:
-            document = json.loads(data, parse_constant=str)
-            values = {path: first_value(document, routes) for path, routes in self._routes.items()}
-            msgspec.json.encode(values)  # It refuses lone surrogates, which Arrow cannot hold.
-        except RecursionError:
-            return DropReason.too_deep
-        except ValueError:
-            return DropReason.malformed
+        """Fill in one row, from a document that is not strict JSON or has a misshapen field."""
+        document = parse_document(data)
+        if isinstance(document, DropReason):
+            return document
         if not isinstance(document, dict):
             return DropReason.wrong_type
-        for path, value in values.items():
+        for path, routes in self._routes.items():
+            value = first_value(document, routes)
             if isinstance(value, dict | list):
                 decoded.wrong_types.setdefault(path, []).append(row)
             else:
@@ -137,12 +132,37 @@ class DocumentReader:
 
     def _children(self, parents: list[Any], step: Route) -> list[Any]:
         if any(step[:depth] in self._untyped for depth in range(len(step))):
+            if step[-1].isdecimal():
+                self._note_lists(".".join(step[:-1]), parents)
             return [_child(parent, step[-1]) for parent in parents]
         name = self._field_names[step[-1]]
         try:
             return list(map(attrgetter(name), parents))
         except AttributeError:  # Some of the parents are None.
             return list(map(getattr, parents, repeat(name), repeat(None)))
+
+    def _note_lists(self, path: str, values: list[Any]) -> None:
+        longest = max((len(value) for value in values if type(value) is list), default=0)
+        self.longest_lists[path] = max(longest, self.longest_lists.get(path, 0))
+
+
+def parse_document(data: bytes | None) -> Any:
+    """A whole document, or the `DropReason` why it cannot be read."""
+    if data is None:
+        return DropReason.tombstone
+    if len(data) > MAX_BYTES:
+        return DropReason.too_large
+    with suppress(*_DECODE_ERRORS):
+        return msgspec.json.decode(data)
+    try:
+        # Python's json module writes NaN and Infinity, and Windows writes a byte-order mark.
+        document = json.loads(data, parse_constant=str)
+        msgspec.json.encode(document)  # It refuses lone surrogates, which Arrow cannot hold.
+    except RecursionError:
+        return DropReason.too_deep
+    except ValueError:
+        return DropReason.malformed
+    return document
 
 
 def _offsets(documents: pa.Array) -> Array:

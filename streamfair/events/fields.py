@@ -106,6 +106,8 @@ class Group(Settings, frozen=True):
 class Fields(Settings, frozen=True):
     """Dotted paths into an event. `@key` and `@headers.NAME` reach into a Kafka record."""
 
+    rows: str | None = None
+    repeats: Literal["first", "latest"] = "first"
     id: str | None = None
     id_retention: str = "90d"
     person: str | None = None
@@ -119,6 +121,8 @@ class Fields(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         duration(self.id_retention)
+        if self.repeats == "latest" and self.id is None:
+            raise InputError('A revised decision is known by its id. Set fields.id, or repeats = "first".')
         try:
             sample = datetime.now(UTC).strftime(self.time_format or "")
             datetime.strptime(sample, self.time_format or "")

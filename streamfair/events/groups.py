@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize, to_list
+from streamfair._columns.features import parse_number
 from streamfair._columns.groups import RESERVED, UNKNOWN
 from streamfair._columns.non_answers import is_non_answer
 from streamfair._columns.values import display_text, literal_key, literal_text
@@ -47,7 +48,7 @@ def _is_code(amounts: Array, group: Group) -> Array:
     codes = [code for code in _HIGH_CODES if code > _FAR * group.bins[-1] > 0]
     if group.bins[0] > 0:
         codes += _NEGATIVE_CODES
-    meant = set(map(values.number, group.values))
+    meant = set(map(parse_number, group.values))
     outside = np.flatnonzero((amounts < 0) | (amounts > _FAR * group.bins[-1]))
     is_code = np.zeros(len(amounts), bool)
     is_code[outside] = np.isin(amounts[outside], [code for code in codes if code not in meant])
@@ -59,7 +60,7 @@ def _unplaced_name(value: Any) -> str | None:
     text = literal_text(value)
     if text is None or is_non_answer(text):
         return text
-    return f"unknown (code {text})" if np.isfinite(values.number(text)) else f"unknown ({text} is no number)"
+    return f"unknown (code {text})" if np.isfinite(parse_number(text)) else f"unknown ({text} is no number)"
 
 
 def slice_names(columns: Sequence[Any]) -> pa.Array:

@@ -16,7 +16,9 @@ from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
 from streamfair.events import timestamps, values
 from streamfair.events.decoding import Decoder, id_in_key
+from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
+from streamfair.events.formats.rows import RowDecoder, Unpack, items_at
 from streamfair.events.groups import group_names, slice_names
 from streamfair.events.outcomes import IGNORED, MISSING, UNLISTED, OutcomeCoder
 from streamfair.events.reasons import DropReason, FieldFault, is_rejected
@@ -49,7 +51,7 @@ class _Findings:
 
 
 class EventMapper:
-    """Turns records into `Events`, one for each record, whether or not it is valid.
+    """Turns records into `Events`, one for each of their rows, whether or not it is valid.
 
     Parameters
     ----------
@@ -61,6 +63,8 @@ class EventMapper:
         What the records are. People are rows of a table by key, where a tombstone deletes.
     forwarded
         Whether rejected records are sent on, for which their keys are needed.
+    unpack
+        What gives the rows of a record. By default each record is one row, or has the list `fields.rows`.
     """
 
     def __init__(
@@ -71,6 +75,7 @@ class EventMapper:
         timezone: str = "UTC",
         content: Content = "decisions",
         forwarded: bool = False,
+        unpack: Unpack | None = None,
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self.fields = fields
@@ -82,7 +87,10 @@ class EventMapper:
         specs = {"decision": fields.decision, "label": fields.label}
         self.outcomes = {role: OutcomeCoder(spec) for role, spec in specs.items() if spec}
         self.wanted = self._wanted(forwarded)
-        self.decode = Decoder(self.wanted.paths)
+        if unpack is None and fields.rows is not None:
+            unpack = items_at(fields.rows)
+        paths = self.wanted.paths
+        self.decode = Decoder(paths) if unpack is None else RowDecoder(paths, unpack, fields.id)
         self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
 
     def _wanted(self, forwarded: bool) -> Wanted:
@@ -107,7 +115,25 @@ class EventMapper:
         )
 
     def __call__(self, records: Records) -> Events:
-        raw, reasons, wrong_types = self.decode(records)
+        return self.check(self.decode(records), records)
+
+    @property
+    def partial_lists(self) -> dict[str, str]:
+        """By its path, a sentence on each list of several items from which only one has been taken."""
+        longest = self.decode.longest_lists if isinstance(self.decode, Decoder) else {}
+        return {
+            path: f"{path!r} holds up to {n:,} items, and only one is read. If each is a decision, the "
+            "others are not counted: set fields.rows, or the source's format."
+            for path, n in longest.items()
+            if n > 1
+        }
+
+    def check(self, decoded: Decoded, records: Records) -> Events:
+        """Map the rows that were decoded from some records."""
+        raw, reasons, wrong_types, parents = decoded
+        if parents is not None:
+            times = None if records.times is None else records.times[parents]
+            records = Records(records.partitions[parents], records.offsets[parents], pa.table({}), times)
         findings = _Findings(reasons)
         for path, allowed in self.fields.where.items():
             findings.drop(~_among(raw[path], canonical_keys(allowed)), DropReason.filtered)

@@ -18,6 +18,9 @@ class DropReason(IntEnum):
     tombstone = auto()
     filtered = auto()
     ignored_value = auto()
+    deleted = auto()
+    no_rows = auto()
+    no_response = auto()
     forgotten = auto()
     too_large = auto()
     too_deep = auto()
@@ -30,6 +33,11 @@ class DropReason(IntEnum):
     unknown_decision = auto()
     unknown_label = auto()
     bad_score = auto()
+    missing_rows = auto()
+    not_an_inference = auto()
+    wrong_columns = auto()
+    unequal_rows = auto()
+    no_request = auto()
 
     @property
     def outcome(self) -> Literal["rejected", "skipped"]:
@@ -48,6 +56,11 @@ REMEDIES = {
     "unknown_decision": "a decision that is not listed as favorable, unfavorable or to ignore",
     "unknown_label": "a label that is not listed as favorable, unfavorable or to ignore",
     "bad_score": "the score is not a finite number",
+    "missing_rows": "there is no list at the path `rows`",
+    "not_an_inference": "it is no request or response of the source's `format`, or its tensors are misshapen",
+    "wrong_columns": "`columns` does not have one name for each unnamed value in a request's row",
+    "unequal_rows": "a request and its response have different numbers of rows",
+    "no_request": "a response's request did not come within `pair_retention`; the logger must send both",
 }
 
 
@@ -66,6 +79,7 @@ class FieldFault(IntFlag):
     unknown_label = auto()
     bad_score = auto()
     wrong_type = auto()
+    too_late = auto()
 
 
 CONSEQUENCES = {
@@ -75,6 +89,7 @@ CONSEQUENCES = {
     "unknown_label": f"{REMEDIES['unknown_label']}, so the decision has no label",
     "bad_score": f"{REMEDIES['bad_score']}, so the decision has no score",
     "wrong_type": "a mapped path holds an object or a list, so that field is missing",
+    "too_late": "it is older than the ids that are kept, so it may be a repeat; raise `id_retention`",
 }
 # In a tally of records, the name of each field fault has this prefix. Its events are also under "counted".
 SET_ASIDE = "set_aside:"

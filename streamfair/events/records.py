@@ -11,6 +11,7 @@ from streamfair._columns.arrays import Array
 MAX_BYTES = 1 << 20  # of one record
 KEY = "@key"
 HEADERS = "@headers."
+RECORD = "@record."  # begins a path that starts at the record, where the others start at one of its rows
 
 _BYTES = pa.large_binary()
 _COLUMN_TYPES = {

@@ -71,6 +71,8 @@ class Events:
     record_time = _Numbers(np.float64, np.nan)  # the record's timestamp, or else the event's own time
     watermark = _Numbers(np.float64, -np.inf)  # its place in the merged order of all partitions
 
+    half = _Texts(pa.binary())  # a request or a response, until it is paired; then the mapper reads it
+
     # What the mapper found.
     drop_reason = _Numbers(np.int8, 0)  # a DropReason
     field_faults = _Numbers(np.uint8, 0)  # FieldFault flags
@@ -83,11 +85,13 @@ class Events:
     label = _Numbers(np.int8, NO_LABEL)
     score = _Numbers(np.float64, np.nan)
 
-    # What the join adds. `EventBatch` explains the first four.
+    # What the join adds. `EventBatch` explains the first six.
     key = _Numbers(np.int64, NO_KEY)
     late = _Numbers(np.bool_, False)
     previous_label = _Numbers(np.int8, NO_LABEL)
     decided_at = _Numbers(np.float64, np.nan)
+    revision = _Numbers(np.int8, 0)
+    overturned = _Numbers(np.bool_, False)
     served_decision = _Numbers(np.int8, NO_DECISION)  # what the learner made of a late label's decision
     served_score = _Numbers(np.float64, np.nan)
     origin = _Numbers(np.int64, NO_ROW)  # the row of a late label's decision, if it is in the same batch
@@ -167,6 +171,8 @@ class Events:
             batch = replace(
                 batch, late=self.late, previous_label=self.previous_label, decided_at=self.decided_at
             )
+        if self.has("revision"):
+            batch = replace(batch, revision=self.revision, overturned=self.overturned)
         if self.has("multiplicity"):
             batch = replace(batch, multiplicity=self.multiplicity, ordered=False)
         return batch

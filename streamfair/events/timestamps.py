@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct
-from streamfair.events.values import converted, number
+from streamfair._columns.features import parse_number
+from streamfair.events.values import converted
 
 # Counts since 1970 are told apart by their size. Below the first edge, which is in 1973, a number is more
 # likely a year, a date or a row number than a count of seconds.
@@ -86,7 +87,7 @@ def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
     try:
         if pattern and not isinstance(value, date):
             return _timestamp(datetime.strptime(text, pattern), zone)
-        count = np.nan if ":" in text else number(value)
+        count = np.nan if ":" in text else parse_number(value)
         if np.isnan(count):
             return _timestamp(datetime.fromisoformat(text.upper()), zone)
         return _from_number(count, zone)

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
-from streamfair._columns.values import canonical_key, display_text
+from streamfair._columns.features import parse_number, read_feature
+from streamfair._columns.values import display_text
 from streamfair.events.schema import TEXT
 
 # What programs write where an id is missing. Taken as ids, they would make many events one.
 _NO_ID = ["", "null", "NULL", "Null", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "\\N", "undefined"]
-_TRUTH_NUMBERS = {"0": 0.0, "1": 1.0}
 
 
 def converted(column: Any, kind: pa.DataType) -> pa.Array | None:
@@ -28,17 +28,6 @@ def converted(column: Any, kind: pa.DataType) -> pa.Array | None:
         column[:8].cast(kind)  # A failing cast is slow, so fail early.
         return column.cast(kind)
     return None
-
-
-def number(value: Any) -> float:
-    """A value as a float, which is NaN if it is no number. True and false are 1 and 0."""
-    if type(value) is float:
-        return value
-    text = str(value)
-    try:
-        return np.nan if "_" in text else float(text)
-    except ValueError:
-        return _TRUTH_NUMBERS.get(canonical_key(value) or "", np.nan)
 
 
 def numbers(column: Any) -> Array:
@@ -57,7 +46,7 @@ def numbers(column: Any) -> Array:
 def _finite(value: Any) -> float:
     if value is None or (isinstance(value, str) and not value.strip()):
         return np.nan
-    result = number(value)
+    result = parse_number(value)
     return result if abs(result) < np.inf else np.inf
 
 
@@ -94,11 +83,7 @@ def feature(column: Any) -> tuple[Array, pa.Array]:
         categories = pa.nulls(len(column), TEXT)
     else:
         codes, distinct = factorize(column)
-        parsed = np.array([number(value) for value in distinct], float)
-        names = [
-            canonical_key(value) if is_category else None
-            for value, is_category in zip(distinct, np.isnan(parsed), strict=True)
-        ]
-        floats = parsed[codes]
-        categories = coded(codes, names)
+        read = [read_feature(value) for value in distinct]
+        floats = np.array([value if isinstance(value, float) else np.nan for value in read])[codes]
+        categories = coded(codes, [value if isinstance(value, str) else None for value in read])
     return np.where(np.isfinite(floats), floats, np.nan), categories

@@ -72,7 +72,9 @@ class Retention(NamedTuple):
     def of(cls, config: Config) -> "Retention":
         ids = duration(config.fields.id_retention)
         labels = ids if config.labels is None else duration(config.labels.retention)
-        return cls(labels, max(ids, labels))
+        ids = max(ids, labels)
+        # A revision needs the details that the end of the wait would drop.
+        return cls(ids if config.fields.repeats == "latest" else labels, ids)
 
 
 class JoinStore(Protocol):

@@ -12,10 +12,11 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.clock import Clock
 from streamfair.config import Config
-from streamfair.events import Events
-from streamfair.events.schema import NO_ROW
-from streamfair.joins.details import Details, LateLabel
+from streamfair.events import DropReason, Events
+from streamfair.events.schema import NO_DECISION, NO_ROW
+from streamfair.joins.amendments import Amendment, Details, amend
 from streamfair.joins.entries import EntryBody, JoinEntry, JoinStore, Retention, StoredDecision
+from streamfair.joins.revisions import revise
 from streamfair.metrics.batch import NO_KEY, NO_LABEL
 from streamfair.state import State
 
@@ -50,7 +51,7 @@ class _Matches:
     # For each new decision: its place in the merged order, its row, and its entry's number.
     new: list[tuple[int, int, int]] = field(default_factory=list)
     early_labels: dict[int, int] = field(default_factory=dict)  # by row, the label that waited for a decision
-    late_labels: list[LateLabel] = field(default_factory=list)
+    amendments: list[Amendment] = field(default_factory=list)
 
 
 class LabelJoin:
@@ -59,7 +60,7 @@ class LabelJoin:
     An entry has outlived a retention only if both the stream's clock and the time of the record that meets it
     say so. So neither a stray time nor a backlog that is out of order loses a label or a repeat.
 
-    `tally` counts the labels by outcome, the conflicts, and the entries that are pending or waiting.
+    `tally` counts the labels by outcome, the conflicts, the revisions, and what is pending or waiting.
     """
 
     def __init__(
@@ -78,6 +79,8 @@ class LabelJoin:
         self._store = store
         self._tally = tally
         self._wall_clock = wall_clock
+        self._revises = config.fields.repeats == "latest"
+        self._trusts_order = config.source_format.format == "debezium"
         self._details = Details(config, saved.get("layout", ()))
         self._learner = config.learner.model if config.learner else None
         # What another learner decided is of no use to this one.
@@ -114,13 +117,15 @@ class LabelJoin:
             if entry is None or now - entry.seen_at > longest_wait:
                 entry = self._renew(entry, key, now, seen)
             if row >= n_decisions:
-                matches.late_labels += self._take_label(place, entry, *batch.labels[row - n_decisions])
+                matches.amendments += self._take_label(place, entry, *batch.labels[row - n_decisions])
                 continue
             if seen > entry.seen_at:
                 entry.seen_at = seen
             body = entry.body
             decision = batch.decisions[row]
-            if body.decisions and self._is_repeat(decision, body.decisions):
+            if body.decisions and self._take_repeat(matches, place, entry, decision, seen):
+                continue
+            if decision.decision == NO_DECISION:  # It withdraws nothing that was counted.
                 continue
             if body.label != NO_LABEL:
                 self._meet_early_label(matches, place, row, entry, decision)
@@ -161,14 +166,35 @@ class LabelJoin:
         self._changed.append(entry)
         return entry
 
-    def _is_repeat(self, new: StoredDecision, earlier: list[StoredDecision]) -> bool:
-        for old in earlier:
-            if old.slice == new.slice:
-                # Scores are compared as text, so that two absent ones (NaN) are equal.
-                if (old.decision, str(old.score), old.label) != (new.decision, str(new.score), new.label):
-                    self._tally["conflicts"] += 1
-                return True
-        return False
+    def _take_repeat(
+        self, matches: _Matches, place: int, entry: JoinEntry, new: StoredDecision, seen: float
+    ) -> bool:
+        """Returns False if the entry has no decision in the new one's slice."""
+        old = next((own for own in entry.body.decisions if own.slice == new.slice), None)
+        if old is None:
+            return False
+        if self._revises and old.details and new.details:
+            is_stale = new.details[0] < old.details[0] and not self._trusts_order  # by their times
+            if not is_stale:
+                matches.amendments += self._revise(place, entry, old, new, seen)
+        # Scores are compared as text, so that two absent ones (NaN) are equal.
+        elif (old.decision, str(old.score), old.label) != (new.decision, str(new.score), new.label):
+            self._tally["conflicts"] += 1
+        return True
+
+    def _revise(
+        self, place: int, entry: JoinEntry, old: StoredDecision, new: StoredDecision, seen: float
+    ) -> list[Amendment]:
+        """A label that comes with a repeat is a late label, or a correction, like any other."""
+        amendments = revise(place, entry, old, new, self._details)
+        if amendments:
+            self._tally["revised"] += 1
+        body = entry.body
+        if new.label != NO_LABEL:
+            if body.label == NO_LABEL:
+                body.first_label = body.label = old.label
+            amendments += self._take_label(place, entry, new.label, seen)
+        return amendments
 
     def _meet_early_label(
         self, matches: _Matches, place: int, row: int, entry: JoinEntry, decision: StoredDecision
@@ -179,12 +205,9 @@ class LabelJoin:
         if not body.decisions:
             self._tally["joined"] += 1
         if body.label != body.first_label and decision.details:
-            correction = LateLabel(
-                place, entry.number, entry.person, decision, decision.details, body.label, body.first_label
-            )
-            matches.late_labels.append(correction)
+            matches.amendments.append(amend(place, entry, decision, body.label, body.first_label))
 
-    def _take_label(self, place: int, entry: JoinEntry, label: int, arrival: float) -> list[LateLabel]:
+    def _take_label(self, place: int, entry: JoinEntry, label: int, arrival: float) -> list[Amendment]:
         body = entry.body
         previous = body.label
         if label == previous:
@@ -194,46 +217,52 @@ class LabelJoin:
         if body.decisions and not decisions:  # They no longer have groups to count a label under.
             self._tally["orphaned"] += 1
             return []
+        is_joined = bool(decisions)
+        # A withdrawn decision is counted with its label if it ever comes back.
+        decisions = [decision for decision in decisions if decision.decision != NO_DECISION]
         body.label = label
         if previous != NO_LABEL:
             self._tally["corrected"] += 1
         else:
             body.first_label = label
-            if decisions:
+            if is_joined:
                 self._tally["joined"] += 1
             for decision in decisions:
                 decision.labeled_at = arrival
-        return [
-            LateLabel(place, entry.number, entry.person, own, own.details or (), label, previous)
-            for own in decisions
-        ]
+        return [amend(place, entry, own, label, previous) for own in decisions]
 
     def _assemble(self, decisions: Keyed | None, stored: list[StoredDecision], matches: _Matches) -> Joined:
         places, rows, numbers = np.array(matches.new, np.int64).reshape(-1, 3).T
         self._newest = [stored[row] for row in rows.tolist()]
         if decisions is None:
-            return Joined(self._with_late_labels(None, places, matches.late_labels), np.zeros(0))
+            return Joined(self._with_amendments(None, places, matches.amendments), np.zeros(0))
         labels = decisions.events.label.copy()
         labels[list(matches.early_labels)] = list(matches.early_labels.values())
-        repeats = np.delete(decisions.events.time, rows)
-        new = decisions.events[rows] if len(repeats) else decisions.events
+        is_repeat = decisions.events.drop_reason == DropReason.none  # A withdrawal is tallied as skipped.
+        is_repeat[rows] = False
+        repeats = decisions.events.time[is_repeat]
+        new = decisions.events if len(rows) == len(stored) else decisions.events[rows]
         new = new.with_columns({"label": labels[rows], "key": numbers})
-        return Joined(self._with_late_labels(new, places, matches.late_labels), repeats)
+        return Joined(self._with_amendments(new, places, matches.amendments), repeats)
 
-    def _with_late_labels(self, new: Events | None, places: Array, labels: list[LateLabel]) -> Events | None:
-        if not labels:
+    def _with_amendments(
+        self, new: Events | None, places: Array, amendments: list[Amendment]
+    ) -> Events | None:
+        if not amendments:
             return new
-        late = self._details.to_events(labels, self._served_from)
+        amended = self._details.to_events(amendments, self._served_from)
         if new is None:
-            return late
-        order = np.argsort(np.concatenate([places, [label.place for label in labels]]), kind="stable")
+            return amended
+        order = np.argsort(np.concatenate([places, [own.place for own in amendments]]), kind="stable")
         final_rows = dict(zip(map(id, self._newest), np.argsort(order).tolist(), strict=False))
-        origins = [final_rows.get(id(label.decision), NO_ROW) for label in labels]
-        parts = [new.with_columns({"decided_at": new.time}), late.with_columns({"origin": origins})]
+        origins = [final_rows.get(id(own.decision), NO_ROW) for own in amendments]
+        parts = [new.with_columns({"decided_at": new.time}), amended.with_columns({"origin": origins})]
         return Events.concat(parts)[order]
 
     def remember_served(self, decisions: Array, scores: Array) -> None:
         """Keep what the learner made of the last call's new decisions, for when their labels come."""
+        if not self._details.are_kept:
+            return
         for stored, decision, score in zip(self._newest, decisions.tolist(), scores.tolist(), strict=True):
             stored.served_decision = decision
             stored.served_score = score

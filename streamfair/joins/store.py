@@ -24,6 +24,7 @@ class SqliteJoinStore:
         self._closed_before: float = saved.get("closed_before", -np.inf)
         # The number of the first entry that was stored while a person was mapped.
         self.people_from: int | None = saved.get("people_from")
+        self.deleted_before: float = saved.get("deleted_before", -np.inf)  # ids of earlier times may be gone
         self._index = KeyIndex()
         self._last_indexed = -1
         rows = db.execute("SELECT key, number FROM join_entries ORDER BY number")
@@ -67,6 +68,7 @@ class SqliteJoinStore:
     def expire(self, now: float, retention: Retention) -> None:
         """Delete the entries whose retention has ended, and close those that have waited long enough."""
         if delete_entries(self._db, self._tally, "seen_at < ?", now - retention.ids):
+            self.deleted_before = now - retention.ids
             (oldest,) = self._db.execute("SELECT min(number) FROM join_entries").fetchone()
             self._index.drop_before(self._last_indexed + 1 if oldest is None else oldest)
         cut = now - retention.labels
@@ -81,7 +83,11 @@ class SqliteJoinStore:
         )
 
     def state(self) -> State:
-        return {"closed_before": self._closed_before, "people_from": self.people_from}
+        return {
+            "closed_before": self._closed_before,
+            "deleted_before": self.deleted_before,
+            "people_from": self.people_from,
+        }
 
 
 def delete_entries(db: sqlite3.Connection, tally: Counter[str], condition: str, *values: Any) -> int:

@@ -12,6 +12,8 @@ from streamfair.metrics import counts as c
 NO_LABEL = -1
 NO_KEY = -1
 NO_PERSON = 0
+RETRACTED = -1
+REVISED = 1
 # A person's first event in a round of the alerts, a later one, and the event that begins a new round.
 FIRST_VISIT, REPEAT_VISIT, NEW_ROUND = range(3)
 
@@ -38,12 +40,14 @@ class _Entry(NamedTuple):
 class EventBatch:
     """Events that are ready for counting, as arrays of one length.
 
-    A row is one of three things:
+    A row is one of four things:
 
     - A new decision, with its label if that is known.
     - A late label, for a decision that was counted earlier. `late` is set.
     - A correction, which replaces the label `previous_label`. Its `late`, `time` and `key` are those of the
       row that brought the first label.
+    - Part of a revision. A `RETRACTED` row takes back a decision or a late label that was counted, and a
+      `REVISED` row is counted in its place.
     """
 
     decision: Array  # int8: 1 is favorable
@@ -53,6 +57,8 @@ class EventBatch:
     multiplicity: Array | None = None  # how many identical events the row stands for
     late: Array | None = None
     previous_label: Array | None = None
+    revision: Array | None = None  # int8: RETRACTED, REVISED or 0
+    overturned: Array | None = None  # which revised decisions have the other outcome than before
     decided_at: Array | None = None  # where it differs from `time`
     key: Array | None = None  # int64, by which a correction finds its row in a last-N window
     production_decision: Array | None = None  # for a model in shadow: the decision on which a label depends
@@ -88,7 +94,11 @@ class EventBatch:
 
     @cached_property
     def is_original(self) -> Array:
-        """Which rows are not corrections."""
+        """Which rows are neither corrections nor revisions."""
+        return self._is_uncorrected if self.revision is None else self._is_uncorrected & (self.revision == 0)
+
+    @cached_property
+    def _is_uncorrected(self) -> Array:
         if self.previous_label is None:
             return np.ones(len(self), bool)
         original: Array = self.previous_label == NO_LABEL
@@ -97,6 +107,11 @@ class EventBatch:
     @cached_property
     def is_new_decision(self) -> Array:
         return self.is_original if self.late is None else self.is_original & ~self.late
+
+    @cached_property
+    def decision_amounts(self) -> Array:
+        """How many decisions each row adds, which is negative for a retraction and zero for a label."""
+        return self._events(self._is_uncorrected if self.late is None else self._is_uncorrected & ~self.late)
 
     @property
     def n_decisions(self) -> int:
@@ -116,13 +131,18 @@ class EventBatch:
 
     @cached_property
     def _entries(self) -> list[_Entry]:
-        entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self._events(self.is_new_decision))]
+        entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self.decision_amounts)]
         labeled = self.label != NO_LABEL
         if labeled.any():
             entries.append(_Entry(self._confusion_columns(self.label), self._events(labeled)))
-        if self.previous_label is not None and not self.is_original.all():
-            retracted = self._events(~self.is_original)
+        if self.previous_label is not None and not self._is_uncorrected.all():
+            retracted = self._events(~self._is_uncorrected)
             entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
+        if self.revision is not None:
+            revised = np.where(self.revision == 0, 0.0, self.decision_amounts)
+            entries.append(_Entry(np.take(c.REVISIONS, self.decision), revised))
+        if self.overturned is not None:
+            entries.append(_Entry(np.take(c.OVERTURNED, self.decision), self._events(self.overturned)))
         if self.score is not None:
             entries += self._score_entries(self.score, labeled)
         pairs = {c.DECISION_PAIRS: self.earlier_decisions, c.LABEL_PAIRS: self.earlier_labels}
@@ -138,22 +158,23 @@ class EventBatch:
 
     def _score_entries(self, scores: Array, labeled: Array) -> list[_Entry]:
         values = np.nan_to_num(scores)
-        scored = self._events(self.is_new_decision & ~np.isnan(scores))
+        scored = np.where(np.isnan(scores), 0.0, self.decision_amounts)
         entries = [
             _Entry(c.N_SCORED, scored),
             _Entry(c.SUM_SCORE, scored * values),
             _Entry(c.SUM_SCORE_SQ, scored * values**2),
         ]
         if labeled.any():
-            probabilities = self._events(self.is_original & labeled & (scores >= 0) & (scores <= 1))
+            probabilities = self._events(self._is_uncorrected & labeled & (scores >= 0) & (scores <= 1))
             entries += [_Entry(c.N_PROBA, probabilities), _Entry(c.SUM_PROBA, probabilities * values)]
         return entries
 
     def _events(self, chosen: Array) -> Array:
-        """How many events each chosen row stands for, and zero for the other rows."""
-        if self.multiplicity is None:
-            return chosen.astype(float)
-        return np.where(chosen, self.multiplicity, 0.0)
+        """How many events each chosen row adds, and zero for the other rows."""
+        amounts = (
+            chosen.astype(float) if self.multiplicity is None else np.where(chosen, self.multiplicity, 0.0)
+        )
+        return amounts if self.revision is None else np.where(self.revision == RETRACTED, -amounts, amounts)
 
 
 @cache

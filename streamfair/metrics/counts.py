@@ -37,6 +37,12 @@ COLUMNS = (
     # Pairs of decisions, and of labels, that belong to one person. A pair counts with its later event.
     "decision_pairs",
     "label_pairs",
+    # What revisions have added to the two columns of decisions, which may be negative.
+    "revised_unfavorable",
+    "revised_favorable",
+    # Revisions that changed the outcome, by the outcome that they gave.
+    "overturned_to_unfavorable",
+    "overturned_to_favorable",
 )
 WIDTH = len(COLUMNS)
 
@@ -56,6 +62,8 @@ LABEL_PAIRS = COLUMNS.index("label_pairs")
 
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)
+REVISIONS = (COLUMNS.index("revised_unfavorable"), COLUMNS.index("revised_favorable"))
+OVERTURNED = (COLUMNS.index("overturned_to_unfavorable"), COLUMNS.index("overturned_to_favorable"))
 
 MAX_SCORE = 1e30
 _POWERS_OF_TEN = 10.0 ** np.arange(40)

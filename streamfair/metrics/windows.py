@@ -1,4 +1,4 @@
-"""Windows over one attribute's counts. None of them subtracts, so an emptied window holds exactly zero.
+"""Windows over one attribute's counts. None expires by subtracting, so an emptied one holds exactly zero.
 
 Everywhere here, `rows` gives each event's row in the attribute's table, which has `n_groups` rows.
 """
@@ -11,13 +11,14 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
-from streamfair.metrics.batch import NO_KEY, EventBatch
-from streamfair.metrics.counts import WIDTH, adopt_columns, widen
+from streamfair.metrics.batch import NO_KEY, RETRACTED, EventBatch
+from streamfair.metrics.counts import DECISIONS, LABELS, WIDTH, adopt_columns, widen
 from streamfair.state import State, adopt_records
 
 ALL = "all"  # the name of the window that holds everything
 MAX_EVENTS = 1_000_000
 BUCKETS = 60  # in a span of time
+_COUNTS = [*DECISIONS, *LABELS]
 _BUCKETS_AHEAD = BUCKETS // 10  # that a span shows past the clock, which may trail the newest events
 
 
@@ -91,6 +92,7 @@ class LastEvents:
             ("key", "i8"),
             ("earlier_decisions", "i4"),
             ("earlier_labels", "i4"),
+            ("retracted", "?"),
         ]
     )
 
@@ -114,8 +116,7 @@ class LastEvents:
         self._append(events, len(originals))
         self._holds_late_labels |= batch.late is not None and bool(batch.late.any())
         if batch.key is not None and len(originals) < len(batch):
-            corrections = ~batch.is_original
-            self._correct(batch.key[corrections], batch.label[corrections])
+            self._amend(batch[~batch.is_original], rows[~batch.is_original])
 
     def _append(self, events: Array, n_seen: int) -> None:
         """`events` are the last of `n_seen` more, and no more than fit."""
@@ -125,10 +126,18 @@ class LastEvents:
         self._ring[start : start + before_wrap] = events[:before_wrap]
         self._ring[: len(events) - before_wrap] = events[before_wrap:]
 
-    def _correct(self, keys: Array, labels: Array) -> None:
-        newest = dict(zip(keys.tolist(), labels.tolist(), strict=True))
-        places = np.flatnonzero(np.isin(self._held["key"], keys))
-        self._ring["label"][places] = [newest[key] for key in self._ring["key"][places].tolist()]
+    def _amend(self, batch: EventBatch, rows: Array) -> None:
+        """Give each event that is still held the values of its last correction or revision."""
+        assert batch.key is not None
+        last = {key: row for row, key in enumerate(batch.key.tolist())}
+        places = np.flatnonzero(np.isin(self._held["key"], batch.key))
+        amended = np.array([last[key] for key in self._ring["key"][places].tolist()], np.intp)
+        self._ring["label"][places] = batch.label[amended]
+        if batch.revision is not None:
+            self._ring["retracted"][places] = batch.revision[amended] == RETRACTED
+            self._ring["code"][places] = rows[amended]
+            self._ring["decision"][places] = batch.decision[amended]
+            self._ring["score"][places] = np.nan if batch.score is None else batch.score[amended]
 
     @property
     def _held(self) -> Array:
@@ -136,6 +145,8 @@ class LastEvents:
 
     def cells(self, n_groups: int, now: Now) -> Array:
         held = self._held
+        if held["retracted"].any():
+            held = held[~held["retracted"]]
         score = None if np.isnan(held["score"]).all() else held["score"]
         late = np.full(len(held), self._holds_late_labels)
         cells = np.zeros((n_groups, WIDTH))
@@ -227,7 +238,10 @@ class Span:
         end = self._bucket(now.stream)
         last = min(end + _BUCKETS_AHEAD, self._bucket(now.wall))
         inside = (self._buckets.numbers > end - BUCKETS) & (self._buckets.numbers <= last)
-        return widen(self._buckets.cells[inside].sum(0), n_groups)
+        cells = widen(self._buckets.cells[inside].sum(0), n_groups)
+        # A window that is younger than the monitor may be told to take back what it never held.
+        cells[:, _COUNTS] = np.maximum(cells[:, _COUNTS], 0)
+        return cells
 
     def merge(self, other: Self, rows: Array, n_groups: int) -> None:
         places = self._buckets.places(other._buckets.numbers, n_groups)

@@ -12,12 +12,12 @@ THIN_SIZE = 16  # scores that a thinned histogram keeps
 
 
 def make_histogram(scores: Array, counts: Array | None = None) -> Array:
-    """`counts` says how often each of the scores occurred, by default once."""
+    """`counts` says how often each of the scores occurred, by default once. A retraction is negative."""
     distinct, places = np.unique(scores.astype(HISTOGRAM["score"]), return_inverse=True)
     histogram = np.empty(len(distinct), HISTOGRAM)
     histogram["score"] = distinct
     histogram["n"] = np.bincount(places, counts, len(distinct))
-    return histogram
+    return histogram.compress(histogram["n"] != 0)
 
 
 def merge_histograms(pieces: Iterable[Array]) -> Array:
@@ -31,6 +31,9 @@ def thin_histogram(histogram: Array, phase: float) -> Array:
     That score stands `phase` of the way through its part. The share beyond any score is then off by at most
     one part, and those errors cancel over histograms whose phases are spread between 0 and 1.
     """
+    histogram = histogram[histogram["n"] > 0]
+    if len(histogram) <= THIN_SIZE:
+        return histogram
     ends = histogram["n"].cumsum()
     edges = np.linspace(0, ends[-1], THIN_SIZE + 1).round()
     sizes = np.diff(edges)

@@ -11,7 +11,6 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.times import UNDATED
 from streamfair.state.histograms import (
-    THIN_SIZE,
     decode_histogram,
     encode_histogram,
     merge_histograms,
@@ -96,8 +95,7 @@ class HistoryTables:
         for key in map(ScoresKey._make, self._db.execute(query, days).fetchall()):
             pieces = self._db.execute(f"DELETE FROM scores WHERE {_OF_GROUP} RETURNING data", key).fetchall()
             histogram = merge_histograms(decode_histogram(data) for (data,) in pieces)
-            if len(histogram) > THIN_SIZE:
-                histogram = thin_histogram(histogram, phase=key.day * _GOLDEN_RATIO % 1)
+            histogram = thin_histogram(histogram, phase=key.day * _GOLDEN_RATIO % 1)
             self._insert_scores(key, histogram, thinned=True)
 
     def read_scores(self, days: Days) -> dict[tuple[str, str], dict[str, Array]]:

@@ -1,0 +1,83 @@
+"""Debezium's change events, each of which reads as the changed row."""
+
+import base64
+import binascii
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from streamfair._columns.times import EPOCH
+from streamfair.events.formats.rows import Unpack
+from streamfair.events.reasons import DropReason
+
+_WITH_A_ROW = ("c", "u", "r")  # create, update, and a snapshot's read
+_UNAVAILABLE = "__debezium_unavailable_value"  # stands for a large value that an update did not change
+_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_MAX_DAYS = 100_000  # Below this, a time is a date: the days since 1970.
+
+
+def changed_row(time_path: str | None) -> Unpack:
+    """It takes events with or without their schema, and rows that the flattening transform has unwrapped."""
+
+    def unpack(document: Any) -> list[Any] | DropReason:
+        schema = None
+        if isinstance(document, dict) and document.keys() == {"schema", "payload"}:
+            schema = document["schema"]
+            document = document["payload"]
+        row = _row_of(document)
+        if isinstance(row, DropReason):
+            return row
+        for name, scale in _decimal_scales(schema).items():
+            row[name] = _decimal(row.get(name), scale)
+        if time_path and type(days := row.get(time_path)) is int and 0 <= days < _MAX_DAYS:
+            row[time_path] = str(EPOCH + timedelta(days))
+        return [row]
+
+    return unpack
+
+
+def _row_of(event: Any) -> dict[str, Any] | DropReason:
+    if event is None:
+        return DropReason.tombstone
+    if not isinstance(event, dict):
+        return DropReason.wrong_type
+    if not is_change_event(event):
+        is_deleted = str(event.get("__deleted")).lower() == "true"
+        return DropReason.deleted if is_deleted else _available(event, {})
+    if event["op"] not in _WITH_A_ROW:
+        return DropReason.deleted if event["op"] == "d" else DropReason.no_rows
+    if not isinstance(event.get("after"), dict):
+        return DropReason.wrong_type
+    return _available(event["after"], event["before"] if isinstance(event.get("before"), dict) else {})
+
+
+def is_change_event(document: dict[str, Any]) -> bool:
+    return "op" in document and not document.keys().isdisjoint(("before", "after", "source"))
+
+
+def _available(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    for name, value in row.items():
+        if value == _UNAVAILABLE:
+            row[name] = None if before.get(name) == _UNAVAILABLE else before.get(name)
+    return row
+
+
+def _decimal_scales(schema: Any) -> dict[str, int]:
+    """By column, the scale of each decimal that the schema of an event or of a flattened row declares."""
+    try:
+        fields = {field["field"]: field for field in schema["fields"]}
+        columns = fields["after"]["fields"] if "after" in fields and "op" in fields else schema["fields"]
+        return {
+            own["field"]: int(own["parameters"]["scale"]) for own in columns if own.get("name") == _DECIMAL
+        }
+    except (TypeError, KeyError, ValueError):  # There is no schema, or not one of Kafka Connect's.
+        return {}
+
+
+def _decimal(value: Any, scale: int) -> Any:
+    """A decimal is its unscaled digits, as a big-endian number in base64."""
+    try:
+        unscaled = int.from_bytes(base64.b64decode(value, validate=True), signed=True)
+        return str(Decimal(unscaled).scaleb(-scale))
+    except (TypeError, ValueError, binascii.Error, ArithmeticError):
+        return value

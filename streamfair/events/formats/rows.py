@@ -1,0 +1,97 @@
+"""Records that each hold any number of rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfair._columns.arrays import Array, to_list
+from streamfair.errors import InputError
+from streamfair.events import values
+from streamfair.events.decoding import Decoder
+from streamfair.events.documents import Decoded, DocumentReader, first_value, parse_document, routes_of
+from streamfair.events.reasons import DropReason
+from streamfair.events.records import RECORD, Records
+
+# Gives the rows of a document, or the reason why it has none.
+Unpack = Callable[[Any], list[Any] | DropReason]
+
+
+def items_at(path: str) -> Unpack:
+    """The rows are the items of the list at a path. The path `.` is the document itself."""
+    routes = [()] if path == "." else routes_of(path)
+
+    def unpack(document: Any) -> list[Any] | DropReason:
+        items = first_value(document, routes)
+        if isinstance(items, dict):  # Some producers leave out the list around a single item.
+            return [items]
+        return items if isinstance(items, list) else DropReason.missing_rows
+
+    return unpack
+
+
+def numbered_ids(ids: Sequence[str | None], parents: Array) -> list[str | None]:
+    """Tell apart the rows that share their record's id, as `ID/0`, `ID/1` and so on. A lone row keeps it."""
+    places = np.arange(len(parents)) - np.searchsorted(parents, parents)
+    sizes = np.bincount(parents)[parents]
+    return [
+        own if own is None or size == 1 else f"{own}/{place}"
+        for own, place, size in zip(ids, places.tolist(), sizes.tolist(), strict=True)
+    ]
+
+
+class RowDecoder:
+    """Reads paths from each row of a record. A record with no rows gives one row, which has the reason.
+
+    Paths that begin with `@` are read from the record, and all of its rows share their values.
+    """
+
+    def __init__(self, paths: Sequence[str], unpack: Unpack, id_path: str | None) -> None:
+        self._unpack = unpack
+        self._id_path = id_path
+        self._rows = DocumentReader([path for path in paths if not path.startswith("@")])
+        self._shared = {path: path.removeprefix(RECORD) for path in paths if path.startswith("@")}
+        self._records = Decoder(list(dict.fromkeys(self._shared.values())))
+
+    def __call__(self, records: Records) -> Decoded:
+        if isinstance(records.values, pa.Table):
+            raise InputError(
+                "This source is a table, with no lists in its rows. Take out `rows` or `format`."
+            )
+        documents, parents, reasons = self._split(records)
+        decoded = self._rows.read(pa.array(documents, pa.large_binary()))
+        shared = self._records(records).columns if self._shared else {}
+        for path, own in self._shared.items():
+            column = to_list(shared[own])
+            decoded.columns[path] = [column[parent] for parent in parents.tolist()]
+        if self._id_path in self._shared:
+            ids = values.ids(decoded.columns[self._id_path]).to_pylist()
+            decoded.columns[self._id_path] = numbered_ids(ids, parents)
+        reasons = np.where(reasons == DropReason.none, decoded.reasons, reasons)
+        return Decoded(decoded.columns, reasons, decoded.wrong_types, parents)
+
+    def _split(self, records: Records) -> tuple[list[bytes], Array, Array]:
+        """Each row as a document, with its record's place in the batch and any reason to drop it."""
+        documents: list[bytes] = []
+        sizes = []
+        dropped = {}
+        for place, data in enumerate(records.values.to_pylist()):
+            is_malformed = records.malformed is not None and records.malformed[place]
+            rows = DropReason.malformed if is_malformed else self._rows_of(data)
+            if isinstance(rows, DropReason):
+                dropped[len(documents)] = rows
+                rows = [b"{}"]
+            documents += rows
+            sizes.append(len(rows))
+        reasons = np.zeros(len(documents), np.int8)
+        reasons[list(dropped)] = list(dropped.values())
+        return documents, np.repeat(np.arange(len(records)), sizes), reasons
+
+    def _rows_of(self, data: bytes | None) -> list[bytes] | DropReason:
+        document = parse_document(data)
+        rows = document if isinstance(document, DropReason) else self._unpack(document)
+        if isinstance(rows, DropReason):
+            return rows
+        return list(map(msgspec.json.encode, rows)) or DropReason.no_rows
