@@ -96,7 +96,7 @@ def test_threads_lose_no_event():
 
     def read():
         while not done.is_set():
-            assert monitor.snapshot().counted >= len(monitor.breaches)
+            assert len(monitor.breaches) <= monitor.snapshot().counted
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
