@@ -1,7 +1,8 @@
 """What the engine asks of the outside world. Connectors are found by `type`, through entry points."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from streamfair.config import ConnectorConfig
 from streamfair.config.loading import own_keys
@@ -35,6 +36,14 @@ class Source(Protocol):
         """Tell the outside what has been saved."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Receiver(Protocol):
+    """A source that is sent its records, and so must keep them itself until they are counted."""
+
+    def keep_at(self, path: Path) -> None:
+        """Name its file. The service calls this before `open`, while it holds the state's lock."""
 
 
 class Sink(Protocol):

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from streamfair.config import Config
 from streamfair.engine.checkpoint import Checkpointer
-from streamfair.engine.connectors import make_sink, make_source
+from streamfair.engine.connectors import Receiver, Source, make_sink, make_source
 from streamfair.engine.mappers import make_mappers, make_readers
 from streamfair.engine.ordering import OrderedSource, release
 from streamfair.engine.pipeline import Pipeline
@@ -68,7 +69,7 @@ class Service:
         self._is_audit = audit
         group = None if audit else f"streamfair-{config.name}"
         readers = make_readers(config, self.mappers)
-        sources = {
+        self.sources: Mapping[str, Source] = {
             name: make_source(table, name, readers[name].wanted, group)
             for name, table in config.sources.items()
         }
@@ -82,9 +83,11 @@ class Service:
         )
         self._saved_sources = self._sources_to_resume(self._checkpointer.saved)
         self._sources: list[OrderedSource] = []
-        for name, source in sources.items():
+        for name, source in self.sources.items():
             saved = self._saved_sources.get(name, {})
             stack.callback(source.close)
+            if isinstance(source, Receiver):
+                source.keep_at(Path(f"{store.path}-{name}-spool"))
             source.open(saved.get("positions", {}), saved.get("memo", {}), follow)
             reader = readers[name]
             dead_letters = self._sinks.get("dead_letters") if reader.wanted.forwarded else None
@@ -121,7 +124,8 @@ class Service:
 
     def step(self) -> bool:
         """Poll each source once, and process the events that are due. Returns whether more wait."""
-        for source in self._sources:
+        # People are polled last, so that whoever was sent before a decision is known in the same step.
+        for source in reversed(self._sources):
             source.read()
         self._pipeline.process(release(self._sources))
         at_end = all(source.at_end for source in self._sources)
