@@ -1,4 +1,4 @@
-"""How accurate and how fair the learners are: test-then-train, with every default left alone."""
+"""How accurate and how fair the learners are: test-then-train, in the papers' setting."""
 
 import sys
 from functools import partial
@@ -9,6 +9,9 @@ from benchmarks.harness import STREAMS, data_folder, load, table
 from streamfair import datasets, learners
 
 WINDOW = 2_000
+PAPERS = {"objective": "balanced_accuracy", "tolerance": 0.0}
+FairBoosting = partial(learners.FairBoosting, **PAPERS)
+BoundaryShift = partial(learners.BoundaryShift, **PAPERS)
 
 
 def balanced_accuracy(yes, y):
@@ -54,13 +57,13 @@ def shuffled(X, y, group):
 
 def headline(streams):
     models = {
-        "BoundaryShift": learners.BoundaryShift,
-        "FairBoosting": learners.FairBoosting,
-        "FairBoosting, no trees": partial(learners.FairBoosting, n_models=0),
-        "FairBoosting, equalized odds": partial(learners.FairBoosting, "equalized_odds"),
-        "FairBoosting, no fairness": partial(learners.FairBoosting, None),
+        "BoundaryShift": BoundaryShift,
+        "FairBoosting": FairBoosting,
+        "FairBoosting, no trees": partial(FairBoosting, n_models=0),
+        "FairBoosting, equalized odds": partial(FairBoosting, "equalized_odds"),
+        "FairBoosting, no fairness": partial(FairBoosting, None),
         "FABBOO": learners.FABBOO,
-        "FairBoosting, accuracy": partial(learners.FairBoosting, objective="accuracy"),
+        "FairBoosting, accuracy": partial(FairBoosting, objective="accuracy"),
         "FairHoeffdingTree, accuracy": learners.FairHoeffdingTree,
         "FairHoeffdingTree, accuracy, weight 0": partial(learners.FairHoeffdingTree, 0),
     }
@@ -88,24 +91,24 @@ def dial(X, y, group):
 
 
 def notions(X, y, group):
-    for make in (learners.BoundaryShift, learners.FairBoosting):
+    for make in (BoundaryShift, FairBoosting):
         settings = [("demographic_parity", tolerance) for tolerance in (0.0, 0.05, 0.1)]
         settings += [(name, 0.0) for name in ("equal_opportunity", "predictive_equality", "equalized_odds")]
         for fairness, tolerance in settings:
             yes = make(fairness=fairness, tolerance=tolerance).predict_learn_many(X, y, group=group)
             gaps = (f"{gap(yes, group, among):.3f}" for among in (slice(None), y, ~y))
-            yield make.__name__, fairness, tolerance, f"{balanced_accuracy(yes, y):.4f}", *gaps
+            yield type(make()).__name__, fairness, tolerance, f"{balanced_accuracy(yes, y):.4f}", *gaps
 
 
 def delays(X, y, group):
     half = slice(len(y) // 2, None)
-    for make in (learners.BoundaryShift, learners.FairBoosting):
+    for make in (BoundaryShift, FairBoosting):
         for fairness, among in (("demographic_parity", np.ones_like(y)), ("equal_opportunity", y)):
             for delay in (0, 2_000, 10_000):
                 yes = late(make(fairness=fairness), X, y, group, delay)
                 windows = window_gaps(yes, group, len(y) // 2 if delay else 5_000)
                 yield (
-                    *(make.__name__, fairness, delay, f"{balanced_accuracy(yes[half], y[half]):.4f}"),
+                    *(type(make()).__name__, fairness, delay, f"{balanced_accuracy(yes[half], y[half]):.4f}"),
                     f"{gap(yes[half], group[half], among[half]):.3f}",
                     f"{np.quantile(windows, 0.9):.3f}" if among.all() else "",
                 )
@@ -114,10 +117,10 @@ def delays(X, y, group):
 def races(X, y, _):
     race = X["race"].to_numpy()
     large = X.groupby("race")["race"].transform("size").to_numpy() > 1_000
-    for make in (learners.BoundaryShift, learners.FairBoosting, learners.FABBOO):
+    for make in (BoundaryShift, FairBoosting, learners.FABBOO):
         yes = make().predict_learn_many(X.drop(columns="race"), y, group=race)
         yield (
-            make.__name__,
+            type(make()).__name__,
             f"{balanced_accuracy(yes, y):.4f}",
             f"{gap(yes, race, large):.3f}",
             f"{gap(yes, race):.3f}",
@@ -125,20 +128,23 @@ def races(X, y, _):
 
 
 def paradox(X, y, group):
-    for make in (learners.BoundaryShift, learners.FairBoosting):
+    for make in (BoundaryShift, FairBoosting):
         yes = make().predict_learn_many(X, y, group=group)
-        yield make.__name__, *(f"{q:.3f}" for q in np.quantile(window_gaps(yes, group, 5_000), [0.5, 0.9, 1]))
+        yield (
+            type(make()).__name__,
+            *(f"{q:.3f}" for q in np.quantile(window_gaps(yes, group, 5_000), [0.5, 0.9, 1])),
+        )
 
 
 def reversals():
-    for make in (learners.BoundaryShift, learners.FairBoosting, learners.FABBOO):
+    for make in (BoundaryShift, FairBoosting, learners.FABBOO):
         needed = []
         for seed in range(10):
             stream = datasets.BiasReversal(seed=seed)
             X, y, group = generated(stream)
             gaps = np.array(window_gaps(make().predict_learn_many(X, y, group=group), group, stream.position))
             needed.append(WINDOW + 100 * int(np.argmax(gaps < 0.05)))
-        yield make.__name__, int(np.median(needed)), max(needed)
+        yield type(make()).__name__, int(np.median(needed)), max(needed)
 
 
 def main():

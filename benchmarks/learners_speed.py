@@ -126,6 +126,24 @@ def awkward(n=100_000):
         yield name, *(f"{many:,.0f} / {single:,.0f}" for many, single in speeds)
 
 
+def frozen():
+    for stream in ("adult", "census"):
+        X, y, group = (part.iloc[:BOOST_ROWS] for part in load(data_folder(), stream))
+        yield (
+            stream,
+            len(X.columns),
+            *(decision_time(make(), X, y, group) for make in learners.BY_NAME.values()),
+        )
+
+
+def decision_time(model, X, y, group):
+    model.learn_many(X, y, group=group)
+    predictor = model.freeze()
+    events = list(zip(X.iloc[:5_000].to_dict("records"), group, strict=False))
+    took = seconds(lambda: [predictor.decide(x, group=name) for x, name in events])
+    return f"{took / len(events) * 1e6:.0f}"
+
+
 def memory():
     models = [make() for make in learners.BY_NAME.values()]
     seen = 0
@@ -146,6 +164,9 @@ def main():
     table("predict_learn_many on raw columns", header, batches())
     table("predict_one and learn_one", header, single_events())
     table("Events a second, in a batch / one at a time", ["Input", *learners.BY_NAME], awkward())
+    table(
+        "Microseconds for a frozen decision with reasons", ["Stream", "Features", *learners.BY_NAME], frozen()
+    )
 
 
 if __name__ == "__main__":

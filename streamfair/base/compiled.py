@@ -30,7 +30,16 @@ class CompiledLearner(Learner):
         self._event = bytearray(EVENT.itemsize)  # quicker to write to than an array
 
     @abc.abstractmethod
-    def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
+    def _run_one(
+        self,
+        x: Features,
+        group: Any,
+        label: int,
+        decision: int,
+        observe: bool,
+        w: float,
+        production: int = MISSING,
+    ) -> float:
         """Run the kernel on one event."""
 
     @abc.abstractmethod
@@ -38,12 +47,19 @@ class CompiledLearner(Learner):
         """Run the kernel on a batch, filling in `events`."""
 
     def _set_event(
-        self, group: Any, label: int, decision: int, observe: bool, w: float, score: float = 0.0
+        self,
+        group: Any,
+        label: int,
+        decision: int,
+        observe: bool,
+        w: float,
+        production: int,
+        score: float = 0.0,
     ) -> None:
         code = self._groups.remembered.get(group)
         if code is None:
             code = self._groups.admit(group) if observe or label >= 0 else self._groups.find(group)
-        _write_event(self._event, 0, w, MISSING, code, label, decision, observe, MISSING, score)
+        _write_event(self._event, 0, w, MISSING, code, label, decision, observe, production, score)
 
     def _last_score(self) -> float:
         return float(EVENT_UP_TO_SCORE.unpack_from(self._event)[-1])

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import CompiledLearner
 from streamfair.base.encoding import as_key
-from streamfair.base.events import EVENT, rebased
+from streamfair.base.events import EVENT, MISSING, rebased
 from streamfair.base.jit import bind
 from streamfair.base.tables import Columns, Features
 from streamfair.base.validation import check_range, within
 from streamfair.learners._kernels import binning, trees
-from streamfair.learners.predictor import FeatureSchema, Predictor
+from streamfair.learners.deployable import DeployableLearner
+from streamfair.learners.predictor import FeatureSchema
 from streamfair.state import State
 
 CHUNK = 30_000  # rows encoded at a time, so that a batch of any size needs little memory
@@ -25,7 +25,7 @@ MAX_LEAVES = 10_000  # in all of a learner's trees
 MIN_SCORE = 1e-9  # a mean of leaves is kept this far from 0 and 1, so that its log-odds are finite
 
 
-class BinnedTreeLearner(CompiledLearner):
+class BinnedTreeLearner(DeployableLearner):
     """A learner made of trees over binned features, with one kernel that predicts and one that learns."""
 
     def __init__(self, n_trees: int, max_leaves: int, first_value: float, growth: trees.Growth) -> None:
@@ -87,11 +87,20 @@ class BinnedTreeLearner(CompiledLearner):
         old.nodes["feature"][splits] = places[old.nodes["feature"][splits]]
         self._forest = old._replace(features=features, histograms=histograms)
 
-    def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
+    def _run_one(
+        self,
+        x: Features,
+        group: Any,
+        label: int,
+        decision: int,
+        observe: bool,
+        w: float,
+        production: int = MISSING,
+    ) -> float:
         if not self._encoder.fill(x) and label >= 0:
             self._include(x)
             self._encoder.fill(x)
-        self._set_event(group, label, decision, observe, w)
+        self._set_event(group, label, decision, observe, w, production)
         if observe or label >= 0:
             if self._step_one is None:
                 self._step_one = self._bind(self._step_call)
@@ -114,11 +123,6 @@ class BinnedTreeLearner(CompiledLearner):
             make_call(chunk, self._encoder.matrix(part, len(chunk)))()
 
     def explain_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:
-        """Each feature's contribution to the log-odds of `score_one(x)`, next to a typical event's.
-
-        With one constant, which is the same for every event, they add up to those log-odds exactly. A
-        feature that the model knows and `x` lacks contributes as a missing value.
-        """
         self._encoder.fill(x)
         if self._explain_one is None:
             call = self._explain_call(self._encoder.row, self._contributions)
@@ -127,19 +131,13 @@ class BinnedTreeLearner(CompiledLearner):
         return dict(zip(self._encoder.names, self._contributions.tolist(), strict=True))
 
     def encode_one(self, x: Features) -> list[float]:
-        """An event as the kernels read it, in the order of `schema`."""
         self._encoder.fill(x)
         codes: list[float] = self._encoder.row[:, 0].tolist()
         return codes
 
     @property
     def schema(self) -> dict[Any, FeatureSchema]:
-        """What each feature has been in training."""
         return dict(zip(self._encoder.names, map(_schema_of, self._forest.features), strict=True))
-
-    def freeze(self) -> Predictor:
-        """An immutable copy that only predicts. See `Predictor`."""
-        return Predictor(self)
 
     def _indexes_valid(self) -> bool:
         features = self._forest.features

@@ -9,7 +9,7 @@ from river import base, compose
 
 from streamfair._columns.arrays import Array
 from streamfair.base.encoding import number, numbers
-from streamfair.base.events import EVENT
+from streamfair.base.events import EVENT, MISSING
 from streamfair.base.jit import bind
 from streamfair.base.river_adapter import as_learner
 from streamfair.base.storage import stored
@@ -20,7 +20,7 @@ from streamfair.learners._kernels import boundaries, budget
 from streamfair.learners.controlled import ControlledLearner
 from streamfair.learners.fair_boosting import FairBoosting
 from streamfair.learners.goal import Aim
-from streamfair.learners.predictor import FeatureSchema, Predictor
+from streamfair.learners.predictor import FeatureSchema
 from streamfair.state import State
 
 MAX_SCORE = 1e100
@@ -115,14 +115,23 @@ class BoundaryShift(ControlledLearner):
             name: boundaries.boundary(code, scale, self._controller) for name, code in self._groups.items()
         }
 
-    def _run_one(self, x: Features, group: Any, label: int, decision: int, observe: bool, w: float) -> float:
+    def _run_one(
+        self,
+        x: Features,
+        group: Any,
+        label: int,
+        decision: int,
+        observe: bool,
+        w: float,
+        production: int = MISSING,
+    ) -> float:
         if self._scorer is None:
             score = number(_only(x))
         else:
             score = self._scorer.score_and_learn_one(x, group, label, w)
         if not abs(score) <= MAX_SCORE:
             raise _bad_score()
-        self._set_event(group, label, decision, observe, w, score)
+        self._set_event(group, label, decision, observe, w, production, score)
         if self._step_one is None:
             event = np.frombuffer(self._event, EVENT)
             self._step_one = bind(boundaries.step, event, self._scale, self._controller)
@@ -149,19 +158,13 @@ class BoundaryShift(ControlledLearner):
         return dict(self._explained().explain_one(x, group=group))
 
     def encode_one(self, x: Features) -> list[float]:
-        """An event as the kernels read it, in the order of `schema`."""
         return [number(_only(x))] if self._scorer is None else list(self._explained().encode_one(x))
 
     @property
     def schema(self) -> dict[Any, FeatureSchema]:
-        """What each feature has been in training."""
         if self._scorer is None:
             return {SCORE: FeatureSchema(numbers=True, categories=False, optional=False)}
         return dict(self._explained().schema)
-
-    def freeze(self) -> Predictor:
-        """An immutable copy that only predicts. See `Predictor`."""
-        return Predictor(self)
 
     def _explained(self) -> Any:
         if not hasattr(self._scorer, "explain_one"):

@@ -3,9 +3,9 @@
 import logging
 
 from streamfair._columns.arrays import Array
-from streamfair.base.compiled import CompiledLearner
 from streamfair.learners._kernels import budget, tally
 from streamfair.learners._kernels.feedback import Controller
+from streamfair.learners.deployable import DeployableLearner
 from streamfair.learners.goal import Aim
 from streamfair.learners.status import Status, read_status
 
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 SETTLING = 2 * tally.WINDOW  # decisions before a limit that is not met is logged
 
 
-class ControlledLearner(CompiledLearner):
+class ControlledLearner(DeployableLearner):
     """A learner steered by the feedback controller. Its constructor calls `_start_controller`."""
 
     def _start_controller(self, aim: Aim, usual_source: int) -> None:

@@ -98,6 +98,7 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
         self._losses = np.zeros(n_models + 1)
         self._ensemble = np.zeros(1, ensemble.ENSEMBLE)
         self._ensemble["calibration_weight"] = 1.0
+        self._ensemble["scales_weights"] = True
         self._ensemble["category_prior"] = CATEGORY_PRIOR
         self._ensemble["finds_directions"] = monotone == "auto" and self.mitigates
 

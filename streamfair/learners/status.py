@@ -129,7 +129,7 @@ def read_status(aim: Aim, controller: Controller, groups: list[Any]) -> Status:
     target = aim.selection_rate
     expected, n_expected = tally.rate_of(controller.tallies[tally.TARGET, SELECTION])
     if target is None and n_expected:
-        target = expected
+        target = min(max(expected, 0.0), 1.0)
     everyone = controller.tallies[tally.TARGET + 1 :, SELECTION]
     weight = everyone["weight"].sum()
 

@@ -20,3 +20,12 @@ def whole():
         return X, np.concatenate(y), np.concatenate(group)
 
     return join
+
+
+@pytest.fixture(scope="session")
+def steady():
+    """Group 1 has more merit, so a plain model has a gap under every notion. One feature is a proxy."""
+    rng = np.random.default_rng(0)
+    group = (rng.random(30_000) < 0.6).astype(int)
+    merit, proxy = rng.normal(group - 0.5), rng.normal(2 * group)
+    return {"merit": merit, "proxy": proxy}, 2 * merit + rng.logistic(size=30_000) > 0, group

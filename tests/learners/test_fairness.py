@@ -1,4 +1,6 @@
-"""Gaps close on generated streams. Fairlearn measures them."""
+"""In the papers' setting, gaps close on generated streams. Fairlearn measures them."""
+
+from functools import partial
 
 import fairlearn.metrics
 import numpy as np
@@ -8,22 +10,16 @@ from river import naive_bayes
 from streamfair import datasets, learners
 from streamfair.errors import InputError
 
-CONSTRAINED = [learners.FairBoosting, learners.BoundaryShift, learners.FABBOO]
+PAPERS = {"objective": "balanced_accuracy", "tolerance": 0.0}
+FairBoosting = partial(learners.FairBoosting, **PAPERS)
+BoundaryShift = partial(learners.BoundaryShift, **PAPERS)
+CONSTRAINED = [FairBoosting, BoundaryShift, learners.FABBOO]
 MEASURES = {
     "demographic_parity": fairlearn.metrics.demographic_parity_difference,
     "equal_opportunity": fairlearn.metrics.true_positive_rate_difference,
     "predictive_equality": fairlearn.metrics.false_positive_rate_difference,
     "equalized_odds": fairlearn.metrics.equalized_odds_difference,
 }
-
-
-@pytest.fixture(scope="module")
-def steady():
-    """Group 1 has more merit, so a plain model has a gap under every notion. One feature is a proxy."""
-    rng = np.random.default_rng(0)
-    group = (rng.random(30_000) < 0.6).astype(int)
-    merit, proxy = rng.normal(group - 0.5), rng.normal(2 * group)
-    return {"merit": merit, "proxy": proxy}, 2 * merit + rng.logistic(size=30_000) > 0, group
 
 
 def signed_gap(yes, favored):
@@ -63,7 +59,7 @@ def test_a_gap_within_the_tolerance_is_left_alone(kind, steady):
     assert abs(signed_gap(plain, group == 1) - signed_gap(loose, group == 1)) < 0.02
 
 
-@pytest.mark.parametrize("kind", CONSTRAINED)
+@pytest.mark.parametrize("kind", [*CONSTRAINED, partial(learners.FairBoosting, min_ratio=1.0)])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_reversed_bias_is_met_within_5000_events(kind, seed, whole):
     X, y, group = whole(datasets.BiasReversal(30_000, position=25_000, seed=seed))
@@ -87,9 +83,7 @@ def test_the_objective_sets_the_boundary(kind):
 def test_groups_that_differ_only_by_chance_cost_little(fairness, whole):
     X, y, _ = whole(datasets.BiasReversal(150_000, bias=0))
     group = np.random.default_rng(0).integers(10, size=len(y))
-    plain, fair = (
-        learners.FairBoosting(name).predict_learn_many(X, y, group=group) for name in (None, fairness)
-    )
+    plain, fair = (FairBoosting(name).predict_learn_many(X, y, group=group) for name in (None, fairness))
     assert (fair == y)[-50_000:].mean() > (plain == y)[
         -50_000:
     ].mean() - 0.012  # without the pull, twice this
@@ -107,7 +101,7 @@ def test_the_trees_gap_falls_as_its_weight_rises(steady):
 
 def test_offsets_do_not_wind_up_while_no_labels_come(steady):
     X, y, group = steady
-    model = learners.FairBoosting()
+    model = FairBoosting()
     model.predict_learn_many({name: column[:300] for name, column in X.items()}, y[:300], group=group[:300])
     model.predict_learn_many(X, None, group=group)
     yes = model.predict_learn_many(X, y, group=group)
@@ -132,7 +126,7 @@ def test_labels_that_come_in_nightly_bursts_cause_no_swings(kind, steady):
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_a_users_score_on_any_scale_reaches_parity_without_labels(scale):
     score, group = credit_scores(20_000)
-    model = learners.BoundaryShift(cutoff=670 * scale)
+    model = BoundaryShift(cutoff=670 * scale)
     yes, raw = model.step_many({"score": score * scale}, None, group=group)
     assert (raw == score * scale).all()
     assert abs(signed_gap(yes, group == 0)) < 0.005
@@ -141,7 +135,7 @@ def test_a_users_score_on_any_scale_reaches_parity_without_labels(scale):
 
 def test_the_boundary_shown_is_the_boundary_used_and_a_stranger_gets_the_common_one():
     score, group = credit_scores(5_000)
-    model = learners.BoundaryShift(cutoff=670)
+    model = BoundaryShift(cutoff=670)
     model.step_many({"score": score}, None, group=group)
     for name, boundary in (model.boundaries | {"unseen": 670, None: 670, np.nan: 670}).items():
         assert model.predict_proba_one({"score": boundary}, group=name)[True] == 0.5
@@ -152,7 +146,7 @@ def test_the_boundary_shown_is_the_boundary_used_and_a_stranger_gets_the_common_
 def test_boundaries_move_smoothly_and_repay_no_old_debt():
     score, group = credit_scores(12_000)
     score[6_000::500] = 1e12
-    model, path, yes = learners.BoundaryShift(cutoff=670), [], []
+    model, path, yes = BoundaryShift(cutoff=670), [], []
     for value, name in zip(score, group, strict=True):
         yes.append(model.predict_one({"score": value}, group=name))
         model.observe_one({"score": value}, yes[-1], group=name)
@@ -166,7 +160,7 @@ def test_boundaries_move_smoothly_and_repay_no_old_debt():
 
 def test_500_groups_come_together():
     score, group = credit_scores(500_000, groups=500)
-    yes = learners.BoundaryShift(cutoff=670).predict_learn_many({"score": score}, None, group=group)
+    yes = BoundaryShift(cutoff=670).predict_learn_many({"score": score}, None, group=group)
     rates = np.bincount(group, yes) / np.bincount(group)
     assert np.ptp(rates) < 0.05
     assert yes.mean() == pytest.approx((score > 670).mean(), abs=0.01)
@@ -174,7 +168,7 @@ def test_500_groups_come_together():
 
 def test_a_group_that_returns_after_a_long_absence_keeps_its_boundary():
     score, group = credit_scores(10_000)
-    model = learners.BoundaryShift(cutoff=670)
+    model = BoundaryShift(cutoff=670)
     model.step_many({"score": score}, None, group=group)
     before = model.boundaries[1] - 670
     model.step_many({"score": np.tile(score[group == 0], 6) + 100}, None, group=[0] * 6 * (group == 0).sum())
@@ -187,14 +181,14 @@ def test_a_shift_in_both_the_mix_and_the_rate_opens_a_bounded_gap():
     late = np.arange(40_000) >= 30_000
     first = rng.random(40_000) < np.where(late, 0.9, 0.5)
     score = rng.normal(np.where(late, 0.5, -1))
-    yes = learners.BoundaryShift(cutoff=0).predict_learn_many({"score": score}, None, group=first)
+    yes = BoundaryShift(cutoff=0).predict_learn_many({"score": score}, None, group=first)
     assert abs(signed_gap(yes, first)) < abs(signed_gap(score > 0, first)) - 0.03
     assert abs(signed_gap(yes[late], first[late])) < 0.3
 
 
 @pytest.mark.parametrize("x", [{"score": None}, {"score": np.inf}, {"score": "high"}, {"a": 1, "b": 2}])
 def test_a_score_that_is_no_number_is_never_a_denial(x):
-    model = learners.BoundaryShift(cutoff=0.5)
+    model = BoundaryShift(cutoff=0.5)
     with pytest.raises(InputError, match="score"):
         model.predict_one(x, group="A")
     with pytest.raises(InputError, match="score"):
@@ -205,7 +199,7 @@ def test_boundaries_shift_around_any_river_classifier(steady):
     X, y, group = steady
     X, y, group = {"merit": X["merit"][:4_000]}, y[:4_000], group[:4_000]
     plain, fair = (
-        learners.BoundaryShift(naive_bayes.GaussianNB(), name).predict_learn_many(X, y, group=group)
+        BoundaryShift(naive_bayes.GaussianNB(), name).predict_learn_many(X, y, group=group)
         for name in (None, "demographic_parity")
     )
     assert signed_gap(plain, group == 1) > 0.08

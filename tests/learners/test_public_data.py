@@ -5,8 +5,17 @@ import functools
 import numpy as np
 import pytest
 
-from benchmarks import harness
-from benchmarks.learners import balanced_accuracy, dial, error_gaps, gap, late, window_gaps
+from benchmarks import harness, learners_defaults
+from benchmarks.learners import (
+    BoundaryShift,
+    FairBoosting,
+    balanced_accuracy,
+    dial,
+    error_gaps,
+    gap,
+    late,
+    window_gaps,
+)
 from streamfair import learners
 
 
@@ -18,13 +27,13 @@ def load(folder, name):
 
 FLOORS = [
     (
-        learners.BoundaryShift(),
+        BoundaryShift(),
         0.01,
         {"adult": 0.792, "census": 0.848, "bank": 0.853, "default": 0.695, "compas": 0.705},
     ),
-    (learners.FairBoosting(), 0.02, {"adult": 0.776, "census": 0.843, "bank": 0.848}),
-    (learners.FairBoosting(objective="accuracy"), 0.015, {"adult": 0.837, "census": 0.943}),
-    (learners.FairBoosting("equalized_odds"), 0.04, {"adult": 0.795, "census": 0.856, "bank": 0.856}),
+    (FairBoosting(), 0.02, {"adult": 0.776, "census": 0.843, "bank": 0.848}),
+    (FairBoosting(objective="accuracy"), 0.015, {"adult": 0.837, "census": 0.943}),
+    (FairBoosting("equalized_odds"), 0.04, {"adult": 0.795, "census": 0.856, "bank": 0.856}),
     (learners.FABBOO(), 0.015, {"adult": 0.762, "census": 0.8, "bank": 0.8, "default": 0.672}),
     (learners.FairHoeffdingTree(0), 1, {"adult": 0.836, "census": 0.94}),
 ]
@@ -54,7 +63,7 @@ def test_the_tree_beats_a_raised_threshold(data):
 
 
 @pytest.mark.parametrize(
-    ("kind", "total", "window"), [(learners.BoundaryShift, 0.01, 0.05), (learners.FairBoosting, 0.02, 0.08)]
+    ("kind", "total", "window"), [(BoundaryShift, 0.01, 0.05), (FairBoosting, 0.02, 0.08)]
 )
 def test_parity_holds_all_along_and_with_late_labels(data, kind, total, window):
     X, y, group = load(data, "adult")
@@ -72,7 +81,7 @@ def test_parity_holds_all_along_and_with_late_labels(data, kind, total, window):
 
 def test_the_trees_add_to_the_linear_stage_on_three_streams(data):
     def helps(X, y, group):
-        models = learners.FairBoosting(n_models=0), learners.FairBoosting()
+        models = FairBoosting(n_models=0), FairBoosting()
         bare, full = (balanced_accuracy(m.predict_learn_many(X, y, group=group), y) for m in models)
         return full > bare
 
@@ -82,5 +91,36 @@ def test_the_trees_add_to_the_linear_stage_on_three_streams(data):
 def test_five_groups(data):
     X, y, _ = load(data, "adult")
     race = X["race"].factorize()[0]
-    yes = learners.BoundaryShift().predict_learn_many(X.drop(columns="race"), y, group=race)
+    yes = BoundaryShift().predict_learn_many(X.drop(columns="race"), y, group=race)
     assert gap(yes, race, np.bincount(race)[race] > 1_000) <= 0.02
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "floor"),
+    [
+        ("adult", None, 0.834),
+        ("census", None, 0.938),
+        ("hmda", None, 0.868),
+        ("law", None, 0.825),
+        ("dutch", None, 0.772),
+        ("default", None, 0.803),
+        ("adult", 0.1, 0.82),
+        ("adult", 0.35, 0.78),
+    ],
+)
+def test_the_defaults_hold_the_rate_and_lift_the_lower_group(data, name, rate, floor):
+    stream = learners_defaults.load(data, name)
+    *_, before = learners_defaults.second_half(learners.FairBoosting(None, selection_rate=rate), *stream)
+    model = learners.FairBoosting(selection_rate=rate)
+    accuracy, selected, favorable, after = learners_defaults.second_half(model, *stream)
+    assert accuracy >= floor
+    assert selected == pytest.approx(rate or favorable, abs=0.01)
+    assert after.min() / after.max() >= 0.88
+    assert after[before.idxmin()] >= before.min()
+
+
+def test_a_higher_lsat_never_lowers_the_share_approved(data):
+    X, y, group = learners_defaults.load(data, "law")
+    model = learners.FairBoosting()
+    model.learn_many(X, y, group=group)
+    assert learners_defaults.largest_fall(model, X, "lsat") == 0

@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+import river.datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from streamfair import learners
@@ -76,7 +79,9 @@ def test_a_common_category_is_found_among_100_000_rare_ones(make):
     y = (rng.random(20_000) < 0.3) & (np.arange(20_000) > 5_000)
     assert (
         accuracy_at_end(
-            {"shop": np.where(y, "common", rng.integers(100_000, size=20_000).astype(str))}, y, make
+            {"shop": np.where(y, "common", np.char.add("s", rng.integers(100_000, size=20_000).astype(str)))},
+            y,
+            make,
         )
         > 0.97
     )
@@ -84,7 +89,26 @@ def test_a_common_category_is_found_among_100_000_rare_ones(make):
 
 def test_boosting_learns_more_categories_than_there_are_bins():
     codes = np.random.default_rng(0).integers(150, size=20_000)
-    assert accuracy_at_end({"zip": codes.astype(str)}, codes % 2 == 0, learners.FairBoosting) > 0.85
+    assert (
+        accuracy_at_end({"zip": np.char.add("z", codes.astype(str))}, codes % 2 == 0, learners.FairBoosting)
+        > 0.85
+    )
+
+
+def test_2000_categories_are_learned_as_well_as_by_one_hot_logistic_regression():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(2_000, size=40_000)
+    y = rng.normal(0, 1.5, 2_000)[codes] + rng.logistic(size=40_000) > 0
+    X = {"shop": np.char.add("s", codes.astype(str)), "id": np.char.add("u", np.arange(40_000).astype(str))}
+    one_hot = OneHotEncoder().fit_transform(codes[:, None])
+    rival = LogisticRegression().fit(one_hot[:20_000], y[:20_000]).score(one_hot[20_000:], y[20_000:])
+    assert accuracy_at_end(X, y, lambda: learners.FairBoosting(None), last=20_000) >= rival
+
+
+def test_the_trees_learn_bananas():
+    rows, y = zip(*river.datasets.Bananas(), strict=True)
+    X = {name: [x[name] for x in rows] for name in rows[0]}
+    assert accuracy_at_end(X, np.array(y), lambda: learners.FairBoosting(None), last=len(y) // 2) >= 0.87
 
 
 def test_boosted_trees_learn_what_no_linear_stage_can():
@@ -121,7 +145,9 @@ def test_a_stream_that_forces_a_chain_meets_the_caps(max_depth, max_leaves):
     # Each block brings two new categories with opposite labels, so the last leaf must split again.
     time = np.arange(100_000)
     model = learners.FairHoeffdingTree(0, max_depth, max_leaves)
-    model.predict_learn_many({"kind": (time // 200 * 2 + time % 2).astype(str)}, time % 2 == 0)
+    model.predict_learn_many(
+        {"kind": np.char.add("k", (time // 200 * 2 + time % 2).astype(str))}, time % 2 == 0
+    )
     assert nodes_of(model)["depth"].max() == min(max_depth, max_leaves - 1)
     assert n_leaves(model) <= max_leaves
 

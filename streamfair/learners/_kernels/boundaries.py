@@ -61,8 +61,11 @@ def _hold_rate(event: Record, scale: Record, controller: Controller) -> None:
         # Comparing each decision with the cutoff's own leaves the shift still while no offset is needed.
         expected = 1.0 if event["score"] > scale["cutoff"] else 0.0
         budget.measure(plan, budget.CUTOFF, expected, event["weight"])
-    expected = budget.hold(plan, event, expected, SHIFT_STEP * scale["spread"], MAX_OFFSET * scale["spread"])
-    tally.count_target(controller, expected, event["weight"])
+    expected = budget.expect(plan, event, expected)
+    if not math.isnan(expected):
+        pace = budget.Pace(SHIFT_STEP * scale["spread"], 0.0, MAX_OFFSET * scale["spread"])
+        budget.move_shift(plan, event["decision"] - expected, event["weight"], pace)
+        tally.count_target(controller, expected, event["weight"])
 
 
 @inlined

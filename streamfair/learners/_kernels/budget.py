@@ -1,17 +1,21 @@
 """Hold the overall selection rate at a target, by shifting the boundary that everyone shares.
 
-After each decision d, with relative weight u:  shift += step * u * (d - expected).
+After each decision d, with relative weight u:
+
+    excess = u (d - expected)
+    shift += step (excess + repayment * the recent mean of excess)
 
 `expected` is the target, or anything about the event whose mean is the target, such as production's own
 decision on it. The errors add up in the shift, so over any stretch of the stream the selection rate is off
-its target by only (the change in the shift) / (step * the number of decisions).
+its target by about (the change in the shift) / (step (1 + repayment) the number of decisions).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from streamfair.base.jit import Record, inlined
+from streamfair.base.jit import Record, inlined, kernel
 
 # Where the target comes from. Production's rate replaces that of the labels or the cutoff once it is seen.
 FREE, GIVEN, LABELS, CUTOFF, PRODUCTION = range(5)
@@ -21,6 +25,7 @@ HEAD_START = 10  # the first steps are this many times longer
 HEAD_START_DECISIONS = 200  # the decisions after which half of that is left
 
 TARGET_MEMORY = 2_000  # outcomes over which a target that is not given is averaged
+EXCESS_MEMORY = 2_000  # decisions
 
 WEIGHT_MEMORY = 2_000  # events over which the mean weight is taken
 MAX_RELATIVE_WEIGHT = 50.0  # so that no single event throws a boundary far
@@ -32,11 +37,20 @@ BUDGET = np.dtype(
         ("target", "f8"),
         ("outcomes", "f8"),  # how many outcomes the target rests on
         ("decisions", "f8"),
+        ("recent_excess", "f8"),
         ("shift", "f8"),  # of the boundary: up, to select fewer
         ("outcome_weight", MEAN_WEIGHT),
         ("decision_weight", MEAN_WEIGHT),
     ]
 )
+
+
+class Pace(NamedTuple):
+    """How the shift answers an excess. The step and the limit are in the units of the score."""
+
+    step: float  # at a selection rate of one half
+    repayment: float
+    limit: float
 
 
 @inlined
@@ -62,11 +76,10 @@ def measure(budget: Record, source: int, favorable: float, weight: float) -> Non
 
 
 @inlined
-def hold(budget: Record, event: Record, expected: float, step: float, limit: float) -> float:
-    """Move the shift after a new decision, within `limit`. Return what was expected, or NaN with no target.
+def expect(budget: Record, event: Record, expected: float) -> float:
+    """What is expected of a new decision, or NaN while there is no target.
 
-    `step` is in the units of the score, and is the one for a selection rate of one half. Production's own
-    decision takes the place of `expected`, if the event has one and no rate was given.
+    Production's own decision takes the place of `expected`, if the event has one and no rate was given.
     """
     if event["production"] >= 0 and budget["source"] in (LABELS, CUTOFF, PRODUCTION):
         if budget["source"] != PRODUCTION:
@@ -78,9 +91,15 @@ def hold(budget: Record, event: Record, expected: float, step: float, limit: flo
     if budget["source"] != GIVEN and budget["outcomes"] == 0:
         return math.nan
     budget["decisions"] += 1
-    target = budget["target"]
-    step *= 0.5 / math.sqrt(max(target * (1 - target), MIN_VARIANCE))
-    step *= 1 + HEAD_START / (1 + budget["decisions"] / HEAD_START_DECISIONS)
-    step *= relative_weight(budget["decision_weight"], event["weight"])
-    budget["shift"] = min(max(budget["shift"] + step * (event["decision"] - expected), -limit), limit)
     return expected
+
+
+@kernel
+def move_shift(budget: Record, excess: float, weight: float, pace: Pace) -> None:
+    target = budget["target"]
+    step = pace.step * 0.5 / math.sqrt(max(target * (1 - target), MIN_VARIANCE))
+    step *= 1 + HEAD_START / (1 + budget["decisions"] / HEAD_START_DECISIONS)
+    excess *= relative_weight(budget["decision_weight"], weight)
+    budget["recent_excess"] += (excess - budget["recent_excess"]) / EXCESS_MEMORY
+    shift = budget["shift"] + step * (excess + pace.repayment * budget["recent_excess"])
+    budget["shift"] = min(max(shift, -pace.limit), pace.limit)

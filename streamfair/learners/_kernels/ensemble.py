@@ -8,6 +8,7 @@ from streamfair._columns.arrays import Array
 from streamfair.base.events import write_result
 from streamfair.base.jit import Record, inlined, kernel
 from streamfair.learners._kernels import binning, calibration, categories, linear, trees
+from streamfair.learners._kernels.budget import MEAN_WEIGHT
 from streamfair.learners._kernels.linear import logit, sigmoid
 
 # Under balanced accuracy, this much of the class imbalance (in log-odds) is met by training weights, and the
@@ -26,6 +27,8 @@ ENSEMBLE = np.dtype(
         ("calibration", calibration.CALIBRATION),
         ("calibration_weight", "f8"),  # of each label. With zero, the margin is taken as it is.
         ("category_prior", "f8"),  # the prior variance of a category's own weight. With zero, it has none.
+        ("scales_weights", "i8"),  # whether a label's weight counts as a multiple of the mean weight
+        ("weight", MEAN_WEIGHT),
         ("labels", "i8"),
         ("unlabeled", "f8"),  # the recent share of decisions with no label
         ("highest_bonus", "f8"),  # of any group, lately. See `boosting`.

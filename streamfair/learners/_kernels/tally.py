@@ -77,8 +77,13 @@ def _next_window(goal: Record, progress: Record, tallies: Array) -> None:
 
 @inlined
 def count_target(controller: Controller, expected: float, weight: float) -> None:
-    if not np.isnan(expected):
-        _add(controller.tallies[TARGET, SELECTION, CURRENT], expected, weight)
+    _add(controller.tallies[TARGET, SELECTION, CURRENT], expected, weight)
+
+
+@inlined
+def correct_target(controller: Controller, change: float, weight: float) -> None:
+    """Change what was expected of a decision that has been counted."""
+    controller.tallies[TARGET, SELECTION, CURRENT]["favorable"] += weight * change
 
 
 @inlined

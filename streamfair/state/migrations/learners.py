@@ -47,7 +47,7 @@ def _controller(old: State) -> State:
 
 
 def _fair_boosting(old: State) -> State:
-    """Format 1 had no calibration and no table of categories, so the weights of both are zero."""
+    """Format 1 had no calibration, table of categories or scaling of weights. Zeros leave them off."""
     arrays = old["arrays"]
     fields = [
         ("members", "i8"),
@@ -55,6 +55,7 @@ def _fair_boosting(old: State) -> State:
         ("blend", arrays["blend"].dtype),
         ("calibration_weight", "f8"),
         ("category_prior", "f8"),
+        ("scales_weights", "i8"),
     ]
     ensemble = np.zeros(1, fields)
     ensemble["members"] = arrays["ensemble"]["members"]

@@ -1,0 +1,129 @@
+"""What the default settings give and cost, over the second half of each stream: test-then-train."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import river.datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
+
+from benchmarks import harness
+from streamfair import learners
+
+STREAMS = ("adult", "census", "hmda", "law", "dutch", "default")
+_LABELS_AND_GROUPS = {"law": ("passed_bar", "race"), "dutch": ("occupation", "sex")}
+
+
+def load(folder, name):
+    """Features, labels that are True where they are good for the person, and groups."""
+    if name in harness.STREAMS:
+        X, y, group = harness.load(folder, name)
+        return X, (~y if name == "default" else y).to_numpy(), group.to_numpy(str)
+    frame = pd.read_parquet(folder / f"{name}.parquet")
+    if name == "hmda":
+        frame = frame[frame["race"].isin(["Black", "White"])]
+        X = frame.loc[:, "loan_amount":"product"]
+        return X, (frame["low_priced"] == 1).to_numpy(), frame["race"].to_numpy(str)
+    label, group = _LABELS_AND_GROUPS[name]
+    return frame.drop(columns=[label, group]), (frame[label] == 1).to_numpy(), frame[group].to_numpy(str)
+
+
+def second_half(model, X, y, group):
+    """The accuracy, the selection rate, the share of favorable labels, and each group's rate."""
+    half = slice(len(y) // 2, None)
+    yes = model.predict_learn_many(X, y, group=group)[half]
+    rates = pd.Series(yes).groupby(group[half]).mean()
+    return (yes == y[half]).mean(), yes.mean(), y[half].mean(), rates
+
+
+def comparison(make, X, y, group, rate=None):
+    accuracy_before, _, _, before = second_half(make(fairness=None, selection_rate=rate), X, y, group)
+    accuracy, selected, favorable, after = second_half(make(selection_rate=rate), X, y, group)
+    lower = before.idxmin()
+    return (
+        f"{rate or favorable:.3f} / {selected:.3f}",
+        f"{accuracy_before:.4f} / {accuracy:.4f}",
+        f"{before.min() / before.max():.3f} / {after.min() / after.max():.3f}",
+        f"{before[lower]:.3f} / {after[lower]:.3f}",
+    )
+
+
+def largest_fall(model, X, name):
+    """The most that the share approved falls when everyone's value of one feature is raised."""
+    shares = [model.predict_many(X.assign(**{name: value})).mean() for value in np.unique(X[name])[::3]]
+    return (np.maximum.accumulate(shares) - shares).max()
+
+
+def lsat(X, y, group):
+    for monotone in (False, "auto"):
+        model = learners.FairBoosting(monotone=monotone)
+        model.learn_many(X, y, group=group)
+        yield repr(monotone), f"{largest_fall(model, X, 'lsat'):.3f}"
+
+
+def frozen(X, y, group):
+    """The rate and the ratio that copies frozen along the second half give on the first half."""
+    half = len(y) // 2
+    model = learners.FairBoosting()
+    cuts = [0, *np.linspace(half, len(y), 20).astype(int)]
+    results = []
+    for rows in map(slice, cuts, cuts[1:]):
+        model.learn_many(X.iloc[rows], y[rows], group=group[rows])
+        yes = pd.Series(model.proba_many(X.iloc[:half]) > 0.5)
+        rates = yes.groupby(group[:half]).mean()
+        results.append((yes.mean(), rates.min() / rates.max()))
+    low, middle, high = np.quantile(results, [0.1, 0.5, 0.9], axis=0)
+    return [f"{middle[k]:.2f} ({low[k]:.2f} to {high[k]:.2f})" for k in range(2)]
+
+
+def unmitigated():
+    def accuracy(X, y, **options):
+        yes = learners.FairBoosting(fairness=None, **options).predict_learn_many(X, y)
+        return f"{(yes == y)[len(y) // 2 :].mean():.3f}"
+
+    rows, y = zip(*river.datasets.Bananas(), strict=True)
+    X = pd.DataFrame(rows)
+    yield (
+        "River's Bananas",
+        accuracy(X, np.array(y)),
+        "Its own linear stage",
+        accuracy(X, np.array(y), n_models=0),
+    )
+
+    rng = np.random.default_rng(0)
+    codes = rng.integers(2_000, size=40_000)
+    y = rng.normal(0, 1.5, 2_000)[codes] + rng.logistic(size=len(codes)) > 0
+    one_hot = OneHotEncoder().fit_transform(codes[:, None])
+    rival = LogisticRegression().fit(one_hot[:20_000], y[:20_000]).score(one_hot[20_000:], y[20_000:])
+    ours = accuracy({"shop": np.char.add("s", codes.astype(str))}, y)
+    yield "2,000 categories", ours, "One-hot logistic regression, fitted on the first half", f"{rival:.3f}"
+
+
+def calibration_error(X, y, group):
+    """The mean distance between the score and the share of favorable labels, over tenths of the score."""
+    half = slice(len(y) // 2, None)
+    scores = learners.FairBoosting().step_many(X, y, group=group)[1][half]
+    tenths = np.array_split(np.argsort(scores), 10)
+    return np.mean([abs(scores[rows].mean() - y[half][rows].mean()) for rows in tenths])
+
+
+def main():
+    streams = {name: load(harness.data_folder(), name) for name in STREAMS}
+    header = ["Stream", "Rate: target / reached", "Accuracy", "Impact ratio", "Lower group's rate"]
+    for make in (learners.FairBoosting, learners.BoundaryShift):
+        compare = partial(comparison, make)
+        rows = [(name, *compare(*stream)) for name, stream in streams.items()]
+        rows += [(f"adult at {rate}", *compare(*streams["adult"], rate)) for rate in (0.1, 0.35)]
+        harness.table(f"{make.__name__}: unmitigated / default", header, rows)
+    rows = [(name, f"{calibration_error(*stream):.3f}", *frozen(*stream)) for name, stream in streams.items()]
+    header = ["Stream", "Calibration error", "Frozen copies' rate", "Frozen copies' ratio"]
+    harness.table("FairBoosting's scores, and its frozen copies", header, rows)
+    harness.table(
+        "Raising LSAT on law", ["monotone", "Largest fall in the share approved"], lsat(*streams["law"])
+    )
+    harness.table("Unmitigated accuracy", ["Stream", "FairBoosting", "Peer", "Its accuracy"], unmitigated())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""Explanations add up, and a frozen model answers as its learner did or refuses."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from river import naive_bayes
+from scipy.special import logit
+
+from streamfair import datasets, learners
+from streamfair.base.tables import rows_of
+from streamfair.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def loans(whole):
+    X, y, group = whole(datasets.AbruptDrift(12_000, position=12_000))
+    X["shop"] = np.char.add("s", np.random.default_rng(0).integers(300, size=len(y)).astype(str))
+    X["commute"] = np.where(np.arange(len(y)) % 9, X["commute"], np.nan)
+    return X, y, group
+
+
+@pytest.fixture
+def trained(make, loans):
+    X, y, group = loans
+    model = make()
+    model.learn_many(X, y, group=group)
+    return model, list(rows_of({name: column[:200] for name, column in X.items()}, 200))
+
+
+def test_contributions_add_up_to_the_log_odds_with_one_constant(trained):
+    model, rows = trained
+    rows += [{}, {"income": "none", "shop": "new"}]
+    scores = np.array([model.score_one(x, group="A") for x in rows])
+    sums = np.array([sum(model.explain_one(x).values()) for x in rows])
+    finite = (scores > 1e-6) & (scores < 1 - 1e-6)
+    assert np.ptp((logit(scores) - sums)[finite]) < 1e-7
+    assert sums.std() > 0.3
+
+
+def test_contributions_recover_a_known_rule_next_to_a_typical_event():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 30_000))
+    y = 2 * a - b + 1.5 + np.random.default_rng(1).logistic(size=30_000) > 0
+    model = learners.FairBoosting(fairness=None)
+    model.learn_many({"a": a, "b": b, "noise": noise, "same": np.ones(30_000)}, y)
+    found = model.explain_one({"a": -1.0, "b": 1.0, "noise": 1.0, "same": 1.0})
+    assert found == pytest.approx({"a": -2, "b": -1, "noise": 0, "same": 0}, abs=0.35)
+    prediction = model.freeze().decide({"a": -1.0, "b": 1.0, "noise": 1.0, "same": 1.0}, n_reasons=2)
+    assert not prediction.decision
+    assert [reason.feature for reason in prediction.reasons] == ["a", "b"]
+
+
+def test_a_predictor_answers_as_its_learner_did_whatever_happens_next(trained, loans, tmp_path):
+    model, rows = trained
+    expected = [(model.predict_one(x, group="B"), model.score_one(x, group="B")) for x in rows]
+    predictor = model.freeze()
+    model.save(tmp_path / "model")
+    X, y, group = loans
+    model.learn_many(X, ~y, group=group)
+    assert model.freeze().version != predictor.version
+    for same in (
+        predictor,
+        learners.load(tmp_path / "model").freeze(),
+        pickle.loads(pickle.dumps(predictor)),
+    ):
+        assert same.version == predictor.version
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(lambda x, same=same: same.decide(x, group="B"), rows))
+        assert [answer[:2] for answer in answers] == expected
+    for answer in answers:
+        assert all((reason.contribution > 0) == answer.decision for reason in answer.reasons)
+    batch = {name: column[:200] for name, column in X.items()}
+    assert predictor.predict_many(batch, group=["B"] * 200).tolist() == [decision for decision, _ in expected]
+
+
+def test_a_predictor_refuses_what_does_not_fit_and_reads_the_rest_as_training_did(trained):
+    model, rows = trained
+    predictor = model.freeze()
+    x = rows[1]
+    refused = {
+        "lacks": {},
+        "lacks 'income'": {name: value for name, value in x.items() if name != "income"},
+        "no feature 'Income'": x | {"Income": 1},
+        "'income' is not a number": x | {"income": "lots"},
+        "'employment' is a number": x | {"employment": 2},
+        "Every feature": dict.fromkeys(x),
+    }
+    for message, event in refused.items():
+        with pytest.raises(InputError, match=message):
+            predictor.decide(event, group="A")
+        with pytest.raises(InputError):
+            predictor.predict_many({"shop": [None]} | {name: [event[name]] for name in event}, group=["A"])
+    respelled = x | {"income": repr(x["income"]), "employment": x["employment"].upper()}
+    assert predictor.decide(respelled, group="A") == predictor.decide(x, group="A")
+    absent = {name: value for name, value in x.items() if name != "commute"}
+    assert predictor.decide(absent, group="A") == predictor.decide(x | {"commute": None}, group="A")
+    if model.uses_group_to_decide:
+        with pytest.raises(InputError, match="decides by group"):
+            predictor.decide(x)
+
+
+def test_only_a_trained_learner_of_ours_can_be_frozen():
+    with pytest.raises(InputError, match="Train it"):
+        learners.FairBoosting().freeze()
+    with pytest.raises(InputError, match="cannot be explained or frozen"):
+        learners.BoundaryShift(naive_bayes.GaussianNB()).freeze()
+
+
+def test_boundaries_around_a_users_score_can_be_frozen():
+    prediction = learners.BoundaryShift(cutoff=600).freeze().decide({"score": 580}, group="A")
+    assert prediction[:3] == (False, 580, (("score", -20),))
+
+
+def test_explained_steps_are_the_steps_of_a_batch_each_explained_before_it_is_learned(make, loans):
+    X, y, group = loans
+    rows = np.r_[0:600, 0:300]  # the labels of the first 300 come late
+    X = {name: column[rows] for name, column in X.items()}
+    labels = np.where(np.arange(900) < 300, -1, y[rows]).astype(np.int8)
+    given = {"group": group[rows], "origin": np.r_[[-1] * 600, 0:300], "production": X["debt_ratio"] < 0.3}
+    model, twin = make(), make()
+    decisions, scores, explanations = model.explain_steps(X, labels, **given)
+    expected = twin.step_many(X, labels, **given)
+    assert (decisions.tolist(), scores.tolist()) == (expected[0].tolist(), expected[1].tolist())
+    assert learners.version_of(model) == learners.version_of(twin)
+    assert explanations[600:] == [None] * 300
+
+    before = make()
+    before.step_many({name: X[name][:599] for name in X}, labels[:599], **{k: given[k][:599] for k in given})
+    assert explanations[599] == before.explain_one({name: X[name][599] for name in X})
