@@ -60,7 +60,7 @@ def one_at_a_time(model, rows):
         scores.append(model.score_one(x, group=group))
         decisions.append(decisions[origin] if origin >= 0 else model.predict_one(x, group=group))
         if y < 0:
-            model.observe_one(x, decisions[-1], group=group)
+            model.observe_one(x, decisions[-1], group=group, w=w)
         else:
             model.learn_one(x, y, group=group, decision=decisions[-1] if origin >= 0 else None, w=w)
     return decisions, scores
