@@ -78,7 +78,7 @@ def test_configs(page, tmp_path, monkeypatch):
     whole = tomllib.loads(blocks(ROOT / "docs" / "streams.md", "toml")[0])
     for part in blocks(page, "toml"):
         for variable in re.findall(r"\$\{(\w+)\}", part):
-            monkeypatch.setenv(variable, "secret")
+            monkeypatch.setenv(variable, "a-secret-that-is-long-enough")
         path = tmp_path / "part.toml"
         path.write_text("".join(f"{k} = {toml(v)}\n" for k, v in (whole | tomllib.loads(part)).items()))
         for name, table in load_config(path).sources.items():
