@@ -34,7 +34,7 @@ def diagnosis_page(figures: Figures, title: str) -> str:
         Section("", _summary(figures)),
         Section("Where the errors come from", _errors(figures)),
         Section("Would more rows help?", _curves(figures)),
-        Section("Where the gap is widest", _slices(figures)),
+        Section("Where the gap is widest", _subpopulations(figures)),
         Section("Features that give the group away", _proxies(figures["proxies"][:_PROXIES])),
         Section("What to do", [Text(step["text"], "info") for step in figures["advice"]]),
     ]
@@ -142,7 +142,7 @@ def _curves(figures: Figures) -> list[Block]:
     ]
 
 
-def _slices(figures: Figures) -> list[Block]:
+def _subpopulations(figures: Figures) -> list[Block]:
     gap = figures["gap"]
     if not figures["slices"]:
         return [Text("No part of the population stands out from the rest.")] * gap["significant"]
@@ -156,13 +156,13 @@ def _slices(figures: Figures) -> list[Block]:
     ]
     note = f"Where the gap is wider than elsewhere. Shares are of the {gap['worse']} rows."
     header = [
-        "Slice",
+        "Subpopulation",
         f"Error for {gap['worse']}",
         f"Error for {gap['better']}",
         "Share of rows",
         "Share of gap",
     ]
-    return [Table("Slices", note, header, rows)]
+    return [Table("Subpopulations", note, header, rows)]
 
 
 def _proxies(proxies: list[Figures]) -> list[Block]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from streamfair import demo
 from streamfair.cli.demo import _monitor
-from streamfair.config.tables import HttpConfig
+from streamfair.config.tables import ConnectorConfig, HttpConfig
 from streamfair.offline.sampling import sample
 from tests.report.pages import words
 from tests.support.servers import get
@@ -31,7 +31,9 @@ def test_only_the_decisions_turn_against_women_and_only_from_midway():
 
 def test_with_its_port_busy_it_finds_the_breach_and_the_learner_has_none(tmp_path, monkeypatch, capfd):
     with closing(socket.create_server(("127.0.0.1", 0))) as busy:
-        config = replace(demo.loan_config(tmp_path), http=HttpConfig(listen=f"127.0.0.1:{busy.getsockname()[1]}"))
+        config = replace(
+            demo.loan_config(tmp_path), http=HttpConfig(listen=f"127.0.0.1:{busy.getsockname()[1]}")
+        )
         monkeypatch.setattr(demo, "loan_config", lambda _: config)
         _monitor(tmp_path, None, paced=False, json=True, stop=threading.Event())
     result = json.loads(capfd.readouterr().out)
@@ -74,6 +76,8 @@ def test_it_produces_the_events_to_a_topic(kafka):
     topic = kafka.topic()
     done = streamfair("demo", "--bootstrap-servers", kafka.bootstrap, "--topic", topic, "--until-end")
     assert "Produced 40,000 events" in done.stderr
-    columns = sample({"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic})
+    columns = sample(
+        ConnectorConfig(type="kafka", options={"bootstrap_servers": kafka.bootstrap, "topic": topic})
+    )
     expected = [json.loads(event)["score"] for event in demo.loan_events(1_000, bias_from=20_000)]
     assert columns["score"] == expected
