@@ -42,7 +42,7 @@ def noisier_labels(seed):
     return case(rng, X, b, X[:, 0] + X[:, 1] > 0, flipped=np.where(b, 0.2, 0.05))
 
 
-def planted_slice(seed):
+def planted_subpopulation(seed):
     """Group b's labels are noisy only in the north."""
     rng, X, b = population(seed)
     region = rng.choice(["north", "east", "south", "west"], len(b))
@@ -55,7 +55,7 @@ def no_gap(seed):
     return case(rng, X, b, X[:, 0] + X[:, 1] > 0, flipped=0.1)
 
 
-def first_slice(figures):
+def first_subpopulation(figures):
     return figures["slices"][0]["description"] if figures["slices"] else None
 
 
@@ -63,7 +63,7 @@ CASES = {
     too_few_rows: lambda figures: figures["cause"] == "too_few_rows",
     too_simple: lambda figures: figures["cause"] == "model",
     noisier_labels: lambda figures: figures["cause"] == "noise",
-    planted_slice: lambda figures: first_slice(figures) == "region = north",
+    planted_subpopulation: lambda figures: first_subpopulation(figures) == "region = north",
     no_gap: lambda figures: figures["cause"] is None,
 }
 
@@ -73,7 +73,7 @@ def real(folder, name):
     start = time.perf_counter()
     figures = diagnose(X, y, group=group).to_dict()
     errors = ", ".join(f"{name} {own['error']:.3f}" for name, own in figures["groups"].items())
-    return name, errors, figures["cause"], first_slice(figures), f"{time.perf_counter() - start:.1f}"
+    return name, errors, figures["cause"], first_subpopulation(figures), f"{time.perf_counter() - start:.1f}"
 
 
 def main():
@@ -83,7 +83,7 @@ def main():
         for make, right in CASES.items()
     )
     table("Generated cases", ["Case", f"Right, of {len(SEEDS)} seeds"], rows)
-    header = ["Data", "Error", "Cause", "First slice", "Seconds"]
+    header = ["Data", "Error", "Cause", "First subpopulation", "Seconds"]
     table("Real data", header, (real(folder, name) for name in ("adult", "census")))
 
 

@@ -22,6 +22,9 @@ WIDTH = 2 * HIDDEN + 1
 LEVER = 2.0  # log score per unit of the constant's residual
 TINY = 1e-9
 _RATE = 0.03
+# The share of Adam's running mean, and of its running mean square, that one gradient makes up.
+_MEAN_STEP = 0.1
+_SQUARE_STEP = 0.01
 
 summing = partial(jit, fastmath={"reassoc"})  # lets sums over a block's events vectorize
 
@@ -30,7 +33,9 @@ summing = partial(jit, fastmath={"reassoc"})  # lets sums over a block's events 
 def forward(net: Array, inputs: Array, targets: Array) -> tuple[Array, Array, Array]:
     """The hidden layer, the residuals, and each event's squared error."""
     d, n = inputs.shape
-    hidden, residuals, errors = np.zeros((HIDDEN, n)), np.empty((d, n)), np.zeros(n)
+    hidden = np.zeros((HIDDEN, n))
+    residuals = np.empty((d, n))
+    errors = np.zeros(n)
     for k in range(HIDDEN):
         for f in range(d):
             weight = net[f, k]
@@ -62,7 +67,8 @@ def score(net: Array, inputs: Array) -> Array:
 def backward(net: Array, inputs: Array, hidden: Array, slopes: Array) -> Array:
     """The gradient of a loss, from its slope in each residual."""
     d, n = inputs.shape
-    gradient, inner = np.zeros((d, WIDTH)), np.zeros((HIDDEN, n))
+    gradient = np.zeros((d, WIDTH))
+    inner = np.zeros((HIDDEN, n))
     for f in range(d):
         total = 0.0
         for i in range(n):
@@ -70,7 +76,8 @@ def backward(net: Array, inputs: Array, hidden: Array, slopes: Array) -> Array:
         gradient[f, -1] = total
     for k in range(HIDDEN):
         for f in range(d):
-            weight, total = net[f, HIDDEN + k], 0.0
+            weight = net[f, HIDDEN + k]
+            total = 0.0
             for i in range(n):
                 inner[k, i] += weight * slopes[f, i]
                 total += hidden[k, i] * slopes[f, i]
@@ -89,9 +96,9 @@ def backward(net: Array, inputs: Array, hidden: Array, slopes: Array) -> Array:
 @jit
 def descend(net: Array, moments: Array, gradient: Array, step: int) -> None:
     """One step of Adam. Changes `net` and `moments`, of shape (inputs, 2, WIDTH)."""
-    rate = _RATE * math.sqrt(1 - 0.99**step) / (1 - 0.9**step)
+    rate = _RATE * math.sqrt(1 - (1 - _SQUARE_STEP) ** step) / (1 - (1 - _MEAN_STEP) ** step)
     for f in range(len(net)):
         for k in range(WIDTH):
-            moments[f, 0, k] += 0.1 * (gradient[f, k] - moments[f, 0, k])
-            moments[f, 1, k] += 0.01 * (gradient[f, k] ** 2 - moments[f, 1, k])
+            moments[f, 0, k] += _MEAN_STEP * (gradient[f, k] - moments[f, 0, k])
+            moments[f, 1, k] += _SQUARE_STEP * (gradient[f, k] ** 2 - moments[f, 1, k])
             net[f, k] -= rate * moments[f, 0, k] / (math.sqrt(moments[f, 1, k]) + TINY)

@@ -10,6 +10,9 @@ from river import datasets
 from streamfair._columns.arrays import Array
 from streamfair.base.tables import rows_of
 
+_SHARE_OF_B = 1 / 6
+_SHARE_OF_OUTLIERS = 0.05
+
 
 class _Synthetic(datasets.base.SyntheticDataset[Any]):
     def __init__(self, n_samples: int = 2_400, seed: int | None = None) -> None:
@@ -17,15 +20,16 @@ class _Synthetic(datasets.base.SyntheticDataset[Any]):
         self.seed = seed
 
     @abc.abstractmethod
-    def _features(self, rng: np.random.Generator, b: Array, outlier: Array) -> Array:
-        """Both features, as rows."""
+    def _features(self, rng: np.random.Generator, in_b: Array, outlier: Array) -> Array:
+        """Both features, as rows. `in_b` and `outlier` are masks."""
 
     def columns(self) -> tuple[dict[str, Array], Array, Array]:
         """The whole stream: its features, whether each event is an outlier, and its groups."""
         rng = np.random.default_rng(self.seed)
-        b, outlier = rng.random((2, self.n_samples or 0)) < [[1 / 6], [0.05]]
-        x1, x2 = self._features(rng, b, outlier)
-        return {"x1": x1, "x2": x2}, outlier, np.where(b, "b", "a")
+        in_b = rng.random(self.n_samples or 0) < _SHARE_OF_B
+        outlier = rng.random(len(in_b)) < _SHARE_OF_OUTLIERS
+        x1, x2 = self._features(rng, in_b, outlier)
+        return {"x1": x1, "x2": x2}, outlier, np.where(in_b, "b", "a")
 
     def __iter__(self) -> Iterator[tuple[dict[str, float], bool, dict[str, str]]]:
         X, outlier, groups = self.columns()
@@ -43,9 +47,9 @@ class Synth1(_Synthetic):
     (['x1', 'x2'], False, {'group': 'a'})
     """
 
-    def _features(self, rng: np.random.Generator, b: Array, outlier: Array) -> Array:
-        x2 = np.where(outlier, rng.normal(10, 3, len(b)), rng.exponential(1, len(b)))
-        return np.array([rng.normal(np.where(b, 150, 180), 10), x2])
+    def _features(self, rng: np.random.Generator, in_b: Array, outlier: Array) -> Array:
+        x2 = np.where(outlier, rng.normal(10, 3, len(in_b)), rng.exponential(1, len(in_b)))
+        return np.array([rng.normal(np.where(in_b, 150, 180), 10), x2])
 
 
 class Synth2(_Synthetic):
@@ -58,6 +62,6 @@ class Synth2(_Synthetic):
     0.05
     """
 
-    def _features(self, rng: np.random.Generator, b: Array, outlier: Array) -> Array:
-        inliers = rng.normal(np.where(b, 1, -1), [[1.2], [1.0]])
+    def _features(self, rng: np.random.Generator, in_b: Array, outlier: Array) -> Array:
+        inliers = rng.normal(np.where(in_b, 1, -1), [[1.2], [1.0]])
         return np.where(outlier, rng.laplace(0, 2, inliers.shape), inliers)

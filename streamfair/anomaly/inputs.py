@@ -15,7 +15,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.anomaly.autoencoder import HIDDEN, WIDTH
 from streamfair.base.categories import CATEGORY
-from streamfair.base.jit import jit
+from streamfair.base.jit import Record, jit
 
 BLOCK = 256  # events between training steps
 _HISTORY = 15  # blocks
@@ -61,13 +61,19 @@ def encode(inputs: Array, values: Array, start: int, stop: int) -> Array:
     """Some columns of `values`, which has a row for each feature, as the network reads them."""
     encoded = np.ones((len(inputs), stop - start))
     for f in range(1, len(inputs)):
-        own, row, out = inputs[f], values[f - 1, start:stop], encoded[f]
-        centre, unit, text = own["centre"], 1 / own["scale"] if own["blocks"] else 0.0, 0
+        own = inputs[f]
+        row = values[f - 1, start:stop]
+        out = encoded[f]
+        centre = own["centre"]
+        unit = 1 / own["scale"] if own["blocks"] else 0.0
+        n_categories = 0
         for i in range(len(row)):
             z = (row[i] - centre) * unit  # NaN for a constant feature's constant value
             out[i] = min(max(z, -_LIMIT), _LIMIT) if (abs(row[i]) < np.inf) & (z == z) else 0.0
-            text += row[i] <= CATEGORY
-        for i in range(len(row) if text else 0):
+            n_categories += row[i] <= CATEGORY
+        if n_categories == 0:
+            continue
+        for i in range(len(row)):
             if -np.inf < row[i] <= CATEGORY:
                 out[i] = own["usual"] - math.log(1 + own["counts"][_bucket(row[i])])
     return encoded
@@ -87,27 +93,38 @@ def _median(values: Array) -> float:
 
 
 @jit
-def _follow_numbers(own: Any, values: Array) -> None:
-    n, first, total, squares = 0, 0.0, 0.0, 0.0
+def _follow_numbers(own: Record, values: Array) -> None:
+    n = 0
+    first = 0.0
+    total = 0.0
+    squares = 0.0
     for value in values:
         if CATEGORY < value < np.inf:
             first = first if n else value  # sums about a value of the block lose no digits
-            n, total, squares = n + 1, total + (value - first), squares + (value - first) ** 2
+            n += 1
+            total += value - first
+            squares += (value - first) ** 2
     if n and squares < np.inf:
-        means, deviations = own["means"], own["deviations"]
+        means = own["means"]
+        deviations = own["deviations"]
         means[own["blocks"] % _HISTORY] = first + total / n
         deviations[own["blocks"] % _HISTORY] = math.sqrt(max(squares / n - (total / n) ** 2, 0.0))
         own["blocks"] += 1
-        own["live"], held = 1, min(own["blocks"], _HISTORY)
-        own["centre"], own["scale"] = _median(means[:held]), _median(deviations[:held])
+        own["live"] = 1
+        held = min(own["blocks"], _HISTORY)
+        own["centre"] = _median(means[:held])
+        own["scale"] = _median(deviations[:held])
         if own["scale"] == 0:  # a feature that seldom varies, or is seldom there
             for j in range(held):
                 own["scale"] = max(own["scale"], deviations[j], abs(means[j] - own["centre"]) / 2)
 
 
 @jit
-def _follow_categories(own: Any, values: Array) -> None:
-    counts, n, total, logs = own["counts"], 0, 0.0, 0.0
+def _follow_categories(own: Record, values: Array) -> None:
+    counts = own["counts"]
+    n = 0
+    total = 0.0
+    logs = 0.0
     for value in values:
         if -np.inf < value <= CATEGORY:
             counts[_bucket(value)] += 1
@@ -118,7 +135,8 @@ def _follow_categories(own: Any, values: Array) -> None:
                 counts[bucket] *= 1 - 1 / _HISTORY
                 total += counts[bucket]
                 logs += counts[bucket] * math.log(1 + counts[bucket])
-        own["live"], own["usual"] = 1, logs / total
+        own["live"] = 1
+        own["usual"] = logs / total
 
 
 @jit
@@ -137,8 +155,10 @@ def corrupt(inputs: Array, encoded: Array, step: int, normals: Array) -> Array:
     """A block with Gaussian noise on each live feature."""
     noisy = encoded.copy()
     for f in range(len(inputs)):
+        # Each feature and step reads the normals from a place of its own, so that no generator is stored.
         start = (inputs[f]["salt"] * (step % 2**30) >> 8) % (len(normals) - BLOCK)
-        own, spread = normals[start : start + BLOCK], _SPREAD * inputs[f]["live"]
+        own = normals[start : start + BLOCK]
+        spread = _SPREAD * inputs[f]["live"]
         for i in range(BLOCK):
             noisy[f, i] += spread * own[i]
     return noisy

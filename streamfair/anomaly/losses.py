@@ -28,7 +28,7 @@ def trust(base: Array, width: int) -> Array:
     """
     rank = int(len(base) * (1 - _TRIMMED))
     usual = base <= np.partition(base, rank)[rank]
-    weights: Array = usual * (_RECONSTRUCTION * width / len(base)) / (width + base) ** 2
+    weights: Array = np.where(usual, _RECONSTRUCTION * width / len(base) / (width + base) ** 2, 0.0)
     return weights
 
 
@@ -50,8 +50,12 @@ def fairness(
 ) -> tuple[float, Array, Array]:
     """The parity and fidelity losses with the leash, and the scores. `order` sorts the events by group."""
     hidden, residuals, errors = forward(net, inputs, inputs)
-    n, loss = len(errors), 0.0
-    factors, scores, logs, slopes = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    n = len(errors)
+    loss = 0.0
+    factors = np.empty(n)
+    scores = np.empty(n)
+    logs = np.empty(n)
+    slopes = np.empty(n)
     for i in range(n):
         factors[i] = math.exp(LEVER * residuals[0, i])
         scores[i] = errors[i] * factors[i]
@@ -80,10 +84,13 @@ def _scale_columns(matrix: Array, factors: Array) -> None:
 @jit
 def _parity(logs: Array, groups: Array, pressure: Array, cut: float, slopes: Array) -> float:
     """The covariance of a smooth flag with the pressure on each event's group. Adds to `slopes`."""
-    loss, total, known = 0.0, 0.0, 0
+    loss = 0.0
+    total = 0.0
+    known = 0
     for group in groups:
         if group >= 0:
-            total, known = total + pressure[group], known + 1
+            total += pressure[group]
+            known += 1
     for i in range(len(logs)):
         if groups[i] >= 0:
             weight = (pressure[groups[i]] - total / known) / known
@@ -96,16 +103,23 @@ def _parity(logs: Array, groups: Array, pressure: Array, cut: float, slopes: Arr
 @summing
 def _fidelity(logs: Array, base: Array, groups: Array, order: Array, slopes: Array) -> float:
     """One less the smooth NDCG against the base scores, over short lists from one group. Adds to `slopes`."""
-    loss, end = 0.0, 0
-    own, gains, pulls = np.empty(_LIST), np.empty(_LIST), np.empty(_LIST)
+    loss = 0.0
+    end = 0
+    own = np.empty(_LIST)
+    gains = np.empty(_LIST)
+    pulls = np.empty(_LIST)
     while end < len(order):
-        start, top = end, TINY
+        start = end
+        top = TINY
         while end < min(len(order), start + _LIST) and groups[order[end]] == groups[order[start]]:
             top = max(top, base[order[end]])
             end += 1
-        n, ideal = end - start, 0.0
+        n = end - start
+        ideal = 0.0
         for i in range(n):
-            own[i], gains[i], pulls[i] = logs[order[start + i]], 2 ** (base[order[start + i]] / top) - 1, 0
+            own[i] = logs[order[start + i]]
+            gains[i] = 2 ** (base[order[start + i]] / top) - 1
+            pulls[i] = 0
         for i in range(n):
             rank = 1
             for j in range(n):
@@ -122,7 +136,8 @@ def _fidelity(logs: Array, base: Array, groups: Array, order: Array, slopes: Arr
                 soft += 0.5 + 0.5 * apart / (1 + abs(apart))
             discount = 1 / math.log(1 + soft)
             loss -= share * gains[i] * discount / ideal
-            slope, total = share * gains[i] * discount**2 / (ideal * (1 + soft)), 0.0
+            slope = share * gains[i] * discount**2 / (ideal * (1 + soft))
+            total = 0.0
             for j in range(n):
                 pull = slope * 0.5 * _RANK / (1 + abs(_RANK * (own[j] - own[i]))) ** 2
                 pulls[j] += pull

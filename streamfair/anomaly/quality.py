@@ -1,15 +1,24 @@
 """How equal, how faithful and how precise a detector's flags are."""
 
+from collections.abc import Iterable
 from statistics import harmonic_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfair._columns.arrays import Array, map_distinct
-from streamfair._columns.groups import GroupIndex
+from streamfair._columns.arrays import Array
+from streamfair._columns.groups import FIRST_GROUP, GroupIndex
 from streamfair.base.tables import aligned
-from streamfair.metrics import inputs
-from streamfair.metrics.counts import FIRST_GROUP
+from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics.inputs import outcomes
+from streamfair.metrics.rates import divide, rate_ratio
+
+
+class _GroupFigures(NamedTuple):
+    n: int
+    flag_rate: float
+    fidelity: float | None
+    average_precision: float | None
 
 
 def assess(
@@ -17,6 +26,7 @@ def assess(
     scores: Any,
     *,
     group: Any,
+    declared: Iterable[Any] = (),
     base_scores: Any = None,
     outliers: Any = None,
     min_group_size: int = 30,
@@ -30,7 +40,9 @@ def assess(
     scores
         The outlier scores.
     group
-        Each event's group. Events with none are left out.
+        Each event's group. Events with none, or with a non-answer such as "unknown", are left out.
+    declared
+        Values that are groups although they look like non-answers.
     base_scores
         The scores of `FairOD(fairness=None)` on the same events. Group fidelity needs them: it is the
         harmonic mean over groups of the NDCG with which `scores` keeps their order.
@@ -46,29 +58,58 @@ def assess(
     >>> figures["flag_rate_ratio"], figures["groups"]["b"]
     (0.5, {'n': 2, 'flag_rate': 1.0, 'fidelity': None, 'average_precision': 0.5})
     """
-    columns = {"flags": flags, "scores": scores, "group": group, "base_scores": base_scores}
-    n, coder = aligned({}, columns | {"outliers": outliers})[1], GroupIndex()
-    codes = map_distinct(group, coder.__getitem__, np.intp)
-    flags, scores = inputs.outcomes(flags, "flag"), np.asarray(scores, float)
-    labels = np.full(n, -1) if outliers is None else inputs.outcomes(outliers, "label")
-    base = np.zeros(n) if base_scores is None else np.asarray(base_scores, float)
-    groups: dict[str, dict[str, Any]] = {}
-    for code, name in enumerate(coder.names[FIRST_GROUP:], FIRST_GROUP):
-        rows = np.flatnonzero(codes == code)
-        labeled = rows[labels[rows] >= 0]
-        groups[name] = {
-            "n": len(rows),
-            "flag_rate": float(flags[rows].mean()),
-            "fidelity": _ndcg(scores[rows], base[rows]),
-            "average_precision": _average_precision(scores[labeled], labels[labeled]),
-        }
-    compared = [own for own in groups.values() if own["n"] >= min_group_size]
-    rates, fidelities = [own["flag_rate"] for own in compared], [own["fidelity"] for own in compared]
-    return {
-        "flag_rate_ratio": min(rates) / max(rates) if len(rates) > 1 and any(rates) else None,
-        "group_fidelity": harmonic_mean(fidelities) if fidelities and None not in fidelities else None,
-        "groups": dict(sorted(groups.items())),
+    columns = {
+        "flags": flags,
+        "scores": scores,
+        "group": group,
+        "base_scores": base_scores,
+        "outliers": outliers,
     }
+    given, n = aligned({}, columns)
+    flags = outcomes(given["flags"], "flag")
+    scores = np.asarray(given["scores"], float)
+    labels = np.full(n, NO_LABEL) if outliers is None else outcomes(given["outliers"], "label")
+    base = np.zeros(n) if base_scores is None else np.asarray(given["base_scores"], float)
+
+    groups = {}
+    compared = []
+    for name, rows in _rows_by_group(given["group"], declared).items():
+        labeled = rows[labels[rows] != NO_LABEL]
+        groups[name] = _GroupFigures(
+            n=len(rows),
+            flag_rate=float(divide(flags[rows].sum(), np.array(len(rows)))),
+            fidelity=_ndcg(scores[rows], base[rows]),
+            average_precision=_average_precision(scores[labeled], labels[labeled]),
+        )
+        if len(rows) >= min_group_size:
+            compared.append(groups[name])
+    fidelities = [figures.fidelity for figures in compared if figures.fidelity is not None]
+    return {
+        "flag_rate_ratio": _flag_rate_ratio(compared),
+        "group_fidelity": harmonic_mean(fidelities) if 0 < len(fidelities) == len(compared) else None,
+        "groups": {name: groups[name]._asdict() for name in sorted(groups)},
+    }
+
+
+def _rows_by_group(group: Any, declared: Iterable[Any]) -> dict[str, Array]:
+    index = GroupIndex(declared_parts=declared)
+    spelled = index.rows_of(group)
+    codes = index.compared[spelled]
+    return {
+        index.names[code]: np.flatnonzero(codes == code) for code in np.unique(codes[codes >= FIRST_GROUP])
+    }
+
+
+def _flag_rate_ratio(groups: list[_GroupFigures]) -> float | None:
+    """The lowest flag rate over the highest."""
+    rates = np.array([figures.flag_rate for figures in groups])
+    if len(rates) < 2 or not rates.any():
+        return None
+    n = np.array([figures.n for figures in groups])
+    flagged = np.round(rates * n)
+    low = rates.argmin()
+    high = rates.argmax()
+    return float(rate_ratio(flagged[low], n[low], flagged[high], n[high]))
 
 
 def _ties(scores: Array) -> tuple[Array, Array]:
@@ -77,9 +118,11 @@ def _ties(scores: Array) -> tuple[Array, Array]:
 
 
 def _ndcg(scores: Array, base: Array) -> float | None:
+    """How well `scores` keep the order of `base`, from 0 to 1. Tied scores share their gains."""
     if not np.ptp(base):
         return None
-    gains, discounts = 2 ** ((base - base.min()) / np.ptp(base)) - 1, 1 / np.log2(2 + np.arange(len(base)))
+    gains = 2 ** ((base - base.min()) / np.ptp(base)) - 1
+    discounts = 1 / np.log2(2 + np.arange(len(base)))
     places, sizes = _ties(scores)
     shared = (np.bincount(places, gains) / sizes).repeat(sizes)
     return float(shared @ discounts / (np.sort(gains)[::-1] @ discounts))

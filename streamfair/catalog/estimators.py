@@ -1,7 +1,8 @@
 """Make the estimator that a config's [learner] describes."""
 
 import inspect
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from streamfair import anomaly, learners, preprocessing
 from streamfair.config import Config, LearnerConfig
@@ -10,41 +11,65 @@ from streamfair.errors import InputError
 from streamfair.settings import check_known, suggest
 
 KINDS: dict[str, Any] = learners.BY_NAME | {"fair-od": anomaly.FairOD}
+# The remover is a transformer. Its entry in `BY_NAME` chains it to the learner, and passes the options on.
+_WRAPPERS: dict[str, Any] = preprocessing.BY_NAME | {
+    "disparate-impact-remover": preprocessing.DisparateImpactRemover
+}
 
 
-def parameters(kind: str, preprocess: str | None = None) -> list[list[str]]:
-    """The names of a learner's parameters, and those of its pre-processing."""
-    for name, known in ((kind, KINDS), (preprocess, preprocessing.BY_NAME)):
-        if name is not None and name not in known:
-            raise InputError(f"There is no learner or pre-processing {name!r}. {suggest(name, known)}")
-    # The remover is a transformer, and is chained to the learner by a function that passes its options on.
-    wrappers = preprocessing.BY_NAME | {"disparate-impact-remover": preprocessing.DisparateImpactRemover}
-    makers = [KINDS[kind], *([wrappers[preprocess]] if preprocess else [])]
-    return [
-        [name for name in inspect.signature(maker).parameters if name != "classifier"] for maker in makers
-    ]
+class ParameterNames(NamedTuple):
+    learner: list[str]
+    preprocessing: list[str]
+
+
+def parameters(kind: str, preprocess: str | None = None) -> ParameterNames:
+    """The names of a learner's parameters, and those of its pre-processing.
+
+    Examples
+    --------
+    >>> parameters("fair-tree", "disparate-impact-remover").preprocessing
+    ['repair_level', 'memory']
+    """
+    return ParameterNames(_names(kind, KINDS), [] if preprocess is None else _names(preprocess, _WRAPPERS))
+
+
+def _names(kind: str, known: Mapping[str, Any]) -> list[str]:
+    if kind not in known:
+        raise InputError(f"There is no learner or pre-processing {kind!r}. {suggest(kind, known)}")
+    return [name for name in inspect.signature(known[kind]).parameters if name != "classifier"]
 
 
 def make_estimator(config: Config, spec: LearnerConfig) -> Any:
-    table = dict(spec.options)
-    if table.get("fairness") == "none":  # TOML has no null
-        table["fairness"] = None
+    """An untrained estimator. An option that both the learner and its pre-processing take goes to both."""
     names = parameters(spec.type, spec.preprocess)
-    check_known(table, [*own_keys(LearnerConfig), *names[0], *names[-1]], "learner")
-    own, *wrapping = ({name: table[name] for name in known if name in table} for known in names)
+    check_known(spec.options, [*own_keys(LearnerConfig), *names.learner, *names.preprocessing], "learner")
+    _check_fit(config, spec)
+    own = _options(spec, names.learner)
+    if not spec.features:
+        own["cutoff"] = _cut_off(config, spec)
+    try:
+        learner = KINDS[spec.type](**own)
+        if spec.preprocess is None:
+            return learner
+        return preprocessing.BY_NAME[spec.preprocess](learner, **_options(spec, names.preprocessing))
+    except TypeError as error:
+        raise InputError(f"A parameter in [learner] has the wrong type: {error}") from None
+
+
+def _options(spec: LearnerConfig, names: list[str]) -> dict[str, Any]:
+    options = {name: spec.options[name] for name in names if name in spec.options}
+    if options.get("fairness") == "none":  # TOML has no null.
+        options["fairness"] = None
+    return options
+
+
+def _check_fit(config: Config, spec: LearnerConfig) -> None:
     if not spec.flags_outliers and spec.features and not config.fields.label:
         raise InputError(f"The learner {spec.type!r} learns from labels. Set fields.label.")
     if spec.flags_outliers and spec.preprocess:
         raise InputError(
             f"Pre-processing serves the classifiers, and not {spec.type!r}. Take one of them out."
         )
-    if not spec.features:
-        own["cutoff"] = _cut_off(config, spec)
-    try:
-        learner = KINDS[spec.type](**own)
-        return preprocessing.BY_NAME[spec.preprocess](learner, **wrapping[0]) if spec.preprocess else learner
-    except TypeError as error:
-        raise InputError(f"A parameter in [learner] has the wrong type: {error}") from None
 
 
 def _cut_off(config: Config, spec: LearnerConfig) -> float:

@@ -15,6 +15,7 @@ from river.datasets import base
 from streamfair._columns.arrays import Array
 
 _CHUNK = 10_000
+_SHARE_OF_A = 0.6
 _DISTRICTS = np.array(["north", "west", "center", "east", "south"])
 _JOBS = np.array(["salaried", "self-employed", "contract", "none"])
 
@@ -51,13 +52,15 @@ class _Loans(base.SyntheticDataset[Any]):
 
     def _draw(self, rng: np.random.Generator, t: Array) -> Batch:
         n = len(t)
-        in_a = rng.random(n) < 0.6
+        in_a = rng.random(n) < _SHARE_OF_A
         drifted = rng.random(n) < self._drift(t)
         income, debt, history, commute, place = rng.standard_normal((5, n))
         job = rng.choice(len(_JOBS), n, p=[0.55, 0.2, 0.15, 0.1])
-        first = 1.5 * income - debt + 0.5 * history - 0.5 * job - 1.5 * ((debt > 0.5) & (income < 0.5))
-        second = 1.5 * history - 0.5 * income - debt * np.sign(history) + 1.0 * (job == 1) - 1.0
-        merit = np.where(drifted, second, first) + np.where(self._favored(t, in_a), self.bias, -self.bias)
+        # The log-odds of a good loan, under each rule.
+        first_rule = 1.5 * income - debt + 0.5 * history - 0.5 * job - 1.5 * ((debt > 0.5) & (income < 0.5))
+        second_rule = 1.5 * history - 0.5 * income - debt * np.sign(history) + 1.0 * (job == 1) - 1.0
+        bias = np.where(self._favored(t, in_a), self.bias, -self.bias)
+        merit = np.where(drifted, second_rule, first_rule) + bias
         X = {
             "income": np.round(np.exp(10.5 + 0.4 * income) * np.where(drifted, 3, 1), -2),
             "debt_ratio": np.round(1 / (1 + np.exp(1 - debt / 2)), 3),
@@ -103,14 +106,28 @@ class AbruptDrift(_Loans):
 
 
 class GradualDrift(_Loans):
-    """Like `AbruptDrift`, but the new rule takes over between 0.5 and 1.5 times `position`."""
+    """Like `AbruptDrift`, but the new rule takes over between 0.5 and 1.5 times `position`.
+
+    Examples
+    --------
+    >>> X, y, group = next(GradualDrift(n_samples=1_000).batches())
+    >>> bool(X["income"][:200].mean() < X["income"][400:600].mean() < X["income"][800:].mean())
+    True
+    """
 
     def _drift(self, t: Array) -> Array:
         return t / self.position - 0.5
 
 
 class RecurringDrift(_Loans):
-    """Like `AbruptDrift`, but the two rules take turns, each for `position` events (a fifth of all)."""
+    """Like `AbruptDrift`, but the two rules take turns, each for `position` events (a fifth of all).
+
+    Examples
+    --------
+    >>> X, y, group = next(RecurringDrift(n_samples=1_000).batches())
+    >>> (X["income"].reshape(5, 200).mean(1) > 70_000).tolist()
+    [False, True, False, True, False]
+    """
 
     _FIRST = 0.2
 
@@ -119,7 +136,15 @@ class RecurringDrift(_Loans):
 
 
 class BiasReversal(_Loans):
-    """Loans with one rule throughout, whose labels favor group A until `position` and group B after it."""
+    """Loans with one rule throughout, whose labels favor group A until `position` and group B after it.
+
+    Examples
+    --------
+    >>> X, y, group = next(BiasReversal(n_samples=10_000).batches())
+    >>> halves = np.arange(10_000).reshape(2, -1)
+    >>> [bool(y[half][group[half] == "A"].mean() > y[half].mean()) for half in halves]
+    [True, False]
+    """
 
     def _drift(self, t: Array) -> Array:
         return np.zeros(len(t))

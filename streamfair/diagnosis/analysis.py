@@ -1,38 +1,42 @@
 """The diagnosis: from a labeled table to the gap, its causes and what to do."""
 
-from collections.abc import Callable
-from copy import deepcopy
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamfair._columns.arrays import Array, map_distinct
-from streamfair._columns.groups import MAX_GROUPS, GroupIndex
-from streamfair.base.tables import aligned, columns_of
+from streamfair._columns.arrays import Array
+from streamfair.base.tables import columns_of
 from streamfair.base.validation import check_range
-from streamfair.diagnosis import causes, curves, findings, noise, slices
+from streamfair.diagnosis import causes, curves, findings, noise
 from streamfair.diagnosis.experiments import FOLDS, FRACTIONS, Trials, boosting, fitter
-from streamfair.diagnosis.features import Feature, take
+from streamfair.diagnosis.features import Feature
+from streamfair.diagnosis.figures import Bounds, Figures, Gap, GroupErrors, LearningCurve
+from streamfair.diagnosis.proxies import find_proxies
+from streamfair.diagnosis.sample import Sample, draw_sample
+from streamfair.diagnosis.subpopulations import concentrations
 from streamfair.errors import InputError
-from streamfair.metrics import inputs, intervals
-from streamfair.metrics.counts import FIRST_GROUP, OVERFLOW
+from streamfair.metrics import intervals
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import comparisons
+
+_PASSES = 3  # over the rows, for the default classifier
+_RIVAL_PASSES = 10  # for the classifier that shows what a better model could do
+_RATES_TESTED = 3  # the error, and the false positive and false negative rates
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """What `diagnose` found. Printing it gives the findings and the advice."""
 
-    _figures: dict[str, Any]
+    _figures: Figures
 
     @property
     def cause(self) -> str | None:
         """`"too_few_rows"`, `"model"`, `"noise"`, or None when there is no gap."""
-        cause: str | None = self._figures["cause"]
-        return cause
+        return self._figures.cause
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON. Rates are shares of 1, and what is undefined is None.
@@ -58,6 +62,7 @@ class Diagnosis:
         cause         the largest of them; None with no gap
         slices        [{description, worse: {n, error}, better: {n, error}, gap,
                         share_of_rows, share_of_gap}]      shares of the worse group's rows and of the gap
+                          these are subpopulations, and have nothing to do with a config's slices
         proxies       [{feature, strength, condition, group, share, share_overall}], strongest first
                           strength runs from 0 (tells nothing) to 1 (gives the group away)
         findings      [sentence]
@@ -65,10 +70,12 @@ class Diagnosis:
                           action is collect_rows, add_features, change_model or none
         ```
         """
-        return deepcopy(self._figures)
+        # The round trip turns NumPy's numbers into Python's, and NaN into None.
+        encoded = msgspec.json.encode(self._figures, enc_hook=lambda value: value.tolist())
+        return msgspec.json.decode(encoded, type=dict[str, Any])
 
     def __str__(self) -> str:
-        return "\n".join([*self._figures["findings"], *(step["text"] for step in self._figures["advice"])])
+        return "\n".join([*self._figures.findings, *(step.text for step in self._figures.advice)])
 
 
 def diagnose(
@@ -76,6 +83,7 @@ def diagnose(
     y: Any,
     *,
     group: Any,
+    declared: Iterable[Any] = (),
     classifier: Any = None,
     min_group_size: int = 30,
     max_rows: int = 300_000,
@@ -94,7 +102,10 @@ def diagnose(
     y
         True where the label is favorable. Rows with a missing label are set aside.
     group
-        Each row's group; a tuple is an intersection. Rows with a missing group are set aside.
+        Each row's group; a tuple is an intersection. Rows with no group, or with a non-answer such as
+        "unknown", are set aside.
+    declared
+        Values that are groups although they look like non-answers.
     classifier
         Ours, River's, or anything with scikit-learn's `fit` and `predict`. It is left untouched.
         The default is `learners.FairBoosting` for accuracy alone, with up to three passes over the rows.
@@ -119,110 +130,120 @@ def diagnose(
     Chen, Johansson and Sontag. Why is my classifier discriminatory? NeurIPS 2018.
     """
     check_range("max_rows", max_rows, 100, 10**9)
-    rng, coder = np.random.default_rng(seed), GroupIndex()
-    given, _ = aligned(columns_of(X), {"y": y, "group": group})
-    y = given["y"]
-    group = given["group"]
-    labels, codes = inputs.outcomes(y, "label"), map_distinct(group, coder.__getitem__, np.intp)
-    usable = np.flatnonzero((labels >= 0) & (codes >= FIRST_GROUP))
-    rows = rng.permutation(usable)[:max_rows]
-    present, groups, sizes = np.unique(codes[rows], return_inverse=True, return_counts=True)
-    names, truth = [coder.names[code] for code in present], labels[rows] == 1
+    rng = np.random.default_rng(seed)
+    sample = draw_sample(X, y, group, declared, max_rows, rng)
     least = max(min_group_size, noise.NEIGHBORS + 1)
-    members = {name: np.flatnonzero(groups == g) for g, name in enumerate(names) if sizes[g] >= least}
-    if (codes == OVERFLOW).any():
-        raise InputError(f"There are over {MAX_GROUPS:,} groups. Bin the attribute, or name another.")
-    if len(members) < 2:
-        raise InputError(f"A diagnosis needs two groups with at least {least} labeled rows each.")
-    if truth.all() or not truth.any():
-        raise InputError("Every label is the same. Check which value is the favorable one.")
-    if not columns_of(X):
-        raise InputError("There are no features to diagnose. Pass at least one column in X.")
+    rows_by_group = {name: np.flatnonzero(sample.is_member(name)) for name in sample.names}
+    compared = {name: rows for name, rows in rows_by_group.items() if len(rows) >= least}
+    _check_enough(sample, len(compared), least)
 
-    X = take(X, rows)
-    features = [Feature.of(name, column) for name, column in columns_of(X).items()]
-    fit = boosting(X, truth, groups, passes=3) if classifier is None else fitter(classifier, X, truth, groups)
-    trials = Trials(fit, truth, groups)
+    features = [Feature.of(name, column) for name, column in columns_of(sample.X).items()]
+    fit = boosting(sample, _PASSES) if classifier is None else fitter(classifier, sample)
+    trials = Trials(fit, sample.y, sample.groups)
     by_size, voters = trials.study(rng, progress)
-    wrong, trained = by_size[-1], FRACTIONS * len(rows) * (1 - 1 / FOLDS)
+    wrong = by_size[-1]
+    sizes = FRACTIONS * len(sample.y) * (1 - 1 / FOLDS)
 
-    gap = _gap(members, wrong, np.ones(len(rows), bool), least)
-    worse, better = (groups == names.index(gap[side]) for side in ("worse", "better"))
-    figures: dict[str, Any] = {
-        "classifier": "FairBoosting" if classifier is None else type(classifier).__name__,
-        "rows": len(rows),
-        "sampled_from": len(usable) if len(usable) > len(rows) else None,
-        "unlabeled": (labels < 0).sum(),
-        "unknown": (labels >= 0).sum() - len(usable),
-        "left_out": {name: size for name, size in zip(names, sizes, strict=True) if name not in members},
-        "groups": {
-            name: _errors(voters[:, own], truth[own])
-            | {
-                "noise_bounds": noise.bounds(features, truth, own),
-                "learning_curve": curves.describe(trained, by_size[:, own]),
-            }
-            for name, own in sorted(members.items())
+    gap = _gap(compared, wrong, np.ones(len(wrong), bool), least)
+    assert gap is not None  # Two groups have enough rows.
+    worse = sample.is_member(gap.worse)
+    better = sample.is_member(gap.better)
+    figures = Figures(
+        classifier="FairBoosting" if classifier is None else type(classifier).__name__,
+        rows=len(sample.y),
+        sampled_from=sample.n_usable if sample.n_usable > len(sample.y) else None,
+        unlabeled=sample.n_unlabeled,
+        unknown=sample.n_unknown,
+        left_out={name: len(rows) for name, rows in rows_by_group.items() if name not in compared},
+        groups={
+            name: _group_errors(
+                voters[:, rows],
+                sample.y[rows],
+                noise.bounds(features, sample.y, rows),
+                curves.describe(sizes, by_size[:, rows]),
+            )
+            for name, rows in sorted(compared.items())
         },
-        "gap": gap,
-        "other_gaps": {
-            "false_positive_rate": _gap(members, wrong, ~truth, least) or None,
-            "false_negative_rate": _gap(members, wrong, truth, least) or None,
+        gap=gap,
+        other_gaps={
+            "false_positive_rate": _gap(compared, wrong, ~sample.y, least),
+            "false_negative_rate": _gap(compared, wrong, sample.y, least),
         },
-        "lasting_gap": curves.lasting_gap(trained, by_size[:, worse], by_size[:, better], rng),
-        "gap_with_equal_rows": None,
-        "causes": None,
-        "cause": None,
-        "slices": [],
-        "proxies": slices.proxies(features, groups, names),
-    }
-    if gap["significant"]:
-        rival = Trials(boosting(X, truth, groups, passes=10), truth, groups)
-        level = causes.with_equal_rows(trials, worse, better, rng)
-        high = causes.floor(figures["groups"][gap["worse"]], rival, features, worse)
-        low = causes.floor(figures["groups"][gap["better"]], rival, features, better)
-        parts = causes.split(gap["value"], level, high - low, figures["lasting_gap"]["high"])
-        figures |= {"gap_with_equal_rows": level, "causes": parts, "cause": max(parts, key=parts.__getitem__)}
-        figures["slices"] = slices.concentrations(features, worse, better, wrong)
-    figures |= {"findings": findings.findings(figures), "advice": findings.advice(figures)}
+        lasting_gap=curves.lasting_gap(sizes, by_size[:, worse], by_size[:, better], rng),
+        proxies=find_proxies(features, sample.groups, sample.names),
+    )
+    if gap.significant:
+        _add_causes(figures, sample, features, trials, rng)
+        figures.subpopulations = concentrations(features, worse, better, wrong)
+    figures.findings = findings.findings(figures)
+    figures.advice = findings.advice(figures)
     progress(1.0)
-    # The round trip turns NumPy's numbers into Python's, and NaN into None.
-    return Diagnosis(msgspec.json.decode(msgspec.json.encode(figures, enc_hook=lambda value: value.tolist())))
+    return Diagnosis(figures)
 
 
-def _errors(voters: Array, y: Array) -> dict[str, Any]:
+def _check_enough(sample: Sample, n_compared: int, least: int) -> None:
+    if n_compared < 2:
+        raise InputError(f"A diagnosis needs two groups with at least {least} labeled rows each.")
+    if sample.y.all() or not sample.y.any():
+        raise InputError("Every label is the same. Check which value is the favorable one.")
+
+
+def _add_causes(
+    figures: Figures, sample: Sample, features: list[Feature], trials: Trials, rng: np.random.Generator
+) -> None:
+    gap = figures.gap
+    worse = sample.is_member(gap.worse)
+    better = sample.is_member(gap.better)
+    rival = Trials(boosting(sample, _RIVAL_PASSES), sample.y, sample.groups)
+    equal_rows = causes.with_equal_rows(trials, worse, better, rng)
+    worse_floor = causes.floor(figures.groups[gap.worse], rival, features, worse)
+    better_floor = causes.floor(figures.groups[gap.better], rival, features, better)
+    parts = causes.split(gap.value, equal_rows, worse_floor - better_floor, figures.lasting_gap.high)
+    figures.gap_with_equal_rows = equal_rows
+    figures.causes = parts
+    figures.cause = max(parts, key=parts.__getitem__)
+
+
+def _group_errors(
+    voters: Array, y: Array, noise_bounds: dict[str, Bounds], curve: LearningCurve
+) -> GroupErrors:
     """One group's error and its parts, from the mistakes of several models. The first saw all rows."""
-    wrong, vote = voters[0], voters.mean(0) > 0.5
+    wrong = voters[0]
+    most_are_wrong = voters.mean(0) > 0.5
     error = intervals.rate(wrong.sum(), np.array(len(y)), intervals.critical_value())
-    return {
-        "n": len(y),
-        "error": error.value,
-        "error_interval": error[1:],
-        "false_positive_rate": divide(wrong[~y].sum(), (~y).sum()),
-        "false_negative_rate": divide(wrong[y].sum(), y.sum()),
-        "variance": wrong.mean() - vote.mean(),
-        "bias_and_noise": vote.mean(),
-        "instability": (voters != vote).mean(),
-    }
+    return GroupErrors(
+        n=len(y),
+        error=float(error.value),
+        error_interval=(float(error.low), float(error.high)),
+        false_positive_rate=float(divide(wrong[~y].sum(), (~y).sum())),
+        false_negative_rate=float(divide(wrong[y].sum(), y.sum())),
+        variance=wrong.mean() - most_are_wrong.mean(),
+        bias_and_noise=most_are_wrong.mean(),
+        instability=(voters != most_are_wrong).mean(),
+        noise_bounds=noise_bounds,
+        learning_curve=curve,
+    )
 
 
-def _gap(members: dict[str, Array], wrong: Array, among: Array, least: int) -> dict[str, Any]:
+def _gap(compared: dict[str, Array], wrong: Array, among: Array, least: int) -> Gap | None:
     """The pair whose gap is most surely wide. The bounds hold for all pairs and all three rates at once."""
-    mistakes = {name: wrong[own[among[own]]] for name, own in members.items()}
-    names = [name for name in members if len(mistakes[name]) >= least]
+    mistakes = {name: wrong[rows[among[rows]]] for name, rows in compared.items()}
+    names = [name for name in compared if len(mistakes[name]) >= least]
     if len(names) < 2:
-        return {}
-    hits, n = np.array([(mistakes[name].sum(), len(mistakes[name])) for name in names]).T
-    tests = 3 * comparisons(len(names))
+        return None
+    hits = np.array([mistakes[name].sum() for name in names])
+    n = np.array([len(mistakes[name]) for name in names])
+    tests = _RATES_TESTED * comparisons(len(names))
     pairs = intervals.difference(hits[:, None], n[:, None], hits, n, intervals.critical_value(tests))
     candidates = np.where((pairs.value >= 0) & ~np.eye(len(n), dtype=bool), pairs.low, -np.inf)
-    a, b = np.unravel_index(candidates.argmax(), candidates.shape)
-    value, low, high = (part[a, b] for part in pairs)
-    return {
-        "worse": names[a],
-        "better": names[b],
-        "value": value,
-        "low": low,
-        "high": high,
-        "p_value": np.minimum(tests * intervals.p_values(hits, n, hits[b], n[b])[a], 1),
-        "significant": low > 0,
-    }
+    worse, better = np.unravel_index(candidates.argmax(), candidates.shape)
+    p_value = intervals.p_values(hits, n, hits[better], n[better])[worse]
+    return Gap(
+        worse=names[worse],
+        better=names[better],
+        value=pairs.value[worse, better],
+        low=pairs.low[worse, better],
+        high=pairs.high[worse, better],
+        p_value=np.minimum(tests * p_value, 1),
+        significant=bool(pairs.low[worse, better] > 0),
+    )

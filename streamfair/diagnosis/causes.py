@@ -1,7 +1,6 @@
 """Share an error gap out among too few rows, the model, and noise."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from streamfair._columns.arrays import Array
 from streamfair.diagnosis import noise
 from streamfair.diagnosis.experiments import Trials
 from streamfair.diagnosis.features import Feature
+from streamfair.diagnosis.figures import GroupErrors
 
 _SMALLER = 0.8  # between groups nearer in size, cutting one down would only measure chance
 
@@ -21,10 +21,10 @@ def with_equal_rows(trials: Trials, worse: Array, better: Array, rng: np.random.
     return float(wrong[worse].mean() - wrong[better].mean())
 
 
-def floor(figures: dict[str, Any], rival: Trials, features: Sequence[Feature], members: Array) -> float:
+def floor(errors: GroupErrors, rival: Trials, features: Sequence[Feature], members: Array) -> float:
     """A group's lowest error under any model tried: an estimate of its noise from above."""
     neighbors = noise.vote_error(features, rival.y, np.flatnonzero(members))
-    return float(min(figures["error"], figures["bias_and_noise"], rival.alone(members).mean(), neighbors))
+    return float(min(errors.error, errors.bias_and_noise, rival.alone(members).mean(), neighbors))
 
 
 def split(gap: float, equal_rows: float | None, between_floors: float, lasting: float) -> dict[str, float]:

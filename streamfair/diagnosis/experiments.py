@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from streamfair._columns.arrays import Array
 from streamfair.base.encoding import numbers
 from streamfair.base.river_adapter import as_learner
 from streamfair.base.tables import columns_of
-from streamfair.diagnosis.features import take
+from streamfair.diagnosis.features import take_rows
+from streamfair.diagnosis.sample import Sample
 from streamfair.metrics import inputs
 
 FOLDS = 5
@@ -24,26 +25,33 @@ _ENOUGH = 60_000  # rows, after which another pass adds little
 Fit = Callable[[Array, Array], Array]
 
 
-def boosting(X: Any, y: Array, groups: Array, passes: int) -> Fit:
+def boosting(sample: Sample, max_passes: int) -> Fit:
     """Our own classifier. A stream learner needs several passes over a short table to do its best."""
-    encoded = {name: numbers(column) for name, column in columns_of(X).items()}
-    fit = fitter(learners.FairBoosting(fairness=None, objective="accuracy"), encoded, y, groups)
-    return lambda train, test: fit(np.tile(train, min(passes, 1 + _ENOUGH // max(len(train), 1))), test)
+    encoded = {name: numbers(column) for name, column in columns_of(sample.X).items()}
+    fit_once = fitter(learners.FairBoosting(fairness=None, objective="accuracy"), replace(sample, X=encoded))
+
+    def fit(train: Array, test: Array) -> Array:
+        passes = min(max_passes, 1 + _ENOUGH // max(len(train), 1))
+        return fit_once(np.tile(train, passes), test)
+
+    return fit
 
 
-def fitter(classifier: Any, X: Any, y: Array, groups: Array) -> Fit:
+def fitter(classifier: Any, sample: Sample) -> Fit:
     """One way to call our learners, River's and scikit-learn's."""
+    X = sample.X
+    y = sample.y
 
     def fit(train: Array, test: Array) -> Any:
         if y[train].all() or not y[train].any():  # many classifiers refuse to train on one class
             return np.full(len(test), y[train].any())
         if hasattr(classifier, "fit"):
             model = deepcopy(classifier)
-            model.fit(take(X, train), y[train])
-            return inputs.outcomes(model.predict(take(X, test)), "decision") == 1
+            model.fit(take_rows(X, train), y[train])
+            return inputs.outcomes(model.predict(take_rows(X, test)), "decision") == 1
         model = as_learner(classifier).clone()
-        model.learn_many(take(X, train), y[train], group=groups[train])
-        return model.proba_many(take(X, test), group=groups[test]) > 0.5
+        model.learn_many(take_rows(X, train), y[train], group=sample.groups[train])
+        return model.proba_many(take_rows(X, test), group=sample.groups[test]) > 0.5
 
     return fit
 
@@ -60,9 +68,10 @@ class Trials:
         """Which rows are decided wrongly when `choose` picks each fold's training rows from the others."""
         folds = np.empty(len(self.y), int)
         folds[np.argsort(self.groups, kind="stable")] = np.arange(len(self.y)) % FOLDS
+        is_tested = np.ones(len(self.y), bool) if among is None else among
         wrong = np.zeros(len(self.y), bool)
         for fold in range(FOLDS):
-            test = np.flatnonzero((folds == fold) & (True if among is None else among))
+            test = np.flatnonzero((folds == fold) & is_tested)
             wrong[test] = self.fit(choose(np.flatnonzero(folds != fold)), test) != self.y[test]
         return wrong
 
@@ -79,7 +88,7 @@ class Trials:
 
     def thinned(self, fraction: float, rng: np.random.Generator, only: Array | None = None) -> Array:
         """The mistakes with a fraction of the training rows, or of those in the mask `only`."""
-        chance = np.where(True if only is None else only, fraction, np.ones(len(self.y)))
+        chance = np.full(len(self.y), fraction) if only is None else np.where(only, fraction, 1.0)
         return self.mistakes(lambda rows: rows[rng.random(len(rows)) < chance[rows]])
 
     def alone(self, members: Array) -> Array:

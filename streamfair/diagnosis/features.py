@@ -6,23 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, as_column
 from streamfair._columns.values import display_text
 from streamfair.base.categories import CATEGORY
 from streamfair.base.encoding import numbers
-from streamfair.base.tables import values_of
+from streamfair.base.tables import take, values_of
 
 _QUANTILES = np.arange(1, 20) / 20
 _CATEGORIES = 50  # rarer values share a bin
 _DIMENSIONS = 300  # shared among the categorical features
 
 
-def take(X: Any, rows: Array) -> Any:
+def take_rows(X: Any, rows: Array) -> Any:
     """Some rows of a table, in the table's own type."""
     if isinstance(X, dict):
-        return {name: take(column, rows) for name, column in X.items()}
-    if isinstance(X, list | tuple):
-        return [X[row] for row in rows.tolist()]
+        return {name: take(as_column(column, name), rows) for name, column in X.items()}
     return X[rows] if isinstance(X, np.ndarray) or not hasattr(X, "take") else X.take(rows)
 
 
@@ -41,19 +39,26 @@ class Feature:
         values = numbers(column).astype(float)
         known = np.isfinite(values)
         if known.any() and values[known].min() > CATEGORY and not np.isin(values[known], (0, 1)).all():
-            edges = np.unique(values[known])
-            if not (exact := len(edges) <= _CATEGORIES):
-                edges = np.unique(np.quantile(values[known], _QUANTILES, method="lower"))
-            bins = np.where(known, 1 + np.searchsorted(edges, values), 0)
-            return cls(str(name), bins, [f"{edge:.10g}" for edge in edges], values, exact)
-        _, first, codes, sizes = np.unique(values[known], True, True, True)
+            return cls._of_amounts(str(name), values, known)
+        _, first, codes, sizes = np.unique(
+            values[known], return_index=True, return_inverse=True, return_counts=True
+        )
         common = np.argsort(-sizes, kind="stable")[:_CATEGORIES]
-        place = np.full(len(sizes), len(common) + 1)
-        place[common] = 1 + np.arange(len(common))
+        bin_of_code = np.full(len(sizes), len(common) + 1)
+        bin_of_code[common] = 1 + np.arange(len(common))
         bins = np.zeros(len(values), int)
-        bins[known] = place[codes]
+        bins[known] = bin_of_code[codes]
         levels = values_of(take(column, np.flatnonzero(known)[first[common]]))
         return cls(str(name), bins, [display_text(level) or repr(level) for level in levels])
+
+    @classmethod
+    def _of_amounts(cls, name: str, values: Array, known: Array) -> Self:
+        edges = np.unique(values[known])
+        exact = len(edges) <= _CATEGORIES
+        if not exact:
+            edges = np.unique(np.quantile(values[known], _QUANTILES, method="lower"))
+        bins = np.where(known, 1 + np.searchsorted(edges, values), 0)
+        return cls(name, bins, [f"{edge:.10g}" for edge in edges], values, exact)
 
     @property
     def n_bins(self) -> int:
@@ -71,9 +76,11 @@ class Feature:
             return f"{self.name} is missing"
         if self.exact and first == last <= len(self.levels):
             return f"{self.name} = {self.levels[first - 1]}"
-        if first > 1 and last >= self.n_bins - 1 - self.exact:  # an exact feature's top bin is empty
+        top = self.n_bins - 2 if self.exact else self.n_bins - 1  # An exact feature's last bin is empty.
+        if first > 1 and last >= top:
             return f"{self.name} > {self.levels[first - 2]}"
-        return f"{f'{self.levels[first - 2]} < ' if first > 1 else ''}{self.name} ≤ {self.levels[last - 1]}"
+        at_most = f"{self.name} ≤ {self.levels[last - 1]}"
+        return f"{self.levels[first - 2]} < {at_most}" if first > 1 else at_most
 
     def tally(self, kinds: Array, n_kinds: int, rows: Array | slice = slice(None)) -> Array:
         """Count `rows` by bin and kind."""

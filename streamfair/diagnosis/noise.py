@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.diagnosis.features import Feature, points
+from streamfair.diagnosis.figures import Bounds
 
 NEIGHBORS = 15
 _NEIGHBOR_ROWS = 4_000  # the search is quadratic
@@ -13,13 +14,14 @@ _MOMENT_ROWS = 20_000
 _GRID = 7
 _RIDGE = 1e-6  # one-hot columns make a covariance singular
 _ROWS_PER_DIMENSION = 10  # fewer cannot estimate a class's own covariance
-
-Bounds = tuple[float | None, float | None]
+_JITTER = 1e-4  # breaks ties between equal distances
 
 
 def bounds(features: Sequence[Feature], y: Array, rows: Array) -> dict[str, Bounds]:
     """Each method's low and high bound for some rows, which must be in random order."""
-    space, y = points(features, rows[:_MOMENT_ROWS]), y[rows[:_MOMENT_ROWS]]
+    rows = rows[:_MOMENT_ROWS]
+    space = points(features, rows)
+    y = y[rows]
     gaussian = all(feature.values is not None for feature in features)
     return {
         "nearest_neighbor": nearest_neighbor(outvoted(space, y, 1).mean()),
@@ -35,7 +37,8 @@ def vote_error(features: Sequence[Feature], y: Array, rows: Array) -> float:
     alone. Half of the rows choose the pair, and the other half judge it.
     """
     rows = rows[:_NEIGHBOR_ROWS]
-    y, half = y[rows], len(rows) // 2
+    y = y[rows]
+    half = len(rows) // 2
     errors = [outvoted(points(features, rows), y, NEIGHBORS).mean()]
     if len(features) > 2:
         pair = _telling_pair(features, rows[:half], y[:half])
@@ -47,19 +50,19 @@ def _telling_pair(features: Sequence[Feature], rows: Array, y: Array) -> list[Fe
     """The two features whose coarse grid explains most of the label (by chi-squared)."""
     cells = np.array([feature.bins[rows] * _GRID // feature.n_bins for feature in features])
     member = (cells[:, None] == np.arange(_GRID)[:, None]).reshape(-1, len(rows)).astype(np.float32)
-    translate_errors = ((member * (y - y.mean()).astype(np.float32)) @ member.T) ** 2 / (
-        member @ member.T + 1
-    )
-    merit = np.triu(translate_errors.reshape(len(cells), _GRID, len(cells), _GRID).sum((1, 3)), 1)
+    excess = (member * (y - y.mean()).astype(np.float32)) @ member.T  # of favorable labels, by pair of cells
+    explained = excess**2 / (member @ member.T + 1)
+    merit = np.triu(explained.reshape(len(cells), _GRID, len(cells), _GRID).sum((1, 3)), 1)
     return [features[place] for place in np.unravel_index(merit.argmax(), merit.shape)]
 
 
 def outvoted(space: Array, y: Array, k: int) -> Array:
     """Whether the `k` nearest other points outvote each point's own label."""
-    space, y = space[:_NEIGHBOR_ROWS].astype(np.float32), y[:_NEIGHBOR_ROWS]
+    space = space[:_NEIGHBOR_ROWS].astype(np.float32)
+    y = y[:_NEIGHBOR_ROWS]
     distances = (space**2).sum(1) - 2 * space @ space.T  # less a constant for each row
     # Among equal points, each must get its own neighbors, or one label would decide for them all.
-    distances += 1e-4 * np.random.default_rng(0).random(distances.shape, np.float32)
+    distances += _JITTER * np.random.default_rng(0).random(distances.shape, np.float32)
     np.fill_diagonal(distances, np.inf)
     wrong: Array = (y[np.argpartition(distances, k - 1, axis=1)[:, :k]].mean(1) > 0.5) != y
     return wrong
@@ -73,7 +76,8 @@ def nearest_neighbor(error: float) -> Bounds:
 
 def mahalanobis(space: Array, y: Array) -> Bounds:
     """Devijver's upper bound, which holds for any distribution."""
-    (n, d), prior = space.shape, y.mean()
+    n, d = space.shape
+    prior = y.mean()
     if prior in (0, 1) or n <= d + 3:
         return None, None
     spread = prior * (1 - prior)

@@ -10,7 +10,7 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from streamfair._columns.values import canonical_key
+from streamfair._columns.values import literal_key
 from streamfair.errors import InputError
 from streamfair.metrics.inputs import outcome
 
@@ -28,11 +28,26 @@ def sample_bias(
 ) -> Iterator[Event]:
     """Lose some events of one group, with a chance that depends on the label. The labels stay true.
 
+    Parameters
+    ----------
+    stream
+        The events.
+    group
+        The group that loses events, in any spelling.
+    drop_favorable, drop_unfavorable
+        The chance that an event with that label is lost.
+    by
+        The feature that holds the group, for events that carry none beside them.
+    seed
+        The same seed loses the same events.
+
+    Examples
+    --------
     >>> stream = [({"sex": "f"}, True), ({"sex": "f"}, False), ({"sex": "m"}, True)]
     >>> list(sample_bias(stream, "f", drop_favorable=1.0, by="sex"))
     [({'sex': 'f'}, False), ({'sex': 'm'}, True)]
     """
-    chances = _chances(drop_unfavorable=drop_unfavorable, drop_favorable=drop_favorable)
+    chances = {1: _chance("drop_favorable", drop_favorable), 0: _chance("drop_unfavorable", drop_unfavorable)}
     return (event for event, hit in _draw(stream, group, by, chances, "sample", seed) if not hit)
 
 
@@ -47,36 +62,46 @@ def label_bias(
 ) -> Iterator[Event]:
     """Flip one group's labels: favorable ones with chance `demote`, and the others with chance `promote`.
 
+    The other parameters are those of `sample_bias`.
+
+    Examples
+    --------
     >>> stream = [({}, True, {"group": "f"}), ({}, True, {"group": "m"})]
     >>> [y for _, y, _ in label_bias(stream, "f", demote=1.0)]
     [False, True]
     """
-    chances = _chances(promote=promote, demote=demote)
+    chances = {1: _chance("demote", demote), 0: _chance("promote", promote)}
     drawn = _draw(stream, group, by, chances, "label", seed)
     return ((event[0], not event[1], *event[2:]) if hit else event for event, hit in drawn)
 
 
-def _chances(**chances: float) -> list[float]:
-    for name, chance in chances.items():
-        if not 0 <= chance <= 1:
-            raise InputError(f"{name} is {chance!r}. Choose a chance from 0 to 1.")
-    return [*chances.values(), 0.0]  # by label: unfavorable, favorable, none
+def _chance(name: str, chance: float) -> float:
+    if not 0 <= chance <= 1:
+        raise InputError(f"{name} is {chance!r}. Choose a chance from 0 to 1.")
+    return chance
+
+
+def _group_of(event: Event, by: Any) -> Any:
+    if by is not None:
+        return event[0].get(by)
+    if len(event) < 3:
+        raise InputError("The events carry no group. Name the feature that holds it, as in by='sex'.")
+    return event[2].get("group")
 
 
 def _draw(
-    stream: Iterable[Event], group: Any, by: Any, chances: list[float], kind: str, seed: int | None
+    stream: Iterable[Event], group: Any, by: Any, chances: dict[int, float], kind: str, seed: int | None
 ) -> Iterator[tuple[Event, bool]]:
-    """Each event, and whether the bias hits it. Two biases given one seed still draw independently."""
-    rng, wanted = (
-        random.Random(None if seed is None else f"{kind} {canonical_key(group)} {seed}"),
-        canonical_key(group),
-    )
-    events = members = 0
+    """Each event, and whether the bias hits it. `chances` are by label. With no label, it never does."""
+    wanted = literal_key(group)
+    # Two biases that are given one seed still draw independently.
+    rng = random.Random(None if seed is None else f"{kind} {wanted} {seed}")
+    has_events = False
+    has_members = False
     for event in stream:
-        if by is None and len(event) < 3:
-            raise InputError("The events carry no group. Name the feature that holds it, as in by='sex'.")
-        member = canonical_key(event[2].get("group") if by is None else event[0].get(by)) == wanted
-        events, members = events + 1, members + member
-        yield event, member and rng.random() < chances[outcome(event[1], "label")]
-    if events and not members:
+        is_member = literal_key(_group_of(event, by)) == wanted
+        has_events = True
+        has_members |= is_member
+        yield event, is_member and rng.random() < chances.get(outcome(event[1], "label"), 0.0)
+    if has_events and not has_members:
         raise InputError(f"No event was of the group {group!r}, so no bias was injected. Check its spelling.")

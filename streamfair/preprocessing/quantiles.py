@@ -30,28 +30,36 @@ def merge(sketches: Array, block: Array, order: Array, groups: Array, fade: floa
     The picks start `offset` of a step into the ranks. Varying it between blocks keeps them from drifting.
     """
     n_groups = sketches.shape[1]
-    fresh, sizes, old = np.empty((n_groups, BLOCK)), np.zeros(n_groups, np.intp), np.empty(KNOTS)
+    fresh = np.empty((n_groups, BLOCK))
+    sizes = np.zeros(n_groups, np.intp)
+    old = np.empty(KNOTS)
     for f in range(len(block)):
         for i in order[f]:
             if groups[i] >= 0 and CATEGORY < block[f, i] < np.inf:
                 fresh[groups[i], sizes[groups[i]]] = block[f, i]
                 sizes[groups[i]] += 1
         for g in range(n_groups):
-            sketch, n = sketches[f, g], sizes[g]
+            sketch = sketches[f, g]
+            n = sizes[g]
             weight = max(sketch["weight"] * fade, min(sketch["weight"], _FLOOR - n))
             if n:
                 if weight > MIN_WEIGHT and _shifted(sketch["knots"], weight, fresh[g, :n]):
                     weight = max(MIN_WEIGHT - n, 0.0)
                 _pick(sketch["knots"], weight, fresh[g, :n], offset, old)
-            sketch["weight"], sizes[g] = weight + n, 0
+            sketch["weight"] = weight + n
+            sizes[g] = 0
 
 
 @kernel
 def _shifted(knots: Array, weight: float, fresh: Array) -> bool:
     """Whether sorted new values differ from a sketch beyond doubt (Kolmogorov-Smirnov)."""
-    n, below, up_to = len(fresh), 0, 0
+    n = len(fresh)
+    below = 0
+    up_to = 0
     limit = _CRITICAL * math.sqrt(1 / n + 1 / weight)
-    for k in range(KNOTS if limit < 1 else 0):
+    if limit >= 1:  # No two distributions are that far apart.
+        return False
+    for k in range(KNOTS):
         while below < n and fresh[below] < knots[k]:
             below += 1
         while up_to < n and fresh[up_to] <= knots[k]:
@@ -66,13 +74,21 @@ def _pick(knots: Array, weight: float, fresh: Array, offset: float, old: Array) 
     """Replace the knots by evenly ranked picks from themselves and from sorted new values."""
     for k in range(KNOTS):
         old[k] = knots[k]
-    n, a, b, passed, value = len(fresh), 0 if weight else KNOTS, 0, 0.0, 0.0
+    n = len(fresh)
+    next_old = 0 if weight else KNOTS
+    next_fresh = 0
+    passed = 0.0  # the weight of the values up to `value`
+    value = 0.0
     for k in range(KNOTS):
-        while passed < (k + offset) * (weight + n) / KNOTS and (a < KNOTS or b < n):
-            if b == n or (a < KNOTS and old[a] <= fresh[b]):
-                value, passed, a = old[a], passed + weight / KNOTS, a + 1
+        while passed < (k + offset) * (weight + n) / KNOTS and (next_old < KNOTS or next_fresh < n):
+            if next_fresh == n or (next_old < KNOTS and old[next_old] <= fresh[next_fresh]):
+                value = old[next_old]
+                passed += weight / KNOTS
+                next_old += 1
             else:
-                value, passed, b = fresh[b], passed + 1, b + 1
+                value = fresh[next_fresh]
+                passed += 1
+                next_fresh += 1
         knots[k] = value
 
 
@@ -89,10 +105,13 @@ def aim(sketches: Array, voters: Array, targets: Array) -> None:
             n = 0
             for g in voters[f]:
                 if sketches[f, g]["weight"] >= MIN_WEIGHT:
-                    vote, at, n = sketches[f, g]["knots"][k], n, n + 1
+                    vote = sketches[f, g]["knots"][k]
+                    at = n
+                    n += 1
                     binary &= vote == 0 or vote == 1
-                    while at and votes[at - 1] > vote:
-                        votes[at], at = votes[at - 1], at - 1
+                    while at and votes[at - 1] > vote:  # an insertion sort
+                        votes[at] = votes[at - 1]
+                        at -= 1
                     votes[at] = vote
             targets[f, k] = votes[(n - 1) // 2] / 2 + votes[n // 2] / 2 if n else np.nan
         if binary:  # moving 0 and 1 to values of each group's own would give the group away
@@ -115,7 +134,9 @@ def repair(
     """Move some columns of `values` (features, events) toward the target's value at the same rank."""
     for f in range(len(values)):
         target = targets[f]
-        for i in range(start, stop if target[0] == target[0] else start):
+        if math.isnan(target[0]):
+            continue
+        for i in range(start, stop):
             x = values[f, i]
             known = 0 <= groups[i] < sketches.shape[1] and sketches[f, groups[i]]["weight"] >= MIN_WEIGHT
             if not (known and CATEGORY < x < np.inf):

@@ -8,7 +8,9 @@ from streamfair.base.learner import ABSENT, Learner
 from streamfair.base.river_adapter import as_learner
 from streamfair.base.storage import stored
 from streamfair.base.tables import Features
+from streamfair.errors import InputError
 from streamfair.learners import FairHoeffdingTree
+from streamfair.learners.predictor import FeatureSchema, Predictor
 from streamfair.state import State
 
 
@@ -47,6 +49,31 @@ class Wrapper(Learner):
 
     def proba_many(self, X: Any, *, group: Any = ABSENT) -> Array:
         return self._model.proba_many(X, group=self._deciding_group(group))
+
+    def explain_one(self, x: Features, *, group: Any = ABSENT) -> dict[Any, float]:
+        """Each feature's contribution to the classifier's score, for the event as the classifier sees it."""
+        group = self._deciding_group(group)
+        return dict(self._explained().explain_one(self._as_seen(x, group), group=group))
+
+    def encode_one(self, x: Features) -> list[float]:
+        """An event as the kernels read it, in the order of `schema`."""
+        return list(self._explained().encode_one(x))
+
+    @property
+    def schema(self) -> dict[Any, FeatureSchema]:
+        """What each feature has been in training."""
+        return dict(self._explained().schema)
+
+    def freeze(self) -> Predictor:
+        """An immutable copy that only predicts. See `learners.Predictor`."""
+        return Predictor(self)
+
+    def _explained(self) -> Any:
+        if not hasattr(self.classifier, "explain_one"):
+            raise InputError(
+                f"{self.classifier} is not one of streamfair's learners, so it cannot be explained or frozen."
+            )
+        return self.classifier
 
     def state(self) -> State:
         return {"classifier": stored(self.classifier).state()}

@@ -93,7 +93,7 @@ def test_the_flag_rate_holds_through_wild_values_and_a_change_of_scale(flag_rate
     X, outliers, group = anomaly.Synth1(60_000, seed=0).columns()
     X["x1"][[5, 45_000]] = 1e300, -1e140
     X["x2"][20_000:] = 1e6 * X["x2"][20_000:] + 1e12
-    X |= {"constant": np.ones(60_000), "empty": [None] * 60_000, "id": np.arange(60_000).astype(str)}
+    X |= {"constant": np.ones(60_000), "empty": [None] * 60_000, "id": [f"u{i}" for i in range(60_000)]}
     passed, scores = anomaly.FairOD(flag_rate).step_many(X, group=group)
     assert np.isfinite(scores).all() and not passed[45_000]
     assert 1 - passed[40_000:].mean() == pytest.approx(flag_rate, rel=0.2)
@@ -170,3 +170,10 @@ def test_the_generators_have_the_papers_moments():
     assert [usual.mean(), usual.var(), np.abs(X["x2"][outliers]).mean()] == pytest.approx(
         [-1, 1.44, 2], rel=0.04
     )
+
+
+@pytest.mark.parametrize(("declared", "ratio"), [([], 0.5), (["NA"], 0.0)])
+def test_a_non_answer_is_assessed_only_if_it_is_declared(declared, ratio):
+    flags, group = [1, 1, 1, 0, 0, 0], ["EU", "eu ", "US", "US", "NA", "NA"]
+    figures = anomaly.assess(flags, flags, group=group, declared=declared, min_group_size=2)
+    assert (set(figures["groups"]), figures["flag_rate_ratio"]) == ({"EU", "US", *declared}, ratio)

@@ -100,7 +100,7 @@ def test_a_group_with_one_label_has_undefined_rates():
         ({"group": ["a"] * 600}, "two groups"),
         ({"y": [True] * 600}, "Every label is the same"),
         ({"y": ["yes", "no"] * 300}, "must be True"),
-        ({"y": [True, False]}, "same number of rows"),
+        ({"y": [True, False]}, "one value for each row"),
         ({"X": {}}, "no features"),
         ({"classifier": "tree"}, "not a classifier"),
         ({"max_rows": -5}, "max_rows"),
@@ -117,3 +117,11 @@ def test_adult(data):
     figures = diagnose(X, y, group=group, max_rows=15_000).to_dict()
     assert (figures["gap"]["worse"], figures["cause"]) == ("Male", "noise")
     assert figures["proxies"][0]["condition"] == "relationship = Husband"
+
+
+@pytest.mark.parametrize(("declared", "names"), [([], ["EU", "US"]), (["NA"], ["EU", "NA", "US"])])
+def test_a_non_answer_is_no_group_unless_it_is_declared(declared, names):
+    x = np.random.default_rng(0).normal(size=(400, 1))
+    group = np.array(["EU", "US", "NA", "unknown"] * 100)[:, None]
+    figures = diagnose(x, x > 0, group=group, declared=declared, classifier=LogisticRegression()).to_dict()
+    assert (list(figures["groups"]), figures["unknown"]) == (names, 400 - 100 * len(names))

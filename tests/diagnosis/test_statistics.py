@@ -6,8 +6,10 @@ from scipy.optimize import nnls
 from scipy.stats import entropy, norm
 from sklearn.metrics import mutual_info_score
 
-from streamfair.diagnosis import curves, noise, slices
+from streamfair.diagnosis import curves, noise
 from streamfair.diagnosis.features import Feature
+from streamfair.diagnosis.proxies import find_proxies
+from streamfair.diagnosis.subpopulations import concentrations
 
 SIZES = np.array([100.0, 200, 400, 800, 1_600])
 
@@ -56,7 +58,7 @@ def test_a_condition_describes_the_rows_that_it_counts(values):
         assert sum(matches) == count
 
 
-def test_a_slice_of_two_conditions_is_found_and_none_in_an_even_gap():
+def test_a_subpopulation_of_two_conditions_is_found_and_none_in_an_even_gap():
     rng = np.random.default_rng(0)
     age, city, worse = (
         rng.integers(20, 60, 20_000),
@@ -65,21 +67,21 @@ def test_a_slice_of_two_conditions_is_found_and_none_in_an_even_gap():
     )
     features = [Feature.of("age", age), Feature.of("city", city), Feature.of("idle", rng.random(20_000))]
     chance = rng.random(20_000)
-    planted = slices.concentrations(
+    planted = concentrations(
         features, worse, ~worse, chance < 0.1 + 0.4 * (worse & (city == "c") & (age > 39))
     )
-    assert [part["description"] for part in planted] == ["city = c and age > 39"]
-    assert planted[0]["share_of_gap"] == pytest.approx(1, abs=0.15)
-    assert slices.concentrations(features, worse, ~worse, chance < 0.1 + 0.1 * worse) == []
+    assert [part.description for part in planted] == ["city = c and age > 39"]
+    assert planted[0].share_of_gap == pytest.approx(1, abs=0.15)
+    assert concentrations(features, worse, ~worse, chance < 0.1 + 0.1 * worse) == []
 
 
 def test_a_proxys_strength_is_its_share_of_the_groups_entropy():
     rng = np.random.default_rng(0)
     group = rng.integers(3, size=5_000)
-    area = np.where(rng.random(5_000) < 0.7, group, rng.integers(5, size=5_000)).astype(str)
-    features = [Feature.of("id", np.arange(5_000).astype(str)), Feature.of("area", area)]
-    (proxy,) = slices.proxies(features, group, ["0", "1", "2"])
-    assert proxy["strength"] == pytest.approx(
+    area = np.array(list("abcde"))[np.where(rng.random(5_000) < 0.7, group, rng.integers(5, size=5_000))]
+    features = [Feature.of("id", [f"u{i}" for i in range(5_000)]), Feature.of("area", area)]
+    (proxy,) = find_proxies(features, group, ["a", "b", "c"])
+    assert proxy.strength == pytest.approx(
         mutual_info_score(area, group) / entropy(np.bincount(group)), abs=0.002
     )
-    assert proxy["condition"] == f"area = {proxy['group']}"
+    assert proxy.condition == f"area = {proxy.group}"

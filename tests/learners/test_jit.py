@@ -17,6 +17,17 @@ def outer():
 print(outer(), len(outer.stats.cache_hits))
 """
 
+OVERRUN = """
+import numpy as np
+from streamfair.base.jit import kernel
+
+@kernel
+def third(values):
+    return values[2]
+
+third(np.zeros(3)[:2])
+"""
+
 
 def double(n):
     return 2 * n
@@ -34,6 +45,18 @@ def test_an_edited_callee_is_recompiled(tmp_path):
 
     (tmp_path / "caller.py").write_text(CALLER)
     assert [run(1), run(1), run(2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
+
+
+def test_a_run_with_bounds_checks_catches_a_kernel_that_was_cached_without(tmp_path):
+    (tmp_path / "overrun.py").write_text(OVERRUN)
+
+    def errors(checked):
+        environment = os.environ | {"NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": checked}
+        command = [sys.executable, "-B", tmp_path / "overrun.py"]
+        return subprocess.run(command, check=False, capture_output=True, text=True, env=environment).stderr
+
+    assert errors("0") == ""
+    assert "IndexError" in errors("1")
 
 
 @pytest.mark.parametrize("private", ["numba.core.caching.FunctionCache", "the source stamp"])

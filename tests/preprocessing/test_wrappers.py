@@ -89,6 +89,20 @@ def test_a_saved_model_goes_on_alike_and_stops_growing(wrap, tmp_path):
     assert sum(map(len, encode_state(model.state())[1])) == size
 
 
+def test_a_frozen_wrapper_decides_as_it_does_and_gives_reasons(wrap):
+    rng = np.random.default_rng(0)
+    X, group = rng.normal(size=(3_000, 2)), rng.integers(2, size=3_000)
+    model = wrap(learners.FairBoosting(None))
+    model.learn_many(X, X[:, 1] + group > 0.5, group=group)
+    predictor = model.freeze()
+    for x in ({0: 0.0, 1: -2.0}, {0: 0.0, 1: 2.0}):
+        prediction = predictor.decide(x, group=1)
+        assert prediction.probability == model.score_one(x, group=1)
+        assert (prediction.decision, prediction.reasons[0].feature) == (x[1] > 0, 1)
+    with pytest.raises(InputError, match="cannot be explained or frozen"):
+        wrap(Recorder()).freeze()
+
+
 def test_only_the_remover_decides_by_group(wrap):
     rng = np.random.default_rng(0)
     group = rng.integers(2, size=3_000)
