@@ -6,6 +6,7 @@ steady stream does not reach them, and they take no part of the false-alarm budg
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -37,8 +38,9 @@ class Topic(NamedTuple):
     subject: str = ""
 
 
-class _Check(msgspec.Struct):
-    """The fields of a check are its stored keys, so each needs a default and keeps its name."""
+@dataclass
+class _Check:
+    """What both kinds of check have: the unfinished block, and the alert while there is one."""
 
     open_flagged: float = 0
     open_n: float = 0
@@ -72,8 +74,18 @@ class _Check(msgspec.Struct):
     def finding(self) -> str:
         raise NotImplementedError
 
+    def state(self) -> State:
+        alert = self.alert.to_dict() if self.alert else None
+        return {"open_flagged": self.open_flagged, "open_n": self.open_n, "alert": alert}
 
-class _Rise(_Check, tag="rise"):
+    def restore(self, state: State) -> None:
+        self.open_flagged = state["open_flagged"]
+        self.open_n = state["open_n"]
+        self.alert = msgspec.convert(state["alert"], Blindness) if state["alert"] else None
+
+
+@dataclass
+class _Rise(_Check):
     """Whether a share stands far above its usual level. A level that lasts for `PATIENCE` becomes usual."""
 
     share: float = 0  # in the last block
@@ -87,9 +99,7 @@ class _Rise(_Check, tag="rise"):
         self.share = flagged / n
         if self.share >= _NEARLY_ALL:
             return True
-        # An alert ends at half the rise that began it, so that it does not flap.
-        rise = self._rise(n) / 2 if self.alert else self._rise(n)
-        if self.n_blocks and self.share > self.usual + rise:
+        if self.n_blocks and self.share > self.usual and self.share > self.usual + self._rise(n):
             self.raised_for += n
             if self.raised_for < PATIENCE:
                 return True
@@ -104,18 +114,39 @@ class _Rise(_Check, tag="rise"):
         return False
 
     def _rise(self, n: float) -> float:
-        halfway = (1 - self.usual) / 2
-        if self.n_blocks < _BLOCKS_TO_LEARN:
-            return halfway
-        variance = max(self.sum_of_squares / (2 * (self.n_blocks - 1)), self.usual * (1 - self.usual) / n)
-        return min(max(_MIN_RISE, _RISE_IN_DEVIATIONS * math.sqrt(variance)), halfway)
+        """What is too much in a block. An alert ends only at half of that, so that it does not flap."""
+        rise = (1 - self.usual) / 2
+        if self.n_blocks >= _BLOCKS_TO_LEARN:
+            measured = self.sum_of_squares / (2 * (self.n_blocks - 1))
+            deviation = math.sqrt(max(measured, self.usual * (1 - self.usual) / n))
+            rise = min(max(_MIN_RISE, _RISE_IN_DEVIATIONS * deviation), rise)
+        return rise / 2 if self.alert else rise
 
     def finding(self) -> str:
         before = f", against {self.usual:.0%} before" if self.n_blocks else ""
         return f"in {self.share:.0%} of recent decisions{before}"
 
+    def state(self) -> State:
+        return super().state() | {
+            "type": "rise",
+            "n_blocks": self.n_blocks,
+            "usual": self.usual,
+            "sum_of_squares": self.sum_of_squares,
+            "last_usual": self.last_usual,
+            "raised_for": self.raised_for,
+        }
 
-class _Absence(_Check, tag="absence"):
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.n_blocks = state["n_blocks"]
+        self.usual = state["usual"]
+        self.sum_of_squares = state["sum_of_squares"]
+        self.last_usual = state["last_usual"]
+        self.raised_for = state["raised_for"]
+
+
+@dataclass
+class _Absence(_Check):
     """Whether something has stayed away for far longer than its share, and its earlier pauses, explain."""
 
     is_required: bool = False  # whether it is missed even before it has appeared
@@ -141,6 +172,22 @@ class _Absence(_Check, tag="absence"):
 
     def finding(self) -> str:
         return f"in {self.absent_for:,.0f} decisions"
+
+    def state(self) -> State:
+        return super().state() | {
+            "type": "absence",
+            "n_flagged": self.n_flagged,
+            "n_present": self.n_present,
+            "absent_for": self.absent_for,
+            "longest": self.longest,
+        }
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.n_flagged = state["n_flagged"]
+        self.n_present = state["n_present"]
+        self.absent_for = state["absent_for"]
+        self.longest = state["longest"]
 
 
 class BlindSpots:
@@ -179,12 +226,13 @@ class BlindSpots:
         return [Transition("lapsed", at, alert)] if alert else []
 
     def state(self) -> State:
-        return {"checks": [[*topic, msgspec.to_builtins(check)] for topic, check in self._checks.items()]}
+        return {"checks": [[*topic, check.state()] for topic, check in self._checks.items()]}
 
     def restore(self, state: State) -> None:
-        self._checks = {
-            Topic(*topic): msgspec.convert(check, _Rise | _Absence) for *topic, check in state["checks"]
-        }
+        self._checks = {}
+        for *topic, saved in state["checks"]:
+            check = self._checks[Topic(*topic)] = _Rise() if saved["type"] == "rise" else _Absence()
+            check.restore(saved)
 
 
 def _update(check: _Check, topic: Topic, what: str, flags: Array, stamps: Stamps) -> list[Transition]:
