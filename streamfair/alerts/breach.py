@@ -80,7 +80,7 @@ class BreachTest:
         """Make a group's moves in order. A bet that a move changes is run again over the remaining looks."""
         looks = evidence.looks
         own = np.array([group])
-        transitions = []
+        transitions: list[Transition] = []
         while True:
             look = int(np.flatnonzero(rises | (falls != _STAYS)).min(initial=len(looks)))
             ladder = self.firing.get(group) or Ladder(group)

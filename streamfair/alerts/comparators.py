@@ -76,7 +76,8 @@ def choose(recent: Recent, allowed: Array, line: Line) -> Array:
         merit = np.where(allowed, merit, -np.inf)
         best = merit.argmax(0)
         merit[best, looks] = -np.inf
-        return np.where(groups == best, merit.argmax(0), best)
+        other: Array = np.where(groups == best, merit.argmax(0), best)
+        return other
 
     def speed(other: Array) -> Array:
         shortfall = np.maximum(line.floor(rate[other, looks]) - rate, 0)

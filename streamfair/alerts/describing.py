@@ -6,7 +6,7 @@ from streamfair._columns.arrays import Array
 from streamfair.alerts.grid import ChangePointGrid
 from streamfair.alerts.records import Breach
 from streamfair.alerts.series import Evidence
-from streamfair.alerts.target import Gap, Line, RuleTarget
+from streamfair.alerts.target import Line, RuleTarget
 
 _CURRENT_EVENTS = 500  # of the smaller group, on which the current gap rests
 
@@ -27,7 +27,7 @@ def describe_breach(
     best = np.where(is_candidate, _standard_errors_past(target.line(limit), good, n), -np.inf).argmax()
     n = n[:, best]
     hits = target.measured(good[:, best], n)
-    value = target.gap(hits, n).value
+    value = target.value(hits, n)
     _, low, high = target.gap(hits / evidence.dispersion[look], n / evidence.dispersion[look])
     return Breach(
         rule=target.rule.name,
@@ -54,22 +54,22 @@ def current_gap(target: RuleTarget, grid: ChangePointGrid, breach: Breach) -> fl
     starts, good, n = _counts_since(grid, _pair(target, breach), -1)
     is_far_enough = (n.min(0) >= _CURRENT_EVENTS) | (grid.event[starts] <= breach.start.event)
     latest = np.flatnonzero(is_far_enough).max(initial=0)
-    return _gap(target, good, n, latest).value
+    return target.value(target.measured(good[:, latest], n[:, latest]), n[:, latest])
 
 
-def gap_since_alarm(target: RuleTarget, grid: ChangePointGrid, breach: Breach, end: int) -> Gap | None:
-    """The gap from the alarm to a point of the grid. It was not chosen for looking bad."""
+def counts_since_alarm(
+    target: RuleTarget, grid: ChangePointGrid, breach: Breach, end: int
+) -> tuple[Array, Array] | None:
+    """The pair's hits and n from the alarm to a point of the grid, if they are enough to compare."""
     starts, good, n = _counts_since(grid, _pair(target, breach), end)
     later = np.flatnonzero((grid.event[starts] >= breach.raised.event) & (n.min(0) >= target.min_size))
-    return _gap(target, good, n, later[0]) if len(later) else None
+    if not len(later):
+        return None
+    return target.measured(good[:, later[0]], n[:, later[0]]), n[:, later[0]]
 
 
 def _pair(target: RuleTarget, breach: Breach) -> tuple[int, int]:
     return target.names.index(breach.group), target.names.index(breach.against)
-
-
-def _gap(target: RuleTarget, good: Array, n: Array, point: int) -> Gap:
-    return target.gap(target.measured(good[:, point], n[:, point]), n[:, point])
 
 
 def _counts_since(grid: ChangePointGrid, pair: tuple[int, int], end: int) -> tuple[Array, Array, Array]:

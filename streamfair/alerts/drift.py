@@ -117,7 +117,7 @@ class DriftTest:
         if not is_large.any():
             return {}
         rate = np.minimum(sums[:, _RATES] / weight, 1)
-        chance = self._budget.steady(n_events) / np.count_nonzero(is_large)
+        chance = float(self._budget.steady(n_events) / np.count_nonzero(is_large))
         score = np.where(is_large, _moves(target.scale, rate, n, -NormalDist().inv_cdf(chance / 2)), 0)
         found = {}
         for group in np.flatnonzero(score.max(1) > 1).tolist():

@@ -46,12 +46,12 @@ class Stamps(NamedTuple):
 class AlertEvents:
     """Decisions and first labels. Corrections are no evidence, and are left out."""
 
+    groups: Mapping[str, Array]  # by attribute, each event's row
     kind: Array  # a row of `KINDS`
     production_kind: Array  # the same for the decision in force, on which a label depends
     time: Array  # 0 is unknown
     decision_visit: Array  # as in `EventBatch`
     label_visit: Array
-    groups: Mapping[str, Array]  # by attribute, each event's row
 
     @classmethod
     def of(cls, batch: EventBatch, groups: Mapping[str, Array]) -> "AlertEvents":
@@ -75,7 +75,7 @@ class AlertEvents:
             return parts[0]
         columns = map(np.concatenate, zip(*(part._columns() for part in parts), strict=True))
         groups = {name: np.concatenate([part.groups[name] for part in parts]) for name in parts[0].groups}
-        return cls(*columns, groups=groups)  # type: ignore[misc]
+        return cls(groups, *columns)
 
     def _columns(self) -> list[Array]:
         return [self.kind, self.production_kind, self.time, self.decision_visit, self.label_visit]
@@ -85,7 +85,7 @@ class AlertEvents:
 
     def __getitem__(self, which: Array | slice) -> "AlertEvents":
         groups = {name: rows[which] for name, rows in self.groups.items()}
-        return AlertEvents(*(column[which] for column in self._columns()), groups=groups)  # type: ignore[misc]
+        return AlertEvents(groups, *(column[which] for column in self._columns()))
 
     def state(self) -> State:
         return {

@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from streamfair.alerts.describing import describe_breach, gap_since_alarm
+from streamfair.alerts.describing import counts_since_alarm, describe_breach
 from streamfair.alerts.records import Breach, Moment, Transition
 from streamfair.alerts.series import Evidence
 from streamfair.alerts.target import Gap, RuleTarget
@@ -55,12 +55,18 @@ class Ladder:
         totals = evidence.totals[self._group]
         is_due = totals // _REVISE_EVERY > (totals - looks.n[self._group]) // _REVISE_EVERY
         breach = self.steps[-1]
+        present = self.next_limit(target)
         for look in np.flatnonzero((is_due & (looks.event > after))[:before]).tolist():
-            gap = gap_since_alarm(target, evidence.grid, breach, look - len(looks))
-            limit = target.worse_limit(gap, breach.limit) if gap else math.nan
-            if _is_much_nearer(target, limit, self.next_limit(target)):
-                self._revised_limit = limit
-                return int(look)
+            counts = counts_since_alarm(target, evidence.grid, breach, look - len(looks))
+            if counts is None:
+                continue
+            # The interval can only move the limit further away, so it is not needed unless the value passes.
+            value = target.value(*counts)
+            if _is_much_nearer(target, target.worse_limit(Gap(value, value, value), breach.limit), present):
+                limit = target.worse_limit(target.gap(*counts), breach.limit)
+                if _is_much_nearer(target, limit, present):
+                    self._revised_limit = limit
+                    return int(look)
         return None
 
     def state(self) -> State:

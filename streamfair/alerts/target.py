@@ -4,6 +4,7 @@ The tests count the outcome that is good for the group, so that a low rate is al
 rule on the unfavorable rate, their hits are the favorable decisions.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,7 +15,7 @@ from streamfair._columns.arrays import Array
 from streamfair.alerts.accepted import Accepted
 from streamfair.alerts.records import Breach
 from streamfair.metrics import Rule, intervals
-from streamfair.metrics.rates import RATES
+from streamfair.metrics.rates import RATES, rate_difference, rate_ratio
 
 # A breach is clearly worse once its ratio is this share of what it was, or its difference this much wider.
 WORSE_RATIO = 0.85
@@ -76,6 +77,12 @@ class RuleTarget:
     def measured(self, good: Array, n: Array) -> Array:
         """The hits of the rule's own measure, from the outcomes that are good for the group."""
         return good if self.low_is_worse else n - good
+
+    def value(self, hits: Array, n: Array) -> float | None:
+        """The gap alone, which is far quicker than with its interval."""
+        compare = rate_difference if self.scale == "difference" else rate_ratio
+        value = float(compare(hits[0], n[0], hits[1], n[1]))
+        return value if math.isfinite(value) else None
 
     def gap(self, hits: Array, n: Array) -> Gap:
         """The gap between a group and its comparator, whose counts stand in that order."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from streamfair.alerts import Transition
+from streamfair.alerts import Blindness, Breach, Transition
 from streamfair.config import Config
 from streamfair.config.compatibility import check_compatible
 from streamfair.engine.accounts import Accounts
@@ -15,6 +15,7 @@ from streamfair.engine.monitor_set import MonitorSet, TrackerKey
 from streamfair.errors import InputError
 from streamfair.events import Events
 from streamfair.metrics import EventBatch
+from streamfair.monitor import Snapshot
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.state import State
 from streamfair.state.store import Store
@@ -134,7 +135,11 @@ class Checkpointer:
             news = [
                 (key, str(Transition("firing", alert.raised, alert)))
                 for key, own in snapshot.snapshots.items()
-                for alert in (*own.breaches, *own.blind_spots)
+                for alert in _lasting_alerts(own)
             ]
         for key, text in news:
             log.warning("%s: %s", " ".join(key).strip(), text)
+
+
+def _lasting_alerts(snapshot: Snapshot) -> list[Breach | Blindness]:
+    return [*snapshot.breaches, *snapshot.blind_spots]

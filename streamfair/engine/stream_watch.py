@@ -64,7 +64,7 @@ class StreamWatch:
         """`codes` gives each event's place in `names`."""
         stamps = self._stamps(n_before, batch)
         codes = codes[batch.is_new_decision]
-        present = {names[code] for code in np.flatnonzero(np.bincount(codes))}
+        present = {names[code] for code in np.flatnonzero(np.bincount(codes)).tolist()}
         self.retired -= present
         for code, name in enumerate(names):
             is_present = codes == code
