@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from collections import Counter
+from datetime import date
 
 from streamfair.config import load_config
 from streamfair.engine import Service
@@ -91,6 +92,8 @@ def lines(path, events, mode="w"):
 
 
 def toml(value):
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, dict):
         return (
             "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items() if v is not None) + "}"
