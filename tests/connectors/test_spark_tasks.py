@@ -116,7 +116,7 @@ class Driver:
         if not self.waiting:
             return
         events = pa.concat_tables(self.waiting)
-        is_due = pc.less(events["watermark"], limit).fill_null(True)
+        is_due = pc.less(events["watermark"], limit)
         self.waiting = [events.filter(pc.invert(is_due))]
         rows = pa.concat_tables([events.filter(is_due), self.entries], promote_options="default")
         self.version += 1

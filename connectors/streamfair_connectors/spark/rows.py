@@ -79,6 +79,7 @@ class EventRows:
         prefixes = events.offset.copy()  # Decisions without an id may go to any task.
         prefixes[np.asarray(keys.is_valid())] = key_prefixes(keys.drop_null().to_numpy().tolist())
         columns = {spark_name(name): events.column(name) for name in self._names}
+        columns["watermark"] = events.watermark  # An audit's have none, and a null passes no comparison.
         is_label = np.full(len(events), are_labels)
         return fit(columns | {"prefix": prefixes, HASH: keys, "is_label": is_label}, self.schema)
 
