@@ -8,8 +8,8 @@ import sys
 from benchmarks.harness import STREAMS, data_folder, table
 
 NAMES = (
-    "monitor commands kafka crashes reports spark alerts learners learners_splits learners_speed "
-    "preprocessing anomaly diagnosis"
+    "monitor commands kafka crashes reports spark alerts learners learners_defaults learners_splits "
+    "learners_speed preprocessing anomaly diagnosis"
 )
 
 folder = data_folder()
