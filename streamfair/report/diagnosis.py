@@ -145,7 +145,7 @@ def _curves(figures: Figures) -> list[Block]:
 def _subpopulations(figures: Figures) -> list[Block]:
     gap = figures["gap"]
     if not figures["slices"]:
-        return [Text("No part of the population stands out from the rest.")] * gap["significant"]
+        return [Text("No part of the population stands out from the rest.")] if gap["significant"] else []
     rows = [
         [
             part["description"],
