@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
+from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.structs import OffsetAndTimestamp
 
-from streamfair.errors import RunError
+from streamfair.errors import InputError, RunError
 from streamfair.events import Records
+from streamfair.settings import suggest
 from streamfair_connectors.kafka import clients
 from streamfair_connectors.kafka.clients import (
     Batch,
@@ -27,9 +29,11 @@ from streamfair_connectors.kafka.clients import (
     known_epoch,
 )
 from streamfair_connectors.kafka.options import EARLIEST, LATEST, Connection
+from streamfair_connectors.kafka.tokens import Tokens, tokens_for
 
 SILENCE_SECONDS = 15.0
 _BATCH_BYTES = 1 << 17
+_KINDS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
 _NO_TOPIC = (
     errors.UnknownTopicOrPartitionError.errno,
     errors.InvalidTopicError.errno,
@@ -38,8 +42,36 @@ _NO_TOPIC = (
 _POSITION_LOST = (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError, errors.LogTruncationError)
 
 
+class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, tokens: Tokens, extensions: dict[str, str]) -> None:
+        self._tokens = tokens
+        self._extensions = extensions
+
+    def token(self) -> str:
+        return self._tokens.current().text
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
+
+
+def _create(kind: Any, connection: Connection, **own: object) -> Any:
+    """A client. Each kind gets those of the user's settings that it knows."""
+    passed = {name.replace(".", "_"): value for name, value in connection.passed_settings.items()}
+    known = [name for each in _KINDS for name in each.DEFAULT_CONFIG]
+    for name in passed:
+        if name not in known:
+            raise InputError(f"kafka-python has no setting {name!r}. {suggest(name, known)}")
+    taken = {name: value for name, value in passed.items() if name in kind.DEFAULT_CONFIG}
+    try:
+        return kind(**(_settings(connection) | own | taken))
+    except (errors.KafkaConfigurationError, TypeError) as error:
+        raise InputError(f"The Kafka client refuses a setting: {error}.") from None
+
+
 def _settings(connection: Connection) -> dict[str, object]:
+    login = connection.token_login()
     return {
+        "sasl_oauth_token_provider": login and _TokenProvider(tokens_for(login), connection.oauth_extensions),
         "bootstrap_servers": connection.servers.split(","),
         "client_id": "streamfair",
         "security_protocol": connection.protocol,
@@ -56,15 +88,17 @@ def _settings(connection: Connection) -> dict[str, object]:
     }
 
 
-def _topic_settings(connection: Connection) -> dict[str, object]:
-    """For consumers and producers."""
-    return _settings(connection) | {"allow_auto_create_topics": False, "metrics_enabled": False}
+def _create_for_topic(kind: Any, connection: Connection, **own: object) -> Any:
+    """A consumer or a producer."""
+    return _create(kind, connection, allow_auto_create_topics=False, metrics_enabled=False, **own)
 
 
 @contextmanager
 def _translate_errors() -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except (errors.KafkaError, OSError, ValueError) as error:
         raise UnavailableError(str(error) or type(error).__name__) from None
 
@@ -84,9 +118,7 @@ class _Admin:
         self._patience = SILENCE_SECONDS
 
     def _connect(self) -> KafkaAdminClient:
-        return KafkaAdminClient(
-            **_settings(self._connection), request_timeout_ms=clients.CONNECT_SECONDS * 1000
-        )
+        return _create(KafkaAdminClient, self._connection, request_timeout_ms=clients.CONNECT_SECONDS * 1000)
 
     def status(self, timeout: float) -> Status:
         try:
@@ -135,8 +167,9 @@ class Reader:
         self._topic = connection.topic
         self._committer = None
         with _translate_errors(), ExitStack() as stack:
-            self._consumer = KafkaConsumer(
-                **_topic_settings(connection),
+            self._consumer = _create_for_topic(
+                KafkaConsumer,
+                connection,
                 enable_auto_commit=False,
                 auto_offset_reset="none",
                 isolation_level="read_committed",
@@ -147,8 +180,8 @@ class Reader:
             stack.callback(self._admin.close)
             if group:
                 # A consumer with a group stops fetching while it cannot find the group's coordinator.
-                self._committer = KafkaConsumer(
-                    **_topic_settings(connection), group_id=group, enable_auto_commit=False
+                self._committer = _create_for_topic(
+                    KafkaConsumer, connection, group_id=group, enable_auto_commit=False
                 )
                 stack.callback(self._committer.close, autocommit=False, timeout_ms=500)
             self._open_clients = stack.pop_all()
@@ -229,8 +262,9 @@ class Writer:
         self._topic = connection.topic
         self._sent: list[tuple[Outgoing, Any]] = []  # each with its future
         with _translate_errors():
-            self._producer = KafkaProducer(
-                **_topic_settings(connection),
+            self._producer = _create_for_topic(
+                KafkaProducer,
+                connection,
                 linger_ms=20,
                 batch_size=min(batch_bytes, _BATCH_BYTES),
                 # With idempotence, kafka-python 3.0.13 gives up on all records once one is too large
@@ -250,10 +284,7 @@ class Writer:
         deadline = time.monotonic() + timeout
         with _translate_errors():
             # The producer's own `flush` only logs failures, and raises if it had to split a batch.
-            for (
-                record,
-                future,
-            ) in self._sent:
+            for record, future in self._sent:
                 try:
                     future.get(max(0, deadline - time.monotonic()))
                 except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):

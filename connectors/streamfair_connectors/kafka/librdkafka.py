@@ -23,7 +23,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from streamfair._columns.arrays import Array
-from streamfair.errors import RunError
+from streamfair.errors import InputError, RunError
 from streamfair.events import Records
 from streamfair_connectors.kafka.clients import (
     Batch,
@@ -38,6 +38,7 @@ from streamfair_connectors.kafka.clients import (
     known_epoch,
 )
 from streamfair_connectors.kafka.options import Connection
+from streamfair_connectors.kafka.tokens import Tokens, tokens_for
 
 _POSITION_LOST = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
 _FATAL = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError.TOPIC_AUTHORIZATION_FAILED)
@@ -49,12 +50,12 @@ _REFUSALS = {
 }
 
 
-def _settings(connection: Connection) -> dict[str, Any]:
+def _settings(connection: Connection, own: dict[str, Any] | None = None) -> dict[str, Any]:
     settings = {
         "bootstrap.servers": connection.servers,
         "client.id": "streamfair",
         "security.protocol": connection.protocol,
-        "sasl.mechanism": connection.sasl_mechanism if connection.sasl_username else None,
+        "sasl.mechanism": connection.sasl_mechanism if connection.protocol.startswith("SASL") else None,
         "sasl.username": connection.sasl_username,
         "sasl.password": connection.sasl_password,
         "ssl.ca.location": connection.ssl_cafile,
@@ -65,7 +66,26 @@ def _settings(connection: Connection) -> dict[str, Any]:
         "allow.auto.create.topics": False,
         "logger": logging.getLogger("kafka"),  # the name that kafka-python logs under
     }
-    return {name: value for name, value in settings.items() if value is not None}
+    if login := connection.token_login():
+        settings["oauth_cb"] = partial(_token, tokens_for(login), connection.oauth_extensions)
+    given = {name: value for name, value in settings.items() if value is not None}
+    return given | (own or {}) | connection.passed_settings
+
+
+def _token(tokens: Tokens, extensions: dict[str, str], _: str) -> tuple[str, float, str, dict[str, str]]:
+    """The third part is a principal, which only librdkafka's own log shows."""
+    return *tokens.current(), "streamfair", extensions
+
+
+@contextmanager
+def _creating_client() -> Iterator[None]:
+    with _translate_errors():
+        try:
+            yield
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._INVALID_ARG:
+                raise
+            raise InputError(f"The Kafka client refuses a setting: {error.args[0].str()}.") from None
 
 
 @contextmanager
@@ -91,8 +111,8 @@ class Reader:
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 5,  # By default a full queue stalls fetching for a second.
         }
-        with _translate_errors():
-            self._consumer = Consumer(_settings(connection) | settings)
+        with _creating_client():
+            self._consumer = Consumer(_settings(connection, settings))
             self._admin = AdminClient(_settings(connection))
 
     def _named(self, offsets: Mapping[int, int]) -> list[TopicPartition]:
@@ -218,8 +238,8 @@ class Writer:
             "queue.buffering.max.messages": 0,
             "batch.size": batch_bytes,
         }
-        with _translate_errors():
-            self._producer = Producer(_settings(connection) | settings)
+        with _creating_client():
+            self._producer = Producer(_settings(connection, settings))
 
     def send(self, record: Outgoing) -> None:
         with _translate_errors():

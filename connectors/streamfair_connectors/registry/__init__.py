@@ -1,6 +1,6 @@
-"""A codec for records whose schemas are in a registry that speaks Confluent's protocol."""
+"""Codecs for records whose schemas are in a file, or in a registry that speaks Confluent's protocol."""
 
 from streamfair_connectors.registry.client import RegistryAccess, RegistryUnavailableError
-from streamfair_connectors.registry.codec import RegistryCodec
+from streamfair_connectors.registry.codec import Codec, ProtobufFileCodec, RegistryCodec
 
-__all__ = ["RegistryAccess", "RegistryCodec", "RegistryUnavailableError"]
+__all__ = ["Codec", "ProtobufFileCodec", "RegistryAccess", "RegistryCodec", "RegistryUnavailableError"]

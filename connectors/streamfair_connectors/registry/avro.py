@@ -36,7 +36,7 @@ class AvroDecoder:
         named: dict[str, Json] = {}
         simplify = _Simplifier()
         try:
-            for text in [*schema.referenced, schema.text]:
+            for _, text in [*schema.referenced, ("", schema.text)]:
                 self._schema = fastavro.parse_schema(simplify(json.loads(text)), named)
         except Exception as error:  # fastavro raises nearly any kind.
             raise UnusableSchemaError(f"it is not valid Avro: {error}") from None

@@ -85,6 +85,7 @@ def _has_host(url: str) -> bool:
 class _Reference(msgspec.Struct):
     subject: str
     version: int
+    name: str = ""
 
 
 class _Answer(msgspec.Struct, rename="camel"):
@@ -100,11 +101,11 @@ class _Failure(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Schema:
-    """A schema's text, and the texts that it refers to, each after those that it needs."""
+    """A schema's text, and the name and text of each that it refers to, after those that it needs."""
 
     kind: str | None  # AVRO, JSON or PROTOBUF, if the registry says
     text: str
-    referenced: list[str]
+    referenced: list[tuple[str, str]]
 
 
 class RegistryClient:
@@ -128,22 +129,27 @@ class RegistryClient:
             raise UnusableSchemaError("no id is negative")
         path = f"schemas/ids/{schema_id}" if isinstance(schema_id, int) else f"schemas/guids/{schema_id}"
         try:
-            answer = self._get(path, subject=subject)
+            answer = self._get_schema(path, subject=subject)
         except SchemaNotFoundError:
-            answer = self._get(path)  # Producers need not name subjects after the topic.
-        referenced: list[str] = []
+            answer = self._get_schema(path)  # Producers need not name subjects after the topic.
+        referenced: list[tuple[str, str]] = []
         self._follow_references(answer, set(), referenced)
         return Schema(answer.schema_type, answer.schema, referenced)
 
-    def _follow_references(self, answer: _Answer, seen: set[str], texts: list[str]) -> None:
+    def _follow_references(self, answer: _Answer, seen: set[str], texts: list[tuple[str, str]]) -> None:
         for reference in answer.references or ():
             subject = _in_context_of(answer.subject, reference.subject)
             path = f"subjects/{quote(subject, safe='')}/versions/{reference.version}"
             if path not in seen:
                 seen.add(path)
-                target = self._get(path, deleted="true")
+                target = self._get_schema(path, deleted="true")
                 self._follow_references(msgspec.structs.replace(target, subject=subject), seen, texts)
-                texts.append(target.schema)
+                texts.append((reference.name, target.schema))
+
+    def _get_schema(self, path: str, **query: str) -> _Answer:
+        """Confluent's registry can give Protobuf compiled, and takes some that the compiler would refuse."""
+        answer = self._get(path, **query)
+        return self._get(path, **query, format="serialized") if answer.schema_type == "PROTOBUF" else answer
 
     def _get(self, path: str, **query: str) -> _Answer:
         response = self._request(path, query)
@@ -190,7 +196,7 @@ class RegistryClient:
         elif access.username:
             login = f"{access.username}:{access.password or ''}".encode()
             headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        return _pool_for(access.url, headers, self._tls_context())
+        return pool_for(access.url, headers, self._tls_context())
 
     def _tls_context(self) -> ssl.SSLContext:
         access = self._access
@@ -203,7 +209,7 @@ class RegistryClient:
         return context
 
 
-def _pool_for(url: str, headers: dict[str, str], context: ssl.SSLContext) -> urllib3.PoolManager:
+def pool_for(url: str, headers: dict[str, str], context: ssl.SSLContext) -> urllib3.PoolManager:
     """Goes through the proxy that the environment names, if any."""
     address = urlsplit(url)
     retries = urllib3.Retry(connect=0, read=1, other=0, redirect=3, respect_retry_after_header=False)

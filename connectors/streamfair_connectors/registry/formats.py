@@ -1,6 +1,7 @@
 """For each kind of schema, what turns a record's body into JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -43,4 +44,23 @@ def _from_avro(schema: Schema) -> ToJson:
     return lambda body: msgspec.json.encode(decode(body))
 
 
-_CONVERTERS: dict[str, Callable[[Schema], ToJson]] = {"AVRO": _from_avro, "JSON": _from_json}
+def _from_protobuf(schema: Schema) -> ToJson:
+    with needing_protobuf():
+        from streamfair_connectors.registry.protobuf import ProtobufDecoder
+    decode = ProtobufDecoder(schema)
+    return lambda body: msgspec.json.encode(decode(body))
+
+
+@contextmanager
+def needing_protobuf() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise InputError("The topic holds Protobuf. Install the `protobuf` extra.") from None
+
+
+_CONVERTERS: dict[str, Callable[[Schema], ToJson]] = {
+    "AVRO": _from_avro,
+    "JSON": _from_json,
+    "PROTOBUF": _from_protobuf,
+}
