@@ -1,12 +1,13 @@
 """The keys of `[source]` that say what shape its records have, and the defaults that follow from them."""
 
+import re
 from typing import Any, Literal
 
 from streamfair._columns.times import duration
 from streamfair.errors import InputError
 from streamfair.events import Fields
 from streamfair.events.formats.halves import PAIR_ID, PAIRED_FORMATS, REQUEST, RESPONSE
-from streamfair.events.records import KEY
+from streamfair.events.records import HEADERS, KEY
 from streamfair.settings import Settings
 
 # By format, the defaults of `[fields]` that differ from the usual ones.
@@ -18,6 +19,16 @@ FIELD_DEFAULTS: dict[str, dict[str, str]] = {
 }
 _OUTPUTS = ".outputs"
 _INPUTS = ".inputs"
+SELDON_TOPIC = re.compile(r".+\.(model|pipeline)\..+\.(inputs|outputs)")
+
+
+def outputs_topic(topic: str) -> str:
+    """Seldon's topic of responses, if this is its topic of requests. Any other topic stays as it is."""
+    return (
+        topic.removesuffix(_INPUTS) + _OUTPUTS
+        if SELDON_TOPIC.fullmatch(topic) and topic.endswith(_INPUTS)
+        else topic
+    )
 
 
 class FormatConfig(Settings, frozen=True):
@@ -58,7 +69,7 @@ class FormatConfig(Settings, frozen=True):
         if not self.is_paired:
             return
         for path in paths:
-            if not path.startswith((REQUEST, RESPONSE, "@")):
+            if not path.startswith((REQUEST, RESPONSE, HEADERS)) and path not in (PAIR_ID, KEY):
                 raise InputError(
                     f"Begin the path {path!r} with {REQUEST} or {RESPONSE}, to say which holds it."
                 )

@@ -15,6 +15,7 @@ from streamfair._columns.clock import Clock
 from streamfair.events import DropReason, EventMapper, Events, Records, values
 from streamfair.events.documents import Decoded
 from streamfair.events.formats.halves import PAIR_ID, Half
+from streamfair.events.formats.inference import PAYLOAD_ID
 from streamfair.events.formats.rows import numbered_ids
 from streamfair.joins.hashing import IdHasher
 from streamfair.state import State
@@ -24,16 +25,18 @@ _TABLE = (
     "CREATE INDEX IF NOT EXISTS halves_by_time ON halves (seen_at)",
 )
 _FORGOTTEN = "@forgotten"  # the one path of a row that has been erased
+_PAIRED = b""  # what is stored of two halves that have met, so that a repeat of one is known as such
 _decode_half = msgspec.msgpack.Decoder(Half).decode
 
 
-class _Waiting(NamedTuple):
+class _Stored(NamedTuple):
     seen_at: float
     body: bytes
 
 
 class _Pair(NamedTuple):
     row: int  # of the half that came second
+    id: str
     request: Half
     response: Half
 
@@ -41,7 +44,8 @@ class _Pair(NamedTuple):
 class Pairing:
     """Makes a decision of each row of a request and its response. A half waits on disk for the other.
 
-    `tally` counts the `halves_waiting`, and the `halves_repeated` that came again while they waited.
+    `tally` counts the `halves_waiting`, and the `halves_repeated`, which came once more. A repeat waits
+    too, in case its id is being used again, but is not missed if it stays alone.
     """
 
     def __init__(
@@ -61,7 +65,7 @@ class Pairing:
         self._hasher = hasher
         self._tally = tally
         self._wall_clock = wall_clock
-        self._changed: dict[bytes, _Waiting | None] = {}  # since the last save; None once paired
+        self._changed: dict[bytes, _Stored] = {}  # since the last save
         for statement in _TABLE:
             db.execute(statement)
 
@@ -78,37 +82,39 @@ class Pairing:
         wall_time = self._wall_clock()
         times = np.fmin(halves.record_time, wall_time)
         seen_at = np.maximum(self.clock.read_along(times, wall_time), times).tolist()
-        bodies = halves.half.to_pylist()
-        decoded = list(map(_decode_half, bodies))
+        decoded = list(map(_decode_half, halves.half.to_pylist()))
         keys = self._hasher.decision_keys(
             pa.array([f"{own.scope}\n{own.id}" for own in decoded], pa.string())
         )
         pairs = []
         for row, (key, half) in enumerate(zip(filter(None, keys), decoded, strict=True)):
-            other = self._find(key)
+            stored = self._find(key)
+            other = _decode_half(stored) if stored else None
             if other is None:
-                self._changed[key] = _Waiting(seen_at[row], bodies[row])
-                self._tally["halves_waiting"] += 1
+                half.is_repeat = stored == _PAIRED
+                self._changed[key] = _Stored(seen_at[row], msgspec.msgpack.encode(half))
+                self._tally["halves_repeated" if half.is_repeat else "halves_waiting"] += 1
             elif other.is_request == half.is_request:
                 self._tally["halves_repeated"] += 1
             else:
-                self._changed[key] = None
-                self._tally["halves_waiting"] -= 1
-                pairs.append(_Pair(row, half, other) if half.is_request else _Pair(row, other, half))
+                self._changed[key] = _Stored(seen_at[row], _PAIRED)
+                if not other.is_repeat:
+                    self._tally["halves_waiting"] -= 1
+                request, response = (half, other) if half.is_request else (other, half)
+                pairs.append(_Pair(row, half.id, request, response))
         return pairs
 
-    def _find(self, key: bytes) -> Half | None:
+    def _find(self, key: bytes) -> bytes | None:
         if key in self._changed:
-            waiting = self._changed[key]
-            return None if waiting is None else _decode_half(waiting.body)
+            return self._changed[key].body
         stored = self._db.execute("SELECT body FROM halves WHERE key = ?", [key]).fetchone()
-        return _decode_half(stored[0]) if stored else None
+        return stored[0] if stored else None
 
     def _to_events(self, halves: Events, pairs: Sequence[_Pair]) -> Events:
         rows = []
         reasons = []
         sizes = []
-        for _, request, response in pairs:
+        for _, _, request, response in pairs:
             if len(request.rows) == len(response.rows) > 0:
                 own = [asked | answered for asked, answered in zip(request.rows, response.rows, strict=True)]
                 reason = DropReason.none
@@ -123,9 +129,9 @@ class Pairing:
         pair_of = np.repeat(np.arange(len(pairs)), sizes)
         parents = np.array([pair.row for pair in pairs])[pair_of]
         decoded = self._decoded(rows, np.array(reasons, np.int8), parents)
-        shared_ids = [pairs[number].response.id for number in pair_of.tolist()]
+        shared_ids = [pairs[number].id for number in pair_of.tolist()]
         decoded.columns[PAIR_ID] = shared_ids
-        if (path := self._mapper.fields.id) and path.startswith("@"):
+        if (path := self._mapper.fields.id) and (path.startswith("@") or path.endswith(f".{PAYLOAD_ID}")):
             decoded.columns[path] = numbered_ids(values.ids(decoded.columns[path]).to_pylist(), pair_of)
         has_times = not np.isnan(halves.record_time).all()
         records = Records(
@@ -149,11 +155,8 @@ class Pairing:
 
     def save(self) -> None:
         """Call it in a transaction."""
-        changed = self._changed.items()
-        self._db.executemany("DELETE FROM halves WHERE key = ?", [[key] for key, own in changed if not own])
-        self._db.executemany(
-            "REPLACE INTO halves VALUES (?, ?, ?)", [(key, *own) for key, own in changed if own]
-        )
+        rows = [(key, *stored) for key, stored in self._changed.items()]
+        self._db.executemany("REPLACE INTO halves VALUES (?, ?, ?)", rows)
         self._changed.clear()
 
     def expire(self, before: float) -> Events:
@@ -161,11 +164,12 @@ class Pairing:
         ended = self._db.execute(
             "DELETE FROM halves WHERE seen_at < ? RETURNING seen_at, body", [before]
         ).fetchall()
-        self._tally["halves_waiting"] -= len(ended)
-        halves = [_decode_half(body) for _, body in ended]
-        reasons = [DropReason.no_response if half.is_request else DropReason.no_request for half in halves]
-        sizes = np.array([max(len(half.rows), 1) for half in halves], np.intp)
-        times = np.array([seen_at for seen_at, _ in ended], float)
+        stored = [(seen_at, _decode_half(body)) for seen_at, body in ended if body != _PAIRED]
+        unpaired = [(seen_at, half) for seen_at, half in stored if not half.is_repeat]
+        self._tally["halves_waiting"] -= len(unpaired)
+        reasons = [DropReason.no_response if own.is_request else DropReason.no_request for _, own in unpaired]
+        sizes = np.array([max(len(half.rows), 1) for _, half in unpaired], np.intp)
+        times = np.array([seen_at for seen_at, _ in unpaired], float)
         return Events.of(
             {"time": times.repeat(sizes), "drop_reason": np.array(reasons, np.int8).repeat(sizes)}
         )
@@ -177,7 +181,7 @@ def _scalar(value: Any) -> Any:
 
 def erase_from_halves(db: sqlite3.Connection, hasher: IdHasher, saved: State, erased: set[bytes]) -> None:
     """Empty the stored rows whose person or id has one of these keys. `saved` is the pairing's state."""
-    for key, body in db.execute("SELECT key, body FROM halves").fetchall():
+    for key, body in db.execute("SELECT key, body FROM halves WHERE body != ?", [_PAIRED]).fetchall():
         half = _decode_half(body)
         people = hasher.person_keys(values.ids([_scalar(row.get(saved["person_path"])) for row in half.rows]))
         ids = [_scalar(row.get(saved["id_path"])) for row in half.rows]
@@ -187,5 +191,7 @@ def erase_from_halves(db: sqlite3.Connection, hasher: IdHasher, saved: State, er
         found = [row for row, keys in enumerate(own_keys) if not erased.isdisjoint(keys)]
         for row in found:
             half.rows[row] = {_FORGOTTEN: True}
+        if len(found) == len(half.rows):
+            half.id = ""  # The other half brings it again.
         if found:
             db.execute("UPDATE halves SET body = ? WHERE key = ?", [msgspec.msgpack.encode(half), key])

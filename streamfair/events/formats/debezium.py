@@ -6,7 +6,10 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from streamfair._columns.times import EPOCH
+from streamfair.events.documents import parse_document
 from streamfair.events.formats.rows import Unpack
 from streamfair.events.reasons import DropReason
 
@@ -20,11 +23,8 @@ def changed_row(time_path: str | None) -> Unpack:
     """It takes events with or without their schema, and rows that the flattening transform has unwrapped."""
 
     def unpack(document: Any) -> list[Any] | DropReason:
-        schema = None
-        if isinstance(document, dict) and document.keys() == {"schema", "payload"}:
-            schema = document["schema"]
-            document = document["payload"]
-        row = _row_of(document)
+        schema, event = unwrapped(document)
+        row = _row_of(event)
         if isinstance(row, DropReason):
             return row
         for name, scale in _decimal_scales(schema).items():
@@ -33,7 +33,27 @@ def changed_row(time_path: str | None) -> Unpack:
             row[time_path] = str(EPOCH + timedelta(days))
         return [row]
 
-    return unpack
+    return Unpack(unpack, _row_key)
+
+
+def unwrapped(document: Any) -> tuple[Any, Any]:
+    """The schema that Kafka Connect's JSON converter may have put around a document, and the document."""
+    if isinstance(document, dict) and document.keys() == {"schema", "payload"}:
+        return document["schema"], document["payload"]
+    return None, document
+
+
+def _row_key(text: str) -> object:
+    """A key is a struct of the primary key's columns. One column stands for itself, as labels would name it.
+
+    >>> _row_key('{"schema": {}, "payload": {"id": 17}}'), _row_key('{"bank": 2, "id": 17}')
+    (17, '{"bank":2,"id":17}')
+    """
+    _, columns = unwrapped(parse_document(text.encode()))
+    if not isinstance(columns, dict):
+        return text
+    first, *others = columns.values() or [None]
+    return msgspec.json.encode(columns).decode() if others or isinstance(first, dict | list) else first
 
 
 def _row_of(event: Any) -> dict[str, Any] | DropReason:
@@ -52,7 +72,8 @@ def _row_of(event: Any) -> dict[str, Any] | DropReason:
 
 
 def is_change_event(document: dict[str, Any]) -> bool:
-    return "op" in document and not document.keys().isdisjoint(("before", "after", "source"))
+    """A flattened row may have columns named `op` and `source`, but the second is then no object."""
+    return "op" in document and ("after" in document or isinstance(document.get("source"), dict))
 
 
 def _available(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +91,7 @@ def _decimal_scales(schema: Any) -> dict[str, int]:
         return {
             own["field"]: int(own["parameters"]["scale"]) for own in columns if own.get("name") == _DECIMAL
         }
-    except (TypeError, KeyError, ValueError):  # There is no schema, or not one of Kafka Connect's.
+    except (AttributeError, TypeError, KeyError, ValueError):  # There is no schema, or none of Kafka Connect.
         return {}
 
 

@@ -1,15 +1,17 @@
 """Read a model server's log, where a decision comes in two halves: a request and its response."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamfair._columns.values import canonical_key
 from streamfair.errors import InputError
 from streamfair.events.documents import first_value, parse_document, routes_of
+from streamfair.events.fields import canonical_keys
 from streamfair.events.formats import inference, inference_protobuf
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import HEADERS, KEY, MAX_BYTES, Records, Wanted
@@ -34,6 +36,7 @@ class Half(msgspec.Struct, array_like=True):
     scope: str  # within which the id is unique, such as a pipeline
     is_request: bool
     rows: list[dict[str, Any]]  # by path
+    is_repeat: bool = False  # It came after a pair of its id had met, so no other half is owed.
 
 
 class Message(NamedTuple):
@@ -86,7 +89,7 @@ def seldon_message(
     if "seldon-pipeline-errors" in headers:
         return DropReason.filtered
     payload = parse_document(value)
-    if value and len(value) <= MAX_BYTES and not isinstance(payload, dict):
+    if value and len(value) <= MAX_BYTES and not isinstance(payload, dict) and not value.startswith(b"{"):
         try:
             payload = inference_protobuf.read_payload(value)
         except InputError:
@@ -112,15 +115,28 @@ class HalfReader:
         Names for a request's values that have none.
     are_requests
         Whether this source holds the requests, where they have a source of their own.
+    where
+        The config's filter. What it says of headers is applied at once, since the log may also hold the
+        payloads of other models, which `columns` does not fit.
     """
 
     def __init__(
-        self, kind: str, wanted: Wanted, columns: Sequence[str] = (), are_requests: bool = False
+        self,
+        kind: str,
+        wanted: Wanted,
+        columns: Sequence[str] = (),
+        are_requests: bool = False,
+        where: Mapping[str, Any] | None = None,
     ) -> None:
         self.wanted = Wanted([KEY, f"{HEADERS}*"], forwarded=wanted.forwarded)
         self._kind = kind
         self._columns = columns
         self._are_requests = are_requests
+        self._allowed_headers = {
+            path.removeprefix(HEADERS).lower(): canonical_keys(allowed)
+            for path, allowed in (where or {}).items()
+            if path.startswith(HEADERS)
+        }
         self._every_component = _COMPONENT in wanted.paths
         self._of_requests = _routes_under(REQUEST, wanted.paths)
         self._of_responses = _routes_under(RESPONSE, wanted.paths)
@@ -150,8 +166,10 @@ class HalfReader:
         absent = [None] * len(records)
         keys = absent if records.keys is None else list(map(_text, records.keys.to_pylist()))
         all_headers = absent if records.headers is None else records.headers.to_pylist()
+        # Seldon's messages are read as they came, whatever a schema registry has made of them.
+        values = records.originals if self._kind == "seldon" and records.originals else records.values
         messages = []
-        for value, pairs, key in zip(records.values.to_pylist(), all_headers, keys, strict=True):
+        for value, pairs, key in zip(values.to_pylist(), all_headers, keys, strict=True):
             headers = {name.lower(): text for name, own in pairs or () if (text := _text(own))}
             if self._kind == "kserve":
                 messages.append((kserve_message(value, headers, self._every_component), key))
@@ -170,6 +188,9 @@ class HalfReader:
             return DropReason.not_an_inference
 
     def _half(self, message: Message, key: str | None) -> Half | DropReason:
+        for name, allowed in self._allowed_headers.items():
+            if name in message.headers and canonical_key(message.headers[name]) not in allowed:
+                return DropReason.filtered
         rows = self.rows_of(message)
         if isinstance(rows, DropReason):
             return rows

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 Row = dict[str, Any]
-_DESCRIPTIONS = ("id", "model_name", "model_version", "parameters")  # of a whole payload
+PAYLOAD_ID = "payload_id"
+DESCRIPTIONS = (PAYLOAD_ID, "model_name", "model_version", "parameters")  # which all rows of a payload share
 
 
 class ColumnsError(ValueError):
@@ -25,9 +26,8 @@ def request_rows(payload: Any, columns: Sequence[str]) -> list[Row]:
     >>> request_rows({"inputs": [{"name": "x", "shape": [1, 2], "datatype": "INT32", "data": [7, 8]}]}, [])
     [{'0': 7, '1': 8}]
     """
-    items = _first_of(
-        payload, ("inputs", "instances", "outputs")
-    )  # An earlier step's outputs are inputs too.
+    # An earlier step's outputs are inputs too.
+    items = _first_of(payload, ("inputs", "instances", "outputs"))
     if _are_tensors(items):
         rows = _named_tensor_rows(items, columns)
     else:
@@ -62,9 +62,8 @@ def _first_of(payload: Any, keys: Sequence[str]) -> Any:
 
 def _described(rows: list[Row], payload: dict[str, Any]) -> list[Row]:
     """An `id` of the payload would make its rows one decision, so it is named `payload_id`."""
-    shared = {key: payload[key] for key in _DESCRIPTIONS if payload.get(key) is not None}
-    if "id" in shared:
-        shared["payload_id"] = shared.pop("id")
+    renamed = payload | {PAYLOAD_ID: payload.get("id")}
+    shared = {key: renamed[key] for key in DESCRIPTIONS if renamed.get(key) is not None}
     return [shared | row for row in rows] if shared else rows
 
 
@@ -98,7 +97,9 @@ def _transposed(columns: dict[str, Any]) -> list[Row]:
 def _tensor_rows(tensor: dict[str, Any]) -> list[Any]:
     """For each step along the first dimension, its one value or a flat list of them."""
     shape = tensor["shape"]
-    data = np.array(tensor.get("data"), object).ravel()  # It may be flat or nested.
+    if not isinstance(tensor.get("data"), list):
+        raise ValueError("A tensor has no data.")
+    data = np.array(tensor["data"], object).ravel()  # It may be flat or nested.
     is_shape = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
     if not is_shape or not isinstance(tensor["name"], str) or math.prod(shape) != len(data):
         raise ValueError("A tensor's data do not fit its shape.")
@@ -113,6 +114,9 @@ def _named_tensor_rows(tensors: list[dict[str, Any]], columns: Sequence[str]) ->
     """A tensor of one value a row is a column. The values of the wider ones, in order, are what is named."""
     if len(tensors) == 1 and len(columns) > 1 and tensors[0]["shape"] == [len(columns)]:
         return [_named(_tensor_rows(tensors[0]), columns)]  # one row, sent without a dimension for the batch
+    if len(tensors) == len(columns) == 1:
+        values = _tensor_rows(tensors[0])
+        return [_named(own if isinstance(own, list) else [own], columns) for own in values]
     rows = []
     for row in _transposed({tensor["name"]: _tensor_rows(tensor) for tensor in tensors}):
         unnamed = [value for own in row.values() if isinstance(own, list) for value in own]

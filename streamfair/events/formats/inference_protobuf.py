@@ -15,10 +15,13 @@ _NUMPY_TYPES = {
     **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
 _CONTENTS = ("bool", "int32", "int64", "uint32", "uint64", "float", "double", "bytes")  # by field number
+_PARAMETERS = ("bool", "int64", "string", "double", "uint64")  # likewise
 # A request and a response look alike on the wire, so one message reads both. Field 6 holds a response's raw
 # contents, and field 7 a request's. Each entry is a name, a number, a type and whether it repeats.
 _MESSAGES = {
     "Contents": [(f"{kind}_contents", number, kind, True) for number, kind in enumerate(_CONTENTS, 1)],
+    "Value": [(f"{kind}_param", number, kind, False) for number, kind in enumerate(_PARAMETERS, 1)],
+    "Parameter": [("key", 1, "string", False), ("value", 2, "Value", False)],
     "Tensor": [
         ("name", 1, "string", False),
         ("datatype", 2, "string", False),
@@ -29,6 +32,7 @@ _MESSAGES = {
         ("model_name", 1, "string", False),
         ("model_version", 2, "string", False),
         ("id", 3, "string", False),
+        ("parameters", 4, "Parameter", True),
         ("tensors", 5, "Tensor", True),
         ("raw_outputs", 6, "bytes", True),
         ("raw_inputs", 7, "bytes", True),
@@ -43,7 +47,7 @@ def _payload_class() -> Any:
     try:
         from google.protobuf import descriptor_pb2, message_factory
     except ModuleNotFoundError:
-        raise InputError("The source holds Protobuf. Install streamfair[protobuf].") from None
+        raise InputError("The source holds Protobuf. Install the `protobuf` extra.") from None
     Field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="inference.proto", syntax="proto3")
     for message_name, fields in _MESSAGES.items():
@@ -54,6 +58,10 @@ def _payload_class() -> Any:
                 message.field.add(name=name, number=number, label=label, type_name=kind)
             else:
                 message.field.add(name=name, number=number, label=label, type=f"TYPE_{kind.upper()}")
+        if message_name == "Value":  # It has one of its fields, which may be false or zero.
+            message.oneof_decl.add(name="choice")
+            for field in message.field:
+                field.oneof_index = 0
     return message_factory.GetMessages([file])["Payload"]
 
 
@@ -72,10 +80,11 @@ def read_payload(data: bytes) -> dict[str, Any]:
             tensors.append(
                 {"name": tensor.name, "shape": list(tensor.shape), "data": _plain(values, tensor.datatype)}
             )
-    except (DecodeError, LookupError, struct.error) as error:
+    except (DecodeError, LookupError, TypeError, OverflowError, struct.error) as error:
         raise ValueError(error) from None
     described = {name: getattr(message, name) or None for name in ("model_name", "model_version", "id")}
-    return described | {"outputs": tensors or None}
+    parameters = {own.key: value for own in message.parameters for _, value in own.value.ListFields()}
+    return described | {"parameters": parameters or None, "outputs": tensors or None}
 
 
 def _unframed(data: bytes) -> bytes:
@@ -96,13 +105,15 @@ def _unpacked(raw: bytes, datatype: str) -> Any:
     while end < len(raw):  # Each item stands behind its length.
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(raw, end)[0]
+        if end > len(raw):
+            raise ValueError("An item is cut short.")
         items.append(raw[start:end])
     return items
 
 
 def _plain(values: list[Any], datatype: str) -> list[Any]:
     if datatype == "BYTES":
-        return [bytes(value).decode(errors="backslashreplace") for value in values]
+        return [str(value, "utf-8", "backslashreplace") for value in values]
     if datatype in ("FP16", "FP32"):  # By way of its digits, 0.7 is not above a cut-off of 0.7.
         return [float(text) for text in np.array(values, _NUMPY_TYPES[datatype]).astype(str)]
     return values

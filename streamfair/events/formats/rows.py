@@ -1,7 +1,7 @@
 """Records that each hold any number of rows."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,10 +13,15 @@ from streamfair.events import values
 from streamfair.events.decoding import Decoder
 from streamfair.events.documents import Decoded, DocumentReader, first_value, parse_document, routes_of
 from streamfair.events.reasons import DropReason
-from streamfair.events.records import RECORD, Records
+from streamfair.events.records import KEY, RECORD, Records
 
-# Gives the rows of a document, or the reason why it has none.
-Unpack = Callable[[Any], list[Any] | DropReason]
+
+class Unpack(NamedTuple):
+    """How the records of one format hold their rows."""
+
+    rows: Callable[[Any], list[Any] | DropReason]  # of a document, or the reason why it has none
+    # For the changes of a table: what its key's text stands for. Such a row is of no use without an id.
+    row_key: Callable[[str], object] | None = None
 
 
 def items_at(path: str) -> Unpack:
@@ -29,7 +34,7 @@ def items_at(path: str) -> Unpack:
             return [items]
         return items if isinstance(items, list) else DropReason.missing_rows
 
-    return unpack
+    return Unpack(unpack)
 
 
 def numbered_ids(ids: Sequence[str | None], parents: Array) -> list[str | None]:
@@ -66,10 +71,16 @@ class RowDecoder:
         for path, own in self._shared.items():
             column = to_list(shared[own])
             decoded.columns[path] = [column[parent] for parent in parents.tolist()]
-        if self._id_path in self._shared:
+        reasons = np.where(reasons == DropReason.none, decoded.reasons, reasons)
+        if self._unpack.row_key and self._id_path:
+            ids = decoded.columns[self._id_path]
+            if self._id_path == KEY:
+                ids = decoded.columns[KEY] = [key and self._unpack.row_key(key) for key in ids]
+            is_unnamed = np.asarray(values.ids(ids).is_null())
+            reasons[is_unnamed & (reasons == DropReason.none)] = DropReason.missing_id
+        elif self._id_path in self._shared:
             ids = values.ids(decoded.columns[self._id_path]).to_pylist()
             decoded.columns[self._id_path] = numbered_ids(ids, parents)
-        reasons = np.where(reasons == DropReason.none, decoded.reasons, reasons)
         return Decoded(decoded.columns, reasons, decoded.wrong_types, parents)
 
     def _split(self, records: Records) -> tuple[list[bytes], Array, Array]:
@@ -91,7 +102,10 @@ class RowDecoder:
 
     def _rows_of(self, data: bytes | None) -> list[bytes] | DropReason:
         document = parse_document(data)
-        rows = document if isinstance(document, DropReason) else self._unpack(document)
+        rows = document if isinstance(document, DropReason) else self._unpack.rows(document)
         if isinstance(rows, DropReason):
             return rows
-        return list(map(msgspec.json.encode, rows)) or DropReason.no_rows
+        try:
+            return list(map(msgspec.json.encode, rows)) or DropReason.no_rows
+        except RecursionError:
+            return DropReason.too_deep
