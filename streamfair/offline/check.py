@@ -17,11 +17,13 @@ from streamfair.engine.connectors import make_sink
 from streamfair.engine.mappers import make_mappers
 from streamfair.engine.references import absent_references
 from streamfair.errors import InputError
-from streamfair.events import DropReason, EventMapper, Events
+from streamfair.events import DropReason, EventMapper, Events, Records
 from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
 from streamfair.events.reasons import is_rejected
 from streamfair.offline import proxies, sanity_checks
-from streamfair.offline.scan import Batch, RandomSample, scan
+from streamfair.offline.sampling import SAMPLE_SIZE, first_records
+from streamfair.offline.scan import Batch, PairScan, RandomSample, scan
+from streamfair.offline.shapes import WITH_HEADERS, Shape, recognise
 from streamfair.results.tally import Tally
 from streamfair.state.store import open_store
 
@@ -51,6 +53,13 @@ class SourceCheck:
     rows: dict[str, Counter[int]] = field(default_factory=dict)  # events by attribute and row of its index
     present: set[str] = field(default_factory=set)  # the paths that have had a value
     sample: RandomSample = field(default_factory=lambda: RandomSample(proxies.SAMPLE))
+    first: list[Records] = field(default_factory=list)  # the first batch
+    halves: dict[str, int] = field(default_factory=dict)  # of a model server's log, as `Pairing` tallies them
+    unpaired: str | None = None  # why no request has met its response
+
+    @property
+    def account(self) -> Tally:
+        return Tally(self.tally, joins=self.halves)
 
     def groups(self, attribute: str) -> dict[str, int]:
         """The events of each group, the largest first. Non-answers are among those of no group."""
@@ -78,12 +87,13 @@ class SourceCheck:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            **Tally(self.tally).to_dict(),
+            **self.account.to_dict(),
             "decoded": self.decoded,
             "groups": {name: self.groups(name) for name in self.mapper.groups},
             "non_answers": {name: self.non_answers(name) for name in self.mapper.groups},
             "values": self.values,
             "never_present": self.never_present,
+            "partial_lists": list(self.mapper.partial_lists),
             "rejected": [msgspec.structs.asdict(rejection) for rejection in self.rejected],
         }
 
@@ -92,6 +102,30 @@ class SourceCheck:
 class ConfigCheck:
     config: Config
     sources: dict[str, SourceCheck]  # by the name of the source's table
+    shape: Shape  # that the records of [source] seem to have
+
+    @property
+    def advice(self) -> str | None:
+        """What to set, if the records have another shape than the config says."""
+        declared = self.config.source_format.format
+        if self.shape.format == declared and (declared != "json" or self.config.fields.rows is not None):
+            return None
+        return self.shape.advice
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why decisions may go uncounted, or count twice, although no record is rejected."""
+        lists = [text for own in self.sources.values() for text in own.mapper.partial_lists.values()]
+        return [*lists, *filter(None, [self.advice])]
+
+    @property
+    def verdict(self) -> str:
+        """What to say in the end, if there is no mistake."""
+        if not self.sources["source"].tally:
+            return "The source is empty so far."
+        if self.doubts:
+            return " ".join(["The config runs, but its figures may be wrong.", *self.doubts])
+        return "The config works."
 
     @property
     def notes(self) -> list[str]:
@@ -99,17 +133,37 @@ class ConfigCheck:
 
     def raise_on_mistakes(self) -> None:
         """Raise `InputError` for the first thing that would keep a service from seeing."""
-        for own in self.sources.values():
-            sanity_checks.check_outcomes(own.mapper)
-            if own.tally:
-                sanity_checks.check_counted(own.tally)
-            events = Tally(own.tally).events
-            if events["rejected"] > events["counted"]:
-                raise InputError(sanity_checks.describe_rejections(own.tally))
-            self._check_groups(own)
-            if own.sample.n_offered:
-                found = proxies.find_proxies(own.sample.events(), own.mapper)
-                proxies.refuse_restatements(found, "Take it out of learner.features.")
+        for name, own in self.sources.items():
+            try:
+                self._check_source(own)
+            except InputError as error:
+                if name == "source" and self.advice:
+                    raise InputError(f"{self.advice} As it is: {error}") from None
+                raise
+        self._check_every_decision_counts()
+
+    def _check_source(self, own: SourceCheck) -> None:
+        sanity_checks.check_outcomes(own.mapper)
+        events = own.account.events
+        if own.unpaired and not events["rejected"]:
+            raise InputError(own.unpaired)
+        if own.tally:
+            sanity_checks.check_counted(own.tally)
+        if events["rejected"] > events["counted"]:
+            raise InputError(sanity_checks.describe_rejections(own.tally))
+        self._check_groups(own)
+        if own.sample.n_offered:
+            found = proxies.find_proxies(own.sample.events(), own.mapper)
+            proxies.refuse_restatements(found, "Take it out of learner.features.")
+
+    def _check_every_decision_counts(self) -> None:
+        """One of a row's several scores, or the first of its applicants, is a doubt and no mistake."""
+        fields = self.config.fields
+        lists = tuple(f"{path}." for path in self.sources["source"].mapper.partial_lists)
+        takes_one_decision = fields.decision is not None and fields.decision.path.startswith(lists)
+        ignores_changes = self.advice and self.shape.has_updates and fields.repeats != "latest"
+        if takes_one_decision or ignores_changes or (lists and self.advice):
+            raise InputError(" ".join(self.doubts))
 
     def _check_groups(self, own: SourceCheck) -> None:
         seen = {name: [group for group in own.groups(name) if group not in RESERVED] for name in own.indexes}
@@ -134,10 +188,38 @@ def check(config: Config, n_records: int) -> ConfigCheck:
     for name, mapper in make_mappers(config).items():
         given = [key for key, parts in config.attributes.items() if set(parts) <= set(mapper.groups)]
         own = SourceCheck(mapper, {attribute: spec.group_index(attribute) for attribute in given})
-        for batch in scan(_from_the_start(config.sources[name]), mapper, name=name, limit=n_records):
-            _look(own, batch, config)
+        if name == "source" and config.source_format.is_paired:
+            _look_at_pairs(own, config, n_records)
+        else:
+            _look_at_rows(own, config, name, n_records)
         sources[name] = own
-    return ConfigCheck(config, sources)
+    return ConfigCheck(config, sources, _shape(_from_the_start(config.source), sources["source"]))
+
+
+def _shape(table: ConnectorConfig, own: SourceCheck) -> Shape:
+    """A topic is read once more, since its headers show the shape and the config may not ask for them."""
+    return recognise(table, first_records(table, WITH_HEADERS) if table.type == "kafka" else own.first)
+
+
+def _look_at_rows(own: SourceCheck, config: Config, name: str, n_records: int) -> None:
+    for batch in scan(_from_the_start(config.sources[name]), own.mapper, name=name, limit=n_records):
+        raw = {path: to_list(column) for path, column in own.mapper.decode(batch.records).columns.items()}
+        own.present |= {path for path in raw if any(value not in (None, "") for value in raw[path])}
+        _look(own, batch, raw, config)
+
+
+def _look_at_pairs(own: SourceCheck, config: Config, n_records: int) -> None:
+    names = [name for name in config.sources if name in ("requests", "source")]
+    pairs = PairScan(config, own.mapper)
+    for batch in pairs({name: _from_the_start(config.sources[name]) for name in names}, n_records):
+        _look(own, batch, {}, config)
+    own.present = pairs.present
+    own.halves = dict(pairs.halves)
+    if len(pairs.sides) == 1:
+        found = "requests" if True in pairs.sides else "responses"
+        own.unpaired = f"The log holds only {found}, and a decision needs both halves. Have both logged."
+    elif pairs.sides and not own.tally["counted"]:
+        own.unpaired = "No request has the id of a response. If they lie far apart, raise --records."
 
 
 def _check_state_and_learner(config: Config) -> None:
@@ -159,11 +241,10 @@ def _from_the_start(table: ConnectorConfig) -> ConnectorConfig:
     return replace(table, options=table.options | {"start": "earliest"})
 
 
-def _look(own: SourceCheck, batch: Batch, config: Config) -> None:
-    raw = {path: to_list(column) for path, column in own.mapper.decode(batch.records).columns.items()}
+def _look(own: SourceCheck, batch: Batch, raw: dict[str, list[Any]], config: Config) -> None:
+    own.first = own.first or [batch.records[:SAMPLE_SIZE]]
     own.tally = batch.tally
     own.sample.add(batch.counted)
-    own.present |= {path for path, column in raw.items() if any(value not in (None, "") for value in column)}
     own.decoded += _decoded(batch.counted[: _N_DECODED - len(own.decoded)], own.mapper)
     for attribute, index in own.indexes.items():
         rows = index.rows_of(members([batch.counted.group(part) for part in config.attributes[attribute]]))

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from streamfair.offline.check import ConfigCheck, Rejection, SourceCheck
 from streamfair.report.events import tally_blocks
 from streamfair.report.page import Block, Section, Table, Text
-from streamfair.results.tally import Tally
 
 _MAX_LISTED = 20  # groups
 _MAX_RECORD = 300  # characters
@@ -16,7 +15,7 @@ def check_summary(result: ConfigCheck) -> list[Section]:
 
 
 def _blocks(own: SourceCheck) -> list[Block]:
-    blocks = tally_blocks(Tally(own.tally))
+    blocks = tally_blocks(own.account)
     if own.decoded:
         rows = [[str(value) for value in event.values()] for event in own.decoded]
         blocks.append(Table("The first events", "", list(own.decoded[0]), rows))

@@ -3,76 +3,34 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import tomlkit
 from tomlkit.items import Table
 
-from streamfair._columns.values import display_text
-from streamfair.config import ConnectorConfig
+from streamfair.config.formats import outputs_topic
 from streamfair.config.loading import expand
-from streamfair.errors import InputError
-from streamfair.events import timestamps, values
-from streamfair.offline.sampling import sample
+from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE
+from streamfair.events.formats.inference import DESCRIPTIONS
+from streamfair.events.records import HEADERS
+from streamfair.offline.draft_columns import Column, quoted
+from streamfair.offline.shapes import Shape, sample_rows
 
-_FEW = 12  # distinct values, up to which a field may be an outcome and its values are quoted
-_MAX_GROUPS = 50  # distinct values of a protected attribute that is no number
-_MAX_LABELS = 3
 _MAX_DESCRIBED = 200  # fields
-_MOSTLY = 0.9
-_EARLIEST = 3e7  # seconds since 1970, below which a number is not taken for a time
 _AGE_BINS = [25, 40, 62]
-_WORDS = {
-    "id": "id|uuid|key",
-    "time": "time|timestamp|date|at|ts",
-    "label": "label|truth|actual|target|repaid|default(ed)?|recid|y",
-    "decision": "decision|status|outcome|approved|prediction|predicted|result|hired|selected",
-    "score": "score|probability|proba|risk",
-    "group": "sex|gender|race|ethnicity|age|religion|disability|nationality|marital|veteran",
-}
 _SECRET = re.compile(r"password|secret|token|user_info")  # in the name of a source's key
 
 
-class _Column:
-    """The values that a sample has at one path."""
+class _Roles(NamedTuple):
+    """The column that each key of the draft names, if any does."""
 
-    def __init__(self, path: str, sampled: Sequence[Any]) -> None:
-        self.path = path
-        self.name = path.rpartition(".")[2]
-        self.seen = Counter(filter(None, map(display_text, sampled)))
-        self._n_rows = len(sampled)
-
-    def is_named_like(self, role: str) -> bool:
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.name)
-        return any(re.fullmatch(_WORDS[role], word.lower()) for word in words)
-
-    def has_numbers(self) -> bool:
-        return bool(np.isfinite(values.numbers(list(self.seen))).mean() > _MOSTLY)
-
-    def has_times(self) -> bool:
-        return bool((timestamps.times(list(self.seen), "UTC") > _EARLIEST).all())
-
-    def has_ids(self) -> bool:
-        return len(self.seen) > _MOSTLY * self._n_rows
-
-    def has_groups(self) -> bool:
-        return self.has_numbers() or len(self.seen) <= _MAX_GROUPS
-
-    def has_labels(self) -> bool:
-        return len(self.seen) <= _MAX_LABELS
-
-    def has_few_values(self) -> bool:
-        return len(self.seen) <= _FEW
-
-    def listing(self) -> str:
-        return ", ".join(f"{_quoted(value)} ({n})" for value, n in self.seen.most_common(_FEW))
-
-    def description(self) -> str:
-        """Its values where they repeat, and so are no one's own. Otherwise only their kind."""
-        if len(self.seen) <= min(_FEW, self.seen.total() / 2):
-            return self.listing()
-        return "numbers" if self.has_numbers() else "text"
+    time: Column | None
+    id: Column | None
+    groups: list[Column]
+    label: Column | None
+    decision: Column | None
+    score: Column | None
 
 
 def draft_config(name: str, source: Mapping[str, Any], written_path: str | None = None) -> str:
@@ -81,84 +39,123 @@ def draft_config(name: str, source: Mapping[str, Any], written_path: str | None 
     Roles are guessed from the fields' names. What is favorable is never guessed, and no secret is copied.
     `written_path` is how the draft should name a file.
     """
-    options = expand(dict(source))
-    sampled = sample(ConnectorConfig(options.pop("type"), options))
-    if not any(sampled.values()):
-        raise InputError("The sample holds no events. For Avro, add --set schema_registry=URL.")
-    columns = [_Column(path, column) for path, column in sampled.items()]
+    source = dict(source)
+    if "topic" in source:
+        source["topic"] = outputs_topic(source["topic"])
+    shape, sampled = sample_rows(expand(source))
+    columns = [Column(path, column) for path, column in sampled.items()]
     free = [column for column in columns if column.seen]
+    roles = _roles_in_halves(free) if shape.format in PAIRED_FORMATS else _roles_in_rows(free, shape)
 
     draft = tomlkit.document()
     _say(draft, "Drafted from the names of the fields. Check each line: what is favorable is never guessed.")
     draft["name"] = re.sub(r"\W+", "_", name)[:100] or "monitor"
-    draft["source"] = _without_secrets(source) | ({"path": written_path} if written_path else {})
-    time = _take(free, "time", _Column.has_times)
-    key = _take(free, "id", _Column.has_ids)
-    groups = list(iter(lambda: _take(free, "group", _Column.has_groups), None))
-    draft["fields"] = _fields(key, time, free)
-    if groups:
-        draft["groups"] = _groups(groups)
+    draft["source"] = _source(source | ({"path": written_path} if written_path else {}), shape)
+    draft["fields"] = _fields(roles, shape)
+    if roles.groups:
+        draft["groups"] = _groups(roles.groups)
     else:
         draft.add(tomlkit.nl())
         _say(draft, "No field looks like a protected attribute. Name one:", "[groups.sex]", 'path = "path"')
     draft.add(tomlkit.nl())
-    described = (f"  {_quoted(column.path)}: {column.description()}" for column in free[:_MAX_DESCRIBED])
+    described = (f"  {quoted(column.path)}: {column.description()}" for column in free[:_MAX_DESCRIBED])
     _say(draft, "The other fields:", *described)
     return tomlkit.dumps(draft)
 
 
-def _take(free: list[_Column], role: str, fits: Callable[[_Column], bool]) -> _Column | None:
+def _roles_in_rows(free: list[Column], shape: Shape) -> _Roles:
+    time = _take(free, "time", Column.has_times)
+    if shape.format == "debezium":
+        key = None if shape.has_keys else _take(free, "id", Column.has_keys)
+    else:
+        key = _take(free, "id", Column.has_ids)
+    return _Roles(
+        time,
+        key,
+        _take_groups(free),
+        _take(free, "label", Column.has_labels),
+        _take(free, "decision", Column.has_few_values),
+        _take(free, "score", Column.has_numbers),
+    )
+
+
+def _roles_in_halves(free: list[Column]) -> _Roles:
+    """The model's answer is in the response, whatever its name, and all else is in the request."""
+    asked = [column for column in free if column.path.startswith((REQUEST, HEADERS))]
+    answered = [own for own in free if own.path.startswith(RESPONSE) and own.name not in DESCRIPTIONS]
+    time = _take(asked, "time", lambda own: own.path.startswith(HEADERS) and own.has_times())
+    groups = _take_groups(asked)
+    label = _take(asked, "label", Column.has_labels)
+    decision = _take(answered, "decision", Column.has_few_values)
+    decision = decision or next(filter(Column.has_few_values, answered), None)
+    numbers = [own for own in answered if own is not decision and own.has_numbers()]
+    score = numbers[-1] if numbers else None  # Of two classes' probabilities, the second is that of 1.
+    for column in filter(None, (time, *groups, label, decision, score)):
+        free.remove(column)
+    return _Roles(time, None, groups, label, decision, score)
+
+
+def _take_groups(free: list[Column]) -> list[Column]:
+    return list(iter(lambda: _take(free, "group", Column.has_groups), None))
+
+
+def _take(free: list[Column], role: str, fits: Callable[[Column], bool]) -> Column | None:
     """Remove from `free` the first column with a word of the role in its name, and fitting values."""
     for column in free:
-        if column.is_named_like(role) and fits(column):
+        if column.suggests(role) and fits(column):
             free.remove(column)
             return column
     return None
 
 
-def _without_secrets(source: Mapping[str, Any]) -> dict[str, Any]:
+def _source(source: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     """Each secret gives way to an environment variable of its name."""
     table = dict(source)
     for key, value in source.items():
-        is_secret = _SECRET.search(key) and not key.endswith(("file", "url"))
-        if is_secret and "${" not in str(value):
+        if "${" in str(value):
+            continue
+        if key.endswith("file"):  # A config's paths start from its own folder.
+            table[key] = str(Path(value).resolve())
+        elif _SECRET.search(key) and not key.endswith("url"):
             table[key] = f"${{{key.upper()}}}"
-    return table
+    return table if shape.format == "json" else table | {"format": shape.format}
 
 
-def _fields(key: _Column | None, time: _Column | None, free: list[_Column]) -> Table:
-    label = _take(free, "label", _Column.has_labels)
-    decision = _take(free, "decision", _Column.has_few_values)
-    score = _take(free, "score", _Column.has_numbers)
+def _fields(roles: _Roles, shape: Shape) -> Table:
     table = tomlkit.table()
-    _add_path(table, "id", key, "drops repeats, and joins late labels")
-    _add_path(table, "time", time, "else the record's timestamp")
+    if shape.rows is not None:
+        table["rows"] = tomlkit.item(shape.rows).comment("each item of this list is one decision")
+    if shape.format == "debezium" and not shape.has_keys:
+        _add_path(table, "id", roles.id, "the table's key, by which a change replaces its row")
+    elif shape.format == "json":
+        _add_path(table, "id", roles.id, "drops repeats, and joins late labels")
+    _add_path(table, "time", roles.time, "else the record's timestamp")
     _say(table, "Favorable means good for the person. A decision in neither list is rejected, unless it is")
     _say(table, "listed under `ignore`. A label in neither list is set aside.")
-    _add_outcome(table, "decision", decision)
-    _add_path(table, "score", score, "or, for a decision: { path = ..., favorable_above = 0.5 }")
-    _add_outcome(table, "label", label)
+    _add_outcome(table, "decision", roles.decision)
+    _add_path(table, "score", roles.score, "or, for a decision: { path = ..., favorable_above = 0.5 }")
+    _add_outcome(table, "label", roles.label)
     return table
 
 
-def _add_path(table: Table, key: str, column: _Column | None, why: str) -> None:
+def _add_path(table: Table, key: str, column: Column | None, why: str) -> None:
     if column is None:
         _say(table, f'{key} = "path"  # {why}')
     else:
         table[key] = tomlkit.item(column.path).comment(why)
 
 
-def _add_outcome(table: Table, key: str, column: _Column | None) -> None:
+def _add_outcome(table: Table, key: str, column: Column | None) -> None:
     outcome = tomlkit.inline_table()
     outcome.update(path=column.path if column else "path", favorable=[], unfavorable=[])
     if column is None:
         _say(table, f"{key} = {outcome.as_string()}")
     else:
-        _say(table, f"Seen in {_quoted(column.path)}: {column.listing()}")
+        _say(table, f"Seen in {quoted(column.path)}: {column.listing()}")
         table[key] = outcome
 
 
-def _groups(columns: Sequence[_Column]) -> Table:
+def _groups(columns: Sequence[Column]) -> Table:
     names = Counter(column.name for column in columns)
     groups = tomlkit.table(is_super_table=True)
     for column in columns:
@@ -175,9 +172,3 @@ def _groups(columns: Sequence[_Column]) -> Table:
 def _say(container: tomlkit.TOMLDocument | Table, *lines: str) -> None:
     for line in lines:
         container.add(tomlkit.comment(line))
-
-
-def _quoted(text: str) -> str:
-    """Users' text for a comment, on one line and with nothing in it that a terminal would act on."""
-    shown = tomlkit.string(text).as_string()
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)

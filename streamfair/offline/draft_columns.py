@@ -1,0 +1,86 @@
+"""The values of a sample by path, and the role that each path's name suggests."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tomlkit
+
+from streamfair._columns.values import display_text
+from streamfair.events import timestamps, values
+
+_FEW = 12  # distinct values, up to which a field may be an outcome and its values are quoted
+_MAX_GROUPS = 50  # distinct values of a protected attribute that is no number
+_MAX_LABELS = 3
+_MOSTLY = 0.9
+_MAX_CHANGES = 5  # of one row of a table, on average, in a sample of its changes
+_EARLIEST = 3e7  # seconds since 1970, below which a number is not taken for a time
+_WORDS = {
+    "id": "id|uuid|key",
+    "time": "time|timestamp|date|at|ts",
+    "label": "label|truth|actual|target|repaid|default(ed)?|recid|y",
+    "decision": "decision|status|outcome|approved|predict(ions?|ed)?|result|hired|selected",
+    "score": "score|probability|proba|risk",
+    "group": "sex|gender|race|ethnicity|age|religion|disability|nationality|marital|veteran",
+}
+_SEXES = ({"female", "male"}, {"f", "m"}, {"woman", "man"})
+
+
+def is_named_like(path: str, role: str) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path.rpartition(".")[2])
+    return any(re.fullmatch(_WORDS[role], word.lower()) for word in words)
+
+
+class Column:
+    """The values that a sample has at one path."""
+
+    def __init__(self, path: str, sampled: Sequence[Any]) -> None:
+        self.path = path
+        self.name = path.rpartition(".")[2]
+        self.seen = Counter(filter(None, map(display_text, sampled)))
+        self._n_rows = len(sampled)
+        spellings = {value.lower() for value in self.seen}
+        if self.name.isdecimal() and any(spellings >= sexes for sexes in _SEXES):
+            self.name = "sex"  # It is known only by its place in a list, and by these values.
+
+    def suggests(self, role: str) -> bool:
+        return is_named_like(self.name, role)
+
+    def has_numbers(self) -> bool:
+        return bool(np.isfinite(values.numbers(list(self.seen))).mean() > _MOSTLY)
+
+    def has_times(self) -> bool:
+        return bool((timestamps.times(list(self.seen), "UTC") > _EARLIEST).all())
+
+    def has_ids(self) -> bool:
+        return len(self.seen) > _MOSTLY * self._n_rows
+
+    def has_keys(self) -> bool:
+        """Whether it could be a table's key, which comes again with each change of its row."""
+        return len(self.seen) * _MAX_CHANGES > self._n_rows
+
+    def has_groups(self) -> bool:
+        return self.has_numbers() or len(self.seen) <= _MAX_GROUPS
+
+    def has_labels(self) -> bool:
+        return len(self.seen) <= _MAX_LABELS
+
+    def has_few_values(self) -> bool:
+        return len(self.seen) <= _FEW
+
+    def listing(self) -> str:
+        return ", ".join(f"{quoted(value)} ({n})" for value, n in self.seen.most_common(_FEW))
+
+    def description(self) -> str:
+        """Its values where they repeat, and so are no one's own. Otherwise only their kind."""
+        if len(self.seen) <= min(_FEW, self.seen.total() / 2):
+            return self.listing()
+        return "numbers" if self.has_numbers() else "text"
+
+
+def quoted(text: str) -> str:
+    """Users' text for a comment, on one line and with nothing in it that a terminal would act on."""
+    shown = tomlkit.string(text).as_string()
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
