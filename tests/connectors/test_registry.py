@@ -142,7 +142,7 @@ def test_junk_values_and_binary_keys_cost_only_themselves(kafka, topic, register
     good = [prefix + avro(loan(), event) for event in EVENTS]
     junk = [b"\0\xff\xff\xff\xffjunk", b"\1 this is a line of junk", frame(99_999) + b"junk", b"\0"]
     junk += [prefix + b"\xff", good[0] + b"and more", b"\0\0\0\0" + good[0]]
-    junk += [register('syntax = "proto3"; message M { bool ok = 1; }', schemaType="PROTOBUF") + b"\0\x08\x01"]
+    junk += [register('syntax = "proto3"; message M { bool ok = 1; }', schemaType="PROTOBUF") + b"\0\x08"]
     rng = np.random.default_rng(0)
     keys = [bytes([i % 2]) + rng.bytes(16) for i in range(len(junk + good))]
     letters = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": kafka.topic()}
