@@ -81,7 +81,8 @@ def check_dashboard(address):
     assert len(targets) >= 20
     for target in targets:
         expression = Template(target).substitute(VARIABLES, __rate_interval="1m")
-        assert query(address, expression), expression
+        # What keeps the monitor from seeing has a series only while it does.
+        assert query(address, expression) or "streamfair_obstacle" in expression, expression
     for variable in board["templating"]["list"][1:-1]:
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         values = {labels[label] for labels, _ in query(address, Template(selector).substitute(VARIABLES))}
