@@ -39,7 +39,7 @@ def find_proxies(features: Sequence[Feature], groups: Array, names: Sequence[str
                 condition=feature.describe(*feature.conditions()[condition]),
                 group=names[group],
                 share=inside[condition, group] / size[condition, 0],
-                share_overall=shares[group],
+                share_overall=float(shares[group]),
             )
         )
     return sorted(found, key=lambda proxy: -proxy.strength)
