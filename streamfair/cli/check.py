@@ -16,9 +16,12 @@ def check(
     from streamfair.config import load_config
     from streamfair.offline.check import check
     from streamfair.offline.check_summary import check_summary
+    from streamfair_connectors.ingest import check_tokens
 
     console.start_log()
-    result = check(load_config(path), records)
+    config = load_config(path)
+    check_tokens(config)
+    result = check(config, records)
     if json:
         console.show_json(result.to_dict())
     else:

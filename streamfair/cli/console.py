@@ -89,9 +89,11 @@ class _Log(logging.Handler):
 def start_log(level: int = logging.INFO) -> None:
     handler = _Log()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logger = logging.getLogger("streamfair")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(level)
+    for package in ("streamfair", "streamfair_connectors"):
+        logger = logging.getLogger(package)
+        logger.handlers = [handler]
+        logger.propagate = False
+        logger.setLevel(level)
     logging.getLogger("kafka").addHandler(logging.NullHandler())  # the connector reports what matters
 
 

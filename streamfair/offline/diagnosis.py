@@ -99,6 +99,7 @@ def diagnose(config: Config, progress: Progress = no_progress) -> FileDiagnosis:
         features_of(rows.events, config.learner.features),
         rows.events.label == FAVORABLE,
         group=coded(places, index.group_names()),
+        declared=index.declared_keys,
         min_group_size=config.min_group_size,
         progress=lambda share: progress(share, 1 - share),
     )

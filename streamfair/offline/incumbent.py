@@ -19,7 +19,7 @@ _MAX_CUT_OFFS = 500  # that are tried
 
 
 def top(n: int, *rankings: Array) -> Array:
-    """The decisions that favor the `n` highest. Each later ranking breaks the ties, and in the end lots do."""
+    """The decisions that favor the `n` highest. Later rankings break the ties, and in the end lots do."""
     lots = np.random.default_rng(0).random(len(rankings[0]))
     highest_first = np.lexsort([lots, *reversed(rankings)])[::-1]
     decisions = np.zeros(len(lots), np.int8)

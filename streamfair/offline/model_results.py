@@ -66,10 +66,12 @@ def _without_precision(result: AttributeResult) -> AttributeResult:
 
 
 def _outliers(model: Model, survey: Survey, attribute: str) -> dict[str, Any]:
+    index = survey.indexes[attribute]
     return anomaly.assess(
         model.choices.decision == UNFAVORABLE,
         model.choices.score,
-        group=np.array(survey.indexes[attribute].group_names())[survey.groups[attribute]],
+        group=np.array(index.group_names())[survey.groups[attribute]],
+        declared=index.declared_keys,
         base_scores=model.plain_scores,
         outliers=_IS_OUTLIER[survey.label],
     )

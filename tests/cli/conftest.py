@@ -9,9 +9,10 @@ from streamfair.cli import main
 @pytest.fixture
 def cli(monkeypatch, capfd):
     """Runs a command in this process, and gives its exit status, output and errors."""
-    logger = logging.getLogger("streamfair")
-    for name in ("handlers", "propagate"):  # A command takes over the log.
-        monkeypatch.setattr(logger, name, getattr(logger, name))
+    loggers = [logging.getLogger(package) for package in ("streamfair", "streamfair_connectors")]
+    for logger in loggers:  # A command takes over the log.
+        monkeypatch.setattr(logger, "handlers", logger.handlers)
+        monkeypatch.setattr(logger, "propagate", logger.propagate)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["streamfair", *map(str, arguments)])
@@ -20,4 +21,5 @@ def cli(monkeypatch, capfd):
         return end.value.code or 0, *capfd.readouterr()
 
     yield call
-    logger.setLevel(logging.NOTSET)
+    for logger in loggers:
+        logger.setLevel(logging.NOTSET)

@@ -130,6 +130,24 @@ def test_a_non_answer_is_listed_and_can_be_declared_a_group(cli, audit, csv, spe
     assert (status, result["attributes"]["sex"]["reference"]) == (1, spelling)
 
 
+def test_a_declared_group_is_one_to_every_command(cli, csv):
+    rows = {f"{region},{x},{x > 2}": 3 for x in range(7) for region in ("NA", "EU")}
+    path = csv({f"{row},{copy}": n for copy in range(10) for row, n in rows.items()}, "region,x,repaid,copy")
+    options = [
+        "--group",
+        "region",
+        "--declare",
+        "region=NA",
+        "--label",
+        "repaid",
+        "--label-favorable",
+        "true",
+    ]
+    assert set(json.loads(cli("diagnose", path, *options, "--json")[1])["groups"]) == {"NA", "EU"}
+    result = json.loads(cli("evaluate", path, *options, "--learner", "fair-od", "--json")[1])
+    assert set(result["learners"]["fair-od"]["outliers"]["groups"]) == {"NA", "EU"}
+
+
 def test_ones_own_non_answers_are_not_compared(audit, csv):
     path = csv(FAIR | {"U,approved": 40, "9,approved": 40})
     assert audit(path, *AUDIT)[0] == 1
