@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from streamfair import Monitor, Rule
 from streamfair.alerts import Breach, Drift
 from streamfair.errors import InputError
-from streamfair.metrics import FOUR_FIFTHS, EventBatch
+from streamfair.metrics import DEFAULT_RULES, FOUR_FIFTHS, EventBatch
 from tests.alerts.streams import changes, feed, restarted
 
 OPPORTUNITY = Rule("opportunity", "true_positive_rate", difference=0.05)
@@ -168,3 +168,37 @@ def test_a_refused_update_leaves_no_trace():
     attributes = monitor.snapshot().to_dict()["attributes"]
     group = attributes["g"]["groups"]["a"]
     assert (group["n"], group["selected"], group["mean_score"], attributes["h"]["unknown"]) == (2, 2, 0.5, 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(12))
+def test_odd_streams_and_rules_give_the_same_alerts_in_any_pieces(seed):
+    """Stretches with their own groups and extreme rates, under limits at the ends of their ranges."""
+    rng = np.random.default_rng(seed)
+    rules = [
+        *DEFAULT_RULES,
+        Rule("equal", difference=0),
+        Rule("same", "false_negative_rate", ratio=1),
+        Rule("to_b", "precision", difference=0.9, attribute="g", reference="b"),
+    ]
+    names = np.array(["a", "b", "NA", *map(str, range(rng.choice([1, 60])))])
+    parts = []
+    for n in rng.choice([7, 150, 3_000], 10):
+        present = rng.choice(len(names), rng.choice([1, 2, len(names)]), replace=False)
+        group = rng.choice(present, n)
+        parts.append((group, rng.random(n) < rng.choice([0, 0.05, 0.5, 1], len(names))[group]))
+    group, decision = map(np.concatenate, zip(*parts, strict=True))
+    label = np.where(rng.random(len(group)) < 0.7, rng.random(len(group)) < 0.5, np.nan)
+
+    def make():
+        return Monitor(["g"], rules=rules, declared={"g": ["b", "never"]}, min_group_size=[0, 30][seed % 2])
+
+    def result(cuts):
+        monitor = make()
+        for start, end in pairwise([0, *sorted(cuts), len(group)]):
+            part = slice(start, end)
+            monitor.update_many(decision=decision[part], label=label[part], groups={"g": names[group[part]]})
+            monitor = restarted(monitor, make())
+        return monitor.drain_transitions(), monitor.breaches, monitor.snapshot().evidence
+
+    assert result(rng.integers(len(group), size=5)) == result([])

@@ -10,6 +10,7 @@ from streamfair.engine.upkeep import forget
 from streamfair.errors import InputError
 from streamfair.metrics.counts import DECISION_PAIRS, DECISIONS, LABEL_PAIRS
 from streamfair.state.store import open_store
+from streamfair_connectors.prometheus import exposition
 from tests.support.streams import START, config_file, lines, run
 
 DAY = 86_400
@@ -64,6 +65,7 @@ def test_a_silent_slice_is_a_blind_spot_then_retires_and_may_return(tmp_path, rn
     assert (old.retired, old.breaches, view.snapshots[WHOLE].blind_spots) == (True, [], [])
     sizes = {window: counts["sex"].cells[:, DECISIONS].sum() for window, counts in old.counts.items()}
     assert sizes == {"10000": 0, "24h": 0, "30d": 0, "all": 2_000}
+    assert b'streamfair_slice_retired{model="production",monitor="loans",slice="v1"} 1.0' in exposition(view)
 
     view = sliced(tmp_path, decisions(rng, 2_000, 0.2, START + 9 * DAY, version="v1"), "a")
     back = view.snapshots["production", "v1"]
