@@ -19,14 +19,19 @@ def serving(
     service: "Runner", listen: str, required: bool = True
 ) -> Iterator[tuple[str | None, Callable[["ServiceSnapshot"], None]]]:
     """Serve the endpoints. Gives their address, and a function to call with each new snapshot."""
+    from streamfair.engine import Service
     from streamfair.report import LivePage
     from streamfair_connectors.http import monitor_app, serve
+    from streamfair_connectors.ingest import add_event_routes
 
     page = LivePage(service.snapshot)
+    app = monitor_app(lambda: service.snapshot, page)
+    if isinstance(service, Service):
+        add_event_routes(app, service.sources, listen)
     with ExitStack() as stack:
         address = None
         try:
-            address = stack.enter_context(serve(monitor_app(lambda: service.snapshot, page), listen))
+            address = stack.enter_context(serve(app, listen))
             log.info("Serving http://%s/ and /metrics.", address)
         except RunError as error:
             if required:
