@@ -62,11 +62,23 @@ def test_a_direction_is_found_with_the_other_features_held_equal_and_follows_dri
     y = 3 * income - loan + rng.logistic(size=30_000) > 0
     assert np.corrcoef(loan, y)[0, 1] > 0.3
     model = learners.FairBoosting()
-    model.learn_many({"income": income, "loan": loan}, y, group=None)
+    model.learn_many({"income": income, "loan": loan}, y, group=np.ones(30_000))
     assert model.directions == {"income": 1, "loan": -1}
-    yes = model.predict_learn_many({"income": income[:5_000], "loan": loan[:5_000]}, ~y[:5_000], group=None)
+    yes = model.predict_learn_many(
+        {"income": income[:5_000], "loan": loan[:5_000]}, ~y[:5_000], group=[1] * 5_000
+    )
     assert model.directions["income"] == -1
     assert (yes != y[:5_000])[-1_000:].mean() > 0.75
+
+
+def test_a_number_that_counts_both_ways_by_interaction_is_not_held():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 15_000))
+    y = (a > 0.3) ^ (b > 0.3)
+    model = learners.FairBoosting()
+    yes = model.predict_learn_many({"a": a, "b": b}, y, group=rng.integers(2, size=15_000))
+    assert model.directions == {}
+    assert (yes == y)[-5_000:].mean() > 0.93
 
 
 @pytest.mark.parametrize("seed", range(5))

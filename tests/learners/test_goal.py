@@ -123,9 +123,9 @@ def test_the_status_is_that_of_the_latest_decisions_and_is_saved(kind, steady, t
     assert learners.load(tmp_path / "model").status() == status
 
 
-@pytest.mark.parametrize("fairness", [None, "demographic_parity"])
-def test_scores_are_calibrated(fairness, steady):
+@pytest.mark.parametrize(("fairness", "limit"), [(None, 0.015), ("demographic_parity", 0.03)])
+def test_scores_are_calibrated(fairness, limit, steady):
     X, y, group = steady
     scores = learners.FairBoosting(fairness).step_many(X, y, group=group)[1][LATE]
     tenths = np.array_split(np.argsort(scores), 10)
-    assert np.mean([abs(scores[rows].mean() - y[LATE][rows].mean()) for rows in tenths]) < 0.015
+    assert np.mean([abs(scores[rows].mean() - y[LATE][rows].mean()) for rows in tenths]) < limit

@@ -44,8 +44,10 @@ def test_contributions_recover_a_known_rule_next_to_a_typical_event():
     y = 2 * a - b + 1.5 + np.random.default_rng(1).logistic(size=30_000) > 0
     model = learners.FairBoosting(fairness=None)
     model.learn_many({"a": a, "b": b, "noise": noise, "same": np.ones(30_000)}, y)
-    found = model.explain_one({"a": -1.0, "b": 1.0, "noise": 1.0, "same": 1.0})
-    assert found == pytest.approx({"a": -2, "b": -1, "noise": 0, "same": 0}, abs=0.35)
+    found = [model.explain_one({"a": a[i], "b": b[i], "noise": noise[i], "same": 1.0}) for i in range(2_000)]
+    for name, values, slope in (("a", a, 2), ("b", b, -1), ("noise", noise, 0), ("same", a, 0)):
+        line = np.polyfit(values[:2_000], [contributions[name] for contributions in found], 1)
+        assert line == pytest.approx([slope, 0], abs=0.2)
     prediction = model.freeze().decide({"a": -1.0, "b": 1.0, "noise": 1.0, "same": 1.0}, n_reasons=2)
     assert not prediction.decision
     assert [reason.feature for reason in prediction.reasons] == ["a", "b"]

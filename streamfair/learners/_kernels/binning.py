@@ -43,6 +43,9 @@ FEATURE = np.dtype(
         ("crowded", "f8"),  # the count inside a bin at which a new edge is worth a look
         ("direction", "i4"),  # 1 or -1 if the score may only rise or only fall with the number, else 0
         ("opposition", "f8"),  # the recent covariance of that direction with a low bonus in mitigation
+        ("loss_before", "f8"),  # the model's loss when a direction was found
+        ("found_at", "i8"),  # the label at which that was. See `directions` for both.
+        ("barred_until", "i8"),  # the label before which no direction is looked for
         ("salt", "u4"),  # a hash of the feature's name
     ]
 )

@@ -115,14 +115,15 @@ def _train_unmitigated(
 @kernel
 def _keep_directions(features: Array, weights: Array, ensemble: Record, unit: float, points: Array) -> None:
     reviews = ensemble["finds_directions"] and ensemble["labels"] % REVIEW_EVERY == 0
-    labels = ensemble["unmitigated_labels"]
-    most_rise = directions.MAX_RISE * lessons.pressure(ensemble)
+    most_rise = directions.RISE * lessons.pressure(ensemble) + directions.FUTILE_RISE * lessons.futility(
+        ensemble
+    )
     least = directions.least_opposition(features)
     for f in range(len(features)):
         feature = features[f]
         found = feature["direction"]
         if reviews:
-            found = directions.clear_direction(feature, f, weights, unit, labels, points)
+            found = directions.review(feature, f, weights, unit, ensemble, points)
         # A number that loses its direction commits what is pending one last time.
         if found:
             feature["direction"] = found
@@ -197,7 +198,8 @@ def step(events: Array, values: Array, model: Model, training: Training, scratch
         if ensemble["scales_weights"]:
             weight = budget.relative_weight(ensemble["weight"], weight)
         if feedback.mitigates(goal) and model.budget[0]["source"] != budget.FREE:
-            lesson = lessons.blended_lesson(label, weight, bonus, goal, ensemble)
+            focus = lessons.focus(result.margin - result.boundary, ensemble)
+            lesson = lessons.blended_lesson(label, weight * focus, bonus, goal, ensemble)
         else:
             lesson = lessons.signed_lesson(label, weight, bonus, goal)
         directions.count_bonus(model.features, scratch.places, bonus)
@@ -206,7 +208,9 @@ def step(events: Array, values: Array, model: Model, training: Training, scratch
         calibration_weight = weight * ensemble["calibration_weight"]
         calibration.learn(ensemble["calibration"], result.margin, event["score"], label, calibration_weight)
         drift = _train_linear(model, scratch, values, i, result, lesson)
-        if ensemble["finds_directions"]:
+        # Until some event has had a group, there is no mitigation that could turn a number around.
+        if ensemble["finds_directions"] and feedback.has_groups(training.pools):
+            ensemble["loss"] += ((label - event["score"]) ** 2 - ensemble["loss"]) / REVIEW_EVERY
             _train_unmitigated(model, scratch, values, i, result, Lesson(float(label), weight, 0.0), drift)
         if binning.follow(model.features, values, i, scratch.places, training.histograms):
             linear.inherit(model.weights, scratch.places)

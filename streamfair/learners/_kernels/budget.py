@@ -103,3 +103,10 @@ def move_shift(budget: Record, excess: float, weight: float, pace: Pace) -> None
     budget["recent_excess"] += (excess - budget["recent_excess"]) / EXCESS_MEMORY
     shift = budget["shift"] + step * (excess + pace.repayment * budget["recent_excess"])
     budget["shift"] = min(max(shift, -pace.limit), pace.limit)
+
+
+@inlined
+def correct(budget: Record, change: float, weight: float) -> None:
+    """Change what was expected of a decision that has been counted. Only repayment acts on it."""
+    share = relative_weight(budget["decision_weight"], weight)
+    budget["recent_excess"] -= share * change / EXCESS_MEMORY

@@ -20,7 +20,8 @@ from streamfair.learners._kernels.linear import CAUTIOUS, CURVE, EAGER, MAIN, PE
 # them. So each keeps a rise in log-odds over its range, and most is kept by the number that mitigation
 # opposes least.
 MIN_RISE = 0.02
-MAX_RISE = 0.3
+RISE = 0.3
+FUTILE_RISE = 1.0  # added when the limit is out of reach, and flattening buys nothing
 FAVOR = 4  # the power with which a number's part falls as its opposition grows
 OPPOSITION_MEMORY = 2_000  # labels
 MIN_OPPOSITION = 1e-6
@@ -34,6 +35,12 @@ SLIGHT_MISFIT_SHARE = 0.02  # of the strength
 CHANCE_MISFIT = 30.0
 MAX_MISFIT_SHARE = 0.1  # of the strength
 LEEWAY = 2.5  # a direction is kept until it fails these limits by this factor
+# A number can be one-way on average, and still count the other way for some people. Holding it then makes
+# the scores much worse, which undoing a reversal by mitigation does not. So a direction is first on trial.
+TRIAL = 1_024  # labels
+HARM_FACTOR = 1.2  # the loss fails the trial when it passes this many times its former value,
+HARM_MARGIN = 0.02  # plus this
+RETRIAL = 50_000  # labels after a failed trial before there may be another
 
 # One for each bin of the curve at hand. `level`, `mass` and `end` describe the pooled runs of bins.
 POINT = np.dtype([("height", "f8"), ("weight", "f8"), ("level", "f8"), ("mass", "f8"), ("end", "i8")])
@@ -195,7 +202,7 @@ def _labels_per_bin(feature: Record, labels: float) -> float:
 
 
 @kernel
-def clear_direction(
+def _clear_direction(
     feature: Record, f: int, weights: Array, unit: float, labels: float, points: Array
 ) -> int:
     """The way that a number clearly points in the unmitigated model after so many `labels`, or 0."""
@@ -210,3 +217,19 @@ def clear_direction(
         ):
             return direction
     return 0
+
+
+@kernel
+def review(feature: Record, f: int, weights: Array, unit: float, ensemble: Record, points: Array) -> int:
+    """The direction that a number is to have from now on, or 0."""
+    labels = ensemble["labels"]
+    is_on_trial = feature["direction"] and labels <= feature["found_at"] + TRIAL
+    if is_on_trial and ensemble["loss"] > HARM_FACTOR * feature["loss_before"] + HARM_MARGIN:
+        feature["barred_until"] = labels + RETRIAL
+    if labels < feature["barred_until"]:
+        return 0
+    direction = _clear_direction(feature, f, weights, unit, ensemble["unmitigated_labels"], points)
+    if direction != feature["direction"]:
+        feature["found_at"] = labels
+        feature["loss_before"] = ensemble["loss"]
+    return direction

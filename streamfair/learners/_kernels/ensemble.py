@@ -35,6 +35,7 @@ ENSEMBLE = np.dtype(
         ("lowest_bonus", "f8"),
         ("mean_bonus", "f8"),
         ("finds_directions", "i8"),
+        ("loss", "f8"),  # the recent squared error of the scores, against the true labels
         ("unmitigated_labels", "i8"),  # how many labels the unmitigated model has learned
         ("attentive_until", "i8"),  # it learns every label up to this one
     ]

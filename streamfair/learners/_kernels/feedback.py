@@ -120,6 +120,11 @@ def mitigates(goal: Record) -> bool:
     return bool(compares[SELECTION] or compares[TRUE_POSITIVE] or compares[FALSE_POSITIVE])
 
 
+@inlined
+def has_groups(pools: Array) -> bool:
+    return bool(pools[SELECTION]["count"] or pools[TRUE_POSITIVE]["count"] or pools[FALSE_POSITIVE]["count"])
+
+
 @kernel
 def label_pace(goal: Record, label: int) -> float:
     """Longer steps for a rate that only the rarer label informs."""

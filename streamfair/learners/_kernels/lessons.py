@@ -42,7 +42,10 @@ HELD_DAMPING = 1.0
 HELD_MAX_OFFSET = 10.0
 HEAD_START = 2.0  # a group's first steps are longer by this many times
 HEAD_START_EVENTS = 200  # the group's events after which half of that is left
+FOCUS = 4.0  # under full mitigation, an event 0.5 from the boundary in log-odds has half its weight
+MIN_FOCUS = 0.1
 BONUS_PER_OFFSET = 0.5
+FUTILE_SPAN = 4.5  # between the highest bonus and the lowest
 BONUS_MEMORY = 200  # labels over which the highest and the lowest bonus fade
 MEAN_BONUS_MEMORY = 800
 MIN_MEAN_TARGET = 1e-4
@@ -63,26 +66,37 @@ def pressure(ensemble: Record) -> float:
 
 
 @inlined
+def futility(ensemble: Record) -> float:
+    """From 0 to 1 as the offsets near their bound, which they reach only if the limit cannot be met."""
+    return float(min(max(ensemble["highest_bonus"] - ensemble["lowest_bonus"] - FUTILE_SPAN, 0.0), 1.0))
+
+
+@inlined
+def focus(distance: float, ensemble: Record) -> float:
+    """A factor on an event's weight, by its margin's distance from the boundary.
+
+    A blend of two chances is not logistic, so it cannot be fitted everywhere. It matters near the boundary.
+    """
+    return max(1 / (1 + FOCUS * pressure(ensemble) * distance**2), MIN_FOCUS)
+
+
+@inlined
 def hold_rate(event: Record, ensemble: Record, controller: Controller) -> None:
     plan = controller.budget[0]
-    step = SHIFT_STEP + PRESSED_SHIFT_STEP * pressure(ensemble)
-    pace = budget.Pace(step, REPAYMENT * pressure(ensemble), MAX_SHIFT)
-    # The calibrated score stands in for a label that may come late or never. A label then corrects it.
-    excess = 0.0
     if event["observe"]:
-        expected = budget.expect(
-            plan, event, event["score"] if plan["source"] == budget.LABELS else plan["target"]
-        )
+        # The calibrated score stands in for a label that may come late or never.
+        expected = event["score"] if plan["source"] == budget.LABELS else plan["target"]
+        expected = budget.expect(plan, event, expected)
         if not math.isnan(expected):
-            excess = event["decision"] - expected
+            step = SHIFT_STEP + PRESSED_SHIFT_STEP * pressure(ensemble)
+            pace = budget.Pace(step, REPAYMENT * pressure(ensemble), MAX_SHIFT)
+            budget.move_shift(plan, event["decision"] - expected, event["weight"], pace)
             tally.count_target(controller, expected, event["weight"])
     if event["label"] >= 0 and plan["source"] == budget.LABELS:
-        if plan["decisions"]:
-            excess -= event["label"] - event["score"]
-            tally.correct_target(controller, event["label"] - event["score"], event["weight"])
         budget.measure(plan, budget.LABELS, event["label"], event["weight"])
-    if plan["decisions"]:
-        budget.move_shift(plan, excess, event["weight"], pace)
+        if plan["decisions"]:
+            budget.correct(plan, event["label"] - event["score"], event["weight"])
+            tally.correct_target(controller, event["label"] - event["score"], event["weight"])
 
 
 @inlined
@@ -120,7 +134,7 @@ def _selection_bonus(event: Record, ensemble: Record, controller: Controller) ->
 
 @inlined
 def _error_bonus(event: Record, controller: Controller) -> float:
-    """Feed a label back to its group's offset for that error rate. Return the bonus for each unit of worth."""
+    """Feed a label back to its group's offset for that error rate. Return the bonus per unit of worth."""
     group = event["group"]
     rate = event["label"]
     account = controller.accounts[group, rate]
