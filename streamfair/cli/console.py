@@ -89,11 +89,13 @@ class _Log(logging.Handler):
 def start_log(level: int = logging.INFO) -> None:
     handler = _Log()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    for package in ("streamfair", "streamfair_connectors"):
+    # A command that tells the engine's warnings in its own words must still show those of a reader.
+    levels = {"streamfair": level, "streamfair_connectors": min(level, logging.WARNING)}
+    for package, own_level in levels.items():
         logger = logging.getLogger(package)
         logger.handlers = [handler]
         logger.propagate = False
-        logger.setLevel(level)
+        logger.setLevel(own_level)
     logging.getLogger("kafka").addHandler(logging.NullHandler())  # the connector reports what matters
 
 
