@@ -1,5 +1,6 @@
 """How accurate and how fair the learners are: test-then-train, in the papers' setting."""
 
+import logging
 import sys
 from functools import partial
 
@@ -148,6 +149,7 @@ def reversals():
 
 
 def main():
+    logging.disable(logging.WARNING)  # The tables show where a limit is not met.
     streams = {}
     for name in STREAMS:
         X, y, group = load(data_folder(), name)

@@ -1,5 +1,6 @@
 """What the default settings give and cost, over the second half of each stream: test-then-train."""
 
+import logging
 from functools import partial
 
 import numpy as np
@@ -109,6 +110,7 @@ def calibration_error(X, y, group):
 
 
 def main():
+    logging.disable(logging.WARNING)  # The tables show where a limit is not met.
     streams = {name: load(harness.data_folder(), name) for name in STREAMS}
     header = ["Stream", "Rate: target / reached", "Accuracy", "Impact ratio", "Lower group's rate"]
     for make in (learners.FairBoosting, learners.BoundaryShift):

@@ -103,6 +103,8 @@ class BoundaryShift(ControlledLearner):
             self._scorer = as_learner(classifier)
         elif cutoff is None:
             self._scorer = FairBoosting(fairness=None, objective=objective or "accuracy")
+            if objective is not None and self.mitigates:
+                self._scorer.split_carefully()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_step_one": None}

@@ -101,6 +101,15 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
         self._ensemble["scales_weights"] = True
         self._ensemble["category_prior"] = CATEGORY_PRIOR
         self._ensemble["finds_directions"] = monotone == "auto" and self.mitigates
+        if self.mitigates and objective is not None:
+            self.split_carefully()
+
+    def split_carefully(self) -> None:
+        """Skip the first stage of growth, in which the trees split eagerly.
+
+        Eager splits find strong interactions sooner. They cost a little where a gap is closed at a free rate.
+        """
+        self._forest.growth[0] = boosting.MATURE
 
     @property
     def directions(self) -> dict[Any, int]:

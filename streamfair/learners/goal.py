@@ -21,7 +21,7 @@ RATES = {
 }
 OBJECTIVES = ("balanced_accuracy", "accuracy", None)
 # The controller lags a little behind a model that is still learning, so it aims this much above the limit.
-RATIO_MARGIN = 0.005
+RATIO_MARGIN = 0.01
 
 
 def new_goal(fairness: str | None, tolerance: float) -> Array:

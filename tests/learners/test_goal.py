@@ -27,7 +27,7 @@ def test_the_rate_is_held_and_the_lower_group_is_lifted_to_the_ratio(kind, rate,
     target = rate or y[LATE].mean()
     assert [yes[LATE].mean(), plain[LATE].mean()] == pytest.approx([target, target], abs=0.01)
     low, high = rates(yes, group)
-    assert low / high == pytest.approx(0.905, abs=0.025)
+    assert low / high == pytest.approx(0.91, abs=0.025)
     assert low > rates(plain, group)[0] + 0.03
     status = model.status()
     assert status.limit_met

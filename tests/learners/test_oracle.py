@@ -12,7 +12,7 @@ def naive_boundary_shift(scores, groups, weights, cutoff, rate, tolerance, min_r
     spacing, recent_spacing = {}, {}
     distances, outcomes, shortfalls = [], [], []
     shift = mean_offset = recent_rate = 0.0
-    aim = min_ratio + 0.005
+    aim = min_ratio + 0.01
     slack = 0 if tolerance else (1 - aim) / (1 + aim)
     for n, (score, g, w) in enumerate(zip(scores, groups, weights, strict=True), 1):
         boundary = cutoff + shift - offset.setdefault(g, 0.0)
