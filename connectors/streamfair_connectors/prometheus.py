@@ -10,6 +10,7 @@ from itertools import product
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
+from streamfair._columns.arrays import Array
 from streamfair._columns.times import duration
 from streamfair.alerts import Breach
 from streamfair.events import DropReason
@@ -31,6 +32,9 @@ _GROUP_MEASURES = [measure for measure in GROUP_MEASURES.values() if measure.exp
 _GAPS = [gap for gap in GAPS.values() if gap.exported]
 _JOIN_SERIES = {
     "conflicts": "conflicts_total",
+    "revised": "revised_total",
+    "halves_waiting": "halves_waiting",
+    "halves_repeated": "halves_repeated_total",
     "pending": "decisions_pending",
     "expired": "decisions_expired_total",
     "people_missing": "people_missing_total",
@@ -40,7 +44,8 @@ SERIES = {
     "events_total": "Records of the source, by outcome: counted, rejected, duplicate or skipped.",
     "faults_total": "Records of the source that were rejected or skipped, by reason.",
     "set_aside_total": "Decisions that were counted without a faulty field, by fault.",
-    "decisions_total": "Decisions counted since the start.",
+    "decisions_total": "Decisions counted since the start, each as it first came.",
+    "overturned_total": "Revisions that changed a decision's outcome, by the outcome that they gave.",
     "window_decisions": "Decisions in a window.",
     "window_labels": "Labeled decisions in a window: the cells of the confusion matrix.",
     "window_non_answers": "Decisions of unknown group in a window that came under one spelling, such as NA.",
@@ -67,6 +72,9 @@ SERIES = {
     "decisions_pending": "Decisions that wait for their label.",
     "decisions_expired_total": "Decisions whose label did not come within the retention.",
     "conflicts_total": "Repeated decisions that differed from the first.",
+    "revised_total": "Repeated decisions that replaced the one before.",
+    "halves_waiting": "Requests and responses that wait for their other half.",
+    "halves_repeated_total": "Requests and responses that came more than once.",
     "people_missing_total": "Decisions whose person was not found.",
     "people_rejected_total": "Records of the people source that were rejected.",
     "learner_boundary": "The score at which the learner decides for a group, where that is set by group.",
@@ -240,10 +248,9 @@ class _Attribute:
             if group in reserved or may_show_count(hidden[row], self._snapshot.policy):
                 hidden[row] = 0
                 for decision, n in zip(_OUTCOMES, cells[row, c.DECISIONS], strict=True):
-                    cell = {"group": group, "decision": decision}
-                    yield "window_decisions", labels | cell, n
-                    if window == ALL:
-                        yield "decisions_total", self._labels | cell, n
+                    yield "window_decisions", labels | {"group": group, "decision": decision}, n
+            if window == ALL:
+                yield from self._counters(group, cells[row], group in reserved)
             confusion = cells[row, c.LABELS]
             if self._has_labels and (
                 group in reserved or may_show_count(confusion.sum(), self._snapshot.policy)
@@ -254,6 +261,17 @@ class _Attribute:
         yield "hidden_groups", labels, (hidden > 0).sum()
         for spelling, n in self._live.result(window).non_answers.items():
             yield "window_non_answers", labels | {"spelling": spelling}, n
+
+    def _counters(self, group: str, cells: Array, is_reserved: bool) -> Samples:
+        """A counter must never fall, so a revision leaves the first decision where it was counted."""
+        first = cells.take(c.DECISIONS) - cells.take(c.REVISIONS)
+        if not (is_reserved or may_show_count(first.sum(), self._snapshot.policy)):
+            return
+        for decision, n, n_overturned in zip(_OUTCOMES, first, cells.take(c.OVERTURNED), strict=True):
+            labels = self._labels | {"group": group, "decision": decision}
+            yield "decisions_total", labels, n
+            if self._service.config.fields.repeats == "latest":
+                yield "overturned_total", labels, n_overturned
 
     def _figures(self, window: str) -> Samples:
         labels = self._labels | {"window": window}

@@ -12,7 +12,7 @@ from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.rates import RATES, Rate, divide
 
-Topic = Literal["decisions", "labels", "scores"]
+Topic = Literal["decisions", "labels", "scores", "revisions"]
 COUNT = ","
 PERCENT = ".1%"
 
@@ -66,6 +66,19 @@ def _count(name: str, title: str, meaning: str, columns: tuple[int, ...]) -> Mea
         rests_on=whole,
         tabulated=columns == whole,
         exported=False,  # Counts are exported cell by cell.
+    )
+
+
+def _overturned(outcome: str, column: int) -> Measure:
+    return Measure(
+        f"overturned_to_{outcome}",
+        f"Overturned to {outcome}",
+        f"The number of revisions that turned a decision into {outcome} from its opposite.",
+        "revisions",
+        lambda groups: groups.total((column,)).astype(np.int64),
+        form=COUNT,
+        rests_on=c.DECISIONS,
+        exported=False,  # They are exported as one counter.
     )
 
 
@@ -187,6 +200,7 @@ GROUP_MEASURES = _by_name(
         relative=True,
         exported=False,  # The series of this name is the gap.
     ),
+    *map(_overturned, ("unfavorable", "favorable"), c.OVERTURNED),
 )
 
 GAPS = _by_name(

@@ -13,8 +13,16 @@ from streamfair.results.tally import Tally
 
 _JOINS = {
     "conflicts": "Repeated decisions that differed from the first",
+    "revised": "Repeated decisions that replaced the one before",
+    "halves_waiting": "Requests and responses that wait for their other half",
+    "halves_repeated": "Requests and responses that came more than once",
     "people_missing": "Decisions whose person was not found",
     "people_rejected": "Records of people that were rejected",
+}
+_SKIPS = {
+    "deleted": "a row was deleted from the table; its decision stays counted",
+    "no_rows": "the record holds no rows",
+    "no_response": "a request's response did not come within `pair_retention`, as when the model fails",
 }
 
 
@@ -74,7 +82,7 @@ def tally_blocks(tally: Tally) -> list[Block]:
         fate = "They are left out of this period" if tally.undated_share else "They are in no day of a trend"
         blocks.append(Text(f"Records with no usable time: {tally.undated:,}. {fate}."))
     left_out: list[list[Cell]] = [
-        [figure(n, ","), reason, REMEDIES.get(reason, "skipped on purpose")]
+        [figure(n, ","), reason, (_SKIPS | REMEDIES).get(reason, "skipped on purpose")]
         for reason, n in tally.reasons.items()
     ]
     set_aside: list[list[Cell]] = [

@@ -139,6 +139,19 @@ def score_table(result: AttributeResult) -> Table:
     return _topic_table(result, "scores", "Scores")
 
 
+def revision_tables(result: AttributeResult) -> list[Block]:
+    """Who gains and loses by appeals and corrections, if any decision was overturned."""
+    measures = _tabulated("revisions")
+    if not any(group[measure] for group in result.groups.values() for measure in measures):
+        return []
+    measures.insert(0, registry.DECISIONS)
+    rows: list[list[Cell]] = [
+        [name, *(cell(group, measure) for measure in measures)] for name, group in result.groups.items()
+    ]
+    note = "Revisions that changed the outcome. All other figures count each decision as it now stands."
+    return [Table("Revisions", note, ["Group", *(measure.title for measure in measures)], rows)]
+
+
 def gap_table(result: AttributeResult, least: int) -> Table:
     rows: list[list[Cell]] = [
         [gap.title, gap.meaning, cell(result, gap)]

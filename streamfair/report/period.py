@@ -113,6 +113,7 @@ def _attribute(report: Report, name: str) -> list[Block]:
         *blocks,
         *groups.error_tables(result),
         groups.score_table(result),
+        *groups.revision_tables(result),
         groups.gap_table(result, least),
     ]
 

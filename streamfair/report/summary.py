@@ -59,5 +59,6 @@ def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
         groups.selection_table(result, groups.limit_of(policy, result.name), title=""),
         *groups.not_compared(result),
         *(groups.error_tables(result, narrow=True) if groups.has_labels(result) else ()),
+        *groups.revision_tables(result),
         groups.gap_table(result, policy.min_group_size),
     ]

@@ -23,7 +23,8 @@ class Tally:
     labels
         With a label source, its records by outcome.
     joins
-        Those of `conflicts`, `pending`, `expired`, `people_missing` and `people_rejected` that apply.
+        Those that apply of `conflicts`, `revised`, `halves_waiting`, `halves_repeated`, `pending`,
+        `expired`, `people_missing` and `people_rejected`.
     undated
         Records with no usable time, over the monitor's whole life. Only a report on the history knows them.
     undated_share
@@ -46,6 +47,10 @@ class Tally:
     def of(cls, config: Config, records: Mapping[str, int], joins: Mapping[str, int]) -> Self:
         """The tally of a service, with the counts of the joins that its config has."""
         names = ["conflicts"] if config.fields.id else []
+        if config.fields.repeats == "latest":
+            names.append("revised")
+        if config.source_format.is_paired:
+            names += ["halves_waiting", "halves_repeated"]
         labels = None
         if config.labels is not None:
             names += ["pending", "expired"]
