@@ -29,4 +29,4 @@ def check(
     for note in result.notes:
         console.note(note)
     result.raise_on_mistakes()
-    console.note("The config works." if result.sources["source"].tally else "The source is empty so far.")
+    console.note(result.verdict)

@@ -24,11 +24,8 @@ SELDON_TOPIC = re.compile(r".+\.(model|pipeline)\..+\.(inputs|outputs)")
 
 def outputs_topic(topic: str) -> str:
     """Seldon's topic of responses, if this is its topic of requests. Any other topic stays as it is."""
-    return (
-        topic.removesuffix(_INPUTS) + _OUTPUTS
-        if SELDON_TOPIC.fullmatch(topic) and topic.endswith(_INPUTS)
-        else topic
-    )
+    holds_requests = SELDON_TOPIC.fullmatch(topic) and topic.endswith(_INPUTS)
+    return topic.removesuffix(_INPUTS) + _OUTPUTS if holds_requests else topic
 
 
 class FormatConfig(Settings, frozen=True):

@@ -52,7 +52,13 @@ def make_readers(config: Config, mappers: Mapping[str, EventMapper]) -> dict[str
     for name in config.sources:
         if shape.is_paired and name in ("requests", "source"):
             wanted = mappers["source"].wanted
-            readers[name] = HalfReader(shape.format, wanted, shape.columns, are_requests=name == "requests")
+            readers[name] = HalfReader(
+                shape.format,
+                wanted,
+                shape.columns,
+                are_requests=name == "requests",
+                where=config.fields.where,
+            )
         else:
             readers[name] = mappers[name]
     return readers

@@ -24,6 +24,7 @@ class StoredDecision(msgspec.Struct, array_like=True, gc=False):
     served_decision: int = NO_DECISION  # by the learner
     served_score: float | None = None
     labeled_at: float | None = None  # the arrival of a late label
+    withdrawn: int | None = None  # the outcome that it had when it was last withdrawn
 
 
 class EntryBody(msgspec.Struct, array_like=True, gc=False):

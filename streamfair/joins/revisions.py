@@ -22,7 +22,10 @@ def revise(
     ):
         return []
     retractions = _rows(place, entry, stored, RETRACTED)
-    is_overturned = {stored.decision, repeat.decision} == {0, 1}
+    # An appeal often passes through a state that is no decision, such as "in review".
+    last_outcome = stored.withdrawn if stored.decision == NO_DECISION else stored.decision
+    is_overturned = {last_outcome, repeat.decision} == {0, 1}
+    stored.withdrawn = last_outcome if repeat.decision == NO_DECISION else None
     stored.decision = repeat.decision
     stored.score = repeat.score
     stored.details = details

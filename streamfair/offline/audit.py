@@ -272,7 +272,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
         )
     _check_figures(snapshot)
     for mapper in runner.mappers.values():
-        for note in sanity_checks.outcome_notes(mapper):
+        for note in (*sanity_checks.outcome_notes(mapper), *mapper.partial_lists.values()):
             hooks.note(note)
     return snapshot
 

@@ -76,7 +76,7 @@ def read_payload(data: bytes) -> dict[str, Any]:
         tensors = []
         for place, tensor in enumerate(message.tensors):
             listed = [value for _, values in tensor.contents.ListFields() for value in values]
-            values = _unpacked(raw[place], tensor.datatype) if raw and not listed else listed
+            values = raw_values(raw[place], tensor.datatype) if raw and not listed else listed
             tensors.append(
                 {"name": tensor.name, "shape": list(tensor.shape), "data": _plain(values, tensor.datatype)}
             )
@@ -97,7 +97,8 @@ def _unframed(data: bytes) -> bytes:
     return data[start + 1 + n_indexes :]
 
 
-def _unpacked(raw: bytes, datatype: str) -> Any:
+def raw_values(raw: bytes, datatype: str) -> Any:
+    """The values in a tensor's raw contents, which are little-endian."""
     if datatype != "BYTES":
         return np.frombuffer(raw, _NUMPY_TYPES[datatype]).tolist()
     items = []
