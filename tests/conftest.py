@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.servers import Kafka
+from tests.support.servers import Kafka, apicurio
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -41,6 +41,13 @@ def kafka():
     """A real broker, shared by the tests of one process. A test that stops it must start it again."""
     with Kafka() as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def registry():
+    """The address of a real schema registry, shared by the tests of one process."""
+    with apicurio() as url:
+        yield url
 
 
 @pytest.hookimpl(wrapper=True)

@@ -22,7 +22,7 @@ from streamfair.errors import InputError, RunError
 from streamfair.events import Records, Wanted
 from streamfair_connectors.kafka import KafkaSource
 from streamfair_connectors.registry import RegistryAccess, RegistryCodec, RegistryUnavailableError, catalog
-from tests.support.servers import apicurio, certify, free_port
+from tests.support.servers import certify, free_port
 from tests.support.streams import START, cells, config_file, loans, naive, run
 
 EVENTS = list(loans(200))
@@ -58,12 +58,6 @@ def decoded(codec, values, **columns):
     records = codec.decode(batch(values, **columns))
     pairs = zip(records.values.to_pylist(), records.malformed, strict=True)
     return [None if malformed else json.loads(value) for value, malformed in pairs]
-
-
-@pytest.fixture(scope="module")
-def registry():
-    with apicurio() as url:
-        yield url
 
 
 @pytest.fixture

@@ -140,7 +140,7 @@ class Kafka:
     """A one-node Apache Kafka, as a context manager. Keyword arguments are broker settings, with _ for dots.
 
     `bootstrap` is plain text. `secure_bootstrap` is SASL_SSL with PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512,
-    under `username`, `password` and `ca_file`.
+    under `username`, `password` and `ca_file`, and with OAUTHBEARER for any unsigned token.
     """
 
     username = "monitor"
@@ -197,7 +197,9 @@ class Kafka:
             "auto.create.topics.enable": "false",
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": folder / "both.pem",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": "org.apache.kafka.common.security."
+            'oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";',
             "listener.name.sasl_ssl.plain.sasl.jaas.config": "org.apache.kafka.common.security.plain."
             f'PlainLoginModule required user_{self.username}="{self.password}";',
             "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": scram,
