@@ -73,12 +73,17 @@ def recognise(table: ConnectorConfig, first: Sequence[Records]) -> Shape:
         return Shape("seldon")
     documents = documents_of(first)
     if _mostly([document is DropReason.malformed for document in documents]):
-        values = [value for records in first for value in records.values.to_pylist() if value]
-        if _mostly([value.startswith(_FRAME_BYTES) for value in values]):
-            return Shape(unreadable=None if "schema_registry" in table.options else _FRAMED)
-        is_binary = _mostly([not value.lstrip().startswith(b"{") for value in values])
-        return Shape(unreadable=_BINARY if is_binary and "protobuf_file" not in table.options else None)
+        return Shape(unreadable=_unreadable(table, first))
     return _change_feed(documents, _has_keys(first)) or Shape(rows=_rows_path(documents))
+
+
+def _unreadable(table: ConnectorConfig, first: Sequence[Records]) -> str | None:
+    if "schema_registry" in table.options or "protobuf_file" in table.options:
+        return None
+    values = [value for records in first for value in records.values.to_pylist() if value]
+    if _mostly([value.startswith(_FRAME_BYTES) for value in values]):
+        return _FRAMED
+    return None if _mostly([value.lstrip().startswith(b"{") for value in values]) else _BINARY
 
 
 def _mostly(answers: Sequence[bool]) -> bool:

@@ -104,6 +104,10 @@ def looks_of(checkpointer):
         (r"\[dead_letters\]", {"more": f"[dead_letters]\n{TOPIC}"}),
         (r"\[labels\]", {"more": f"[labels]\n{FILE}"}),
         (r"\[source\]", {"source": FILE}),
+        ('format = "debezium"', {"source": f'{TOPIC}\nformat = "debezium"'}),
+        ("fields.repeats", {"fields": 'repeats = "latest"'}),
+        ("OAUTHBEARER", {"source": f'{TOPIC}\nsasl_mechanism = "OAUTHBEARER"'}),
+        ("source.client_settings", {"source": f'{TOPIC}\nclient_settings.client.rack = "a"'}),
     ],
 )
 def test_what_merged_counts_cannot_honour_is_refused_by_name(configure, named, settings):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -29,6 +30,8 @@ from streamfair_connectors.spark.reports import Report
 from streamfair_connectors.spark.rows import ENTRIES, HASH, EventRows, fit
 from streamfair_connectors.spark.timekeeping import MergedClock
 from tests.connectors.spark_streams import CONFIG, DAY, assert_same, assert_same_windows, loans
+from tests.support import feeds
+from tests.support.streams import cells, config_file
 
 
 def partitions_of(stream, n_partitions):
@@ -253,3 +256,28 @@ def test_waiting_events_keep_their_groups_when_the_config_changes(config):
     assert after.group("sex").to_pylist() == before.group("sex").to_pylist()
     assert set(after.group("sex").to_pylist()) >= {"female", "male"}
     assert after.group("Sex.new").null_count == len(after)
+
+
+def test_lists_of_rows_count_as_in_one_process(tmp_path, single):
+    """An id may come twice in one record, where its first row wins however the rows are shuffled."""
+    frame = feeds.applications(1_500)
+    repeats = frame[::7].assign(approved=lambda own: ~own.approved)
+    records = feeds.rows(pd.concat([frame, repeats]))
+    stream = [(1_700_000_000_000 + 1_000 * i, record.value) for i, record in enumerate(records)]
+    topics = {"source": list(partitions_of([*stream, (stream[-1][0], {"applications": []})], 2))}
+    source = {"type": "kafka", "bootstrap_servers": "unused", "topic": "t"}
+    fields = {"rows": "applications", "id": "id", "time": None, "label": None}
+    fields["decision"] = {"path": "approved", "favorable": True}
+    config = for_spark(load_config(config_file(tmp_path, source, fields, groups={"sex": {"path": "sex"}})))
+    with driver_of(config) as driver:
+        mapped = driver.map
+
+        def map_and_reverse(*arguments):
+            mapped(*arguments)
+            driver.waiting = [rows.take(np.arange(len(rows))[::-1]) for rows in driver.waiting]
+
+        driver.map = map_and_reverse
+        driver.stream(topics, n_batches=5, n_tasks=2)
+        found, _ = driver.results()
+    assert cells(found.to_dict()) == feeds.oracle(frame)
+    assert_same(found.to_dict(), single(config, topics)[0].to_dict())

@@ -14,19 +14,34 @@ _TABLES = (
     *("name", "source", "labels", "fields", "groups", "intersections", "windows", "timezone"),
     *("min_group_size", "rules", "alerts", "accepted", "prometheus", "state", "http"),
 )
-_FIELDS = ("id", "id_retention", "time", "time_format", "decision", "score", "label", "slice", "where")
+_FIELDS = (
+    "id",
+    "id_retention",
+    "time",
+    "time_format",
+    "decision",
+    "score",
+    "label",
+    "slice",
+    "where",
+    "rows",
+)
 _REMEDIES = {
     "[learner]": "a learner has one writer, so run it in a process of its own",
     "[people]": "put the groups in the events",
     "[dead_letters]": "take it out; rejected events are still counted",
     "fields.person": "merged counts do not tell people apart, so run without --spark",
+    "fields.repeats": "merged counts cannot take a decision back, so run without --spark",
 }
 _ANY_REMEDY = "take it out, or run without --spark"
 
 
 def for_spark(config: Config, audit: bool = False) -> Config:
     """The config without its default window of the last events. Anything else that Spark lacks is refused."""
+    if (kind := config.source_format.format) != "json":
+        raise InputError(f'--spark cannot honour format = "{kind}". Run without --spark.')
     refused = [*_unknown_keys(config), *_unordered_windows(config), *_other_sources(config, audit)]
+    refused += _client_keys(config)
     if refused:
         raise InputError(f"--spark cannot honour {'. Nor '.join(refused)}.")
     spans = tuple(size for size in config.windows if isinstance(size, str))
@@ -58,8 +73,19 @@ def _unordered_windows(config: Config) -> Iterator[str]:
             )
 
 
+def _client_keys(config: Config) -> Iterator[str]:
+    """Spark reads with Kafka's Java client, which gets neither the tokens nor another client's settings."""
+    for name, table in config.sources.items():
+        if table.options.get("sasl_mechanism") == "OAUTHBEARER":
+            yield f"OAUTHBEARER in [{name}]: log in with a password or a certificate, or run without --spark"
+        if table.options.get("client_settings"):
+            yield f"{name}.client_settings: {_ANY_REMEDY}"
+
+
 def _other_sources(config: Config, audit: bool) -> Iterator[str]:
     if audit:
+        if config.fields.rows is not None:
+            yield "fields.rows for a Parquet folder: write one row for each decision"
         if config.source.type != "file":
             yield "the audit of a [source] that is no file: for a topic, use `run --spark`"
         for key in sorted(config.source.options.keys() - {"path", "on_gap"}):

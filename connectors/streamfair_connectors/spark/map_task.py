@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamfair.config import Config
 from streamfair.engine.mappers import make_mappers
 from streamfair.events import DropReason, Events, Records
+from streamfair.events.records import MAX_BYTES
 from streamfair.joins.hashing import IdHasher
 from streamfair_connectors.spark.merging import Merger
 from streamfair_connectors.spark.ordering import Partition, PartitionOrder, Progress
@@ -48,6 +49,8 @@ class MapTask:
         n_rows = 0
         for source, events in mapping.valid_events(batches):
             if self.config.fields.id:
+                if self.config.fields.rows is not None:
+                    events = _numbered_by_row(events)
                 n_rows += len(events)
                 yield from rows.to_rows(events, are_labels=source == "labels")
                 continue
@@ -58,6 +61,13 @@ class MapTask:
         report.n_rows = n_rows
         mapping.describe(report)
         yield from report.to_rows(self.schema)
+
+
+def _numbered_by_row(events: Events) -> Events:
+    """Give each row of one partition an offset of its own, so that a shuffle cannot change their order."""
+    offsets = events.offset
+    places = np.arange(len(events)) - offsets.searchsorted(offsets)
+    return events.with_columns({"offset": offsets * MAX_BYTES + places})  # A row takes a byte at least.
 
 
 class _Mapping:

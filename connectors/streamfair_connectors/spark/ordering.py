@@ -44,8 +44,14 @@ class PartitionOrder:
         if n <= 0:
             return None
         events = Events.concat(self._unconfirmed)
+        offsets = events.offset
+        if n_kept:  # The rows of one record stay together, and share the watermark of its last.
+            n = int(offsets.searchsorted(offsets[n]))
+        if not n:
+            return None
         self._unconfirmed = [events[n:]] if n_kept else []
         marks = watermarks(events.record_time[:n], events.record_time[n:], self._watermark)
+        marks = marks[offsets.searchsorted(offsets[:n], "right") - 1]
         self._watermark = float(marks[-1])
         confirmed = events[:n]
         last_times = np.nan_to_num(confirmed.time[-LOOKAHEAD:], nan=self._event_time, neginf=-np.inf)

@@ -20,7 +20,7 @@ from streamfair.state import State
 from streamfair_connectors.kafka import Topic
 from streamfair_connectors.kafka.clients import UnavailableError
 from streamfair_connectors.kafka.options import Connection
-from streamfair_connectors.registry import RegistryCodec
+from streamfair_connectors.registry import Codec
 from streamfair_connectors.spark.internals import OffsetLog
 from streamfair_connectors.spark.ordering import Partition
 
@@ -155,7 +155,7 @@ def client_settings(connection: Connection) -> dict[str, str]:
 class ReadTopics:
     """Turns the rows of `Topics.stream` into records, on an executor."""
 
-    codecs: Mapping[str, RegistryCodec | None]  # by source
+    codecs: Mapping[str, Codec | None]  # by source
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, Records]]:
         for batch in filter(len, batches):
