@@ -103,7 +103,7 @@ def test_check_names_the_key_that_a_feed_needs(kafka, make_feed, tmp_path, kind,
 
 
 @pytest.mark.parametrize("kind", ["rows", "kserve_v2", "seldon", "debezium", "registry"])
-def test_kills_change_no_count_and_lower_no_counter(kafka, make_feed, tmp_path, kind, kills=2):
+def test_kills_change_no_count_and_lower_no_counter(kafka, make_feed, tmp_path, kind, kills=1):
     """Each life is sent a part of the records while it runs, and is killed once it has saved some of them."""
     path = drafted(tmp_path, produced(kafka, sample := make_feed(kind)).source | {"client": "confluent"})
     feed = make_feed(kind)

@@ -281,3 +281,12 @@ def test_lists_of_rows_count_as_in_one_process(tmp_path, single):
         found, _ = driver.results()
     assert cells(found.to_dict()) == feeds.oracle(frame)
     assert_same(found.to_dict(), single(config, topics)[0].to_dict())
+
+
+def test_the_driver_hears_of_a_list_that_executors_take_one_item_of(tmp_path, caplog):
+    stream = [(1_700_000_000_000, record.value) for record in feeds.rows(feeds.applications(200))]
+    source = {"type": "kafka", "bootstrap_servers": "unused", "topic": "t"}
+    fields = {"time": None, "label": None, "decision": {"path": "applications.0.approved", "favorable": True}}
+    with driver_of(for_spark(load_config(config_file(tmp_path, source, fields)))) as driver:
+        driver.stream({"source": list(partitions_of(stream, 2))}, n_batches=2)
+    assert caplog.text.count("'applications' holds up to") == 1

@@ -1,5 +1,6 @@
 """The driver's part: count what the executors report, in whole buckets of event time."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -21,6 +22,8 @@ MIN_LOOK = 1_000  # events: thinner buckets share a look, which costs the same w
 PATIENCE = 2  # buckets of wall-clock time for which a bucket stays open, once caught up
 _MAX_HELD = 2_000_000  # merged rows
 
+log = logging.getLogger(__name__)
+
 
 class BucketCounter:
     """Holds merged counts until their bucket is complete, since the alerts take each batch as one look.
@@ -39,6 +42,7 @@ class BucketCounter:
     ) -> None:
         self._checkpointer = checkpointer
         self._mappers = mappers
+        self._lists_named: set[str] = set()  # in a warning
         self._wall_clock = wall_clock
         self._merger = Merger(config)
         self._held = from_bytes(saved["held"]) if saved.get("held") else None  # in order of their buckets
@@ -70,6 +74,9 @@ class BucketCounter:
                 accounts.note_repeats(repeats.time, repeats.multiplicity)
             for seen in report.outcomes:
                 self._mappers[seen.source].outcomes[seen.role].track(seen.key, seen.spelling, seen.n)
+            for path in report.partial_lists.keys() - self._lists_named:
+                self._lists_named.add(path)
+                log.warning("%s", report.partial_lists[path])
         for source, note in (
             ("source", accounts.note_source_records),
             ("labels", accounts.note_label_records),

@@ -15,16 +15,8 @@ _TABLES = (
     *("min_group_size", "rules", "alerts", "accepted", "prometheus", "state", "http"),
 )
 _FIELDS = (
-    "id",
-    "id_retention",
-    "time",
-    "time_format",
-    "decision",
-    "score",
-    "label",
-    "slice",
-    "where",
-    "rows",
+    *("id", "id_retention", "time", "time_format"),
+    *("rows", "decision", "score", "label", "slice", "where"),
 )
 _REMEDIES = {
     "[learner]": "a learner has one writer, so run it in a process of its own",

@@ -110,6 +110,7 @@ class _Mapping:
         """Add what was found out about the records to a report."""
         report.records = {name: to_bytes(self._merger.records(own)) for name, own in self._records.items()}
         report.progress = {partition: order.progress() for partition, order in self._orders.items()}
+        report.partial_lists = self._mappers["source"].partial_lists
         report.outcomes = [
             SeenOutcome(source, role, key, coder.spellings[key], n)
             for source, mapper in self._mappers.items()

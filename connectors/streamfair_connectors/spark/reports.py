@@ -40,6 +40,7 @@ class Report(msgspec.Struct):
     # From a task that maps.
     records: dict[str, bytes] = {}  # by source: all of them, valid or not
     outcomes: list[SeenOutcome] = []
+    partial_lists: dict[str, str] = {}  # as the mapper of the decisions has them
     progress: dict[Partition, Progress] = {}
 
     # From a task that joins or sweeps.
