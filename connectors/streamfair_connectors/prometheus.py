@@ -26,6 +26,7 @@ from streamfair.results.assessment import POOLED
 from streamfair.results.disclosure import may_show_count, shown_groups
 from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
+from streamfair_connectors.prometheus_learner import LEARNER_SERIES, learner_samples
 
 _OUTCOMES = ("unfavorable", "favorable")
 _GROUP_MEASURES = [measure for measure in GROUP_MEASURES.values() if measure.exported]
@@ -78,6 +79,7 @@ SERIES = {
     "people_missing_total": "Decisions whose person was not found.",
     "people_rejected_total": "Records of the people source that were rejected.",
     "learner_boundary": "The score at which the learner decides for a group, where that is set by group.",
+    **LEARNER_SERIES,
     "lag_records": "Records of a partition that are not yet counted.",
     "catching_up": "1 until the end that the sources had at the start is reached.",
     "rejecting": "1 while most recent records are rejected.",
@@ -121,6 +123,7 @@ def exposition(service: ServiceSnapshot) -> bytes:
 def _samples(service: ServiceSnapshot) -> Samples:
     yield from _pipeline(service)
     yield from _joins(service)
+    yield from learner_samples(service)
     for rule in service.config.rules:
         yield "rule_limit", {"rule": rule.name, "measure": rule.measure, "scale": rule.scale}, rule.limit
     for (model, slice_name), snapshot in service.snapshots.items():

@@ -44,6 +44,7 @@ def make_estimator(config: Config, spec: LearnerConfig) -> Any:
     names = parameters(spec.type, spec.preprocess)
     check_known(spec.options, [*own_keys(LearnerConfig), *names.learner, *names.preprocessing], "learner")
     _check_fit(config, spec)
+    _check_directions(spec)
     own = _options(spec, names.learner)
     if not spec.features:
         own["cutoff"] = _cut_off(config, spec)
@@ -70,6 +71,21 @@ def _check_fit(config: Config, spec: LearnerConfig) -> None:
         raise InputError(
             f"Pre-processing serves the classifiers, and not {spec.type!r}. Take one of them out."
         )
+
+
+def _check_directions(spec: LearnerConfig) -> None:
+    directions = spec.options.get("monotone")
+    for name, way in directions.items() if isinstance(directions, dict) else ():
+        if isinstance(way, dict):
+            raise InputError(
+                f"learner.monotone has a table under {name!r}. Put a dotted path in quotes, as in "
+                'monotone = { "applicant.income" = 1 }.'
+            )
+        if name not in spec.features:
+            raise InputError(
+                f"learner.monotone names {name!r}, which is not in learner.features. "
+                f"{suggest(name, spec.features)}"
+            )
 
 
 def _cut_off(config: Config, spec: LearnerConfig) -> float:

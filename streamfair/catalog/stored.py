@@ -1,9 +1,9 @@
-"""The learner in a service's state. It goes on with the settings that it was stored with."""
+"""A learner that was trained before: in a service's state, or in a file. It keeps its stored settings."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from streamfair.base.storage import inner_estimators, unpack
+from streamfair.base.storage import inner_estimators, load, unpack
 from streamfair.catalog.estimators import make_estimator
 from streamfair.config import Config, LearnerConfig
 from streamfair.errors import InputError
@@ -34,6 +34,39 @@ def resume_estimator(config: Config, spec: LearnerConfig, saved: State) -> Any:
     return estimator
 
 
+def start_estimator(config: Config, spec: LearnerConfig) -> Any:
+    """The estimator with which a service begins: the one in the file `start_from`, or an untrained one."""
+    wanted = make_estimator(config, spec)
+    if spec.start_from is None:
+        return wanted
+    try:
+        estimator = load(spec.start_from)
+    except OSError as error:
+        raise InputError(f"Cannot read learner.start_from, {spec.start_from}: {error.strerror}.") from None
+    named = {*spec.options} if spec.features else {*spec.options, "cutoff"}
+    changes = dict.fromkeys(_changes(estimator, wanted, named)) or _feature_changes(estimator, spec)
+    if changes:
+        raise InputError(
+            f"[learner] does not describe the model in {spec.start_from}: {'; '.join(changes)}. Make them "
+            "agree, or take start_from out to train one afresh."
+        )
+    if estimator.reading.literal:
+        if spec.flags_outliers or any(feature.categories for feature in estimator.schema.values()):
+            raise InputError(
+                f"{spec.start_from} was saved by streamfair 0.1.0 from Python, and tells apart spellings "
+                "that a service reads as one. Train it again with this release, or take start_from out."
+            )
+        estimator.set_reading(estimator.reading._replace(literal=False))
+    return estimator
+
+
+def _feature_changes(estimator: Any, spec: LearnerConfig) -> list[str]:
+    learned = list(estimator.state()["features"] if spec.flags_outliers else estimator.schema)
+    if not spec.features or not learned or set(learned) == set(spec.features):
+        return []
+    return [f"learner.features was {learned!r} and is now {list(spec.features)!r}"]
+
+
 def _changes(estimator: Any, wanted: Any, named: set[str]) -> Iterator[str]:
     if type(estimator) is not type(wanted):
         yield f"it was a {type(estimator).__name__} and is now a {type(wanted).__name__}"
@@ -43,4 +76,5 @@ def _changes(estimator: Any, wanted: Any, named: set[str]) -> Iterator[str]:
         if name in named and before != now[name]:
             yield f"learner.{name} was {before!r} and is now {now[name]!r}"
     for name, inner in inner_estimators(estimator).items():
-        yield from _changes(inner, getattr(wanted, name), named)
+        if getattr(wanted, name) is not None:  # A config cannot name the classifier under BoundaryShift.
+            yield from _changes(inner, getattr(wanted, name), named)

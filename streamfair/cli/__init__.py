@@ -10,7 +10,21 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from streamfair.cli import audit, backup, check, console, demo, diagnose, evaluate, forget, init, report, run
+from streamfair.cli import (
+    audit,
+    backup,
+    check,
+    console,
+    demo,
+    diagnose,
+    evaluate,
+    export,
+    forget,
+    init,
+    report,
+    run,
+    serve,
+)
 from streamfair.errors import InputError, StreamfairError
 
 _COMMANDS = (
@@ -22,6 +36,8 @@ _COMMANDS = (
     evaluate.evaluate,
     report.report,
     diagnose.diagnose,
+    export.export,
+    serve.serve,
     forget.forget,
     backup.backup,
 )

@@ -47,8 +47,12 @@ def load_config(path: Path) -> Config:
     fields = config.fields
     connectors = {name: own for name, own in (config.sources | config.sinks).items() if name in _OPEN_TABLES}
     shape = config.source_format
+    learner = config.learner
+    if learner and learner.start_from is not None:
+        learner = replace(learner, start_from=str(path.parent / learner.start_from))
     return replace(
         config,
+        learner=learner,
         fields=replace(fields, decision=_closed(fields.decision), label=_closed(fields.label)),
         source_format=replace(shape, requests=_anchored(shape.requests, path.parent)),
         state=StateConfig(str(path.parent / config.state_path)),

@@ -68,6 +68,7 @@ class LearnerConfig(Settings, frozen=True):
     name: str | None = None
     features: tuple[str, ...] = ()
     preprocess: str | None = None
+    start_from: str | None = None
     options: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
@@ -256,7 +257,8 @@ class Config(Settings, frozen=True):
         references = {
             name: text for name, group in self.groups.items() if (text := literal_text(group.reference))
         }
-        return Policy(rules, self.min_group_size, references, high_scores_favor)
+        in_shadow = model != PRODUCTION and self.fields.decides
+        return Policy(rules, self.min_group_size, references, high_scores_favor, in_shadow)
 
     def monitor_spec(self, model: str, budget_share: float = 1) -> MonitorSpec:
         """The settings of one model's monitor, which gets that share of the false-alarm budget."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 
 from streamfair._columns.times import duration
@@ -18,7 +17,6 @@ from streamfair.joins.matching import Keyed, LabelJoin
 from streamfair.joins.pairs import Pairing, erase_from_halves
 from streamfair.joins.people import PeopleJoin
 from streamfair.joins.store import SqliteJoinStore
-from streamfair.metrics import EventBatch
 from streamfair.state import State
 from streamfair.state.store import Store
 
@@ -154,8 +152,9 @@ class Pipeline:
         assert new.score is not None
         if self._join:
             self._join.remember_served(new.decision, new.score)
+        shadow.screen.add(events, batch.is_new_decision)
         if self._output:
-            _send_decisions(self._output, shadow.model, new, events[batch.is_new_decision])
+            shadow.send(self._output, new, events[batch.is_new_decision])
 
     def _save_halves(self, pairing: Pairing) -> None:
         pairing.save()
@@ -186,12 +185,3 @@ class Pipeline:
             "people": self.people.attributes if self.people else None,
             "learner": self.shadow.state() if self.shadow else self._dormant_learner,
         }
-
-
-def _send_decisions(output: Sink, model: str, batch: EventBatch, events: Events) -> None:
-    assert batch.score is not None
-    for key, decision, score in zip(
-        events.id.to_pylist(), batch.decision.tolist(), batch.score.tolist(), strict=True
-    ):
-        body = {"id": key, "model": model, "favorable": bool(decision), "score": score}
-        output.send(None if key is None else key.encode(), msgspec.json.encode(body), ())

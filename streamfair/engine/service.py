@@ -148,8 +148,9 @@ class Service:
         self._pipeline.erasures.finish()
         for source in self._sources:
             source.source.commit(source.positions())
-        shadow = self._pipeline.shadow
-        self.snapshot = replace(snapshot, boundaries=shadow.boundaries) if shadow else snapshot
+        if shadow := self._pipeline.shadow:
+            snapshot = replace(snapshot, boundaries=shadow.boundaries, learner=shadow.standing)
+        self.snapshot = snapshot
         # However large the state is, at least half of the time goes to counting.
         self._checkpoint_due = time.monotonic() + max(INTERVAL, time.monotonic() - started)
 

@@ -1,5 +1,6 @@
 """A learner that decides beside the stream's own model."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -8,21 +9,35 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.groups import members
 from streamfair.base.encoding import numbers
 from streamfair.base.storage import pack
-from streamfair.catalog import make_estimator, resume_estimator
+from streamfair.catalog import resume_estimator, start_estimator
+from streamfair.catalog.exported import score_sign
 from streamfair.config import Config
+from streamfair.engine.connectors import Sink
+from streamfair.engine.decisions import Explanations, explain_steps, send_decisions
+from streamfair.engine.screening import FeatureScreen
 from streamfair.events import Events
 from streamfair.events.mapping import features_of
 from streamfair.events.schema import NO_DECISION, NO_ROW
 from streamfair.events.values import coded
+from streamfair.learners import version_of
 from streamfair.metrics import EventBatch
 from streamfair.metrics.counts import round_scores
+from streamfair.results.limits import limit_of
+from streamfair.results.shadow import Standing
 from streamfair.state import State
+
+log = logging.getLogger(__name__)
 
 
 class ShadowLearner:
     """Feeds mapped events to a learner, and turns its decisions into a batch to count.
 
     `saved` is an earlier `state()`, or empty. A config that changes the stored parameters is refused.
+
+    Attributes
+    ----------
+    screen
+        Looks for features that restate a group, in the decisions that it is given.
     """
 
     def __init__(self, config: Config, saved: State) -> None:
@@ -30,17 +45,21 @@ class ShadowLearner:
         self._spec = config.learner
         self.model = config.learner.model
         self._parts = config.attributes[self._spec.group]
-        score = config.fields.scored
-        # Without features the learner works on the stream's own score, turned so that high is favorable.
-        self._score_sign = -1 if score and not score.favors_high and not self._spec.features else 1
+        self._score_sign = score_sign(config)
+        self._explains = config.output is not None
+        self._explanations = Explanations("", [])
         if saved.get("model") == self.model:
             self.learner = resume_estimator(config, self._spec, saved)
             stored_groups = saved["groups"]
         else:
-            self.learner = make_estimator(config, self._spec)
+            self.learner = start_estimator(config, self._spec)
             stored_groups = []
         self._groups = config.monitor_spec(self.model).group_index(self._spec.group, stored_groups)
         self.learner.declare_groups(self._groups.declared_keys)
+        standing = Standing.from_state(config, saved)
+        self.screen = FeatureScreen(config, standing.n_screened, standing.restatements)
+        for restatement in standing.restatements:
+            log.error("%s", restatement)
 
     def step(self, events: Events) -> tuple[EventBatch, Events]:
         """Decide and learn, in the events' order. Returns the learner's batch, and its events."""
@@ -80,10 +99,30 @@ class ShadowLearner:
         features = {name: numbers(column, literal=True) for name, column in columns.items()}
         if not features:
             features = {"score": self._score_sign * events.score}
-        decisions, scores = self.learner.step_many(
-            features, events.label, group=group, production=events.decision, **late
-        )
+        others = {"group": group, "production": events.decision, **late}
+        if self._explains:
+            version = version_of(self.learner)
+            decisions, scores, contributions = explain_steps(self.learner, features, events.label, **others)
+            self._explanations = Explanations(version, contributions)
+        else:
+            decisions, scores = self.learner.step_many(features, events.label, **others)
         return decisions, scores
+
+    def send(self, output: Sink, decided: EventBatch, events: Events) -> None:
+        """Send the latest step's new decisions to the config's `[output]`."""
+        send_decisions(output, self.model, decided, events, self._explanations)
+
+    @property
+    def standing(self) -> Standing:
+        """It goes by the learner's own settings, which a stored one keeps whatever today's defaults are."""
+        decider = self.learner.classifier if self._spec.preprocess else self.learner
+        return Standing(
+            limit=limit_of(decider.settings()),
+            uses_group_to_decide=self.learner.uses_group_to_decide,
+            best_ratio=decider.status().best_ratio if hasattr(decider, "status") else None,
+            restatements=self.screen.restatements,
+            n_screened=self.screen.n_screened,
+        )
 
     @property
     def boundaries(self) -> dict[str, float]:
@@ -96,5 +135,6 @@ class ShadowLearner:
             "model": self.model,
             "options": self._spec.options,
             "groups": self._groups.stored_names(),
+            "standing": self.standing.state(),
             **pack(self.learner),
         }

@@ -57,7 +57,11 @@ class Comparison:
         return summed
 
     def is_measurable(self, rate: str) -> bool:
-        return not (self.selective and RATES[rate].needs_labeled_denials)
+        """Under selective labels, a model in shadow lacks the labels of the approvals that are its alone."""
+        own = RATES[rate]
+        return not (
+            self.selective and (own.needs_labels if self.policy.in_shadow else own.needs_labeled_denials)
+        )
 
     def counted(self, rate: str) -> tuple[Array, Array]:
         if rate not in self._counted:

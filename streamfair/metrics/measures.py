@@ -52,11 +52,13 @@ def assess(
     )
 
 
-def overall(counts: Counts, selective: bool | None = None) -> GroupResult:
+def overall(counts: Counts, selective: bool | None = None, in_shadow: bool = False) -> GroupResult:
     """The figures of everyone together, with or without a group."""
     cells = np.zeros((c.FIRST_GROUP + 1, c.WIDTH))
     cells[c.FIRST_GROUP] = counts.cells.sum(0)
-    return assess("", Counts((*c.RESERVED, "all"), cells), Policy(), selective).groups["all"]
+    return assess("", Counts((*c.RESERVED, "all"), cells), Policy(in_shadow=in_shadow), selective).groups[
+        "all"
+    ]
 
 
 def _compute(measures: Iterable[Measure], groups: Comparison, n_rows: int) -> list[Figures]:

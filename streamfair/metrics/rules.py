@@ -102,6 +102,7 @@ class Policy:
     min_group_size: int = 30
     references: Mapping[str, str] = field(default_factory=dict)
     high_scores_favor: bool = True
+    in_shadow: bool = False  # whether another model's decisions settle who gets a label
 
     def __post_init__(self) -> None:
         # Groups are known by their text, and a group coded 0 or False is as good a reference as any.

@@ -13,6 +13,7 @@ from streamfair._columns.arrays import Array, to_list
 from streamfair._columns.groups import FIRST_GROUP, RESERVED, UNKNOWN, GroupIndex, members
 from streamfair.config import Config, ConnectorConfig
 from streamfair.config.compatibility import check_compatible
+from streamfair.engine import proxies
 from streamfair.engine.connectors import make_sink
 from streamfair.engine.mappers import make_mappers
 from streamfair.engine.references import absent_references
@@ -20,7 +21,7 @@ from streamfair.errors import InputError
 from streamfair.events import DropReason, EventMapper, Events, Records
 from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
 from streamfair.events.reasons import is_rejected
-from streamfair.offline import proxies, sanity_checks
+from streamfair.offline import sanity_checks
 from streamfair.offline.sampling import SAMPLE_SIZE, first_records
 from streamfair.offline.scan import Batch, PairScan, RandomSample, scan
 from streamfair.offline.shapes import WITH_HEADERS, Shape, recognise

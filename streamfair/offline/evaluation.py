@@ -8,6 +8,7 @@ import numpy as np
 
 from streamfair._columns.values import literal_text
 from streamfair.config import Config, LearnerConfig
+from streamfair.engine.proxies import find_proxies, refuse_restatements
 from streamfair.errors import InputError
 from streamfair.events import Fields
 from streamfair.metrics.batch import NO_LABEL
@@ -19,7 +20,6 @@ from streamfair.offline.incumbent import common_cut_off, find_incumbent
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, find_column, title_of
 from streamfair.offline.lineup import Lineup
 from streamfair.offline.model_results import model_result
-from streamfair.offline.proxies import find_proxies, refuse_restatements
 from streamfair.offline.replacements import Judge
 from streamfair.offline.scan import Progress, no_progress
 from streamfair.offline.survey import CLUMPED, SORTED, Choices, Survey

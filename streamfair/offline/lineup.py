@@ -12,16 +12,11 @@ from streamfair.config import LearnerConfig
 from streamfair.errors import InputError
 from streamfair.results.changes import Limit
 from streamfair.results.evaluation import UNMITIGATED
+from streamfair.results.limits import MIN_RATIO, limit_of
 
 DEFAULT = "fair-boosting"
 SWEEP = (0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3)  # tolerances
-_MIN_RATIO = 0.9
 _SHARED_WITH_BASELINE = ("objective", "selection_rate", "monotone")
-_LIMITED_RATES = {
-    "equal_opportunity": ("true_positive_rate",),
-    "predictive_equality": ("false_positive_rate",),
-    "equalized_odds": ("true_positive_rate", "false_positive_rate"),
-}
 
 
 @dataclass(frozen=True)
@@ -68,16 +63,12 @@ class Lineup:
 
     @property
     def min_ratio(self) -> float:
-        return float(self.dials.get("min_ratio", [_MIN_RATIO])[0])
+        return float(self.dials.get("min_ratio", [MIN_RATIO])[0])
 
     def limit(self, options: Mapping[str, Any]) -> Limit:
         """What a model with these options is judged by. One without a limit of its own gets the first."""
         first = {name: values[0] for name, values in self.dials.items()}
-        settings = first | {name: value for name, value in options.items() if value is not None}
-        rates = _LIMITED_RATES.get(settings.get("fairness", ""), ("selection_rate",))
-        if "tolerance" in settings:
-            return Limit(rates, "difference", settings["tolerance"])
-        return Limit(rates, "ratio", settings.get("min_ratio", _MIN_RATIO))
+        return limit_of(first | {name: value for name, value in options.items() if value is not None})
 
 
 def holding_rate(spec: LearnerConfig, rate: float) -> LearnerConfig:

@@ -17,6 +17,7 @@ from streamfair.offline.incumbent import top
 from streamfair.offline.survey import Survey
 from streamfair.offline.trials import Model
 from streamfair.results.changes import Approvals, Change, Limit, Replacement, Verdict
+from streamfair.results.limits import verdict_of
 
 _RECUT_FROM = 0.002  # the difference in overall selection rates from which the baseline is cut anew
 _DRAWS = 500  # of the bootstrap
@@ -110,17 +111,7 @@ class Judge:
 
     def _verdict(self, model: Model, limit: Limit) -> Verdict:
         counts = self.survey.count(self.attribute, model.choices, range(self._rows.start, self._rows.stop))
-        groups = Comparison(self.attribute, counts, model.policy, self.selective)
-        if limit.scale == "ratio":
-            reached, _, kindest = np.min([groups.lowest_ratio(rate) for rate in limit.rates], axis=0).ravel()
-            is_met, could_be_met = reached >= limit.value, kindest >= limit.value
-        else:
-            gaps = [groups.widest_difference(rate) for rate in limit.rates]
-            reached, kindest, _ = np.max(gaps, axis=0).ravel()
-            is_met, could_be_met = reached <= limit.value, kindest <= limit.value
-        if np.isnan(reached):
-            return Verdict(limit, None, None)
-        return Verdict(limit, float(reached), None if could_be_met and not is_met else bool(is_met))
+        return verdict_of(Comparison(self.attribute, counts, model.policy, self.selective), limit)
 
 
 def _with_draws(pairs: Array) -> Array:

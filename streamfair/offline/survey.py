@@ -10,12 +10,12 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import GroupIndex, members
 from streamfair.config import Config
+from streamfair.engine import proxies
 from streamfair.events import EventMapper, Events
 from streamfair.events.schema import CATEGORY
 from streamfair.metrics import Counts, EventBatch
 from streamfair.metrics.batch import NO_LABEL
 from streamfair.metrics.counts import WIDTH
-from streamfair.offline import proxies
 from streamfair.offline.scan import RandomSample
 
 SORTED = 0.5  # the `clumping` from which rows are taken to be sorted

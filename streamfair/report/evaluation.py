@@ -99,9 +99,7 @@ def _comparison(result: Evaluation) -> Section:
     if not changes:
         return Section("", [])
     beside = f"Beside {result.baseline}" if result.baseline else "Once trained"
-    blocks: list[Block] = [_change_table(changes), _gain_table(changes)]
-    if any(own.approvals and own.approvals.unverifiable for own in changes):
-        blocks.append(_approval_table(changes))
+    blocks = comparison_tables(changes)
     if any(own.baseline_recut for own in changes):
         blocks.append(
             Text(
@@ -109,6 +107,14 @@ def _comparison(result: Evaluation) -> Section:
             )
         )
     return Section(f"{beside}, over the last {changes[0].rows:,} rows", blocks)
+
+
+def comparison_tables(changes: list[Replacement]) -> list[Block]:
+    """What changes overall and for each group, and what the labels leave open."""
+    blocks: list[Block] = [_change_table(changes), _gain_table(changes)]
+    if any(own.approvals and own.approvals.unverifiable for own in changes):
+        blocks.append(_approval_table(changes))
+    return blocks
 
 
 def _before_and_after(change: Change, form: str) -> Figure:

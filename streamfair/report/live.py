@@ -16,11 +16,12 @@ from streamfair.report.events import alert_table, local
 from streamfair.report.health import banners, pipeline, window_name
 from streamfair.report.live_history import Request, Trail
 from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, render
+from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import status_tile
 from streamfair.results.assessment import POOLED, in_slice
 from streamfair.results.disclosure import hidden_sizes
 from streamfair.results.history import HistoryRange, read_history
-from streamfair.results.live import LiveAttribute
+from streamfair.results.live import LiveAttribute, live_comparison
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.results.trend import Points
 
@@ -71,7 +72,7 @@ class LivePage:
         config = self._config
         with self._lock:
             service = self._service
-            sections = [Section("", banners(service))]
+            sections = [Section("", [*restatement_banners(service.learner), *banners(service)])]
             if service.tally.get("counted") and _slices(service):
                 period = self._history(service)
                 sections += self._details(
@@ -151,6 +152,7 @@ class LivePage:
             Section("", selection),
             Section("Errors", [*errors, *groups.error_tables(now), groups.score_table(now)]),
             Section("Models", _model_table(models, choice)),
+            Section("The learner", shadow_blocks(live_comparison(service, choice.window), when)),
             Section("History", daily),
         ]
 
@@ -223,7 +225,9 @@ def _model_table(models: Mapping[str, LiveAttribute], choice: Choice) -> list[Bl
     values = {}
     for model, live in models.items():
         snapshot = live.snapshot
-        everyone = overall(snapshot.counts[choice.window][live.name], snapshot.selective)
+        everyone = overall(
+            snapshot.counts[choice.window][live.name], snapshot.selective, snapshot.policy.in_shadow
+        )
         if everyone.n >= snapshot.policy.min_group_size:
             values[model] = {**everyone.values, **snapshot.results(choice.window)[live.name].values}
     if len(values) < 2:

@@ -8,6 +8,7 @@ from streamfair.report import groups, trends
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
 from streamfair.report.local_law import law_blocks, law_table
 from streamfair.report.page import Block, Section, Table, Text, Tile, Tiles, number, render
+from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import STATUS_KEY, abridged, rule_text, status_tile, verdict
 from streamfair.results.record import Report
 
@@ -27,7 +28,10 @@ def report_page(report: Report) -> str:
     if assessment.tally.counted:
         sections += [
             *(Section(f"By {name}", _attribute(report, name)) for name in assessment.attributes),
-            Section("The learner beside production", _models(report)),
+            Section(
+                "The learner beside production" if report.config.fields.decides else "The learner",
+                [*_models(report), *shadow_blocks(assessment.comparison)],
+            ),
             Section("New York City Local Law 144", law_blocks(report)),
             *(Section(f"Slice {name}", _slice(report, name)) for name in assessment.slices),
         ]
@@ -39,7 +43,11 @@ def report_page(report: Report) -> str:
 
 def _summary(report: Report) -> list[Block]:
     assessment = report.assessment
-    blocks: list[Block] = [*verdict(assessment), *_breach_alerts(report)]
+    blocks: list[Block] = [
+        *verdict(assessment),
+        *_breach_alerts(report),
+        *restatement_banners(assessment.learner),
+    ]
     if not assessment.tally.counted:
         return blocks
     rate = report.overall[assessment.model].selection_rate

@@ -6,6 +6,7 @@ from streamfair.report import groups
 from streamfair.report.events import firing_banner, tally_blocks
 from streamfair.report.page import Block, Section, Text
 from streamfair.report.period import alert_blocks, describe_period, lost_banners
+from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import STATUS_KEY, finding_banners, verdict
 from streamfair.results.assessment import POOLED, Assessment, in_slice
 from streamfair.results.record import Report
@@ -51,7 +52,8 @@ def _figures(assessment: Assessment) -> list[Section]:
                 if model != assessment.model:  # The verdict tells the first model's findings.
                     blocks += finding_banners([(slice_name, result)])
                 sections.append(Section(f"{in_slice(subject, slice_name)}: {result.status}", blocks))
-    return sections
+    learner = [*shadow_blocks(assessment.comparison), *restatement_banners(assessment.learner)]
+    return [*sections, Section("The learner", learner)]
 
 
 def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:

@@ -10,6 +10,7 @@ from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.rules import Status
 from streamfair.results.alerts import Firing
+from streamfair.results.shadow import ShadowComparison, Standing, compare_shadow
 from streamfair.results.tally import Tally
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Assessment:
         The same for each slice.
     firing
         The sequential alerts that are firing. An audit has none.
+    learner, comparison
+        What a learner says of itself, and what would change if it took production's place.
     """
 
     config: Config
@@ -42,9 +45,18 @@ class Assessment:
     models: ByModel
     slices: Mapping[str, ByModel]
     firing: Sequence[Firing] = ()
+    learner: Standing | None = None
+    comparison: ShadowComparison | None = None
 
     @classmethod
-    def of(cls, config: Config, tables: Tables, tally: Tally, firing: Sequence[Firing] = ()) -> Self:
+    def of(
+        cls,
+        config: Config,
+        tables: Tables,
+        tally: Tally,
+        firing: Sequence[Firing] = (),
+        learner: Standing | None = None,
+    ) -> Self:
         def by_model(slice_name: str) -> ByModel:
             counts = {model: pool(config, tables, model, slice_name) for model in config.models}
             # A learner's labels are those of the stream's decisions, so they are selective when those are.
@@ -57,9 +69,14 @@ class Assessment:
                 for model in config.models
             }
 
-        return cls(
-            config, tally, by_model(POOLED), {name: by_model(name) for name in _slices(tables)}, firing
-        )
+        models = by_model(POOLED)
+        comparison = None
+        if config.learner and learner:
+            group = config.learner.group
+            own = {model: pool(config, tables, model)[group] for model in config.models}
+            comparison = compare_shadow(config, learner, own, models[config.learner.model][group].selective)
+        slices = {name: by_model(name) for name in _slices(tables)}
+        return cls(config, tally, models, slices, firing, learner, comparison)
 
     @property
     def model(self) -> str:
@@ -121,6 +138,9 @@ class Assessment:
         for kind, key in _ALERT_KEYS.items():
             result[key] = [own.to_dict() for own in self.firing if own.alert.kind == kind]
         result |= {"model": self.model, **_models_to_dict(self.models)}
+        if self.learner:
+            result["restatements"] = self.learner.state()["restatements"]
+            result["comparison"] = self.comparison and self.comparison.to_dict()
         if self.slices:
             result["slices"] = {name: _models_to_dict(models) for name, models in self.slices.items()}
         return result

@@ -20,14 +20,20 @@ def conclude(comparisons: Sequence[Replacement], searches: bool) -> str:
         sentences.append(_search_result(best))
     elif len(comparisons) > 1 and best.verdict.met:
         sentences.append(f"Of those that meet their limit, {best.model} is the most accurate.")
-    sentences += [_who_gains(best), *_cost(best), _limit(best)]
-    if best.uses_group_to_decide:
-        sentences.append("It uses the group to decide, which some laws forbid.")
+    sentences.append(describe(best))
     for other in comparisons:
         if other.cut_off and other is not best:
             sentences.append(_common_cut_off(other))
     if best.baseline is None:
         sentences.append("To see who gains and what it costs, add the learner `unmitigated`.")
+    return " ".join(sentences)
+
+
+def describe(own: Replacement) -> str:
+    """The sentences about one model."""
+    sentences = [_who_gains(own), *_cost(own), _limit(own)]
+    if own.uses_group_to_decide:
+        sentences.append("It uses the group to decide, which some laws forbid.")
     return " ".join(sentences)
 
 

@@ -15,6 +15,7 @@ from streamfair.metrics import Counts
 from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
 from streamfair.results.alerts import AlertChange, Firing, still_firing
 from streamfair.results.assessment import Assessment, Tables
+from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
 from streamfair.state.history import HistoryTables
 from streamfair.state.store import open_store
@@ -40,6 +41,7 @@ class HistoryRange:
     gaps: list[dict[str, Any]]  # records that were lost and skipped, whenever that was
     offsets: dict[str, dict[int, int]]  # by source and partition, where reading has got to
     fingerprint: str  # of the config
+    learner: Standing | None = None
 
     @property
     def active_days(self) -> list[date]:
@@ -63,7 +65,7 @@ class HistoryRange:
         if self.start or self.end:
             tally = replace(tally, undated_share=undated / max(_meant_to_count(self.lifetime), 1))
         firing = still_firing([*self.earlier_changes, *self.changes])
-        return Assessment.of(self.config, self.tables, tally, firing)
+        return Assessment.of(self.config, self.tables, tally, firing, self.learner)
 
     def to_dict(self) -> dict[str, Any]:
         return self.assessment().to_dict()
@@ -103,6 +105,7 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
             gaps=history.read_journal("gap", day_range(None, None)),
             offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
             fingerprint=fingerprint(config),
+            learner=Standing.from_state(config, state.get("learner", {})) if config.learner else None,
         )
 
 

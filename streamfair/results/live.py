@@ -7,9 +7,12 @@ from streamfair.alerts import Breach
 from streamfair.metrics import AttributeResult, Obstacle
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import Status
+from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
+from streamfair.results.assessment import POOLED
 from streamfair.results.disclosure import disclose, named_groups
 from streamfair.results.service_snapshot import ServiceSnapshot
+from streamfair.results.shadow import ShadowComparison, compare_shadow
 
 _REJECTING = Obstacle("rejected", "Most recent events were rejected. `streamfair check` shows why.")
 
@@ -74,3 +77,21 @@ class LiveAttribute:
             groups = {name: replace(group, rules=self.statuses[name]) for name, group in shown.groups.items()}
             self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles)
         return self._results[window]
+
+
+def live_comparison(service: ServiceSnapshot, window: str) -> ShadowComparison | None:
+    """The learner beside production in a window, over all slices, with the groups that may be named."""
+    config = service.config
+    if config.learner is None or service.learner is None:
+        return None
+    group = config.learner.group
+    snapshots = {model: service.snapshots[model, POOLED] for model in config.models}
+    own = snapshots[config.learner.model]
+    return compare_shadow(
+        config,
+        service.learner,
+        {model: snapshot.counts[window][group] for model, snapshot in snapshots.items()},
+        own.selective,
+        totals={model: snapshot.counts[ALL][group] for model, snapshot in snapshots.items()},
+        names=named_groups(own, group),
+    )

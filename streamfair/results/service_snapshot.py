@@ -10,6 +10,7 @@ from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.alerts import Firing
 from streamfair.results.assessment import Assessment
+from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
 
 
@@ -30,6 +31,7 @@ class ServiceSnapshot:
     last_read_at: float  # the wall-clock time at which a decision was last counted, or else the start
     saved_at: float
     boundaries: Mapping[str, float] = field(default_factory=dict)  # of the learner, by group
+    learner: Standing | None = None
 
     @property
     def account(self) -> Tally:
@@ -63,7 +65,7 @@ class ServiceSnapshot:
     def assessment(self) -> Assessment:
         """Everything counted so far, and the alerts now firing."""
         totals = {key: snapshot.counts[ALL] for key, snapshot in self.snapshots.items()}
-        return Assessment.of(self.config, totals, self.account, self.firing)
+        return Assessment.of(self.config, totals, self.account, self.firing, self.learner)
 
     def to_dict(self) -> dict[str, Any]:
         return self.assessment().to_dict()
