@@ -1,8 +1,10 @@
 """Read delimited text. Cells stay text, so that `007` does, and rows are numbered as in a spreadsheet."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import islice
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
 from logging import getLogger
 
 import numpy as np
@@ -12,12 +14,13 @@ import pyarrow.csv
 
 from streamfair._columns.arrays import Array
 from streamfair.errors import InputError
-from streamfair.events import Records
+from streamfair.events import Records, Wanted
 from streamfair.events.records import MAX_BYTES
 from streamfair_connectors.files.columns import check_identical, choose_columns, differing_rows
 from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
-from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header
-from streamfair_connectors.files.mending import is_utf_8, is_well_quoted, mend
+from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header, names_columns
+from streamfair_connectors.files.mending import DAMAGED, is_utf_8, is_well_quoted, mend
+from streamfair_connectors.files.ragged import RowFitter
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered, option
 from streamfair_connectors.files.spelling import Speller
 from streamfair_connectors.files.text import Text, wrong_encoding
@@ -72,15 +75,13 @@ def read_rows(
     text: Text, parser: "Parser", request: Request, tidy: Callable[[bytes], bytes] = bytes
 ) -> Batches:
     """Read from the first row of data on. `tidy` rewrites each block of whole lines first."""
-    held = b""  # lines from a quote that is still open
     while True:
         while lines := text.take_lines():
-            records, held = parser.read(held + tidy(lines), is_last=False)
-            yield records
-        last = held + tidy(text.rest + b"\n") if text.rest else held
+            yield from parser.read(parser.held + tidy(lines), is_last=False)
+        last = parser.held + tidy(text.rest + b"\n") if text.rest else parser.held
         if not request.growing:
             if last:
-                yield parser.read(last, is_last=True)[0]
+                yield from parser.read(last, is_last=True)
             return
         pause = parser.preview(last)
         size = len(text.rest)
@@ -94,6 +95,7 @@ def read_rows(
 class _Parsed:
     table: pa.Table  # the rows of the right width
     ragged: dict[int, str]  # the others, by position
+    may_hold_header: bool = False
 
     def __len__(self) -> int:
         return len(self.table) + len(self.ragged)
@@ -103,36 +105,100 @@ class Parser:
     """Turns blocks of whole lines into records, and keeps count of the rows."""
 
     def __init__(self, dialect: Dialect, header: Header, request: Request) -> None:
+        self.held = b""  # the last block's lines from a quote that is still open, to be given again
         self._dialect = dialect
-        self._names = header.names
         self._request = request
         self._next_row = header.rows + 1
         self._undecodable = 0
-        self._chosen = _choose(header, request)
         self._speller = Speller(request, dialect.delimiter)
+        self._use_header(header.names, request.wanted)
+
+    def _use_header(self, names: list[str], wanted: Wanted) -> None:
+        self._names = names
+        cased = {spell(name) for name in names for spell in (str, str.lower, str.upper, str.title)}
+        self._spellings = {start + name for name in cased for start in ("", " ", "\ufeff")} - {"", " "}
+        self._spellings.add(names[0])  # even if it is empty, as above the index that pandas writes
+        self._chosen = _choose(names, wanted)
+        last_read = max(map(max, self._chosen.values()), default=0)
+        self._fitter = RowFitter(self._dialect, len(names), last_read)
         self._last_column = pa.array([], pa.string())  # some of its values, if it is wanted
         # With the first and the last column, a row that lacks only the wanted cells does not look empty.
-        positions = {0, len(header.names) - 1}.union(*self._chosen.values())
+        positions = {0, len(names) - 1}.union(*self._chosen.values())
         read = [str(position) for position in sorted(positions)]
         self._convert = pyarrow.csv.ConvertOptions(
             include_columns=read, column_types=dict.fromkeys(read, pa.string()), check_utf8=False
         )
 
-    def read(self, block: bytes, is_last: bool) -> tuple[Records, bytes]:
-        """The records of a block, and its last lines if they begin a row that the next block may end."""
+    def read(self, block: bytes, is_last: bool) -> Iterator[Records]:
+        """The records of a block, but for those that it leaves in `held`."""
         block = self._dialect.tidy(block)
-        rest = b""
+        self.held = b""
         parsed = self._parse_sound(block)
         if parsed is None:
             mended = mend(block, self._dialect, len(self._names), is_last)
-            parsed = self._parse(mended.block)
-            rest = mended.rest
+            block = mended.block
+            parsed = self._parse(block)
+            self.held = mended.rest
             self._note_undecodable(mended.undecodable, len(parsed))
+        while header := self._other_header(block, parsed):
+            above = block[: _length_of_rows(block, self._dialect, header.rows - 1)]
+            yield self._take(above, self._parse(above))
+            self._change_header(header.names)
+            block = block[_length_of_rows(block, self._dialect, header.rows) :]
+            parsed = self._parse(block)
+        yield self._take(block, parsed)
+
+    def _take(self, block: bytes, parsed: _Parsed) -> Records:
+        self._fitter.learn(block)
+        parsed = self._fitted(parsed)
         if not len(self._last_column):
             self._look_at_first_rows(parsed.table)
         records = self._records(parsed, learn=True)
         self._next_row += len(parsed)
-        return records, rest
+        return records
+
+    def _fitted(self, parsed: _Parsed) -> _Parsed:
+        """Move into the table the ragged rows whose wanted cells are in place."""
+        rows = {at: row for at, text in parsed.ragged.items() if (row := self._fitter.fit(self._cells(text)))}
+        if not rows:
+            return parsed
+        table = parsed.table
+        added = pa.table({name: [row[int(name)] for row in rows.values()] for name in table.column_names})
+        places = np.concatenate([np.delete(np.arange(len(parsed)), list(parsed.ragged)), list(rows)])
+        ragged = {at: text for at, text in parsed.ragged.items() if at not in rows}
+        return replace(parsed, table=pa.concat_tables([table, added]).take(np.argsort(places)), ragged=ragged)
+
+    def _cells(self, row: str) -> list[str]:
+        with suppress(csv.Error):
+            if not row.startswith(DAMAGED):
+                return next(self._dialect.reader([row]), [])
+        return []
+
+    def _other_header(self, block: bytes, parsed: _Parsed) -> Header | None:
+        """The first header with other columns or another order, as in exports that were joined end to end."""
+        if not parsed.may_hold_header:
+            return None
+        for number, row in enumerate(self._dialect.rows(block, len(parsed)), start=1):
+            if names_columns(row, self._names, self._chosen):
+                names = [cell.lstrip("\ufeff") for cell in row]
+                if any(new != old for new, old in zip_longest(names, self._names, fillvalue="")):
+                    return Header(names, number)
+        return None
+
+    def _may_hold_header(self, table: pa.Table, ragged: dict[int, str]) -> bool:
+        """A quick look, which spares most blocks the reading of all their cells."""
+        if any(len(self._spellings.intersection(self._cells(text))) > 1 for text in ragged.values()):
+            return True
+        return bool(pc.is_in(table["0"], pa.array(self._spellings)).combine_chunks().true_count)
+
+    def _change_header(self, names: list[str]) -> None:
+        try:
+            self._use_header(names, Wanted(list(self._chosen)))
+        except InputError as error:
+            raise InputError(f"Row {self._next_row:,} is another header. {error}") from None
+        path = self._request.options.path
+        log.warning("%s: row %d is another header, and the rows below it follow that.", path, self._next_row)
+        self._next_row += 1
 
     def preview(self, unended: bytes) -> Pause:
         """What the last row of a growing file would be if it ended here."""
@@ -173,7 +239,7 @@ class Parser:
         spans_lines = len(parsed) != _count_lines(block)
         if spans_lines and (parsed.ragged or not is_well_quoted(block, self._dialect)):
             return None
-        return _Parsed(parsed.table[:-1], parsed.ragged)
+        return replace(parsed, table=parsed.table[:-1])
 
     def _parse(self, block: bytes) -> _Parsed:
         ragged: dict[int, str] = {}
@@ -198,7 +264,7 @@ class Parser:
             ),
             self._convert,
         )
-        return _Parsed(table, ragged)
+        return _Parsed(table, ragged, self._may_hold_header(table, ragged))
 
     def _note_undecodable(self, count: int, rows: int) -> None:
         """Tell a stray byte, which costs its row, from a wrong encoding, which could cost a whole group."""
@@ -224,7 +290,7 @@ class Parser:
     def _records(self, parsed: _Parsed, learn: bool) -> Records:
         table = parsed.table
         cells = {path: table[str(positions[0])].combine_chunks() for path, positions in self._chosen.items()}
-        is_data = self._is_data(table)
+        is_data = self._is_data(parsed)
         differing = np.zeros(len(table), bool)
         for positions in self._chosen.values():
             if len(positions) > 1:
@@ -251,10 +317,11 @@ class Parser:
             cells = {path: column[counted:] for path, column in cells.items()}
         self._speller.learn(cells)
 
-    def _is_data(self, table: pa.Table) -> Array:
+    def _is_data(self, parsed: _Parsed) -> Array:
         """Which rows are neither empty nor the header again, as in files that were joined end to end."""
+        table = parsed.table
         is_empty = np.ones(len(table), bool)
-        is_header = np.full(len(table), table.num_columns > 1)
+        is_header = np.full(len(table), parsed.may_hold_header and table.num_columns > 1)
         for position, column in zip(table.column_names, table.columns, strict=True):
             if is_empty.any():
                 is_empty &= pc.binary_length(column).to_numpy() == 0
@@ -267,11 +334,11 @@ class Parser:
         return is_data
 
 
-def _choose(header: Header, request: Request) -> dict[str, list[int]]:
+def _choose(names: list[str], wanted: Wanted) -> dict[str, list[int]]:
     try:
-        return choose_columns(header.names, request.wanted)
+        return choose_columns(names, wanted)
     except InputError as error:
-        if len(header.names) > 1:
+        if len(names) > 1:
             raise
         raise InputError(f"{error} If the file has several columns, give {option('delimiter')}.") from None
 

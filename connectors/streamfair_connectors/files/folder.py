@@ -1,8 +1,10 @@
 """Follow a folder of Parquet files, or a Delta table, as files are added to it."""
 
+import re
 import time
 import zlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -68,7 +70,7 @@ class Folder:
     """Counts each file once, wherever its name sorts. One that is renamed or copied back is known again.
 
     When a counted file is changed or removed, its rows may come again in another, so that is a gap. A whole
-    sub-folder may go, as when old days are deleted.
+    sub-folder may go, as when old days are deleted, while all that stands beside it is other days.
     """
 
     def __init__(self, root: Path, progress: Progress, memo: State) -> None:
@@ -162,7 +164,9 @@ class Folder:
             for name, file in self._counted.items()
             if name not in parts or stamp_of(parts[name].path) != file.stamp
         ]
-        lost = [file for file in missing if not self._know_again(file, found) and self._matters(file)]
+        gone = [file for file in missing if not self._know_again(file, found)]
+        layout = _layout(parts if gone else ())
+        lost = [file for file in gone if file.end > progress.position or not _has_expired(file.name, layout)]
         if not lost:
             self._lost_since = None
             return True
@@ -185,12 +189,12 @@ class Folder:
         self._lost_since = None
 
     def _know_again(self, file: _Counted, found: dict[str, _Found]) -> bool:
-        """Look for the same content in the same sub-folder, whose name may stand for a column."""
-        folder = Path(file.name).parent
+        """Look for the same content under the same folders that stand for columns."""
+        columns = _column_folders(file.name)
         for name in [file.name, *found]:
             same = found.get(name)
             is_free = name == file.name or name not in self._counted
-            if same and is_free and same.fingerprint == file.fingerprint and Path(name).parent == folder:
+            if same and is_free and same.fingerprint == file.fingerprint and _column_folders(name) == columns:
                 del self._counted[file.name], found[name]
                 self._counted[name] = replace(file, name=name, stamp=same.stamp)
                 return True
@@ -200,9 +204,6 @@ class Folder:
         path = self._root / file.name
         stamp = stamp_of(path) or stamp_of(path.parent)
         return stamp is not None and not stamp.is_older(SETTLED, self._progress.clock())
-
-    def _matters(self, missing: _Counted) -> bool:
-        return missing.end > self._progress.position or (self._root / missing.name).parent.exists()
 
     def _read_all(self, parts: Mapping[str, Part], found: Mapping[str, _Found]) -> Steps:
         progress = self._progress
@@ -235,3 +236,33 @@ class Folder:
                 f"The rest of the file {counted.name} in {self._root} is not counted. {error}"
             )
         progress.position = counted.end  # its last rows may be deleted ones
+
+
+def _column_folders(name: str) -> list[str]:
+    return [folder for folder in name.split("/")[:-1] if "=" in folder]
+
+
+def _kind(folder: str) -> str:
+    """What the folders of one series share, such as `day=1` and `day=2`, or `2024-01` and `2024-02`."""
+    column, equals, value = folder.rpartition("=")
+    if re.search("[A-Za-z]", value):
+        return f"{column}=" if equals else folder
+    return column + equals + re.sub(r"\d+", "0", value)
+
+
+def _layout(names: Iterable[str]) -> dict[tuple[str, ...], set[str | None]]:
+    """By folder, the kinds of its sub-folders, and None if it has files."""
+    layout: dict[tuple[str, ...], set[str | None]] = defaultdict(set)
+    for folders in {tuple(name.split("/")[:-1]) for name in names}:
+        layout[folders].add(None)
+        for depth, folder in enumerate(folders):
+            layout[folders[:depth]].add(_kind(folder))
+    return layout
+
+
+def _has_expired(name: str, layout: Mapping[tuple[str, ...], set[str | None]]) -> bool:
+    """Whether a file went with its whole sub-folder, and no file is left where its rows could have gone."""
+    folders = tuple(name.split("/")[:-1])
+    if not folders or folders in layout:
+        return False
+    return all(layout.get(folders[:depth], set()) <= {_kind(own)} for depth, own in enumerate(folders))

@@ -6,7 +6,7 @@ row reads like the ones below it.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from logging import getLogger
 
@@ -69,6 +69,8 @@ def _guess_header(rows: Sequence[Row], wanted: Wanted) -> int:
     else:
         number = _first_full_row(rows)
     row, below = rows[number], rows[number + 1 :]
+    if any(found):  # A header in another order would make the names look like values.
+        below = [other for other in below if other == row or not names_columns(other, row, wanted.paths)]
     keys = set(map(column_key, wanted.paths))
     likeness = _likeness(row, below)
     is_named = any(column_key(cell) in keys and not like for cell, like in zip(row, likeness, strict=True))
@@ -174,3 +176,10 @@ def _fit_to_rows(names: list[str], below: Sequence[Row]) -> list[str]:
             "--skip-rows."
         )
     return names
+
+
+def names_columns(row: Row, names: Sequence[str], wanted: Collection[str]) -> bool:
+    """Whether a later row is a header too: it has all `wanted` names, or most of the first header's."""
+    keys = {column_key(name) for name in names if name and not _NUMBER_OR_DATE.fullmatch(name)}
+    found = keys.intersection(column_key(cell.lstrip("\ufeff")) for cell in row)
+    return len(found) > 1 and (found >= set(map(column_key, wanted)) or 2 * len(found) > len(keys))

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from streamfair_connectors.files.dialect import Dialect, split_lines
 
+DAMAGED = "\x01"  # the first cell of what stands for a damaged row
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 # This many whole rows inside a quote show it to be a stray one. Each other line calls for as many more.
 _SWALLOWED_ROWS = 3
@@ -19,7 +20,7 @@ _SWALLOWED_ROWS = 3
 
 @dataclass(frozen=True)
 class Mended:
-    block: bytes  # whole rows, in which each damaged one is replaced by a row that is too wide
+    block: bytes  # whole rows, in which each damaged one is replaced by a row that fits no table
     rest: bytes  # from the line that opens a quote which later lines may still close
     undecodable: int  # how many rows had a byte that is not UTF-8
 
@@ -27,7 +28,7 @@ class Mended:
 def mend(block: bytes, dialect: Dialect, width: int, is_last: bool) -> Mended:
     """Mend a block of whole lines, of a table with `width` columns."""
     lines = split_lines(block)
-    too_wide = "?" + dialect.delimiter * width + "\n"
+    stand_in = DAMAGED + dialect.delimiter * width + "\n"
     rows: list[str] = []
     done = undecodable = 0
     end = len(lines)
@@ -38,10 +39,10 @@ def mend(block: bytes, dialect: Dialect, width: int, is_last: bool) -> Mended:
         if length is None and not is_last:
             end = start
             break
-        row = "".join(lines[start : start + length]) if length else too_wide
+        row = "".join(lines[start : start + length]) if length else stand_in
         if _BAD_BYTE.search(row):
             undecodable += 1
-            row = too_wide
+            row = stand_in
         rows += [*lines[done:start], row]
         done = start + (length or 1)
     mended = "".join(rows + lines[done:end]).encode()

@@ -10,7 +10,7 @@ from typing import Self
 from streamfair.events import Records
 from streamfair.state import State
 from streamfair_connectors.files.content import CheckedFile, Fingerprint, ReplacedError, Span, Stamp, stamp_of
-from streamfair_connectors.files.editions import Overlap, find_overlap
+from streamfair_connectors.files.editions import may_repeat_rows
 from streamfair_connectors.files.formats import read_file, translate_errors
 from streamfair_connectors.files.progress import ABANDONED, SETTLED, Idle, Progress, Steps
 from streamfair_connectors.files.reading import Pause, UnfinishedError
@@ -161,16 +161,11 @@ class OneFile:
             return
         with path.open("rb") as file:
             begins_alike = last.fingerprint.shares_head(file)
-        overlap = find_overlap(self._rotated, path, replace(progress.request, resumed=True))
-        if begins_alike or overlap is Overlap.certain:
+        if begins_alike or may_repeat_rows(self._rotated, path, replace(progress.request, resumed=True)):
             progress.gap(
-                f"repeats rows that were counted, and are now in {self._rotated.name}",
-                "they are counted again, unless fields.id tells them apart",
-            )
-        elif overlap is Overlap.unclear:
-            progress.warn_once(
-                f"It is counted as the sequel of {self._rotated.name}, though many of their rows look alike. "
-                "If it repeats them, they are counted twice. Mapping fields.id prevents that."
+                f"repeats rows that were counted and are now in {self._rotated.name}, or has no id or time "
+                "that tells its rows from those",
+                "it is counted from its start, and only fields.id keeps repeats out",
             )
 
     def _read(self, path: Path, counted: CountedFile | None) -> Steps:

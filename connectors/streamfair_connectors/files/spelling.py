@@ -33,6 +33,13 @@ _DATES = [
     *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y"),
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_LATE_DAY = "(1[3-9]|2[0-9]|3[01])"
+_MONTH = "(0?[1-9]|1[0-2])"
+# The dates that can be read in only one order.
+_ORDERS = {
+    "day": rf"^\s*{_LATE_DAY}[/.-]{_MONTH}[/.-]\d",
+    "month": rf"^\s*{_MONTH}[/.-]{_LATE_DAY}[/.-]\d",
+}
 _DATES_SAMPLED = 60
 _SERIAL = "a spreadsheet's day number"
 _SERIAL_EPOCH = datetime(1899, 12, 30)
@@ -80,6 +87,7 @@ class Speller:
         self._assumed: set[str] = set()  # the columns in which 1.234 was read as a fraction, on no evidence
         self._undecided_time = request.wanted.time
         self._date_pattern: str | None = None
+        self._orders = Counter[str]()  # the dates with the day first, and with the month
 
     def learn(self, cells: Mapping[str, pa.Array]) -> None:
         """Look at the next rows. It is an error if they could be read in two ways."""
@@ -91,6 +99,8 @@ class Speller:
                 self._marks[path] = self._choose_mark(path)
         if self._undecided_time:
             self._learn_dates(self._undecided_time, cells[self._undecided_time])
+        if (self._date_pattern or "").startswith(_NUMERIC_ORDERS) and (time := self._request.wanted.time):
+            self._check_one_order(time, cells[time])
 
     def respell(self, cells: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
         columns = dict(cells)
@@ -148,6 +158,18 @@ class Speller:
                 f"In {path!r}, {evidence.examples[_EITHER]!r} was read as a fraction, but later numbers have "
                 f"decimal commas. Name the mark with {option('decimal')}. If it is the comma, what a monitor "
                 "has counted so far is wrong: set another [state] path to count afresh."
+            )
+
+    def _check_one_order(self, path: str, column: pa.Array) -> None:
+        """Where both orders occur, nothing tells which one 01/02 is in. A single slip costs only its time."""
+        for order, pattern in _ORDERS.items():
+            self._orders[order] += pc.match_substring_regex(column, pattern).true_count
+        tolerated = _STRAY_SHARE * self._orders.total() if self._request.growing else 0
+        if min(self._orders.values()) > max(tolerated, 1):
+            raise InputError(
+                f"In {path!r}, {self._orders['day']:,} dates have the day first and "
+                f"{self._orders['month']:,} the month, so one such as 01/02 could be either. Write them all "
+                f"in one order, or name the right one with {option('time_format')}."
             )
 
     def _learn_dates(self, path: str, column: pa.Array) -> None:

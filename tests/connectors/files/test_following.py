@@ -274,6 +274,7 @@ EDITIONS = {
     "the first row is mended": (csv_rows(range(12)), csv_rows([50, *range(1, 14)])),
     "the newest come first": (csv_rows(range(900)), csv_rows(range(999, -1, -1))),
     "the oldest are left out": (csv_rows(range(900)), csv_rows(range(300, 1_200))),
+    "rows without ids are sorted": (csv_rows(coin_flips(0, 300)), csv_rows(sorted(coin_flips(0, 400)))),
     "rows have no id": (csv_rows(coin_flips(0, 300)), csv_rows([7, *coin_flips(0, 400)])),
 }
 
@@ -300,16 +301,21 @@ def test_a_new_export_of_json_is_known_by_the_values_that_are_read(save):
         reader.read(after=5)
 
 
-@pytest.mark.parametrize("count", [3, 40, 3_000])
-def test_rows_that_look_alike_by_chance_are_counted_with_a_warning(save, caplog, count):
-    path = save(HEADER + csv_rows(coin_flips(0, count)))
+def test_a_rotation_inside_one_second_is_no_gap(save):
+    path = save(HEADER + csv_rows(range(200)))
     reader = Reader(path)
     reader.read()
-    for seed in range(1, 8):
-        rotate(path, "rename", seed)
-        save(HEADER + csv_rows(coin_flips(seed, count)))
-        assert reader.read(after=5) == coin_flips(seed, count)
-    assert "look alike" in caplog.text
+    rotate(path, "rename", 1)
+    save(HEADER + csv_rows([198, 199]))
+    assert (reader.read(after=5), reader.gaps) == ([198, 199], [])
+
+
+def test_a_short_last_row_waits_for_its_line_end(save):
+    path = save("n,score,repaid\n0,700,yes\n1,700\n2,7")
+    reader = Reader(path)
+    assert reader.read(after=5) == [0, 1]
+    append(path, "00\n")
+    assert (reader.read(), reader.rows[-1]) == ([2], ("2", "700"))
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -403,6 +409,47 @@ def test_a_compacted_folder_is_a_gap(save):
         stops.read(after=5)
     assert skips.read(after=5) == [1, 2]
     assert ["counted twice" in gap for gap in skips.gaps] == [True]
+
+
+@pytest.mark.parametrize(
+    "compacted", ["day=1/all", "day=1/hour=all/a", "all", "month=1/a", "archive/day=1/a"]
+)
+@pytest.mark.parametrize("order", ["at once", "written first", "deleted first"])
+def test_sub_folders_that_are_compacted_elsewhere_are_a_gap(save, tmp_path, compacted, order):
+    for n in (1, 2):
+        save(part([n]), f"lake/day=1/hour={n}/a")
+    save(part([3]), "lake/day=2/hour=1/a")
+    reader = Reader(tmp_path / "lake")
+    assert reader.read() == [1, 2, 3]
+    if order == "written first":
+        save(part([1, 2]), f"lake/{compacted}")
+        reader.read(after=5)
+    for n in (1, 2):
+        shutil.rmtree(tmp_path / f"lake/day=1/hour={n}")
+    if order == "deleted first":
+        assert reader.read(after=5) == []
+    save(part([1, 2]), f"lake/{compacted}")
+    with pytest.raises(RunError, match="no longer has 2 of the files"):
+        reader.restart().read(after=5)
+
+
+@pytest.mark.parametrize("day", ["day={}", "2024/01/0{}", "region=eu/day={}"])
+def test_old_days_may_be_deleted(save, tmp_path, day):
+    days = [save(part([n]), f"lake/{day.format(n)}/a").parent for n in (1, 2)]
+    reader = Reader(tmp_path / "lake")
+    assert reader.read() == [1, 2]
+    shutil.rmtree(days[0])
+    save(part([3]), f"lake/{day.format(3)}/a")
+    assert (reader.restart().read(after=5), reader.gaps) == ([3], [])
+
+
+def test_a_sub_folder_that_is_moved_is_known_by_its_content(save, tmp_path):
+    day = save(part([1]), "lake/day=1/a").parent
+    reader = Reader(day.parent)
+    assert reader.read() == [1]
+    (tmp_path / "lake/archive").mkdir()
+    day.rename(tmp_path / "lake/archive/day=1")
+    assert (reader.restart().read(after=5), reader.gaps) == ([], [])
 
 
 def test_a_busy_folder_does_not_put_off_a_gap(save):

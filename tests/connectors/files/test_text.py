@@ -4,6 +4,7 @@ import io
 import json
 import random
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -225,7 +226,7 @@ def test_damaged_rows_cost_only_themselves_wherever_blocks_are_cut(save, monkeyp
             stray = f'{number},F,no,"Bud' if damage == "quote" else f'{number},"F,no,x'
             content.write(stray + line_end)
         else:
-            writer.writerow({"short": row[:2], "long": [*row, 1], None: row}[damage])
+            writer.writerow({"short": row[:1], "long": [*row, 1], None: row}[damage])
         expected[number] = None if damage else (str(number), row[3])
     found = {}
     for records in batches(save(content.getvalue()), Wanted(["id", "note"])):
@@ -283,3 +284,72 @@ def test_decimal_commas_that_show_only_in_a_later_block_are_refused(save, monkey
 def test_a_header_that_could_be_a_row_of_words_is_told_of(save, caplog, content, is_doubtful):
     assert names(save(content)) == content.split("\n")[0].split(",")
     assert ("Row 1 is taken as the header" in caplog.text) == is_doubtful
+
+
+@pytest.mark.parametrize("block", [200, 1 << 20])
+def test_rows_that_lack_trailing_cells_are_read_as_pandas_reads_them(save, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK", block)
+    rng = random.Random(0)
+    rows = [[f"A{n}", rng.choice("fm"), '"a,b"', "yes"][: rng.randint(2, 4)] for n in range(300)]
+    path = save("id,sex,status,repaid\n" + "\n".join(map(",".join, rows)))
+    expected = pd.read_csv(path, keep_default_na=False)[["sex", "status"]]
+    assert cells(path, "sex", "status") == list(expected.itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "long", "expected"),
+    [
+        ("id,sex,status,reason", "A1,f,approved,", "A22,f,denied,debt, low income", ("f", "denied")),
+        ("id,status,sex,reason", "A1,approved,f,ok", "A22,denied,f,a,b,c", ("f", "denied")),
+        ("id,sex,status", "A1,f,approved", "A22,f,denied,,", ("f", "denied")),
+        ("id,sex,status", "A1,f,approved", "A22,f,approved,in part", None),
+        ("name,sex,status,reason", "Li,f,approved,", "Li,Jo,f,approved,", None),
+        ("name,sex,status,reason", "Li,f,approved,", "Li,f,f,denied,", None),
+        ("sex,reason,status,at", "f,no debt,approved,1", "f,no debt,young,denied,1", None),
+        ("id,status,sex,reason", "A1,approved,f,", "A2,approved,f, trans,", None),
+        ("id,sex,status,reason", "A1,f,7,", "A2,f,0,8,", None),
+    ],
+)
+def test_a_long_row_counts_only_if_its_wanted_cells_are_plainly_in_place(save, header, usual, long, expected):
+    found = cells(save("\n".join([header, usual, long, usual, usual])), "sex", "status")
+    assert (found[1], len(found)) == (expected, 4)
+
+
+@pytest.mark.parametrize("block", [100, 1 << 20])
+@pytest.mark.parametrize(
+    "second",
+    [
+        "id,sex,remote,hired",
+        "\ufeffHired,Remote,Sex,Id",
+        "id,sex,hired",
+        "new,id,hired,sex,remote",
+        "id,hired,sex,new",
+    ],
+)
+def test_joined_exports_are_each_read_by_their_own_header(save, monkeypatch, block, second):
+    monkeypatch.setattr(text, "BLOCK", block)
+    rng = random.Random(0)
+    lines, expected = [], []
+    for header in ("id,sex,hired,remote", second, second, "id,sex,hired,remote"):
+        lines.append(header)
+        for _ in range(20):
+            row = {name: rng.choice("abc") for name in header.lstrip("\ufeff").lower().split(",")}
+            lines.append(",".join(row.values()))
+            expected.append((len(lines), (row["sex"], row["hired"])))
+    found = batches(save("\n".join(lines)), Wanted(["sex", "hired"]))
+    assert [pair for own in found for pair in zip(own.offsets, rows_of(own), strict=True)] == expected
+
+
+def test_a_later_header_that_lacks_a_wanted_column_is_refused(save):
+    with pytest.raises(InputError, match=r"Row 4 is another header\. There is no column 'hired'"):
+        cells(save("id,sex,hired,remote\n1,f,no,no\n2,m,no,no\nid,sex,remote\n3,f,yes\n"), "sex", "hired")
+
+
+@pytest.mark.parametrize("block", [150, 1 << 20])
+def test_dates_in_both_orders_are_refused_but_one_slip_is_not(save, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK", block)
+    start = "id,at\n" + "".join(f"{day},{day:02}/03/2024\n" for day in range(28, 0, -1))
+    wanted = Wanted(["id", "at"], time="at")
+    assert sum(map(len, batches(save(start + "1,03/14/2024\n"), wanted))) == 29
+    with pytest.raises(InputError, match="16 dates have the day first and 2 the month"):
+        list(batches(save(start + "1,03/14/2024\n2,3/15/2024\n"), wanted))
