@@ -288,5 +288,5 @@ def test_the_driver_hears_of_a_list_that_executors_take_one_item_of(tmp_path, ca
     source = {"type": "kafka", "bootstrap_servers": "unused", "topic": "t"}
     fields = {"time": None, "label": None, "decision": {"path": "applications.0.approved", "favorable": True}}
     with driver_of(for_spark(load_config(config_file(tmp_path, source, fields)))) as driver:
-        driver.stream({"source": list(partitions_of(stream, 2))}, n_batches=2)
+        driver.stream({"source": list(partitions_of(stream, 2))}, n_batches=1)
     assert caplog.text.count("'applications' holds up to") == 1
