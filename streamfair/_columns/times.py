@@ -10,6 +10,8 @@ from streamfair._columns.arrays import Array
 from streamfair.errors import InputError
 
 DAY = 86_400
+DEFAULT_RETENTION = "90d"
+FOREVER = "36500d"
 EPOCH = date(1970, 1, 1)
 # No time zone explains a clock that is further ahead than this.
 MAX_AHEAD = 15 * 3_600

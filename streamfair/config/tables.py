@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from streamfair._columns.groups import AND
-from streamfair._columns.times import duration
+from streamfair._columns.times import DEFAULT_RETENTION, duration
 from streamfair._columns.values import column_key, literal_text
 from streamfair.alerts import Accepted
 from streamfair.config.formats import FormatConfig
@@ -29,7 +29,7 @@ _OWN_LABELS = frozenset(
     {
         *("monitor", "model", "slice", "attribute", "group", "rule", "window", "measure", "scale", "bound"),
         *("decision", "label", "outcome", "reason", "subject", "source", "partition", "kind", "against"),
-        *("detail", "step", "alertname", "severity", "job", "instance", "namespace"),
+        *("detail", "step", "spelling", "fault", "alertname", "severity", "job", "instance", "namespace"),
     }
 )
 
@@ -54,7 +54,7 @@ class LabelsConfig(ConnectorConfig, frozen=True):
     where: Filter = {}
     time: str | None = None
     time_format: str | None = None
-    retention: str = "90d"
+    retention: str = DEFAULT_RETENTION
 
     def __post_init__(self) -> None:
         duration(self.retention)

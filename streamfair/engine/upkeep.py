@@ -94,6 +94,12 @@ def _count_erased(store: Store, request: ErasureRequest) -> int:
     erased = dict(store.db.execute("SELECT key, erased FROM forgotten WHERE key IN (?, ?)", request))
     if request.person not in erased:
         return int(erased[request.decision])
+    is_decision = store.db.execute("SELECT 1 FROM join_entries WHERE key = ?", [request.decision]).fetchone()
+    if is_decision and not erased[request.person]:
+        raise RunError(
+            "Nothing was erased: no stored person has this id, but a decision does. With fields.person set, "
+            "give the id of the person whom that decision is about."
+        )
     people_from = store.load()["join"].get("store", {}).get("people_from") or 0
     query = "SELECT count(*) FROM join_entries WHERE number < ? AND person IS NULL AND NOT waiting"
     if unlinked := store.db.execute(query, [people_from]).fetchone()[0]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import combinations, pairwise
 from typing import Literal
 
-from streamfair._columns.times import duration
+from streamfair._columns.times import DEFAULT_RETENTION, duration
 from streamfair._columns.values import canonical_key, literal_key
 from streamfair.errors import InputError
 from streamfair.settings import Settings
@@ -109,7 +109,7 @@ class Fields(Settings, frozen=True):
     rows: str | None = None
     repeats: Literal["first", "latest"] = "first"
     id: str | None = None
-    id_retention: str = "90d"
+    id_retention: str = DEFAULT_RETENTION
     person: str | None = None
     time: str | None = None
     time_format: str | None = None

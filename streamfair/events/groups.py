@@ -1,5 +1,7 @@
 """Name each event's group and slice, after aliases and bins."""
 
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,18 @@ from streamfair.events.fields import Group
 # The numbers that surveys and public files use for "not asked", "refused" and "not known".
 _NEGATIVE_CODES = (-1, -7, -8, -9, -77, -88, -99, -999, -9999)
 _HIGH_CODES = (777, 888, 997, 998, 999, 1111, 7777, 8888, 9997, 9998, 9999, 88888, 99999, 999999, 9999999)
+# Ways to write a band of numbers. `low` and `high` belong to it, and `above` and `below` do not.
+_BANDS = [
+    re.compile(pattern.replace("N", r"\d+(?:\.\d+)?"), re.IGNORECASE)
+    for pattern in (
+        r"(?P<low>N) ?(?:-|\u2013|to) ?(?P<high>N)",
+        r"(?P<low>N) ?(?:\+|(?:and|or) (?:over|older|above|more))",
+        r"(?:>=|\u2265) ?(?P<low>N)",
+        r"(?:>|over|above) ?(?P<above>N)",
+        r"(?:<=|\u2264) ?(?P<high>N)",
+        r"(?:<|under|below) ?(?P<below>N)",
+    )
+]
 _FAR = 5  # times the highest edge, past which a high code cannot be meant as a value
 
 
@@ -39,7 +53,7 @@ def _binned(column: Any, group: Group) -> pa.Array:
         own = [column[row] for row in unplaced] if isinstance(column, list) else column.take(unplaced)
         codes, distinct = factorize(own)
         places[unplaced] = len(names) + codes
-        names += map(_unplaced_name, distinct)
+        names += [_other_name(value, group) for value in distinct]
     return values.coded(places, names)
 
 
@@ -55,12 +69,22 @@ def _is_code(amounts: Array, group: Group) -> Array:
     return is_code
 
 
-def _unplaced_name(value: Any) -> str | None:
-    """A non-answer that shows which value fits no bin."""
+def _other_name(value: Any, group: Group) -> str | None:
+    """The bin of a band that lies within one, or else a non-answer that shows which value fits none."""
     text = literal_text(value)
     if text is None or is_non_answer(text):
         return text
-    return f"unknown (code {text})" if np.isfinite(parse_number(text)) else f"unknown ({text} is no number)"
+    if np.isfinite(parse_number(text)):
+        return f"unknown (code {text})"
+    band = next(filter(None, (pattern.fullmatch(text) for pattern in _BANDS)), None)
+    if band is None:
+        return f"unknown ({text} is no number)"
+    ends = {name: float(end) for name, end in band.groupdict().items()}
+    first = bisect_right(group.bins, ends.get("low", ends.get("above", -np.inf)))
+    last = bisect_right(group.bins, ends.get("high", np.inf))
+    if "below" in ends:
+        last = bisect_left(group.bins, ends["below"])
+    return group.bin_names[first] if first == last else f"unknown ({text} spans several bins)"
 
 
 def slice_names(columns: Sequence[Any]) -> pa.Array:

@@ -5,6 +5,7 @@ outcome, or a person's id. A fault in any other field costs that field.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct, to_list
+from streamfair._columns.groups import MAX_GROUPS
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
 from streamfair.events import timestamps, values
@@ -91,6 +93,8 @@ class EventMapper:
             unpack = items_at(fields.rows)
         paths = self.wanted.paths
         self.decode = Decoder(paths) if unpack is None else RowDecoder(paths, unpack, fields.id)
+        # By attribute and group, the rows that were rejected for having no decision that the config lists.
+        self.undecided: dict[str, Counter[str | None]] = {name: Counter() for name in groups}
         self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
 
     def _wanted(self, forwarded: bool) -> Wanted:
@@ -149,6 +153,7 @@ class EventMapper:
         columns |= self._times(raw, records, findings)
         columns |= self._descriptions(raw)
         self._note_first_rejected(records, reasons)
+        self._note_undecided(columns, reasons)
         return Events.of(columns | {"drop_reason": reasons, "field_faults": findings.field_faults})
 
     def _note_wrong_types(self, wrong_types: Mapping[str, list[int]], findings: _Findings) -> None:
@@ -210,6 +215,14 @@ class EventMapper:
         for path in self.features:
             columns[NUMBER + path], columns[CATEGORY + path] = values.feature(raw[path])
         return columns
+
+    def _note_undecided(self, columns: Mapping[str, Any], reasons: Array) -> None:
+        undecided = (reasons == DropReason.missing_decision) | (reasons == DropReason.unknown_decision)
+        if not undecided.any():
+            return
+        for name, counts in self.undecided.items():
+            if len(counts) < MAX_GROUPS:
+                counts.update(to_list(columns[GROUP + name].filter(undecided)))
 
     def _note_first_rejected(self, records: Records, reasons: Array) -> None:
         dropped = reasons[reasons != DropReason.none]

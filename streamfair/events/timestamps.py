@@ -89,7 +89,7 @@ def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
             return _timestamp(datetime.strptime(text, pattern), zone)
         count = np.nan if ":" in text else parse_number(value)
         if np.isnan(count):
-            return _timestamp(datetime.fromisoformat(text.upper()), zone)
+            return _timestamp(datetime.fromisoformat(text.upper().replace(" UTC", "Z")), zone)
         return _from_number(count, zone)
     except (ValueError, OverflowError):
         return np.nan

@@ -13,11 +13,9 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
 from streamfair._columns.features import parse_number, read_feature
+from streamfair._columns.non_answers import MISSING_IDS
 from streamfair._columns.values import display_text
 from streamfair.events.schema import TEXT
-
-# What programs write where an id is missing. Taken as ids, they would make many events one.
-_NO_ID = ["", "null", "NULL", "Null", "None", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "\\N", "undefined"]
 
 
 def converted(column: Any, kind: pa.DataType) -> pa.Array | None:
@@ -60,7 +58,7 @@ def ids(column: Any) -> pa.Array:
         spelled = [value if isinstance(value, str) else display_text(value) for value in to_list(column)]
         text = pa.array(spelled, pa.string())
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, pa.array(_NO_ID)), None, text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_IDS)), None, text)
 
 
 def coded(codes: Array, names: Sequence[str | None]) -> pa.Array:

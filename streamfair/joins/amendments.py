@@ -12,7 +12,7 @@ from streamfair.config import Config
 from streamfair.events import Events
 from streamfair.events.schema import CATEGORY, GROUP, NO_DECISION, NUMBER
 from streamfair.joins.entries import JoinEntry, StoredDecision
-from streamfair.joins.hashing import person_hashes
+from streamfair.joins.hashing import KEY_BYTES, person_hashes
 from streamfair.metrics.batch import NO_LABEL
 
 
@@ -103,7 +103,7 @@ class Details:
             "served_decision": np.where(numbers >= served_from, served, NO_DECISION),
             "served_score": np.array([decision.served_score for decision in own["decision"]], float),
         }
-        if any(people := [entry.person for entry in own["entry"]]):
+        if any(people := [entry.person and entry.person[:KEY_BYTES] for entry in own["entry"]]):
             columns["person_hash"] = person_hashes(people)
         if any(own["revision"]):
             columns |= {"revision": own["revision"], "overturned": own["overturned"]}

@@ -51,7 +51,7 @@ class EntryBody(msgspec.Struct, array_like=True, gc=False):
 class JoinEntry(msgspec.Struct, gc=False):
     number: int  # in order of creation
     key: bytes
-    person: bytes | None
+    person: bytes | None  # the keys of all the people whom the id's decisions named, joined
     seen_at: float  # the stream's time at the id's last decision, or at its label if it has no decision
     body: EntryBody
     # As they were when the entry was last tallied.

@@ -86,7 +86,7 @@ class ErasureList:
         if not self._maps_people:
             return request.decision
         is_person, is_decision = self._db.execute(
-            "SELECT EXISTS (SELECT 1 FROM join_entries WHERE person = ?1) "
+            "SELECT EXISTS (SELECT 1 FROM join_entries WHERE instr(person, ?1)) "
             "OR EXISTS (SELECT 1 FROM people WHERE key = ?1) "
             "OR EXISTS (SELECT 1 FROM forgotten WHERE key = ?1), "
             "EXISTS (SELECT 1 FROM join_entries WHERE key = ?2 AND person IS NULL AND NOT waiting)",
@@ -95,7 +95,7 @@ class ErasureList:
         return request.decision if is_decision and not is_person else request.person
 
     def _delete(self, key: bytes) -> int:
-        own = "person = ?1 OR key = ?1"
+        own = "instr(person, ?1) OR key = ?1"
         self._linked.update(
             row[0] for row in self._db.execute(f"SELECT key FROM join_entries WHERE {own}", [key])
         )

@@ -121,6 +121,8 @@ class LabelJoin:
                 continue
             if seen > entry.seen_at:
                 entry.seen_at = seen
+            if batch.people:
+                _link(entry, batch.people[row])
             body = entry.body
             decision = batch.decisions[row]
             if body.decisions and self._take_repeat(matches, place, entry, decision, seen):
@@ -130,8 +132,6 @@ class LabelJoin:
             if body.label != NO_LABEL:
                 self._meet_early_label(matches, place, row, entry, decision)
             body.decisions.append(decision)
-            if batch.people:
-                entry.person = batch.people[row] or entry.person
             matches.new.append((place, row, entry.number))
         return matches
 
@@ -291,3 +291,9 @@ class LabelJoin:
             "learner": self._learner,
             "served_from": self._served_from,
         }
+
+
+def _link(entry: JoinEntry, person: bytes | None) -> None:
+    """Anyone whom a row of an id names must be able to erase it, so an entry joins the keys of them all."""
+    if person is not None and person not in (entry.person or b""):
+        entry.person = (entry.person or b"") + person

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.clock import MAX_STRAYS
 from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
 from streamfair.metrics.batch import NO_KEY, RETRACTED, EventBatch
@@ -237,6 +238,12 @@ class Span:
     def cells(self, n_groups: int, now: Now) -> Array:
         end = self._bucket(now.stream)
         last = min(end + _BUCKETS_AHEAD, self._bucket(now.wall))
+        # Where more events are ahead of the clock than could be strays, as in unordered rows, they end it.
+        ahead = np.flatnonzero((self._buckets.numbers > end) & (self._buckets.numbers <= last))[::-1]
+        if len(
+            confirmed := ahead[self._buckets.cells[ahead][..., DECISIONS].sum((1, 2)).cumsum() > MAX_STRAYS]
+        ):
+            end = self._buckets.numbers[confirmed[0]]
         inside = (self._buckets.numbers > end - BUCKETS) & (self._buckets.numbers <= last)
         cells = widen(self._buckets.cells[inside].sum(0), n_groups)
         # A window that is younger than the monitor may be told to take back what it never held.

@@ -56,7 +56,9 @@ class EventBuffer:
 
     def encode(self, late: bool, decision: Any, label: Any, groups: Mapping[str, Any]) -> list[int]:
         """The numbers of an event with a value that is not at hand, such as a new group."""
-        event = [_outcome_number(late, inputs.outcome(decision, "decision"), inputs.outcome(label, "label"))]
+        event = [
+            _outcome_number(bool(late), inputs.outcome(decision, "decision"), inputs.outcome(label, "label"))
+        ]
         if any(name not in groups for name, _ in self.known_rows):
             self._tracker.spec.check_attributes(groups)
         for name, known in self.known_rows:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.arrays import as_column, check_aligned, map_distinct
 from streamfair._columns.groups import AND
@@ -164,11 +165,13 @@ class Monitor:
         """Count a batch, as `update` would.
 
         Columns are lists or NumPy, pandas, polars or Arrow arrays, and their rows are paired by position.
-        `groups` is a dict of columns, or a pandas frame.
+        `groups` is a dict of columns, or a frame.
         """
         spec = self._tracker.spec
         given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
         columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
+        if isinstance(groups, pa.Table):
+            groups = dict(zip(groups.column_names, groups.columns, strict=True))
         members = {name: as_column(groups[name], name) for name in spec.columns if name in groups}
         check_aligned(columns | {f"groups[{name!r}]": column for name, column in members.items()})
         batch = self._checked(columns, late)

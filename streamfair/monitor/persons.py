@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.non_answers import MISSING_IDS
 from streamfair._columns.values import literal_text
 from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import FIRST_VISIT, NEW_ROUND, NO_LABEL, NO_PERSON, REPEAT_VISIT
@@ -21,9 +22,9 @@ _DRIED_UP = 0.1  # a block's first visits, as a share of the best block's, under
 
 
 def person_hash(person: Any) -> int:
-    """The same number for every spelling of an id, such as 7, 7.0 and "7". A null is no person."""
+    """The same number for every spelling of an id, such as 7, 7.0 and "7". A missing id is no person."""
     text = literal_text(person)
-    if text is None:
+    if text is None or text.lower() in MISSING_IDS:
         return NO_PERSON
     return int.from_bytes(
         blake2b(text.encode(errors="backslashreplace"), digest_size=8).digest(), signed=True

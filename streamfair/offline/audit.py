@@ -11,6 +11,7 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from streamfair._columns.times import DEFAULT_RETENTION, FOREVER
 from streamfair._columns.values import column_key
 from streamfair.config import Config, ConnectorConfig, load_config
 from streamfair.config.tables import AlertsConfig, StateConfig
@@ -154,7 +155,7 @@ def audit(
         exclude_small=exclude_under_2_percent,
     )
     with as_source(data, reading, paths) as source, tempfile.TemporaryDirectory() as scratch:
-        settings = _turned_to(source, settings, hooks)
+        settings = _without_expiry(_turned_to(source, settings, hooks))
         request.check(settings)
         # A file may be sorted by group or outcome, which would mislead the sequential alerts.
         settings = replace(
@@ -248,6 +249,15 @@ def _turned_to(source: ConnectorConfig, config: Config, hooks: Hooks) -> Config:
     return replace(config, labels=None, fields=replace(config.fields, label=None))
 
 
+def _without_expiry(config: Config) -> Config:
+    """The default retention bounds a service's state. A finished file needs no bound, unless one was set."""
+    if config.fields.id_retention == DEFAULT_RETENTION:
+        config = replace(config, fields=replace(config.fields, id_retention=FOREVER))
+    if config.labels is not None and config.labels.retention == DEFAULT_RETENTION:
+        config = replace(config, labels=replace(config.labels, retention=FOREVER))
+    return config
+
+
 def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> ServiceSnapshot:
     """Count into a new state under `scratch`. A label with several other values is settled on the way."""
     config = replace(config, state=StateConfig(str(Path(tempfile.mkdtemp(dir=scratch), "audit.state"))))
@@ -271,6 +281,8 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
             replace(config, fields=replace(config.fields, label=label)), scratch, keep_history, hooks
         )
     _check_figures(snapshot)
+    if any(runner.mappers["source"].undecided.values()) and snapshot.assessment().status == "ok":
+        sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))
     for mapper in runner.mappers.values():
         for note in (*sanity_checks.outcome_notes(mapper), *mapper.partial_lists.values()):
             hooks.note(note)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from streamfair._columns.groups import MAX_GROUPS
+from streamfair._columns.groups import MAX_GROUPS, is_group
 from streamfair.errors import InputError
 from streamfair.events import EventMapper, Outcome
 from streamfair.events.fields import canonical_keys
@@ -16,6 +16,8 @@ from streamfair.results.tally import Tally
 
 _HOPELESS = 20  # unlisted values, past which the rest of the file cannot make a decision's column right
 _MAX_LISTED = 12
+_MANY_REJECTED = 30  # rows of one group
+_UNEVEN = 0.15  # by which the share of a group's rows that is rejected may exceed the others'
 _UNREADABLE = ("too_large", "too_deep", "malformed", "wrong_type")
 _PAIRS = (("yes", "no"), ("y", "n"), ("1", "0"), ("good", "bad"))  # by canonical key: true is 1
 _OPPOSITES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
@@ -137,6 +139,26 @@ def check_groups(attribute: str, counts: Counts) -> None:
     if not counts.cells[FIRST_GROUP:].any():
         sizes = {name: int(cells.take(DECISIONS).sum()) for name, cells in counts.non_answers.items()}
         raise InputError(describe_no_groups(attribute, sizes))
+
+
+def check_even_rejections(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
+    """Raise if rows without a listed decision fall mostly on one group, since they could be its denials."""
+    for attribute, undecided in mapper.undecided.items():
+        counts = totals[attribute]
+        n_counted = counts.cells[:, DECISIONS].sum(1)
+        for group, n in undecided.items():
+            row = counts.find(group)
+            if n < _MANY_REJECTED or group is None or (row is None and not is_group(group)):
+                continue
+            own = 0 if row is None else n_counted[row]
+            others = undecided.total() - n
+            if n / (n + own) > others / max(others + n_counted.sum() - own, 1) + _UNEVEN:
+                raise InputError(
+                    f"{n:,} of the {n + own:,.0f} rows of {attribute} {group!r} have a decision that "
+                    "is blank or not listed, far more than in the other groups, and they could be its "
+                    'denials. List each value as favorable, unfavorable or one to leave out '
+                    '(--leave-out "" for a blank).'
+                )
 
 
 def describe_no_groups(attribute: str, non_answers: Mapping[str, int]) -> str:

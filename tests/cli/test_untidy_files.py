@@ -164,13 +164,19 @@ def test_one_persons_decisions_are_not_many_peoples(audit, csv):
     assert audit(path, *AUDIT, "--person", "who")[1]["status"] == "watch"
 
 
-def test_bins_on_bands_name_the_values(cli, csv):
+def test_bins_name_the_values_that_fit_none(cli, csv):
     options = ["--group", "age", "--bins", "age=62", *AUDIT[2:], "--fail-on", "breach"]
-    bands = {"25-34,approved": 40, "65-74,denied": 40, "8888,denied": 11}
-    status, _, errors = cli("audit", csv(bands, "age,status"), *options)
-    assert status == 2 and all(value in errors for value in ("25-34", "65-74", "8888"))
-    status, out, _ = cli("audit", csv(bands | {"40,approved": 11}, "age,status"), *options)
-    assert status == 1 and all(value in out for value in ("25-34", "65-74", "8888"))
+    unplaced = {"55-64,approved": 40, "senior,denied": 40, "8888,denied": 11}  # 55-64 lies in both bins
+    status, _, errors = cli("audit", csv(unplaced, "age,status"), *options)
+    assert status == 2 and all(value in errors for value in ("55-64", "senior", "8888"))
+    status, out, _ = cli("audit", csv(unplaced | {"40,approved": 11}, "age,status"), *options)
+    assert status == 1 and all(value in out for value in ("55-64", "senior", "8888"))
+
+
+def test_a_band_within_one_bin_counts_in_it(audit, csv):
+    bands = {"25-34,approved": 40, "35-44,denied": 10, "65-74,denied": 35, "75+,approved": 15}
+    _, result, _ = audit(csv(bands, "age,status"), "--group", "age", "--bins", "age=62", *AUDIT[2:])
+    assert sorted(figures(result, "selection_rate", attribute="age").values()) == [(0.3,), (0.8,)]
 
 
 def test_codes_are_not_binned_as_ages(audit, csv):

@@ -10,10 +10,14 @@ NON_ANSWERS = """
     | Information not provided by applicant in mail, Internet, or telephone application
     | Prefer not to say | I prefer not to answer | Rather not say | Decline to self-identify | Declined
     | Patient Refused | Refused to answer | I don't wish to answer | Don’t know | Unknown/Not Reported
+    | I decline to self-identify | I'd rather not say | Client doesn't know | Missing/Unknown | NA/Unknown
+    | Missing or unknown | N/A - not provided | Race and ethnicity unknown | Not identified | Non-disclosed
+    | Not on file | #VALUE! | #REF! | DK/Ref
 """  # noqa: RUF001
 ANSWERS = """
     Female | Non-binary | Other | X | U | No | 0 | Joint | Not Hispanic or Latino | Not a veteran
     | No religion | No disability | Native American | Asian, not specified | Missing limb | Refugee
+    | I | D | OR | Other race | None of these | I identify as another gender | Other, not Hispanic
     | Two or more races | I am not a protected veteran | No, I don't have a disability | 女 | + | under 25
 """
 

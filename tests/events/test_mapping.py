@@ -94,6 +94,8 @@ def test_a_bad_event_gets_its_reason_and_spares_its_batch(event, fault):
         ({"sex": {"code": "F"}}, "wrong_type", "group:sex", None),
         ({"sex": ["F"]}, "wrong_type", "group:sex", None),
         ({"id": " "}, "missing_id", "id", None),
+        ({"id": "-"}, "missing_id", "id", None),
+        ({"id": "Unknown"}, "missing_id", "id", None),
         ({"id": "NULL"}, "missing_id", "id", None),
         ({"at": "yesterday"}, "bad_time", "time", 1e9),  # the record's timestamp
         ({"at": None}, "bad_time", "time", 1e9),
@@ -135,7 +137,13 @@ def test_codes_for_a_non_answer_fit_no_bin():
 
     assert groups([-1, 999, 8888, 99, "25-34", "NA", None], bins=(62,)) == [
         *("unknown (code -1)", "unknown (code 999)", "unknown (code 8888)", "62 and over"),
-        *("unknown (25-34 is no number)", "NA", None),
+        *("under 62", "NA", None),
+    ]
+    bands = ["75+", ">74", "62 or older", "<25", "under 62", "35 to 61", "55-64", "<=62"]
+    assert groups(bands, bins=(62,)) == [
+        *["62 and over"] * 3,
+        *["under 62"] * 3,
+        *("unknown (55-64 spans several bins)", "unknown (<=62 spans several bins)"),
     ]
     assert groups([999, 9999], bins=(20_000,)) == ["under 20000"] * 2
     assert groups([-1], bins=(0,)) == ["under 0"]
@@ -151,6 +159,7 @@ def test_a_tombstone_names_its_person_by_its_key(key):
 def test_times_in_any_unit_alone_or_mixed():
     times = [MARCH, MARCH * 1e3, int(MARCH) * 10**6, int(MARCH) * 10**9, str(int(MARCH) * 1000)]
     times += ["2024-03-01T10:00:00Z", "2024-03-01 11:00:00+01:00", "2024-03-01T10:00:00", "2024-03-01t10:00z"]
+    times += ["2024-03-01 10:00:00 UTC"]
     assert mapped("time", [{"at": t} for t in times]) == [MARCH] * len(times)
     assert [mapped("time", [{"at": t}])[0] for t in times] == [MARCH] * len(times)
 

@@ -166,6 +166,7 @@ def test_a_refused_event_leaves_nothing_behind():
         {"decision": pd.DataFrame({"d": DECISIONS})},
         {"groups": {"g": pd.DataFrame({"g": GROUPS})}},
         {"groups": {"g": pa.table({"g": GROUPS})}},
+        {"groups": pa.table({"g": GROUPS})},
         {"groups": pd.DataFrame({"g": GROUPS, "other": 1})},
         {"groups": {"g": pd.cut(pd.Series([20, 50] * 40), [0, 40, 99])}},
         {"groups": {"g": pd.cut([20, 50] * 40, [0, 40, 99])}},

@@ -72,10 +72,24 @@ def test_forget_says_so_when_rows_are_older_than_the_person_field(tmp_path):
 def test_a_person_is_never_taken_for_a_decision_with_the_same_id(tmp_path):
     events = [event | {"id": i, "applicant": {"person": i + 1, "sex": "f"}} for i, event in enumerate(EVENTS)]
     run(path := waiting_for_labels(tmp_path, events, PERSON))
-    assert (forget(load_config(path), "0"), forget(load_config(path), "5")) == (0, 1)
+    with pytest.raises(RunError, match="no stored person has this id, but a decision does"):
+        forget(load_config(path), "0")
+    assert forget(load_config(path), "5") == 1
     lines(tmp_path / "labels.jsonl", [events[0], events[4], events[5]])
     labels = run(path).to_dict()["labels"]
     assert (labels["joined"], labels["skipped"]) == (2, 1)
+
+
+@pytest.mark.parametrize("first", [None, "someone else"])
+def test_a_person_whom_only_a_repeat_names_is_erased(tmp_path, first):
+    event = EVENTS[0]
+    rows = [
+        event | {"applicant": {"person": first, "sex": "f"}},
+        event,
+        event | {"applicant": {"person": "third"}},
+    ]
+    run(path := waiting_for_labels(tmp_path, rows, PERSON))
+    assert forget(load_config(path), "person-0") == 1
 
 
 def test_a_backup_of_a_running_service_is_private_and_goes_on_from_where_it_was_taken(tmp_path):

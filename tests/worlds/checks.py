@@ -15,7 +15,7 @@ from streamfair.config import load_config
 from streamfair.engine import Service
 from tests.support.streams import config_file
 from tests.worlds.formats import CLOCKS, FINISHED, GROWING, cells
-from tests.worlds.world import DAY, MAX_STRAYS, START, WRITTEN, make_world, truth
+from tests.worlds.world import DAY, START, WRITTEN, make_world, truth
 
 FIELDS = {
     "id": "id",
@@ -96,13 +96,6 @@ def check_audit(world, folder):
 
     counted, result = world.counted(by_time=True), audit()
     assert_accounts(result, world, counted)
-    if world.labels is not None and "stray times" in world.messes and world.days > 90:
-        # An audit goes by time alone, so a label can be past the retention of its decision. It must say so.
-        figures = result["attributes"]["sex"]["groups"].values()
-        lost = counted[counted.group.notna()].label.count() - sum(group["labeled"] for group in figures)
-        assert 0 <= lost <= min(result["labels"]["orphaned"] + result["labels"]["waiting"], 2 * MAX_STRAYS)
-        if lost:
-            return
     assert_figures(result["attributes"]["sex"], counted)
     last_day = pd.Timestamp(START + 0.7 * world.days * DAY, unit="s").normalize()
     early = counted[counted.time < last_day.timestamp() + DAY]

@@ -1,0 +1,48 @@
+"""Files whose gap hides in repeats or in rows that are left out."""
+
+import pandas as pd
+import pytest
+
+import streamfair
+from tests.support.streams import config_file
+
+APPROVED = {"decision": "status", "favorable": "approved", "unfavorable": "denied"}
+
+
+def applications(**statuses):
+    """By sex, how many rows have each status."""
+    rows = [(sex, status) for sex, own in statuses.items() for status, n in own.items() for _ in range(n)]
+    return pd.DataFrame(rows, columns=["sex", "status"])
+
+
+def test_an_id_counts_once_however_much_later_it_comes_again(tmp_path):
+    first = applications(f={"approved": 200, "denied": 300}, m={"approved": 400, "denied": 100})
+    first = first.assign(id=range(1_000), at="2024-01-05")
+    again = first[first.sex == "f"].assign(status="approved", at="2024-06-01")
+    pd.concat([first, again]).to_csv(tmp_path / "loans.csv", index=False)
+    decision = {"path": "status", "favorable": "approved", "unfavorable": "denied"}
+    fields = {"id": "id", "decision": decision, "label": None}
+    config = config_file(
+        tmp_path, {"type": "file", "path": "loans.csv"}, fields, groups={"sex": {"path": "sex"}}
+    )
+    result = streamfair.audit(tmp_path / "loans.csv", config=config)
+    assert result.by_group["impact_ratio"].to_dict() == {"f": 0.5, "m": 1}
+
+
+@pytest.mark.parametrize(
+    "hidden", [{"f": {"approved": 400, "denied": 100, "": 280}}, {"x": {"declined": 300}}]
+)
+def test_rows_that_are_rejected_mostly_in_one_group_do_not_pass(hidden):
+    fair = {"f": {"approved": 400, "denied": 100}, "m": {"approved": 400, "denied": 100}}
+    with pytest.raises(streamfair.InputError, match=f"of sex '{next(iter(hidden))}' .* could be its denials"):
+        streamfair.audit(applications(**fair | hidden), groups="sex", **APPROVED)
+    meant = streamfair.audit(
+        applications(**fair | hidden), groups="sex", leave_out=["", "declined"], **APPROVED
+    )
+    assert meant.status == "ok"
+
+
+def test_rows_that_are_rejected_evenly_are_only_told():
+    even = {"approved": 400, "denied": 100, "withdrawn": 150}
+    with pytest.warns(UserWarning):
+        assert streamfair.audit(applications(f=even, m=even), groups="sex", **APPROVED).status == "ok"
