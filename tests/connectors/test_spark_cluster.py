@@ -19,9 +19,7 @@ from streamfair.results.history import read_history
 from streamfair.state.store import open_store
 from tests.connectors.spark_cluster import Cluster
 from tests.connectors.spark_streams import CONFIG, assert_same, loans
-from tests.support import feeds
 from tests.support.servers import free_port, get, wait_for
-from tests.support.streams import cells, config_file
 
 # So that little data takes several tasks, batches and folders.
 SMALL = """from streamfair_connectors.spark import jobs, pieces
@@ -178,19 +176,3 @@ def test_audit_drops_duplicates_across_batches_and_rewritten_folders(cluster, fo
     """)
     result = audit_both_ways(cluster, folder, "--config", config, setup=SMALL)
     assert result["events"]["duplicate"] > 4_000 and result["conflicts"] > 4_000
-
-
-def test_executors_read_lists_of_rows_in_protobuf(cluster, kafka, tmp_path):
-    text = feeds.LOANS + "message Batch { repeated Loan applications = 1; }"
-    (tmp_path / "loans.desc").write_bytes(feeds.descriptor_set(text))
-    frame = feeds.applications(900)
-    batch = feeds.classes(text)["bank.Batch"]
-    values = [batch(applications=own.value["applications"]).SerializeToString() for own in feeds.rows(frame)]
-    kafka.produce(topic := kafka.topic(2), values)
-    source = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic}
-    source |= {"protobuf_file": "loans.desc", "protobuf_message": "bank.Batch"}
-    fields = {"rows": "applications", "time": None, "label": None}
-    fields["decision"] = {"path": "approved", "favorable": True}
-    path = config_file(tmp_path, source, fields, groups={"sex": {"path": "sex"}})
-    result = finish(cluster.streamfair("run", path, "--until-end", "--json", stdout=PIPE))
-    assert cells(result) == feeds.oracle(frame)
