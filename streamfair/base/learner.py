@@ -62,7 +62,7 @@ class Learner(Stored, base.Classifier):
 
     @abc.abstractmethod
     def predict_proba_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:  # type: ignore[override]
-        """The score, remapped so that 0.5 is the boundary in use. It is not calibrated."""
+        """The score, remapped so that 0.5 is the boundary in use. For a probability, see `score_one`."""
 
     @abc.abstractmethod
     def proba_many(self, X: Any, *, group: Any = None) -> Array:

@@ -80,13 +80,12 @@ def test_the_objective_sets_the_boundary(kind):
 
 
 @pytest.mark.parametrize("fairness", ["demographic_parity", "equalized_odds"])
-def test_groups_that_differ_only_by_chance_cost_little(fairness, whole):
+@pytest.mark.parametrize("kind", [partial(FairBoosting, monotone=False), learners.FairBoosting])
+def test_groups_that_differ_only_by_chance_cost_little(kind, fairness, whole):
     X, y, _ = whole(datasets.BiasReversal(150_000, bias=0))
     group = np.random.default_rng(0).integers(10, size=len(y))
-    plain, fair = (FairBoosting(name).predict_learn_many(X, y, group=group) for name in (None, fairness))
-    assert (fair == y)[-50_000:].mean() > (plain == y)[
-        -50_000:
-    ].mean() - 0.012  # without the pull, twice this
+    plain, fair = (kind(name).predict_learn_many(X, y, group=group) == y for name in (None, fairness))
+    assert fair[-50_000:].mean() > plain[-50_000:].mean() - 0.012  # without the pull, twice this
 
 
 def test_the_trees_gap_falls_as_its_weight_rises(steady):

@@ -141,7 +141,7 @@ def curve_at(weights: Array, f: int, curve: int, slot: int, rank: float, copy: i
 @inlined
 def _hashed(value: float) -> int:
     bits = np.float64(value + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
-    return HASHED + int(np.int64((bits * GOLDEN) >> np.uint64(64 - HASH_BITS)))
+    return int(HASHED + np.int64((bits * GOLDEN) >> np.uint64(64 - HASH_BITS)))
 
 
 @inlined

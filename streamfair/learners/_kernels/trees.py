@@ -221,7 +221,7 @@ def _best_cut(feature: Record, histogram: Array, f: int, growth: Record) -> Spli
             left_excess = left_total * weight - total * left_weight
             merit = left_excess**2 / (left_weight * (weight - left_weight))
             if merit > best.gain and not (is_number and feature["direction"] * left_excess > 0):
-                best = Split(merit, f, np.int64(at), left_weight, left_total)
+                best = Split(merit, f, int(np.int64(at)), left_weight, left_total)
     if best.position < 0:
         return best
     left = _fit(best.left_weight, best.left_total, growth)
