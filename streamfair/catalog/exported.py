@@ -18,7 +18,7 @@ from streamfair.events import Group, values
 from streamfair.events.groups import group_names
 from streamfair.learners import BoundaryShift, FeatureSchema, Prediction
 from streamfair.learners.boundary_shift import SCORE
-from streamfair.metrics.counts import round_scores
+from streamfair.metrics.counts import MAX_SCORE, round_scores
 from streamfair.state import FORMAT
 from streamfair.state.archive import read_archive, write_archive
 
@@ -124,7 +124,12 @@ class ServedModel:
             raise InputError(f"The model has no input {unknown[0]!r:.80}. Its metadata lists those it takes.")
         x = {feature: row[name] for name, feature in self._features.items() if name in row}
         if self._origin.score_path and x:
-            x[SCORE] = self._origin.score_sign * float(round_scores(values.numbers([x[SCORE]]))[0])
+            score = values.numbers([x[SCORE]])
+            if not abs(score[0]) <= MAX_SCORE:
+                raise InputError(
+                    f"{self._origin.score_path!r} is missing, or is no usable score. Send a number."
+                )
+            x[SCORE] = self._origin.score_sign * float(round_scores(score)[0])
         return x
 
     def _groups_of(self, rows: Sequence[Row]) -> list[Any]:

@@ -33,7 +33,8 @@ def explain_steps(
         return decisions, scores, [own for own in explained if own is not None]
     _, events, group = batch(features, labels, **columns)
     if not hasattr(learner, "explain_one"):  # a detector of outliers
-        return *learner.step_many(features, labels, **columns), [{}] * int(events["observe"].sum())
+        decisions, scores = learner.step_many(features, labels, **columns)
+        return decisions, scores, [{} for is_new in events["observe"] if is_new]
 
     # Pre-processing can train its classifier at any row, so it is taken one row at a time.
     explained = []

@@ -98,6 +98,11 @@ def test_a_risk_score_and_binned_groups_are_served_as_the_service_reads_them(tmp
         agree_with_production.add(sent[-1]["favorable"] == (event["risk"] < -0.75))
     assert agree_with_production == {True, False}
 
+    model = ServedModel.load(tmp_path / "model")
+    for score in (None, "high", 1e300, 10**400):
+        with pytest.raises(InputError, match="no usable score"):
+            model.decide([{"risk": score, "applicant.sex": "F", "debt": 1}])
+
 
 @pytest.mark.parametrize(
     "options", [{}, {"type": "fair-tree", "preprocess": "reweighing"}, {"type": "fair-od"}]

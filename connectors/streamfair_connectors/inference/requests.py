@@ -88,9 +88,7 @@ def _binary_data(tensor: _Tensor, raw: bytes) -> list[Any]:
         ) from None
 
 
-def rows_of(request: Request, columns: Sequence[str]) -> list[Row]:
-    """A tensor of one value a row is the input of its name. `columns` names the values of a wider one."""
-    tensors = request.inputs
+def _check_tensors(tensors: Sequence[_Tensor], columns: Sequence[str]) -> None:
     if len({tensor.name for tensor in tensors}) < len(tensors):
         raise InputError("Two inputs have the same name. Send each once.")
     if max(tensor.shape[0] for tensor in tensors) > MAX_ROWS:
@@ -100,6 +98,12 @@ def rows_of(request: Request, columns: Sequence[str]) -> list[Row]:
             "A tensor has several values a row, and they have no names. Send one tensor for each input, or "
             "start the server with --columns."
         )
+
+
+def rows_of(request: Request, columns: Sequence[str]) -> list[Row]:
+    """A tensor of one value a row is the input of its name. `columns` names the values of a wider one."""
+    tensors = request.inputs
+    _check_tensors(tensors, columns)
     plain = [{"name": tensor.name, "shape": tensor.shape, "data": tensor.data or []} for tensor in tensors]
     try:
         rows = request_rows({"inputs": plain}, columns)
