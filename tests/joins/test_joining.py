@@ -132,9 +132,9 @@ def test_polling_order_batch_sizes_and_restarts_change_no_result(tmp_path_factor
 
 def test_the_learner_decides_on_arrival_and_trains_on_the_first_label(tmp_path):
     decisions, labels = messy(2_000)
-    result = run(joined(tmp_path, decisions, labels, learner=LEARNER)).to_dict()
+    result = run(joined(tmp_path, decisions, labels, learner=LEARNER | {"selection_rate": 0.5})).to_dict()
 
-    model, made, first = learners.FairBoosting(), {}, {}
+    model, made, first = learners.FairBoosting(selection_rate=0.5), {}, {}
     valid = [e for e in decisions if e["outcome"]["status"] != "refer"] + [
         e for e in labels if e["repaid"] in (True, False)
     ]
