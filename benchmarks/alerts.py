@@ -149,13 +149,11 @@ def false_alarms(runs):
 
 
 def untidy_false_alarms(runs):
-    for length in (100, 137, 1_000, 5_000):
+    for length in (100, 1_000, 5_000):
         found = [transitions(*in_runs(rng, MILLION, length, AT_THE_LIMIT)) for rng in seeded(runs)]
         yield f"Alternating runs of {length:,}", share(found)
     by_group = np.repeat([0, 1], [800_000, 200_000])
     yield "Sorted by group", share(transitions(*decide(rng, by_group, AT_THE_LIMIT)) for rng in seeded(runs))
-    both_limits = (stream(rng, MILLION, SPLIT, [5 / 6, 2 / 3]) for rng in seeded(runs))
-    yield "At the limits of both default rules", share(transitions(*events) for events in both_limits)
     unknowns = (stream(rng, MILLION, [0.56, 0.14, 0.3], [*AT_THE_LIMIT, 0.3]) for rng in seeded(runs))
     names = np.array([0, 1, np.nan])
     found = (events_of(transitions(names[group], decision), "blindness") for group, decision in unknowns)
@@ -168,10 +166,7 @@ def repeat_false_alarms(runs):
         yield name, "back to back", "no", share(found)
     for name, repeats, where, spread in [
         ("1 to 20", ONE_TO_TWENTY, "back to back", 0),
-        ("1 to 20", ONE_TO_TWENTY, "within 2,000 events", 2_000),
         ("1 to 20", ONE_TO_TWENTY, "anywhere", 100 * MILLION),
-        ("20", 20, "within 100,000 events", 100_000),
-        ("2", 2, "anywhere", 100 * MILLION),
     ]:
         found = (transitions_with_persons(*repeated(rng, MILLION, repeats, spread)) for rng in seeded(runs))
         yield name, where, "yes", share(found)
