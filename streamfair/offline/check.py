@@ -109,15 +109,20 @@ class ConfigCheck:
     def advice(self) -> str | None:
         """What to set, if the records have another shape than the config says."""
         declared = self.config.source_format.format
-        if self.shape.format == declared and (declared != "json" or self.config.fields.rows is not None):
-            return None
-        return self.shape.advice
+        if self.shape.format != "json":
+            return None if self.shape.format == declared else self.shape.advice
+        if declared == "json" and self.config.fields.rows is None:
+            return self.shape.advice
+        return None if self.config.source_format.is_paired else self.shape.unreadable
 
     @property
     def doubts(self) -> list[str]:
         """Why decisions may go uncounted, or count twice, although no record is rejected."""
-        lists = [text for own in self.sources.values() for text in own.mapper.partial_lists.values()]
-        return [*lists, *filter(None, [self.advice])]
+        doubts = [text for own in self.sources.values() for text in own.mapper.partial_lists.values()]
+        # A list that the config does not reach into is no reason for doubt.
+        if self.advice and (doubts or self.shape.format != "json"):
+            doubts.append(self.advice)
+        return doubts
 
     @property
     def verdict(self) -> str:
@@ -161,9 +166,10 @@ class ConfigCheck:
         """One of a row's several scores, or the first of its applicants, is a doubt and no mistake."""
         fields = self.config.fields
         lists = tuple(f"{path}." for path in self.sources["source"].mapper.partial_lists)
-        takes_one_decision = fields.decision is not None and fields.decision.path.startswith(lists)
+        outcome = fields.decision or (fields.scored if self.advice else None)
+        takes_one_decision = outcome is not None and outcome.path.startswith(lists)
         ignores_changes = self.advice and self.shape.has_updates and fields.repeats != "latest"
-        if takes_one_decision or ignores_changes or (lists and self.advice):
+        if takes_one_decision or ignores_changes:
             raise InputError(" ".join(self.doubts))
 
     def _check_groups(self, own: SourceCheck) -> None:

@@ -81,14 +81,15 @@ def _roles_in_rows(free: list[Column], shape: Shape) -> _Roles:
 
 def _roles_in_halves(free: list[Column]) -> _Roles:
     """The model's answer is in the response, whatever its name, and all else is in the request."""
-    asked = [column for column in free if column.path.startswith((REQUEST, HEADERS))]
-    answered = [own for own in free if own.path.startswith(RESPONSE) and own.name not in DESCRIPTIONS]
+    of_rows = [column for column in free if column.path.split(".")[1] not in DESCRIPTIONS]
+    asked = [column for column in of_rows if column.path.startswith((REQUEST, HEADERS))]
+    answered = [column for column in of_rows if column.path.startswith(RESPONSE)]
     time = _take(asked, "time", lambda own: own.path.startswith(HEADERS) and own.has_times())
     groups = _take_groups(asked)
     label = _take(asked, "label", Column.has_labels)
     decision = _take(answered, "decision", Column.has_few_values)
     decision = decision or next(filter(Column.has_few_values, answered), None)
-    numbers = [own for own in answered if own is not decision and own.has_numbers()]
+    numbers = [own for own in answered if own is not decision and own.has_scores()]
     score = numbers[-1] if numbers else None  # Of two classes' probabilities, the second is that of 1.
     for column in filter(None, (time, *groups, label, decision, score)):
         free.remove(column)

@@ -51,6 +51,9 @@ class Column:
     def has_numbers(self) -> bool:
         return bool(np.isfinite(values.numbers(list(self.seen))).mean() > _MOSTLY)
 
+    def has_scores(self) -> bool:
+        return self.has_numbers() and not self.has_labels()
+
     def has_times(self) -> bool:
         return bool((timestamps.times(list(self.seen), "UTC") > _EARLIEST).all())
 

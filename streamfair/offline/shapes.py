@@ -103,20 +103,29 @@ def _change_feed(documents: Sequence[Any], has_keys: bool) -> Shape | None:
 
 
 def _rows_path(documents: Sequence[Any]) -> str | None:
-    """The list whose items hold the decisions. One beside a decision must hold the groups too."""
+    """The path of the list whose items are the decisions, if most records have one."""
     if _mostly([isinstance(document, list) for document in documents]):
         return "."
     lists = Counter(path for own in documents for path, leaf in leaves(own) if isinstance(leaf, list))
-    has_own_decision = _has(columns_of(documents), "decision", "score")
+    record = columns_of(documents)
     for path, n in lists.most_common():
         items = columns_of(_items(documents, path)) if 2 * n > len(documents) else {}
-        if _has(items, "decision", "score") and (_has(items, "group") or not has_own_decision):
+        if _holds_decisions(items, record):
             return path
     return None
 
 
-def _has(columns: Columns, *roles: str) -> bool:
-    return any(is_named_like(path, role) for path in columns for role in roles)
+def _holds_decisions(items: Columns, record: Columns) -> bool:
+    """A list of reasons may have scores and a list of applicants groups, and yet neither is of decisions."""
+    if _has(record, "decision"):  # It may be the status of the whole batch.
+        return _has(items, "decision") and _has(items, "group")
+    return _has(items, "decision") or (_has(items, "score") and _has(items, "group"))
+
+
+def _has(columns: Columns, role: str) -> bool:
+    """A name such as `marital_status` is a group's."""
+    paths = [path for path in columns if role == "group" or not is_named_like(path, "group")]
+    return any(is_named_like(path, role) for path in paths)
 
 
 def _items(documents: Sequence[Any], path: str) -> list[Any]:

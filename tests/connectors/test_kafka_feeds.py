@@ -77,6 +77,7 @@ def drafted(folder, source):
 def test_one_edited_line_of_a_draft_gives_the_counts_of_pandas(kafka, make_feed, tmp_path, kind):
     feed = produced(kafka, make_feed(kind))
     path = drafted(tmp_path, feed.source | {"client": "confluent"})
+    assert load_config(path).fields.score is None  # No feed has one, though some have parameters.
     checked = check(load_config(path), 5_000)
     checked.raise_on_mistakes()
     assert checked.verdict == "The config works."
@@ -140,3 +141,20 @@ def test_kills_change_no_count_and_lower_no_counter(kafka, make_feed, tmp_path, 
     result = run(path).to_dict()
     assert cells(result) == cells(read_history(load_config(path)).to_dict()) == feeds.oracle(feed.truth)
     assert (result["events"]["counted"], result["events"]["rejected"]) == (len(FRAME), 0)
+
+
+def test_a_service_gives_up_on_halves_by_the_log_s_own_time(kafka, tmp_path):
+    log = feeds.kserve(FRAME, binary_share=0)
+    events = {(int(own.value["id"][5:]), own.value["type"].rpartition(".")[2]): own.value for own in log}
+    last = FRAME.call.max()
+    for lost in [(0, "response"), (1, "request"), (last, "response")]:
+        del events[lost]
+    order = sorted(events)
+    times = [1_700_000_000_000 + 60_000 * call for call, _ in order]
+    kafka.produce(topic := kafka.topic(), [events[key] for key in order], timestamps=times)
+    source = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic, "client": "confluent"}
+    result = run(drafted(tmp_path, source)).to_dict()
+    sizes = FRAME.call.value_counts()
+    assert result["reasons"] == {"no_response": sizes[0], "no_request": sizes[1]}
+    assert result["halves_waiting"] == 1
+    assert cells(result) == feeds.oracle(FRAME[~FRAME.call.isin([0, 1, last])])

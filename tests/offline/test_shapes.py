@@ -79,6 +79,15 @@ def test_the_first_of_several_applicants_is_a_doubt_in_check_and_audit(tmp_path)
         streamfair.audit(tmp_path / "log.jsonl", config=path)
 
 
+@pytest.mark.parametrize(
+    "listed", [{"reasons": [{"score": 0.1}]}, {"applicants": [{"marital_status": "single", "score": 700}]}]
+)
+def test_a_list_beside_a_decision_is_not_taken_for_rows(tmp_path, listed):
+    source = lines(tmp_path / "log.jsonl", [row | listed for row in FRAME.to_dict("records")])
+    assert "rows =" not in draft_config("loans", source)
+    assert verdict(configured(tmp_path, source, "approved", "sex")) == "The config works."
+
+
 def kserve(folder, records, mode="w", **fields):
     source = source_of(folder, records, mode) | {"format": "kserve"}
     return configured(folder, source, "response.approved", "request.sex", **fields)
@@ -129,7 +138,8 @@ def test_appeals_show_by_group_and_leave_the_counter_of_decisions(tmp_path):
     assert result["revised"] == series(snapshot, "revised_total")[None, None] == len(overturned)
     for (sex, outcome), n in by_outcome(overturned).items():
         assert result["attributes"]["sex"]["groups"][sex][f"overturned_to_{outcome}"] == n
-    streamfair.audit(tmp_path / "log.jsonl", config=path, out=tmp_path / "report.html")
+    audited = streamfair.audit(tmp_path / "log.jsonl", config=path, out=tmp_path / "report.html")
+    assert cells(audited.to_dict()) == feeds.oracle(final)
     assert "Overturned to favorable" in (tmp_path / "report.html").read_text()
 
 

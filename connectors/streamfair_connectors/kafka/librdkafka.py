@@ -51,7 +51,7 @@ _REFUSALS = {
 
 
 def _settings(connection: Connection, own: dict[str, Any] | None = None) -> dict[str, Any]:
-    settings = {
+    settings: dict[str, Any] = {
         "bootstrap.servers": connection.servers,
         "client.id": "streamfair",
         "security.protocol": connection.protocol,
