@@ -31,7 +31,10 @@ def assert_holds(found, recorded, place="results"):
     """Every recorded key has the recorded value. Other keys may have been added since."""
     if _AT_A_LATER_ALARM.match(place):
         return
-    if _EVIDENCE.match(place):
+    if _EVIDENCE.match(place) and place.startswith("results.continued"):
+        # A young state now gets the rest of the budget that is paid at the start, so it may have more.
+        assert recorded - 0.2 <= found <= 1, place
+    elif _EVIDENCE.match(place):
         assert found == pytest.approx(recorded, abs=0.2), place
     elif isinstance(recorded, dict):
         assert isinstance(found, dict), place
