@@ -18,6 +18,7 @@ RESERVED = ("(unknown)", "(overflow)")
 
 MAX_GROUPS = 1_000
 AND = " & "  # between the parts of an intersection's name
+_ANY = "(any)"  # stands for the other parts, where one part of an intersection is declared
 _MAX_NON_ANSWERS = 100  # spellings with a row of their own
 _MAX_REMEMBERED = 10 * MAX_GROUPS  # raw values whose rows are kept at hand
 
@@ -27,12 +28,28 @@ def declared_keys(declared: Iterable[Any]) -> frozenset[str]:
     return frozenset(filter(None, map(literal_key, declared)))
 
 
+def in_place(part: str, position: int, n_parts: int) -> str:
+    """How to declare a value for one part of an intersection, and not for the others.
+
+    >>> in_place("NA", 0, 2), in_place("NA", 1, 3)
+    ('NA & (any)', '(any) & NA & (any)')
+    """
+    before = [_ANY] if position > 0 else []
+    after = [_ANY] if position < n_parts - 1 else []
+    return AND.join([*before, part, *after])
+
+
 @lru_cache(maxsize=100_000)
 def is_group(name: str, declared: frozenset[str] = frozenset()) -> bool:
     """Whether a name is a group: neither it nor any part of it is a non-answer, unless that was declared."""
     if literal_key(name) in declared:
         return True
-    return not any(is_non_answer(part) and literal_key(part) not in declared for part in name.split(AND))
+    parts = name.split(AND)
+    return all(
+        not declared.isdisjoint(declared_keys([part, in_place(part, position, len(parts))]))
+        for position, part in enumerate(parts)
+        if is_non_answer(part)
+    )
 
 
 class GroupIndex(dict[Any, int]):
@@ -50,7 +67,7 @@ class GroupIndex(dict[Any, int]):
     stored
         An earlier index's `stored_names()`. They keep their rows.
     declared_parts
-        For an intersection, the groups that were declared for the attributes that it crosses.
+        For an intersection, the groups that were declared for the attributes that it crosses, `in_place`.
 
     Examples
     --------

@@ -124,7 +124,7 @@ class BreachTest:
     def _terms(self, target: RuleTarget, evidence: Evidence, n_before: float) -> _Terms:
         n = evidence.looks.n
         n_events = n.sum(0)
-        is_large = evidence.totals >= target.min_size
+        is_large = (evidence.totals >= target.min_size) & target.are_groups[:, None]
         allowed = is_large & target.comparators[:, None]
         # The budget of a look goes to the groups in it, so the parts shrink as groups appear.
         to_fire = self._budget.payments(n_before, n_events) / np.maximum(np.count_nonzero(n, axis=0), 1)

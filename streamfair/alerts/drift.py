@@ -113,7 +113,7 @@ class DriftTest:
         sums = np.array([grid.totals, grid.totals[..., -1:] - grid.totals])
         weight = sums[:, _WEIGHT] + _TINY
         n = weight**2 / (sums[:, _VARIANCES] + _TINY)
-        is_large = n.min((0, 1)) >= target.min_size
+        is_large = (n.min((0, 1)) >= target.min_size) & target.are_groups[:, None]
         if not is_large.any():
             return {}
         rate = np.minimum(sums[:, _RATES] / weight, 1)

@@ -49,6 +49,7 @@ class RuleTarget:
     rule: Rule
     attribute: str
     names: list[str]
+    are_groups: Array  # False for a non-answer, on which an earlier config may have left evidence
     comparators: Array  # for each group, whether others may be compared with it
     min_size: int
     accepted: Mapping[int, Accepted]

@@ -75,13 +75,12 @@ class RuleTracker:
     def target(self, index: GroupIndex, now: float) -> RuleTarget:
         """The rule as it applies to these groups, with the gaps that are accepted at the time `now`."""
         rows = np.arange(FIRST_GROUP, len(index.names))
-        comparators = index.compared[FIRST_GROUP:] == rows
-        if self.reference is not None:
-            comparators = rows == index.find(self.reference)
+        are_groups = index.compared[FIRST_GROUP:] == rows
+        comparators = are_groups if self.reference is None else rows == index.find(self.reference)
         in_force = [gap for gap in self._accepted if not gap.has_expired(now)]
         accepted = {row - FIRST_GROUP: gap for gap in in_force if (row := index.find(gap.group))}
         names = index.names[FIRST_GROUP:]
-        return RuleTarget(self.rule, self.attribute, names, comparators, self._min_size, accepted)
+        return RuleTarget(self.rule, self.attribute, names, are_groups, comparators, self._min_size, accepted)
 
     def update(self, target: RuleTarget, evidence: Evidence) -> list[Transition]:
         transitions = self.breach.update(target, evidence)

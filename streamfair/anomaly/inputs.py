@@ -21,6 +21,8 @@ BLOCK = 256  # events between training steps
 _HISTORY = 15  # blocks
 _BUCKETS = 256  # categories share these by their hash
 _LIMIT = 1e3
+_STEP_CYCLE = 2**30  # steps are counted round, so that a step times a salt fits in 64 bits
+_WEAK_BITS = 8  # the lowest bits of that product, which repeat soonest
 _SPREAD = 0.85  # of the noise. With less, the network learns to copy; with more, only the mean.
 NORMALS = np.random.RandomState(0).normal(size=2**15)  # this generator's output never changes
 
@@ -156,7 +158,8 @@ def corrupt(inputs: Array, encoded: Array, step: int, normals: Array) -> Array:
     noisy = encoded.copy()
     for f in range(len(inputs)):
         # Each feature and step reads the normals from a place of its own, so that no generator is stored.
-        start = (inputs[f]["salt"] * (step % 2**30) >> 8) % (len(normals) - BLOCK)
+        mixed = (inputs[f]["salt"] * (step % _STEP_CYCLE)) >> _WEAK_BITS
+        start = mixed % (len(normals) - BLOCK)
         own = normals[start : start + BLOCK]
         spread = _SPREAD * inputs[f]["live"]
         for i in range(BLOCK):

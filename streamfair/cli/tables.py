@@ -12,7 +12,6 @@ from streamfair.report.page import UNDEFINED, Badge, Bar, Block, Cell, Figure, S
 if TYPE_CHECKING:
     from streamfair.results.assessment import Assessment
     from streamfair.results.record import Report
-    from streamfair.results.tally import Tally
 
 _NARROWEST = 9  # characters, into which a column's name can be wrapped
 _PADDING = 2
@@ -31,12 +30,6 @@ def show_report(report: "Report") -> None:
     from streamfair.report.summary import report_sections
 
     show(report_sections(report))
-
-
-def show_tally(tally: "Tally") -> None:
-    from streamfair.report.events import tally_blocks
-
-    show([Section("", tally_blocks(tally))])
 
 
 def show(sections: Iterable[Section]) -> None:

@@ -206,9 +206,9 @@ class Config(Settings, frozen=True):
         specs = [fields.decision, fields.scored, fields.label, *self.groups.values()]
         paths = [fields.id, fields.person, fields.time, *(spec.path for spec in specs if spec)]
         # A file's reader finds a column under any of its spellings, so all of them are barred.
-        barred = {column_key(path.removeprefix(RECORD)) for path in paths if path}
+        barred = {_path_key(path) for path in paths if path}
         for feature in learner.features:
-            if column_key(feature.removeprefix(RECORD)) in barred:
+            if _path_key(feature) in barred:
                 raise InputError(
                     f"Take {feature!r} out of learner.features: the id, person, time, decision, score, label "
                     "and groups are never features."
@@ -278,3 +278,9 @@ def _on_flag_rates(rule: Rule) -> Rule:
     if rule.measure != "selection_rate":
         return rule
     return msgspec.structs.replace(rule, measure="unfavorable_rate")
+
+
+def _path_key(path: str) -> str:
+    """What all spellings of a path share. A list's item is the same as `a.0` and as `a.00`."""
+    steps = path.removeprefix(RECORD).split(".")
+    return column_key(".".join(str(int(step)) if step.isdecimal() else step for step in steps))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamfair.config import Config
 from streamfair.errors import InputError, RunError
 from streamfair.events import values
+from streamfair.joins.entries import decode_body
 from streamfair.joins.erasure import ErasureList, ErasureRequest
 from streamfair.joins.hashing import IdHasher, person_hashes
 from streamfair.joins.pairs import erase_from_halves
@@ -101,8 +102,9 @@ def _count_erased(store: Store, request: ErasureRequest) -> int:
             "give the id of the person whom that decision is about."
         )
     people_from = store.load()["join"].get("store", {}).get("people_from") or 0
-    query = "SELECT count(*) FROM join_entries WHERE number < ? AND person IS NULL AND NOT waiting"
-    if unlinked := store.db.execute(query, [people_from]).fetchone()[0]:
+    query = "SELECT body FROM join_entries WHERE number < ? AND person IS NULL"
+    bodies = (decode_body(body) for [body] in store.db.execute(query, [people_from]))
+    if unlinked := sum(1 for body in bodies if body.decisions):
         raise RunError(
             f"Erased {erased[request.person]:,} of the person's stored rows, but {unlinked:,} decisions were "
             "stored before fields.person was set, and any of them could be this person's. Run `forget` with "

@@ -61,6 +61,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.reference is not None and self.attribute is None:
             raise InputError(f"Rule {self.name!r}: name the attribute that its reference belongs to.")
         msgspec.structs.force_setattr(self, "reference", literal_text(self.reference))
+        msgspec.structs.force_setattr(self, self.scale, float(self.limit))  # NumPy's floats cannot be stored
 
     def covers(self, attribute: str) -> bool:
         return self.attribute in (None, attribute)
@@ -105,6 +106,8 @@ class Policy:
     in_shadow: bool = False  # whether another model's decisions settle who gets a label
 
     def __post_init__(self) -> None:
+        if self.min_group_size < 0:
+            raise InputError(f"min_group_size is a number of events, and cannot be {self.min_group_size}.")
         # Groups are known by their text, and a group coded 0 or False is as good a reference as any.
         texts = {name: literal_text(group) for name, group in self.references.items()}
         object.__setattr__(self, "references", {name: text for name, text in texts.items() if text})

@@ -13,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from streamfair._columns.arguments import by_attribute, listed
 from streamfair._columns.arrays import as_column, check_aligned, map_distinct
 from streamfair._columns.groups import AND
 from streamfair._columns.times import duration, duration_text
-from streamfair._columns.values import literal_text
 from streamfair.alerts import Accepted, Blindness, Breach, Drift, Transition
 from streamfair.errors import InputError
 from streamfair.metrics import DEFAULT_RULES, EventBatch, Policy, Rule, inputs
@@ -89,16 +89,16 @@ class Monitor:
         high_scores_favor: bool = True,
         accepted: Sequence[Accepted] = (),
     ) -> None:
-        named = {name: literal_text(group) for name, group in (reference or {}).items()}
-        references = {name: group for name, group in named.items() if group is not None}
         spec = MonitorSpec(
-            attributes=_attributes(_listed(groups)),
-            windows=tuple(dict.fromkeys(size for size in map(_window_size, _listed(window)) if size != ALL)),
-            policy=Policy(tuple(rules), min_group_size, references, high_scores_favor),
-            declared={name: tuple(_listed(values)) for name, values in (declared or {}).items()},
+            attributes=_attributes(listed(groups)),
+            windows=tuple(dict.fromkeys(size for size in map(_window_size, listed(window)) if size != ALL)),
+            policy=Policy(
+                listed(rules), min_group_size, by_attribute(reference, "reference"), high_scores_favor
+            ),
+            declared={name: listed(values) for name, values in by_attribute(declared, "declared").items()},
             false_alarm_chance=false_alarm_chance,
             per_events=per_events,
-            accepted=tuple(accepted),
+            accepted=listed(accepted),
         )
         self._lock = threading.RLock()
         self._start(Tracker(spec))
@@ -263,8 +263,11 @@ class Monitor:
         """
         own = self._tracker.spec
         theirs = copy.copy(other)._tracker  # so that only one lock is held at a time
-        if (own.attributes, own.windows) != (theirs.spec.attributes, theirs.spec.windows):
-            raise InputError(f"Only monitors with the same attributes and windows merge: {self}, {other}.")
+        if own.attributes != theirs.spec.attributes or _extents(own) != _extents(theirs.spec):
+            raise InputError(
+                "Only monitors with the same attributes, and the same windows in the same order, merge: "
+                f"{self}, {other}."
+            )
         with self._lock:
             self._buffer.flush()
             self._tracker.merge(theirs)
@@ -325,18 +328,18 @@ class Monitor:
             return f"Monitor({attributes=}, windows={self.windows}, counted={self._tracker.counted})"
 
 
-def _listed(values: Any) -> list[Any]:
-    """The items of a collection, or one value in a list."""
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-
-
 def _attributes(groups: Iterable[str | Sequence[str]]) -> dict[str, tuple[str, ...]]:
     """Each attribute with its parts. The parts of an intersection are attributes too."""
-    listed = [tuple(_listed(group)) for group in groups]
-    if not listed or not all(isinstance(part, str) for parts in listed for part in parts):
+    named = [listed(group) for group in groups]
+    if not named or not all(isinstance(part, str) for parts in named for part in parts):
         raise InputError('Name the protected attributes as text, as in groups=["sex"].')
-    single: dict[str, tuple[str, ...]] = {part: (part,) for parts in listed for part in parts}
-    return single | {AND.join(parts): parts for parts in listed}
+    single: dict[str, tuple[str, ...]] = {part: (part,) for parts in named for part in parts}
+    return single | {AND.join(parts): parts for parts in named}
+
+
+def _extents(spec: MonitorSpec) -> list[int | timedelta]:
+    """The windows in order, however their spans are spelled."""
+    return [timedelta(seconds=duration(size)) if isinstance(size, str) else size for size in spec.windows]
 
 
 def _window_size(window: WindowSize) -> int | str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from streamfair.alerts import Blindness, Breach, Drift
+from streamfair.errors import InputError
 from streamfair.metrics import AttributeResult, Counts, Policy, assess
 from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.rules import Status
@@ -48,9 +49,11 @@ class Snapshot:
     def _results(self) -> dict[str, dict[str, AttributeResult]]:
         return {}
 
-    def results(self, window: str | None = None) -> Mapping[str, AttributeResult]:
+    def results(self, window: int | str | None = None) -> Mapping[str, AttributeResult]:
         """The figures of each attribute in a window, and the verdict of one look at them."""
-        window = window or self.window
+        window = str(window or self.window)
+        if window not in self.counts:
+            raise InputError(f"There is no window {window!r}. Use one of: {', '.join(self.counts)}.")
         if window not in self._results:
             self._results[window] = {
                 name: assess(name, counts, self.policy, self.selective)

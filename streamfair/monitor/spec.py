@@ -7,7 +7,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from streamfair._columns.groups import GroupIndex
+from streamfair._columns.groups import GroupIndex, in_place
 from streamfair._columns.values import literal_text
 from streamfair.alerts import Accepted
 from streamfair.alerts.alert_set import AlertSettings
@@ -76,7 +76,13 @@ class MonitorSpec:
 
     def group_index(self, attribute: str, stored: Iterable[str] = ()) -> GroupIndex:
         """An index for the groups of an attribute, which starts with the stored and the declared ones."""
-        of_parts = [group for part in self.attributes[attribute] for group in self.declared.get(part, ())]
+        parts = self.attributes[attribute]
+        declared = self._declared_names()
+        of_parts = [
+            in_place(group, position, len(parts))
+            for position, part in enumerate(parts)
+            for group in declared.get(part, ())
+        ]
         return GroupIndex(self.declared.get(attribute, ()), stored=stored, declared_parts=of_parts)
 
     def alert_settings(self) -> AlertSettings:

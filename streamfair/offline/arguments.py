@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
-import numpy as np
+from narwhals.dependencies import is_into_series
 
+from streamfair._columns.arguments import by_attribute, check_name, listed
 from streamfair._columns.values import column_key, literal_text
 from streamfair.errors import InputError
 from streamfair.events import Group, Outcome, Score
@@ -17,14 +18,6 @@ from streamfair.settings import suggest
 
 Values = Value | Iterable[Value]
 Names = str | Iterable[str]
-
-
-def as_tuple(given: Any) -> tuple[Any, ...]:
-    """One value, several or None as a tuple of plain Python values."""
-    if given is None:
-        return ()
-    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return tuple(value.item() if isinstance(value, np.generic) else value for value in several)
 
 
 def as_date(day: date | str | None) -> date | None:
@@ -49,7 +42,8 @@ def make_label(path: str | None, favorable: Values | None, unfavorable: Values |
 def _outcome(
     pair: str, path: str | None, favorable: Values | None, unfavorable: Values | None, ignore: Values | None
 ) -> Outcome | None:
-    good, bad, ignored = map(as_tuple, (favorable, unfavorable, ignore))
+    check_name(path, pair.split()[0])
+    good, bad, ignored = map(listed, (favorable, unfavorable, ignore))
     if not any((path, good, bad, ignored)):
         return None
     if not path or not good:
@@ -60,6 +54,7 @@ def _outcome(
 def make_score(
     path: str | None, favorable_above: float | None, favorable_below: float | None
 ) -> Score | None:
+    check_name(path, "--score")
     if path:
         return Score(path=path, favorable_above=favorable_above, favorable_below=favorable_below)
     if favorable_above is not None or favorable_below is not None:
@@ -75,7 +70,15 @@ def make_groups(
     reference: Mapping[str, Value] | None = None,
 ) -> dict[str, Group]:
     """The protected attributes, by the names of their columns."""
-    columns = {column_key(name): name for name in as_tuple(names)}
+    if is_into_series(names):
+        raise InputError("Give --group as the names of columns, not as a column's values.")
+    columns: dict[str, str] = {}
+    for name in listed(names):
+        check_name(name, "--group")
+        if columns.setdefault(column_key(name), name) != name:
+            raise InputError(
+                f"{columns[column_key(name)]!r} and {name!r} are taken for one column. Rename one."
+            )
     if not columns:
         raise InputError("Name a protected attribute, as in --group sex.")
     edges = _by_attribute("--bins", bins, columns)
@@ -100,11 +103,11 @@ def _by_attribute(
     flag: str, given: Mapping[str, Any] | None, columns: Mapping[str, str]
 ) -> dict[str, tuple[Any, ...]]:
     found: dict[str, tuple[Any, ...]] = {}
-    for name, values in (given or {}).items():
+    for name, values in by_attribute(given, flag).items():
         if column_key(name) not in columns:
             raise InputError(f"{flag} names {name!r}, which is no --group. {suggest(name, columns.values())}")
         attribute = columns[column_key(name)]
-        found[attribute] = found.get(attribute, ()) + as_tuple(values)
+        found[attribute] = found.get(attribute, ()) + listed(values)
     return found
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamfair import diagnosis
+from streamfair._columns.arguments import listed
 from streamfair._columns.groups import members
 from streamfair._columns.values import literal_text
 from streamfair.config import Config
@@ -18,7 +19,6 @@ from streamfair.events.outcomes import FAVORABLE
 from streamfair.events.values import coded
 from streamfair.metrics.batch import NO_LABEL
 from streamfair.offline import outputs, sanity_checks
-from streamfair.offline.arguments import as_tuple
 from streamfair.offline.features import with_clear_label
 from streamfair.offline.scan import Progress, RandomSample, no_progress, scan
 from streamfair.report.diagnosis import describe_rows, diagnosis_page
@@ -59,7 +59,7 @@ class FileDiagnosis:
         return self.found.to_dict() | {
             **Tally(rows.tally).to_dict(),
             "label": self.label.path,
-            "label_favorable": list(map(literal_text, as_tuple(self.label.favorable))),
+            "label_favorable": list(map(literal_text, listed(self.label.favorable))),
             "unlabeled": rows.tally["counted"] - rows.n_labeled,
             "sampled_from": rows.n_labeled if rows.n_labeled > len(rows.events) else None,
             "features": list(self.features),

@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from streamfair._columns.arguments import listed
 from streamfair._columns.values import literal_text
 from streamfair.config import Config, LearnerConfig
 from streamfair.engine.proxies import find_proxies, refuse_restatements
@@ -14,7 +15,7 @@ from streamfair.events import Fields
 from streamfair.metrics.batch import NO_LABEL
 from streamfair.metrics.rates import selective_labels
 from streamfair.offline import arguments, lineup, outputs, sanity_checks
-from streamfair.offline.arguments import Names, Values, as_tuple
+from streamfair.offline.arguments import Names, Values
 from streamfair.offline.features import labeled_config, with_clear_label
 from streamfair.offline.incumbent import common_cut_off, find_incumbent
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, find_column, title_of
@@ -117,22 +118,20 @@ def evaluate(
     if min_ratio is not None and (tolerance is not None or sweep):
         raise InputError("Give either --min-ratio, or --tolerance or --sweep: a learner has one limit.")
     with as_source(data, reading) as source:
-        config = labeled_config(source, fields, attributes, as_tuple(ignore), min_group_size)
+        config = labeled_config(source, fields, attributes, listed(ignore), min_group_size)
         if out:
             outputs.check_out(Path(out), config, outputs.PAGE_SUFFIXES)
         dials = {
-            "fairness": as_tuple(fairness),
-            "selection_rate": as_tuple(selection_rate),
-            "min_ratio": as_tuple(min_ratio),
+            "fairness": listed(fairness),
+            "selection_rate": listed(selection_rate),
+            "min_ratio": listed(min_ratio),
             "monotone": _directions(monotone, config),
-            "objective": as_tuple(objective),
-            "tolerance": as_tuple(tolerance) or (lineup.SWEEP if sweep else ()),
-            "fairness_weight": as_tuple(fairness_weight),
+            "objective": listed(objective),
+            "tolerance": listed(tolerance) or (lineup.SWEEP if sweep else ()),
+            "fairness_weight": listed(fairness_weight),
         }
         named = {name: values for name, values in dials.items() if values}
-        result = _evaluate(
-            config, Lineup(as_tuple(learners), as_tuple(preprocess), named), keep_order, progress
-        )
+        result = _evaluate(config, Lineup(listed(learners), listed(preprocess), named), keep_order, progress)
     if out:
         from streamfair.report import evaluation_page
 
@@ -143,7 +142,7 @@ def evaluate(
 def _directions(monotone: Monotone | None, config: Config) -> tuple[Any, ...]:
     assert config.learner
     if not isinstance(monotone, Mapping):
-        return as_tuple(monotone)
+        return listed(monotone)
     return ({find_column(name, config.learner.features): sign for name, sign in monotone.items()},)
 
 
@@ -230,7 +229,7 @@ def _summarize(
     return Evaluation(
         tally=Tally(survey.tally),
         label=label.path if label else None,
-        label_favorable=[str(literal_text(value)) for value in as_tuple(label and label.favorable)],
+        label_favorable=[str(literal_text(value)) for value in listed(label and label.favorable)],
         group=attribute,
         features=config.learner.features,
         categorical=survey.categorical,

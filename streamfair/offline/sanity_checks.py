@@ -156,7 +156,7 @@ def check_even_rejections(mapper: EventMapper, totals: Mapping[str, Counts]) -> 
                 raise InputError(
                     f"{n:,} of the {n + own:,.0f} rows of {attribute} {group!r} have a decision that "
                     "is blank or not listed, far more than in the other groups, and they could be its "
-                    'denials. List each value as favorable, unfavorable or one to leave out '
+                    "denials. List each value as favorable, unfavorable or one to leave out "
                     '(--leave-out "" for a blank).'
                 )
 

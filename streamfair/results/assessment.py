@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from streamfair.config.tables import Config
+from streamfair.errors import InputError
 from streamfair.metrics import AttributeResult, Counts, assess
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.results import group_frame, overall_status
@@ -126,6 +127,8 @@ class Assessment:
 
     def fails(self, level: Literal["watch", "breach"] = "breach") -> bool:
         """Whether `--fail-on` fails: at this status or a worse one, or when too little was seen to tell."""
+        if level not in ("watch", "breach"):
+            raise InputError(f'The level to fail at is "watch" or "breach", not {level!r}.')
         return self.status in (level, "breach") or not self.conclusive
 
     def __repr__(self) -> str:

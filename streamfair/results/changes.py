@@ -91,7 +91,7 @@ class Replacement(msgspec.Struct, frozen=True):
     @property
     def has_equal_rates(self) -> bool:
         difference = self.selection_rate.difference
-        return difference is not None and abs(difference) <= EQUAL_RATES
+        return difference is not None and round(abs(difference), 9) <= EQUAL_RATES
 
     def to_dict(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))

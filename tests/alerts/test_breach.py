@@ -27,7 +27,9 @@ def rng():
 @pytest.mark.parametrize("sign", [1, -1])
 @given(n=st.integers(1, 30), other_n=st.integers(1, 90), level=share, center=st.none() | share)
 def test_a_bet_returns_at_most_one_on_the_limit(rule, sign, n, other_n, level, center):
-    slope, offset = line = RuleTarget(rule, "g", [], np.zeros(0), 1, {}).line(rule.ratio or rule.difference)
+    slope, offset = line = RuleTarget(rule, "g", [], np.zeros(0), np.zeros(0), 1, {}).line(
+        rule.ratio or rule.difference
+    )
     other_rate = offset / slope + level * (1 - offset / slope)
     rate = np.clip(slope * other_rate - offset, 0, 1)
     center = other_rate if center is None else center

@@ -110,3 +110,14 @@ def test_a_stored_alert_lapses_when_its_group_is_a_non_answer_now(rng):
     later = restarted(monitor, Monitor(["g"]))
     assert [(change.state, change.alert.group) for change in changes(later, Breach)] == [("lapsed", "NA")]
     assert [breach.group for breach in later.breaches] == ["b"]
+
+
+@pytest.mark.parametrize("n_before", range(400, 2_000, 200))
+def test_evidence_on_what_is_a_non_answer_now_raises_no_alert(rng, n_before):
+    group = rng.choice(["a", "b", "NA"], n_before + 500)
+    decision = rng.random(len(group)) < np.where(group == "NA", 0.2, 0.5)
+    monitor = Monitor(["g"], declared={"g": ["NA"]})
+    monitor.update_many(decision=decision[: n_before + 50], groups={"g": group[: n_before + 50]})
+    later = restarted(monitor, Monitor(["g"]))
+    later.update_many(decision=decision[n_before + 50 :], groups={"g": group[n_before + 50 :]})
+    assert not later.breaches and set(later.snapshot().statuses("g")) == {"a", "b"}

@@ -143,3 +143,9 @@ def test_a_mutated_config_runs_or_is_refused_but_never_crashes(tmp_path, source)
         except (InputError, RunError):
             refused += 1
     assert 100 < refused < 240
+
+
+def test_a_group_in_a_list_is_no_feature_under_another_index(tmp_path, source):
+    tables = {"groups": {"sex": {"path": "values.0"}}, "learner": LEARNER | {"features": ["values.00"]}}
+    with pytest.raises(InputError, match="never features"):
+        load_config(config_file(tmp_path, source, **tables))

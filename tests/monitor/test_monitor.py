@@ -57,7 +57,7 @@ def test_merged_monitors_equal_one_that_saw_both_streams(seed, cut):
 
 
 def test_monitors_of_other_windows_do_not_merge():
-    with pytest.raises(InputError, match="same attributes and windows"):
+    with pytest.raises(InputError, match="same windows"):
         Monitor(["g"], 10).merge(Monitor(["g"], 20))
 
 
@@ -193,3 +193,22 @@ def test_columns_in_other_shapes_count_the_same(change):
 def test_columns_that_cannot_be_paired_are_refused(decision, cause):
     with pytest.raises(InputError, match=cause):
         Monitor(["g"]).update_many(decision=decision, groups={"g": pd.Series(GROUPS)})
+
+
+def test_a_value_declared_for_one_attribute_is_no_group_of_the_other():
+    monitor = Monitor([("sex", "region")], declared={"region": "NA"})
+    for sex, region in [("NA", "EU"), ("f", "NA"), ("NA", "NA"), ("f & m", "NA")]:
+        monitor.update(decision=True, groups={"sex": sex, "region": region})
+    assert set(monitor.snapshot().results()["sex & region"].groups) == {"f & NA", "f & m & NA"}
+
+
+def test_monitors_merge_whatever_unit_their_spans_are_in():
+    east, west = Monitor(["g"], "24h"), Monitor(["g"], timedelta(days=1))
+    west.update(decision=True, groups={"g": "a"})
+    assert east.merge(west).snapshot().results()["g"].groups["a"].selection_rate == 1
+
+
+@pytest.mark.parametrize("wrong", [{"reference": 0}, {"declared": ["NA"]}, {"min_group_size": -3}])
+def test_a_setting_of_the_wrong_form_is_refused(wrong):
+    with pytest.raises(InputError, match=next(iter(wrong))):
+        Monitor(["g"], **wrong)

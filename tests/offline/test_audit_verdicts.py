@@ -46,3 +46,20 @@ def test_rows_that_are_rejected_evenly_are_only_told():
     even = {"approved": 400, "denied": 100, "withdrawn": 150}
     with pytest.warns(UserWarning):
         assert streamfair.audit(applications(f=even, m=even), groups="sex", **APPROVED).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"reference": 0}, "dict by attribute"),
+        ({"bins": [30, 60]}, "dict by attribute"),
+        ({"groups": pd.Series(["a", "b"])}, "names of columns"),
+        ({"groups": [0]}, "column's name"),
+        ({"groups": ["g", "G"]}, "one column"),
+        ({"decision": pd.Series([1, 0])}, "column's name"),
+    ],
+)
+def test_an_argument_of_the_wrong_form_is_refused(wrong, message):
+    arguments = {"groups": "g", "decision": "d", "favorable": 1} | wrong
+    with pytest.raises(streamfair.InputError, match=message):
+        streamfair.audit({"g": ["a", "b"], "d": [1, 0]}, **arguments)
