@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
-from narwhals.dependencies import is_into_series
-
 from streamfair._columns.arguments import by_attribute, check_name, listed
 from streamfair._columns.values import column_key, literal_text
 from streamfair.errors import InputError
@@ -70,8 +68,6 @@ def make_groups(
     reference: Mapping[str, Value] | None = None,
 ) -> dict[str, Group]:
     """The protected attributes, by the names of their columns."""
-    if is_into_series(names):
-        raise InputError("Give --group as the names of columns, not as a column's values.")
     columns: dict[str, str] = {}
     for name in listed(names):
         check_name(name, "--group")

@@ -53,7 +53,7 @@ def test_rows_that_are_rejected_evenly_are_only_told():
     [
         ({"reference": 0}, "dict by attribute"),
         ({"bins": [30, 60]}, "dict by attribute"),
-        ({"groups": pd.Series(["a", "b"])}, "names of columns"),
+        ({"groups": pd.Series([0.5, 1.5])}, "column's name"),
         ({"groups": [0]}, "column's name"),
         ({"groups": ["g", "G"]}, "one column"),
         ({"decision": pd.Series([1, 0])}, "column's name"),
