@@ -21,7 +21,7 @@ from streamfair.joins.hashing import IdHasher
 from streamfair.joins.pairs import Pairing
 from streamfair.offline.sampling import batches
 
-_PATIENCE = 20
+_RECORDS_PER_ROW = 20  # how many are read at most, for each row that a sample is to have
 # Hears how much is done, and how much is still to come.
 Progress = Callable[[float, float], object]
 
@@ -63,7 +63,7 @@ class PairScan:
     """A pass over a model server's log, which pairs the halves in memory.
 
     The two halves of a pair may lie far apart, so it reads on until `limit` rows are settled, or else
-    `_PATIENCE` times as many records are read.
+    `_RECORDS_PER_ROW` times as many records are read.
     """
 
     def __init__(self, config: Config, mapper: EventMapper) -> None:
@@ -86,7 +86,7 @@ class PairScan:
                 yield _account(records, events, accounts)
                 n_read += len(records)
                 n_settled += len(events)
-                if n_settled >= limit or n_read >= _PATIENCE * limit:
+                if n_settled >= limit or n_read >= _RECORDS_PER_ROW * limit:
                     return
 
     def _halves(self, table: ConnectorConfig, name: str, reader: Reader) -> Iterator[tuple[Records, Events]]:
