@@ -56,6 +56,19 @@ def write_exported(path: Path, estimator: Any, config: Config) -> None:
     write_archive(path, {"format": FORMAT, **pack(estimator), "origin": origin})
 
 
+def exported_attributes(path: Path) -> list[str] | None:
+    """The paths of the attributes that a model was trained for, or None if it was saved from Python."""
+    archive = read_archive(path)
+    return [own.path for own in _origin_of(path, archive).groups] if "origin" in archive else None
+
+
+def _origin_of(path: Path, archive: Mapping[str, Any]) -> Origin:
+    try:
+        return msgspec.convert(archive.get("origin", {}), Origin)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is damaged: {error}. Export it again.") from None
+
+
 class ServedModel:
     """A frozen learner that takes rows of named inputs, and reads them as its service did.
 
@@ -99,11 +112,9 @@ class ServedModel:
     def load(cls, path: Path) -> Self:
         """From a file that `streamfair export` or a learner's `save` wrote."""
         try:
-            return cls(load(path), msgspec.convert(read_archive(path).get("origin", {}), Origin))
+            return cls(load(path), _origin_of(path, read_archive(path)))
         except OSError as error:
             raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
-        except msgspec.ValidationError as error:
-            raise InputError(f"{path} is damaged: {error}. Export it again.") from None
 
     def warm_up(self) -> None:
         """Decide once, so that no request waits for the kernels to load."""

@@ -1,10 +1,12 @@
 """A learner that was trained before: in a service's state, or in a file. It keeps its stored settings."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from streamfair.base.storage import inner_estimators, load, unpack
 from streamfair.catalog.estimators import make_estimator
+from streamfair.catalog.exported import exported_attributes
 from streamfair.config import Config, LearnerConfig
 from streamfair.errors import InputError
 from streamfair.state import State
@@ -44,7 +46,11 @@ def start_estimator(config: Config, spec: LearnerConfig) -> Any:
     except OSError as error:
         raise InputError(f"Cannot read learner.start_from, {spec.start_from}: {error.strerror}.") from None
     named = {*spec.options} if spec.features else {*spec.options, "cutoff"}
-    changes = dict.fromkeys(_changes(estimator, wanted, named)) or _feature_changes(estimator, spec)
+    changes = (
+        dict.fromkeys(_changes(estimator, wanted, named))
+        or _feature_changes(estimator, spec)
+        or _group_changes(exported_attributes(Path(spec.start_from)), config, spec)
+    )
     if changes:
         raise InputError(
             f"[learner] does not describe the model in {spec.start_from}: {'; '.join(changes)}. Make them "
@@ -58,6 +64,13 @@ def start_estimator(config: Config, spec: LearnerConfig) -> Any:
             )
         estimator.set_reading(estimator.reading._replace(literal=False))
     return estimator
+
+
+def _group_changes(trained_for: list[str] | None, config: Config, spec: LearnerConfig) -> list[str]:
+    paths = [config.groups[part].path for part in config.attributes[spec.group]]
+    if trained_for is None or trained_for == paths:
+        return []
+    return [f"learner.group was read from {trained_for!r} and is now read from {paths!r}"]
 
 
 def _feature_changes(estimator: Any, spec: LearnerConfig) -> list[str]:

@@ -19,6 +19,10 @@ def export(
 
     config = load_config(path)
     console.note(f"Wrote {out}, version {export_learner(config, out)}.")
+    console.note(
+        "A frozen model does not correct its selection rate or its ratio, so they will differ from the "
+        "shadow's. Audit its decisions on recent events before you deploy it."
+    )
     if score_sign(config) < 0:
         console.note(
             "In Python it takes the score negated, so that high is favorable. `serve` does that itself."

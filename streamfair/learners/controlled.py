@@ -21,6 +21,7 @@ class ControlledLearner(DeployableLearner):
         self._aim = aim
         self._controller: Controller = aim.new_controller(usual_source)
         self._was_short = False
+        self._next_review = SETTLING  # in decisions
 
     @property
     def mitigates(self) -> bool:
@@ -36,8 +37,10 @@ class ControlledLearner(DeployableLearner):
 
     def _review(self) -> None:
         """Log a warning each time that the learner, having had time to settle, comes to fall short."""
-        if not self.mitigates or self._controller.progress["decisions"][0] < SETTLING:
+        decisions = int(self._controller.progress["decisions"][0])
+        if not self.mitigates or decisions < self._next_review:
             return
+        self._next_review = decisions + tally.WINDOW
         status = self.status()
         if status.limit_met is False and not self._was_short:
             log.warning("%s falls short. %s", type(self).__name__, status)

@@ -158,6 +158,8 @@ class Predictor:
 
     def _checked(self, x: Features, group: Any) -> Any:
         """Refuse an event that does not fit. Return the group to decide with."""
+        if not isinstance(x, Mapping):
+            raise InputError(f"An event is a dict of features, and this is a {type(x).__name__}. Convert it.")
         if x.keys() != self._schema.keys():
             self._check_names(x)
         has_value = False

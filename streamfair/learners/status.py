@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from streamfair.learners._kernels import budget, tally
 from streamfair.learners._kernels.feedback import SELECTION, Controller
 from streamfair.learners.goal import RATES, Aim
+from streamfair.metrics import intervals
+from streamfair.metrics.findings import beside_limit
+from streamfair.metrics.rules import comparisons
 
-# Mitigation rests at the limit, so the measured figure swings around it. This near counts as meeting it.
-RATIO_ALLOWANCE = 0.02
-GAP_ALLOWANCE = 0.01
-STANDARD_ERRORS = 2.0  # by which a figure must miss the limit before chance is ruled out
+# A group too small for the ratio can still be so far from the others that chance does not explain it.
+MIN_SMALL_GROUP = 10  # events
 
 TargetSource = Literal["given", "production", "labels", "cutoff"]
 _SOURCES: dict[int, TargetSource] = {
@@ -40,10 +43,13 @@ class Status:
     min_ratio, tolerance
         The limit that is in force. The other is None, and so are both with no `fairness`.
     limit_met
-        True if the ratio is within 0.02 of its limit or better (a gap within 0.01). False if it falls short
-        by more than that and more than chance explains. None if the decisions are too few to tell.
+        True if `ratio` or `gap` is within the limit. False if two groups are outside it by more than chance
+        explains, even where one is too small to count in `ratio`. None if the limit is missed but chance
+        could explain that, or if nothing can be compared.
     best_ratio
         The highest `ratio` so far, leaving out the first 5,000 decisions once there are 15,000.
+    small_groups
+        The groups that had some of these decisions, but too few events to count in `ratio`.
     """
 
     target_rate: float | None
@@ -56,6 +62,7 @@ class Status:
     tolerance: float | None
     limit_met: bool | None
     best_ratio: float | None
+    small_groups: tuple[Any, ...]
 
     def __str__(self) -> str:
         if self.selection_rate is None:
@@ -63,93 +70,125 @@ class Status:
         rate = f"The selection rate is {self.selection_rate:.1%}"
         if self.target_rate is not None:
             rate += f", against a target of {self.target_rate:.1%}"
-        return f"{rate}. {self._verdict()}"
+        text = f"{rate}. {self._verdict()}"
+        if self.small_groups and self.ratio is not None:
+            text += f" Groups with too few events to count in that figure: {len(self.small_groups):,}."
+        return text
 
     def _verdict(self) -> str:
-        if self.ratio is None:
+        if self.ratio is None or self.gap is None:
             return "There are not yet two groups to compare."
         if self.tolerance is not None:
-            figure = f"The gap is {self.gap:.3f}, and the tolerance of {self.tolerance:g}"
+            figure = f"The gap is {beside_limit(self.gap, self.tolerance)}"
+            limit = f"the tolerance of {self.tolerance:g}"
+            is_within = self.gap <= self.tolerance
         elif self.min_ratio is not None:
-            figure = f"The ratio is {self.ratio:.2f}, and the limit of {self.min_ratio:g}"
+            figure = f"The ratio is {beside_limit(self.ratio, self.min_ratio)}"
+            limit = f"the limit of {self.min_ratio:g}"
+            is_within = self.ratio >= self.min_ratio
         else:
-            return f"The ratio is {self.ratio:.2f}, with no mitigation."
-        if self.limit_met is None:
-            return f"{figure} needs more decisions to be judged."
+            return f"The ratio is {self.ratio:.3f}, with no mitigation."
         if self.limit_met:
-            return f"{figure} is met."
-        return f"{figure} is not met. The best ratio so far was {self.best_ratio:.2f}."
+            return f"{figure}, so {limit} is met."
+        if self.limit_met is None:
+            if is_within:
+                return f"{figure}, but one of the two rates cannot be compared yet."
+            return f"{figure}, so {limit} is missed, though chance could explain that."
+        if is_within:
+            return f"{figure}, but a small group is far from the others, so {limit} is not met."
+        return f"{figure}, so {limit} is not met. The best ratio so far was {self.best_ratio:.3f}."
 
 
 class _Rate(NamedTuple):
     value: float
-    variance: float
+    events: float  # the effective number, if they have weights
+
+
+class _Extremes(NamedTuple):
+    """The lowest and the highest value of one rate, among the groups that have enough events."""
+
+    low: float
+    high: float
 
 
 def _rates(controller: Controller, rate: int, groups: Iterable[Any]) -> dict[Any, _Rate]:
-    """One rate in each group that has enough events."""
-    rates = {}
-    for row, group in enumerate(groups, tally.FIRST_GROUP):
-        value, events = tally.rate_of(controller.tallies[row, rate])
-        if events >= tally.MIN_EVENTS:
-            rates[group] = _Rate(value, value * (1 - value) / events)
-    return rates
+    """One rate in each group."""
+    rows = enumerate(groups, tally.FIRST_GROUP)
+    return {group: _Rate(*tally.rate_of(controller.tallies[row, rate])) for row, group in rows}
 
 
-def _meets(aim: Aim, rates: list[_Rate]) -> bool | None:
-    """Whether the groups' values of one rate are within the limit."""
-    if aim.tolerance is None:
-        share = aim.min_ratio - RATIO_ALLOWANCE
-        gap = 0.0
-    else:
-        share = 1.0
-        gap = aim.tolerance + GAP_ALLOWANCE
-    top = max(rates)
-    verdict: bool | None = True
-    for rate in rates:
-        shortfall = share * top.value - gap - rate.value
-        if shortfall > STANDARD_ERRORS * math.sqrt(rate.variance + share**2 * top.variance):
-            return False
-        if shortfall > 0:
-            verdict = None
-    return verdict
+def _compared(rates: dict[Any, _Rate]) -> dict[Any, float]:
+    return {group: rate.value for group, rate in rates.items() if rate.events >= tally.MIN_EVENTS}
 
 
-def _limit_met(aim: Aim, compared: list[list[_Rate]]) -> bool | None:
-    verdicts = [_meets(aim, rates) for rates in compared]
-    if aim.fairness is None or not verdicts:
-        return None
-    if False in verdicts:
+def _extremes(by_rate: list[dict[Any, _Rate]]) -> list[_Extremes]:
+    compared = [_compared(rates).values() for rates in by_rate]
+    return [_Extremes(min(values), max(values)) for values in compared if len(values) > 1]
+
+
+def _is_within(aim: Aim, low: float, high: float) -> bool:
+    if aim.tolerance is not None:
+        return high - low <= aim.tolerance
+    return high == 0 or low / high >= aim.min_ratio
+
+
+def _clearly_misses(aim: Aim, rates: Iterable[_Rate]) -> bool:
+    """Whether some two groups are outside the limit, by the intervals that `evaluate` and a service use."""
+    enough = [rate for rate in rates if rate.events >= MIN_SMALL_GROUP]
+    if len(enough) < 2:
         return False
-    return True if verdicts.count(True) == len(RATES[aim.fairness]) else None
+    values, n = np.array(enough).T
+    hits = values * n
+    pairs = (hits[:, None], n[:, None], hits, n)
+    z = intervals.critical_value(comparisons(len(enough)))
+    if aim.tolerance is None:
+        return bool((intervals.ratio(*pairs, z).high < aim.min_ratio).any())
+    return bool((intervals.difference(*pairs, z).low > aim.tolerance).any())
+
+
+def _limit_met(aim: Aim, by_rate: list[dict[Any, _Rate]]) -> bool | None:
+    if aim.fairness is None:
+        return None
+    if any(_clearly_misses(aim, rates.values()) for rates in by_rate):
+        return False
+    extremes = _extremes(by_rate)
+    if len(extremes) == len(by_rate) and all(_is_within(aim, *own) for own in extremes):
+        return True
+    return None
+
+
+def _target_rate(aim: Aim, controller: Controller) -> float | None:
+    expected, n_expected = tally.rate_of(controller.tallies[tally.TARGET, SELECTION])
+    if aim.selection_rate is None and n_expected:
+        return min(max(expected, 0.0), 1.0)
+    return aim.selection_rate
+
+
+def _small_groups(selection: dict[Any, _Rate], by_rate: list[dict[Any, _Rate]]) -> tuple[Any, ...]:
+    recent = [group for group, rate in selection.items() if rate.events]
+    return tuple(group for group in recent if min(own[group].events for own in by_rate) < tally.MIN_EVENTS)
 
 
 def read_status(aim: Aim, controller: Controller, groups: list[Any]) -> Status:
-    plan = controller.budget[0]
-    target = aim.selection_rate
-    expected, n_expected = tally.rate_of(controller.tallies[tally.TARGET, SELECTION])
-    if target is None and n_expected:
-        target = min(max(expected, 0.0), 1.0)
     everyone = controller.tallies[tally.TARGET + 1 :, SELECTION]
     weight = everyone["weight"].sum()
-
-    by_rate = (_rates(controller, rate, groups) for rate in RATES[aim.fairness] or [SELECTION])
-    compared = [list(rates.values()) for rates in by_rate if len(rates) > 1]
-    extremes = [(min(rates).value, max(rates).value) for rates in compared]
+    selection = _rates(controller, SELECTION, groups)
+    by_rate = [_rates(controller, rate, groups) for rate in RATES[aim.fairness]] or [selection]
+    extremes = _extremes(by_rate)
     ratio = min((low / high for low, high in extremes if high > 0), default=None)
-    earlier_best = float(controller.progress["best_ratio"][0])
     has_limit = aim.fairness is not None
     return Status(
-        target_rate=target,
-        target_source=_SOURCES.get(plan["source"]),
+        target_rate=_target_rate(aim, controller),
+        target_source=_SOURCES.get(controller.budget[0]["source"]),
         selection_rate=float(everyone["favorable"].sum() / weight) if weight else None,
-        group_rates={group: rate.value for group, rate in _rates(controller, SELECTION, groups).items()},
+        group_rates=_compared(selection),
         ratio=ratio,
         gap=max((high - low for low, high in extremes), default=None),
         min_ratio=aim.min_ratio if has_limit and aim.tolerance is None else None,
         tolerance=aim.tolerance if has_limit else None,
-        limit_met=None if ratio is None else _limit_met(aim, compared),
-        best_ratio=_higher(ratio, earlier_best),
+        limit_met=None if ratio is None else _limit_met(aim, by_rate),
+        best_ratio=_higher(ratio, float(controller.progress["best_ratio"][0])),
+        small_groups=_small_groups(selection, by_rate),
     )
 
 

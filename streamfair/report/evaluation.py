@@ -30,7 +30,7 @@ _GAP_OF_FAIRNESS = {
     "predictive_equality": _FPR_GAP,
     "equalized_odds": GAPS["equalized_odds_difference"],
 }
-_STANDINGS = {True: "met", None: "within chance", False: "not met"}
+_STANDINGS = {True: "met", None: "missed, maybe by chance", False: "not met"}
 _SHARE = ".1%"
 
 
@@ -142,7 +142,7 @@ def _change_table(changes: list[Replacement]) -> Table:
     header = ["Model", "Selection rate", "Impact ratio", "Change", "Accuracy", "Change", "Limit"]
     note = (
         "Each figure goes from the baseline's to the model's, on the same rows. Changes have 95% intervals. "
-        "A limit is within chance where it is missed by no more than chance explains."
+        "With small groups, chance can explain even a wide miss of the limit."
     )
     return Table("What changes", note, header, rows)
 

@@ -14,7 +14,8 @@ def conclude(comparisons: Sequence[Replacement], searches: bool) -> str:
     """The sentences about the best model. With `searches`, the baseline is the user's own model."""
     if not comparisons:
         return "No model was compared: a detector's flags are no decisions on the label."
-    best = max(comparisons, key=_merit)
+    alternatives = [own for own in comparisons if searches and _is_less_discriminatory(own)]
+    best = max(alternatives or comparisons, key=_merit)
     sentences = []
     if searches:
         sentences.append(_search_result(best))
@@ -47,8 +48,12 @@ def _merit(own: Replacement) -> tuple[bool, bool, int, float]:
     return own.has_equal_rates, own.verdict.met or own.impact_ratio.clearly_rises, standing, last or 0
 
 
+def _is_less_discriminatory(own: Replacement) -> bool:
+    return own.has_equal_rates and own.impact_ratio.clearly_rises
+
+
 def _search_result(best: Replacement) -> str:
-    if best.has_equal_rates and best.impact_ratio.clearly_rises:
+    if _is_less_discriminatory(best):
         price = ", at a cost in accuracy" if best.accuracy.clearly_falls else ""
         return f"A less discriminatory alternative to the incumbent was found{price}: {best.model}."
     return (
@@ -117,6 +122,11 @@ def _precision(approvals: Approvals) -> str:
 def _limit(own: Replacement) -> str:
     verdict = own.verdict
     limit = verdict.limit
+    if verdict.reached is None and limit.rates != ("selection_rate",):
+        return (
+            "The limit could not be tested: an error rate needs enough labels in two groups, for denials as "
+            "well as for approvals."
+        )
     if verdict.reached is None:
         return "The limit could not be tested: fewer than two groups have enough rows to be compared."
     reached = beside_limit(verdict.reached, limit.value)
@@ -134,7 +144,7 @@ def _limit(own: Replacement) -> str:
 def _standing(verdict: Verdict) -> str:
     limit = f"the limit of {verdict.limit.value:g}"
     if verdict.met is None:
-        return f"which is within chance of {limit}"
+        return f"so {limit} is missed, though chance could explain that"
     return f"so {limit} is met" if verdict.met else f"so {limit} is not met"
 
 

@@ -30,7 +30,7 @@ def test_the_rate_is_held_and_the_lower_group_is_lifted_to_the_ratio(kind, rate,
     assert low / high == pytest.approx(0.91, abs=0.025)
     assert low > rates(plain, group)[0] + 0.03
     status = model.status()
-    assert status.limit_met
+    assert status.limit_met is (True if status.ratio >= 0.9 else None)
     assert status.target_source == ("given" if rate else "labels")
     assert status.target_rate == pytest.approx(target, abs=0.015)
 
@@ -103,9 +103,48 @@ def test_a_limit_out_of_reach_is_reported_with_the_best_ratio(caplog):
     status = model.status()
     assert status.limit_met is False
     assert status.ratio <= status.best_ratio < 0.7
-    assert f"not met. The best ratio so far was {status.best_ratio:.2f}" in caplog.text
+    assert f"not met. The best ratio so far was {status.best_ratio:.3f}" in caplog.text
     assert yes[LATE].mean() == pytest.approx(y[LATE].mean(), abs=0.01)
     assert (yes == y)[LATE].mean() > 0.75  # it has not turned into a lottery
+
+
+def status_after(counts, **options):
+    """The status of a learner that has observed, in each group, so many favorable decisions of so many."""
+    model = learners.BoundaryShift(cutoff=0, **options)
+    for group, (favorable, n) in counts.items():
+        for place in range(n):
+            model.observe_one({"score": 0.0}, place < favorable, group=group)
+    return model.status()
+
+
+@pytest.mark.parametrize(
+    ("favorable", "met", "words"),
+    [
+        (900, True, "0.900, so the limit of 0.9 is met"),
+        (890, None, "0.890, so the limit of 0.9 is missed, though chance could explain that"),
+        (800, False, "0.800, so the limit of 0.9 is not met"),
+    ],
+)
+def test_a_limit_is_met_only_by_a_ratio_that_reaches_it(favorable, met, words):
+    status = status_after({"a": (1_000, 2_000), "b": (favorable, 2_000)})
+    assert status.limit_met is met
+    assert words in str(status)
+
+
+@pytest.mark.parametrize(("favorable", "met"), [(900, True), (780, None), (600, False)])
+def test_a_tolerance_is_met_only_by_a_gap_within_it(favorable, met):
+    assert status_after({"a": (1_000, 2_000), "b": (favorable, 2_000)}, tolerance=0.1).limit_met is met
+
+
+@pytest.mark.parametrize(("favorable", "met"), [(2, False), (15, True)])
+def test_a_small_group_is_named_and_can_deny_that_the_limit_is_met(favorable, met):
+    status = status_after({"a": (1_000, 2_000), "b": (1_000, 2_000), "c": (favorable, 40)})
+    assert (status.ratio, status.limit_met, status.small_groups) == (1, met, ("c",))
+    assert str(status).endswith("too few events to count in that figure: 1.")
+
+
+def test_a_small_group_at_the_top_does_not_hide_a_gap_between_large_ones():
+    assert status_after({"a": (1_000, 2_000), "b": (780, 2_000), "c": (26, 50)}).limit_met is False
 
 
 @pytest.mark.parametrize("kind", HOLDING)

@@ -76,6 +76,12 @@ def test_a_predictor_answers_as_its_learner_did_whatever_happens_next(trained, l
     assert predictor.predict_many(batch, group=["B"] * 200).tolist() == [decision for decision, _ in expected]
 
 
+def test_an_event_that_is_no_dict_is_refused(trained):
+    model, rows = trained
+    with pytest.raises(InputError, match="this is a list"):
+        model.freeze().decide(list(rows[0].values()), group="B")
+
+
 def test_a_predictor_refuses_what_does_not_fit_and_reads_the_rest_as_training_did(trained):
     model, rows = trained
     predictor = model.freeze()

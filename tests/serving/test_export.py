@@ -181,6 +181,18 @@ def test_a_learner_that_does_not_fit_is_refused_before_any_event(options, messag
         run(service_config(tmp_path, 0, learner=LEARNER | options))
 
 
+def test_a_model_that_was_trained_for_another_attribute_is_refused(tmp_path):
+    first = service_config(tmp_path, 300)
+    run(first)
+    export(load_config(first), tmp_path / "loans.model")
+    groups = {"age": {"path": "applicant.age", "bins": [40]}}
+    learner = LEARNER | {"group": "age", "start_from": "loans.model"}
+    source = lines(tmp_path / "later.jsonl", [])
+    second = config_file(tmp_path, source, {"id": "id"}, "second", groups=groups, learner=learner)
+    with pytest.raises(InputError, match=r"learner\.group was read from .* and is now read from .*age"):
+        run(second)
+
+
 def test_the_parameters_come_from_toml(tmp_path):
     options = {"selection_rate": 0.2, "min_ratio": 0.8, "monotone": {"applicant.income": 1, "debt": -1}}
     path = service_config(tmp_path, 4_000, learner=LEARNER | options)
