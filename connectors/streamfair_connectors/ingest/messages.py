@@ -21,7 +21,9 @@ MAX_EVENTS = 100_000  # in one body
 MAX_DEPTH = 64  # of the lists and objects in one event
 
 _JSON_LINES = ("ndjson", "jsonl", "jsonlines", "json-lines")  # how its content types end
+_LINES_TO_TELL = 10  # JSON Lines from one broken document, if no content type does
 _IDENTITY = ("ce_source", "ce_type", "ce_id")  # KServe gives a request and its response the same id
+_SCOPE = ("ce_namespace", "ce_inferenceservicename", "ce_component")  # and may give several pods one source
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 T = TypeVar("T")
@@ -101,12 +103,19 @@ def _documents(body: bytes, content_type: str) -> list[bytes]:
     if not content_type.endswith(_JSON_LINES):
         if body.startswith(b"["):
             return [_as_json(item) for item in _parsed(body)]
-        first, _, later = body.partition(b"\n")
-        if not (later and _is_object(first)):
-            if not isinstance(_parsed(body), dict):
-                raise BadRequest("Send a JSON object, a list of them, or one on each line.")
+        if _is_object(body):
             return [body]
+        if not _are_lines(body):
+            _parsed(body)  # It says where the body is broken, if it is.
+            raise BadRequest("Send a JSON object, a list of them, or one on each line.")
     return [line for line in map(bytes.strip, body.splitlines()) if line]
+
+
+def _are_lines(body: bytes) -> bool:
+    """Whether a body has an object on each line. A broken first line must not cost the others."""
+    lines = body.split(b"\n", _LINES_TO_TELL)[:_LINES_TO_TELL]
+    are_objects = [_is_object(line) for line in lines]
+    return are_objects[0] or 2 * are_objects.count(True) >= len(lines)
 
 
 def _is_object(line: bytes) -> bool:
@@ -168,7 +177,7 @@ def _cloud_event(data: bytes, attributes: Mapping[str, bytes]) -> Message:
     if not all(map(headers.get, _IDENTITY)):
         raise BadRequest("A CloudEvent needs an id, a source and a type.")
     event = Event(_event(data).value, tuple(headers.items()))
-    return Message([event], tuple(headers[name] for name in _IDENTITY))
+    return Message([event], tuple(headers.get(name, b"") for name in (*_IDENTITY, *_SCOPE)))
 
 
 def _event(value: bytes) -> Event:

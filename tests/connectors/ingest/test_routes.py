@@ -199,6 +199,19 @@ def test_among_several_events_a_bad_one_costs_only_itself(start):
     assert monitor.read() == [None, None, {"n": 2}]
 
 
+def test_a_broken_first_line_costs_only_itself(start):
+    monitor = start()
+    assert monitor.post(b'{"n": 0, "cut\n{"n": 1}\n{"n": 2}').status_code == 200
+    assert monitor.source.poll(()).values.to_pylist()[1:] == [b'{"n": 1}', b'{"n": 2}']
+
+
+def test_components_that_share_a_source_and_an_id_are_no_retries(start):
+    monitor = start()
+    for n, component in enumerate(["transformer", "predictor"]):
+        assert monitor.post({"n": n}, binary(1, component=component)).json["accepted"] == 1
+    assert monitor.read() == [{"n": 0}, {"n": 1}]
+
+
 def test_depth_is_that_of_the_parsed_document():
     rng = random.Random(0)
 
