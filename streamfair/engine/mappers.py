@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from streamfair.config import Config
 from streamfair.events import EventMapper, Fields
-from streamfair.events.formats.debezium import changed_row
+from streamfair.events.fields import Outcome, canonical_keys
+from streamfair.events.formats.debezium import NULL, changed_row
+from streamfair.events.formats.doubts import ORIGINS
 from streamfair.events.formats.halves import HalfReader
 
 Reader = EventMapper | HalfReader
@@ -23,14 +25,7 @@ def make_mappers(config: Config) -> dict[str, EventMapper]:
             {name: group for name, group in config.groups.items() if group.source == "people"},
             content="people",
         )
-    mappers["source"] = EventMapper(
-        fields if config.labels is None else replace(fields, label=None),
-        {name: group for name, group in config.groups.items() if group.source == "event"},
-        features=config.learner.features if config.learner else (),
-        timezone=config.timezone,
-        forwarded=forwarded,
-        unpack=changed_row(fields.time) if config.source_format.format == "debezium" else None,
-    )
+    mappers["source"] = _decision_mapper(config)
     if labels := config.labels:
         label_fields = Fields(
             id=labels.id or fields.id,
@@ -43,6 +38,34 @@ def make_mappers(config: Config) -> dict[str, EventMapper]:
             label_fields, {}, timezone=config.timezone, content="labels", forwarded=forwarded
         )
     return mappers
+
+
+def _decision_mapper(config: Config) -> EventMapper:
+    fields = config.fields if config.labels is None else replace(config.fields, label=None)
+    kind = config.source_format.format
+    unpack = None
+    if kind == "debezium":
+        decision = fields.decision
+        unpack = changed_row(fields.time, decision.path if decision else None)
+        if decision:
+            fields = replace(fields, decision=_ignoring_null(decision))
+    return EventMapper(
+        fields,
+        {name: group for name, group in config.groups.items() if group.source == "event"},
+        features=config.learner.features if config.learner else (),
+        timezone=config.timezone,
+        forwarded=config.dead_letters is not None,
+        unpack=unpack,
+        origins=[path for path in ORIGINS.get(kind, ()) if path not in (*fields.where, *fields.slices)],
+    )
+
+
+def _ignoring_null(decision: Outcome) -> Outcome:
+    """A table's row is often written before it is decided. The config may give NULL another meaning."""
+    if NULL in canonical_keys(decision.favorable) | canonical_keys(decision.unfavorable):
+        return decision
+    ignored = decision.ignore if isinstance(decision.ignore, tuple) else (decision.ignore,)
+    return replace(decision, ignore=(*ignored, NULL))
 
 
 def make_readers(config: Config, mappers: Mapping[str, EventMapper]) -> dict[str, Reader]:

@@ -20,6 +20,7 @@ from streamfair.events import timestamps, values
 from streamfair.events.decoding import Decoder, id_in_key
 from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
+from streamfair.events.formats.doubts import UNDECLARED_CHANGES, Origins, begins_with_a_change
 from streamfair.events.formats.rows import RowDecoder, Unpack, items_at
 from streamfair.events.groups import group_names, slice_names
 from streamfair.events.outcomes import IGNORED, MISSING, UNLISTED, OutcomeCoder
@@ -67,6 +68,8 @@ class EventMapper:
         Whether rejected records are sent on, for which their keys are needed.
     unpack
         What gives the rows of a record. By default each record is one row, or has the list `fields.rows`.
+    origins
+        Paths that should have one value in all rows, such as the name of their model.
     """
 
     def __init__(
@@ -78,6 +81,7 @@ class EventMapper:
         content: Content = "decisions",
         forwarded: bool = False,
         unpack: Unpack | None = None,
+        origins: Sequence[str] = (),
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self.fields = fields
@@ -88,6 +92,10 @@ class EventMapper:
         self._wall_clock = wall_clock
         specs = {"decision": fields.decision, "label": fields.label}
         self.outcomes = {role: OutcomeCoder(spec) for role, spec in specs.items() if spec}
+        self.origins = Origins(origins)
+        self._changed_at = unpack.changed_at if unpack else None
+        self.implied_paths = [*origins, *filter(None, [self._changed_at])]  # that the format asks for
+        self._has_undeclared_changes = False
         self.wanted = self._wanted(forwarded)
         if unpack is None and fields.rows is not None:
             unpack = items_at(fields.rows)
@@ -109,6 +117,7 @@ class EventMapper:
             *(coder.spec.path for coder in self.outcomes.values()),
             *(group.path for group in self.groups.values()),
             *numbers,
+            *self.implied_paths,
         ]
         return Wanted(
             paths=list(dict.fromkeys(paths)),
@@ -119,7 +128,19 @@ class EventMapper:
         )
 
     def __call__(self, records: Records) -> Events:
+        if (
+            self.content == "decisions"
+            and self.fields.repeats != "latest"
+            and isinstance(self.decode, Decoder)
+        ):
+            self._has_undeclared_changes |= begins_with_a_change(records)
         return self.check(self.decode(records), records)
+
+    @property
+    def doubts(self) -> dict[str, str]:
+        """By its topic, a sentence on each reason why the counts may be wrong with no record rejected."""
+        changes = {"format": UNDECLARED_CHANGES} if self._has_undeclared_changes else {}
+        return self.partial_lists | self.origins.mixed | changes
 
     @property
     def partial_lists(self) -> dict[str, str]:
@@ -141,6 +162,7 @@ class EventMapper:
         findings = _Findings(reasons)
         for path, allowed in self.fields.where.items():
             findings.drop(~_among(raw[path], canonical_keys(allowed)), DropReason.filtered)
+        self.origins.note(raw, findings.kept)
         self._note_wrong_types(wrong_types, findings)
         columns: dict[str, Any] = {"partition": records.partitions, "offset": records.offsets}
         if coder := self.outcomes.get("decision"):
@@ -152,6 +174,8 @@ class EventMapper:
         columns |= self._ids(raw, records, findings)
         columns |= self._times(raw, records, findings)
         columns |= self._descriptions(raw)
+        if self._changed_at:
+            columns["changed_at"] = values.numbers(raw[self._changed_at])
         self._note_first_rejected(records, reasons)
         self._note_undecided(columns, reasons)
         return Events.of(columns | {"drop_reason": reasons, "field_faults": findings.field_faults})

@@ -58,7 +58,7 @@ REMEDIES = {
     "bad_score": "the score is not a finite number",
     "missing_rows": "there is no list at the path `rows`",
     "not_an_inference": "it is no request or response of the source's `format`, or its tensors are misshapen",
-    "wrong_columns": "`columns` does not have one name for each unnamed value in a request's row",
+    "wrong_columns": "`columns` needs one name for each value of a request's list, or of its one wide tensor",
     "unequal_rows": "a request and its response have different numbers of rows",
     "no_request": "a response's request did not come within `pair_retention`; the logger must send both",
 }

@@ -84,6 +84,7 @@ class Events:
     decision = _Numbers(np.int8, NO_DECISION)
     label = _Numbers(np.int8, NO_LABEL)
     score = _Numbers(np.float64, np.nan)
+    changed_at = _Numbers(np.float64, np.nan)  # in a change feed, by the database's clock and in its unit
 
     # What the join adds. `EventBatch` explains the first six.
     key = _Numbers(np.int64, NO_KEY)

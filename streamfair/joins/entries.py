@@ -4,6 +4,7 @@
 a default.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -31,6 +32,28 @@ class EntryBody(msgspec.Struct, array_like=True, gc=False):
     decisions: list[StoredDecision]  # one for each slice
     first_label: int = NO_LABEL
     label: int = NO_LABEL
+    # By slice, the latest time of any revision, even of one that changed nothing or had nothing to withdraw.
+    revised_at: dict[str, float] | None = None
+    changed_at: tuple[float, float] | None = None  # of a table's row: its newest change, and the last to come
+
+    def is_replay(self, changed_at: float) -> bool:
+        """Whether a change feed has gone back, and this change is one that it repeats. Its time is noted."""
+        if math.isnan(changed_at):
+            return False
+        newest, last = self.changed_at or (changed_at, changed_at)
+        self.changed_at = (max(newest, changed_at), changed_at)
+        return changed_at < newest or last < changed_at == newest
+
+    def is_outdated(self, decision: StoredDecision) -> bool:
+        """Whether a revision with a later time has come before. If not, this one's time is noted."""
+        assert decision.details is not None
+        time = decision.details[0]
+        if math.isnan(time):
+            return False
+        latest = self.revised_at = self.revised_at or {}
+        slice_key = decision.slice or ""
+        latest[slice_key] = max(time, latest.get(slice_key, time))
+        return bool(time < latest[slice_key])
 
     def is_pending(self) -> bool:
         """Whether a decision waits for its label."""

@@ -42,6 +42,7 @@ class _Batch:
     decisions: list[StoredDecision]
     people: Sequence[bytes | None] | None
     labels: list[tuple[int, float]] = field(default_factory=list)  # each with its arrival
+    changed_at: list[float] = field(default_factory=list)  # of the decisions, in a change feed
 
 
 @dataclass
@@ -80,7 +81,7 @@ class LabelJoin:
         self._tally = tally
         self._wall_clock = wall_clock
         self._revises = config.fields.repeats == "latest"
-        self._trusts_order = config.source_format.format == "debezium"
+        self._is_change_feed = config.source_format.format == "debezium"
         self._details = Details(config, saved.get("layout", ()))
         self._learner = config.learner.model if config.learner else None
         # What another learner decided is of no use to this one.
@@ -98,6 +99,8 @@ class LabelJoin:
         order = np.argsort(np.concatenate([side.events.watermark for side in sides]), kind="stable")
         ages_at, seen_at = self._times([side.events for side in sides], order, len(stored))
         batch = _Batch(keys, stored, decisions.people if decisions else None)
+        if decisions is not None and self._is_change_feed:
+            batch.changed_at = decisions.events.changed_at.tolist()
         if labels is not None:
             batch.labels = list(zip(labels.events.label.tolist(), labels.events.time.tolist(), strict=True))
         matches = self._match(batch, zip(order.tolist(), ages_at, seen_at, strict=True))
@@ -125,7 +128,9 @@ class LabelJoin:
                 _link(entry, batch.people[row])
             body = entry.body
             decision = batch.decisions[row]
-            if body.decisions and self._take_repeat(matches, place, entry, decision, seen):
+            if (body.decisions or self._revises) and self._take_repeat(
+                matches, place, entry, batch, row, seen
+            ):
                 continue
             if decision.decision == NO_DECISION:  # It withdraws nothing that was counted.
                 continue
@@ -167,27 +172,40 @@ class LabelJoin:
         return entry
 
     def _take_repeat(
-        self, matches: _Matches, place: int, entry: JoinEntry, new: StoredDecision, seen: float
+        self, matches: _Matches, place: int, entry: JoinEntry, batch: _Batch, row: int, seen: float
     ) -> bool:
-        """Returns False if the entry has no decision in the new one's slice."""
-        old = next((own for own in entry.body.decisions if own.slice == new.slice), None)
+        """Returns False if it is the first of its id and slice, and no later revision has overtaken it.
+
+        A change feed's order is trusted, and its row is one decision whatever becomes of its slice.
+        """
+        new = batch.decisions[row]
+        is_replay = self._is_change_feed and entry.body.is_replay(batch.changed_at[row])
+        if self._revises and not self._is_change_feed and entry.body.is_outdated(new):
+            return True
+        old = next(
+            (own for own in entry.body.decisions if self._is_change_feed or own.slice == new.slice), None
+        )
         if old is None:
             return False
         if self._revises and old.details and new.details:
-            is_stale = new.details[0] < old.details[0] and not self._trusts_order  # by their times
-            if not is_stale:
-                matches.amendments += self._revise(place, entry, old, new, seen)
+            matches.amendments += self._revise(place, entry, old, new, seen, is_replay)
         # Scores are compared as text, so that two absent ones (NaN) are equal.
         elif (old.decision, str(old.score), old.label) != (new.decision, str(new.score), new.label):
             self._tally["conflicts"] += 1
         return True
 
     def _revise(
-        self, place: int, entry: JoinEntry, old: StoredDecision, new: StoredDecision, seen: float
+        self,
+        place: int,
+        entry: JoinEntry,
+        old: StoredDecision,
+        new: StoredDecision,
+        seen: float,
+        is_replay: bool,
     ) -> list[Amendment]:
         """A label that comes with a repeat is a late label, or a correction, like any other."""
-        amendments = revise(place, entry, old, new, self._details)
-        if amendments:
+        amendments = revise(place, entry, old, new, self._details, is_replay)
+        if amendments and not is_replay:
             self._tally["revised"] += 1
         body = entry.body
         if new.label != NO_LABEL:

@@ -7,11 +7,17 @@ from streamfair.metrics.batch import NO_LABEL, RETRACTED, REVISED
 
 
 def revise(
-    place: int, entry: JoinEntry, stored: StoredDecision, repeat: StoredDecision, layout: Details
+    place: int,
+    entry: JoinEntry,
+    stored: StoredDecision,
+    repeat: StoredDecision,
+    layout: Details,
+    is_replay: bool,
 ) -> list[Amendment]:
     """Change a stored decision to its repeat. Returns the rows that take the old one back and count the new.
 
-    A repeat with `NO_DECISION` withdraws the decision. One that changes nothing counted gives no rows.
+    A repeat with `NO_DECISION` withdraws the decision. One that changes nothing counted gives no rows. A
+    replay of a change feed takes the decision through its past again, which overturns nothing.
     """
     assert stored.details is not None and repeat.details is not None
     details = layout.revised(stored.details, repeat.details)
@@ -24,7 +30,7 @@ def revise(
     retractions = _rows(place, entry, stored, RETRACTED)
     # An appeal often passes through a state that is no decision, such as "in review".
     last_outcome = stored.withdrawn if stored.decision == NO_DECISION else stored.decision
-    is_overturned = {last_outcome, repeat.decision} == {0, 1}
+    is_overturned = {last_outcome, repeat.decision} == {0, 1} and not is_replay
     stored.withdrawn = last_outcome if repeat.decision == NO_DECISION else None
     stored.decision = repeat.decision
     stored.score = repeat.score

@@ -284,7 +284,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
     if any(runner.mappers["source"].undecided.values()) and snapshot.assessment().status == "ok":
         sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))
     for mapper in runner.mappers.values():
-        for note in (*sanity_checks.outcome_notes(mapper), *mapper.partial_lists.values()):
+        for note in (*sanity_checks.outcome_notes(mapper), *mapper.doubts.values()):
             hooks.note(note)
     return snapshot
 

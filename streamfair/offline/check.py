@@ -84,7 +84,8 @@ class SourceCheck:
 
     @property
     def never_present(self) -> list[str]:
-        return [path for path in self.mapper.wanted.paths if self.tally and path not in self.present]
+        configured = [path for path in self.mapper.wanted.paths if path not in self.mapper.implied_paths]
+        return [path for path in configured if self.tally and path not in self.present]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -135,7 +136,10 @@ class ConfigCheck:
 
     @property
     def notes(self) -> list[str]:
-        return [note for own in self.sources.values() for note in sanity_checks.outcome_notes(own.mapper)]
+        notes = [note for own in self.sources.values() for note in sanity_checks.outcome_notes(own.mapper)]
+        if self.config.fields.repeats == "latest":
+            notes.append("These figures count every revision. `run` counts each decision once, as revised.")
+        return notes
 
     def raise_on_mistakes(self) -> None:
         """Raise `InputError` for the first thing that would keep a service from seeing."""
@@ -149,6 +153,8 @@ class ConfigCheck:
         self._check_every_decision_counts()
 
     def _check_source(self, own: SourceCheck) -> None:
+        if own.mapper.origins.mixed:
+            raise InputError(" ".join(own.mapper.origins.mixed.values()))
         sanity_checks.check_outcomes(own.mapper)
         events = own.account.events
         if own.unpaired and not events["rejected"]:

@@ -11,6 +11,8 @@ from tomlkit.items import Table
 
 from streamfair.config.formats import outputs_topic
 from streamfair.config.loading import expand
+from streamfair.errors import InputError
+from streamfair.events.formats.doubts import ORIGINS, SERVICE
 from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE
 from streamfair.events.formats.inference import DESCRIPTIONS
 from streamfair.events.records import HEADERS
@@ -42,16 +44,17 @@ def draft_config(name: str, source: Mapping[str, Any], written_path: str | None 
     source = dict(source)
     if "topic" in source:
         source["topic"] = outputs_topic(source["topic"])
-    shape, sampled = sample_rows(expand(source))
+    shape, sampled = sample_rows(expand(_to_sample(source)))
     columns = [Column(path, column) for path, column in sampled.items()]
-    free = [column for column in columns if column.seen]
+    origins = [own for own in columns if own.seen and own.path in ORIGINS.get(shape.format, ())]
+    free = [column for column in columns if column.seen and column not in origins]
     roles = _roles_in_halves(free) if shape.format in PAIRED_FORMATS else _roles_in_rows(free, shape)
 
     draft = tomlkit.document()
     _say(draft, "Drafted from the names of the fields. Check each line: what is favorable is never guessed.")
     draft["name"] = re.sub(r"\W+", "_", name)[:100] or "monitor"
-    draft["source"] = _source(source | ({"path": written_path} if written_path else {}), shape)
-    draft["fields"] = _fields(roles, shape)
+    draft["source"] = _source(source, shape, written_path)
+    draft["fields"] = _fields(roles, shape, origins)
     if roles.groups:
         draft["groups"] = _groups(roles.groups)
     else:
@@ -61,6 +64,15 @@ def draft_config(name: str, source: Mapping[str, Any], written_path: str | None 
     described = (f"  {quoted(column.path)}: {column.description()}" for column in free[:_MAX_DESCRIBED])
     _say(draft, "The other fields:", *described)
     return tomlkit.dumps(draft)
+
+
+def _to_sample(source: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An HTTP source keeps no events, so the file at `path` stands in for it."""
+    if source["type"] != "http":
+        return source
+    if "path" not in source:
+        raise InputError("To draft an HTTP source, give a FILE of events such as its senders post.")
+    return {"type": "file"} | {key: source[key] for key in ("path", "format", "columns") if key in source}
 
 
 def _roles_in_rows(free: list[Column], shape: Shape) -> _Roles:
@@ -109,7 +121,7 @@ def _take(free: list[Column], role: str, fits: Callable[[Column], bool]) -> Colu
     return None
 
 
-def _source(source: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+def _source(source: Mapping[str, Any], shape: Shape, written_path: str | None) -> dict[str, Any]:
     """Each secret gives way to an environment variable of its name."""
     table = dict(source)
     for key, value in source.items():
@@ -119,10 +131,14 @@ def _source(source: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
             table[key] = str(Path(value).resolve())
         elif _SECRET.search(key) and not key.endswith("url"):
             table[key] = f"${{{key.upper()}}}"
+    if written_path:
+        table["path"] = written_path
+    if table["type"] == "http":
+        table["sample_file"] = table.pop("path")
     return table if shape.format == "json" else table | {"format": shape.format}
 
 
-def _fields(roles: _Roles, shape: Shape) -> Table:
+def _fields(roles: _Roles, shape: Shape, origins: Sequence[Column]) -> Table:
     table = tomlkit.table()
     if shape.rows is not None:
         table["rows"] = tomlkit.item(shape.rows).comment("each item of this list is one decision")
@@ -131,12 +147,25 @@ def _fields(roles: _Roles, shape: Shape) -> Table:
     elif shape.format == "json":
         _add_path(table, "id", roles.id, "drops repeats, and joins late labels")
     _add_path(table, "time", roles.time, "else the record's timestamp")
+    _add_where(table, origins)
     _say(table, "Favorable means good for the person. A decision in neither list is rejected, unless it is")
     _say(table, "listed under `ignore`. A label in neither list is set aside.")
     _add_outcome(table, "decision", roles.decision)
     _add_path(table, "score", roles.score, "or, for a decision: { path = ..., favorable_above = 0.5 }")
     _add_outcome(table, "label", roles.label)
     return table
+
+
+def _add_where(table: Table, origins: Sequence[Column]) -> None:
+    """Keep the commonest model or table. Even a lone model is named, since others may join its log."""
+    where = tomlkit.inline_table()
+    for column in origins:
+        if len(column.seen) > 1:
+            _say(table, f"Choose which to count. Seen in {quoted(column.path)}: {column.listing()}")
+        if len(column.seen) > 1 or column.path == SERVICE:
+            where[column.path] = column.seen.most_common(1)[0][0]
+    if where:
+        table["where"] = where
 
 
 def _add_path(table: Table, key: str, column: Column | None, why: str) -> None:

@@ -10,7 +10,8 @@ from streamfair.config import ConnectorConfig
 from streamfair.config.formats import SELDON_TOPIC, FormatConfig, format_keys
 from streamfair.errors import InputError
 from streamfair.events import DropReason, Records, Wanted
-from streamfair.events.formats.debezium import changed_row, is_change_event, unwrapped
+from streamfair.events.formats.debezium import changed_row, is_change, unwrapped
+from streamfair.events.formats.doubts import ORIGINS
 from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE, HalfReader, Message
 from streamfair.events.formats.rows import items_at
 from streamfair.events.records import HEADERS, KEY, RECORD
@@ -28,8 +29,9 @@ from streamfair.settings import convert
 WITH_HEADERS = Wanted([KEY, f"{HEADERS}*"])
 _FRAME_BYTES = (b"\0", b"\1")  # with which a schema registry's prefix begins
 _JSON_SUFFIXES = (".json", ".ndjson")
+_MAX_PLACES = 200  # values in one row of a tensor that a draft looks at
 _MAX_CLASSES = 10  # scores in one row of a response that a draft lists
-_EVENT_TIME = "ce_time"
+_OF_EVENTS = (f"{HEADERS}ce_time", *ORIGINS["kserve"])  # the attributes that a draft can use
 _NAMES = {"kserve": "KServe's log", "seldon": "Seldon's log", "debezium": "Debezium's change events"}
 _FRAMED = (
     "The records name their schemas, as Avro and Protobuf do. Set schema_registry under [source], which for "
@@ -96,7 +98,7 @@ def _has_keys(first: Sequence[Records]) -> bool:
 
 def _change_feed(documents: Sequence[Any], has_keys: bool) -> Shape | None:
     events = [event for _, event in map(unwrapped, documents) if isinstance(event, dict)]
-    if not _mostly([is_change_event(event) or "__deleted" in event for event in events]):
+    if not _mostly([is_change(event) for event in events]):
         return None
     operations = [event.get("op", event.get("__op")) for event in events]
     return Shape("debezium", has_keys=has_keys, has_updates="u" in operations)
@@ -159,7 +161,7 @@ def sample_rows(source: Mapping[str, Any]) -> tuple[Shape, Columns]:
 
 def _rows(first: Sequence[Records], shape: Shape) -> Columns:
     if shape.format == "debezium":
-        changes = map(changed_row(None).rows, documents_of(first))
+        changes = map(changed_row().rows, documents_of(first))
         return columns_of(row for rows in changes if isinstance(rows, list) for row in rows)
     if shape.rows is None:
         return plain_columns(first)
@@ -178,23 +180,36 @@ def _halves(table: ConnectorConfig, first: Sequence[Records], settings: FormatCo
     for message in messages:
         rows = reader.rows_of(message)
         if rows is DropReason.wrong_columns:
-            raise InputError("Give `columns` one name for each unnamed value in a request's row.")
+            raise InputError(
+                "Give `columns` one name for each value of a request's row: its list, or its one wide tensor."
+            )
         if isinstance(rows, DropReason):
             continue
         if message.is_request:
-            asked += rows
+            asked += map(_with_numbered_tensors, rows)
         else:
             answered += map(_with_numbered_scores, rows)
-    times = [{_EVENT_TIME: own.headers.get(_EVENT_TIME)} for own in messages if not own.is_request]
-    return columns_of(asked, REQUEST) | columns_of(answered, RESPONSE) | columns_of(times, HEADERS)
+    responses = [own for own in messages if not own.is_request]
+    attributes = {
+        path: [own.headers.get(path.removeprefix(HEADERS)) for own in responses] for path in _OF_EVENTS
+    }
+    return columns_of(asked, REQUEST) | columns_of(answered, RESPONSE) | attributes
+
+
+def _with_numbered_tensors(row: dict[str, Any]) -> dict[str, Any]:
+    """A lone wide tensor's values are in the row already, under their places or their `columns`."""
+    wide = {name: _by_place(value) for name, value in row.items() if isinstance(value, list)}
+    return row | wide if len(wide) > 1 else row
+
+
+def _by_place(values: list[Any]) -> dict[str, Any]:
+    return {str(place): own for place, own in enumerate(values[:_MAX_PLACES])}
 
 
 def _with_numbered_scores(row: dict[str, Any]) -> dict[str, Any]:
     """A short list, such as of each class's probability, becomes an object whose keys are its places."""
     return {
-        name: {str(place): own for place, own in enumerate(value)}
-        if isinstance(value, list) and len(value) <= _MAX_CLASSES
-        else value
+        name: _by_place(value) if isinstance(value, list) and len(value) <= _MAX_CLASSES else value
         for name, value in row.items()
         if name != "predictions" or not isinstance(value, dict)  # Its keys are the row's own too.
     }

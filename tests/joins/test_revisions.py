@@ -91,3 +91,20 @@ def test_a_decision_that_is_older_than_the_kept_ids_is_called_out(tmp_path):
     lines(tmp_path / "loans.jsonl", events[:5] + events[-5:], "a")
     result = run(path).to_dict()
     assert (result["set_aside"], result["events"]["duplicate"]) == ({"too_late": 5}, 5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_revisions_may_come_in_any_order(tmp_path, seed):
+    rng = random.Random(seed)
+    statuses = ["approved", "denied", "withdrawn"]
+    rows = [
+        event | {"at": event["at"] + step, "outcome": {"status": rng.choice(statuses)}}
+        for event in loans(200, seed)
+        for step in range(4)
+    ]
+    last = [row for row in rows[3::4] if row["outcome"]["status"] != "withdrawn"]
+    rng.shuffle(rows)
+    for start in range(0, len(rows), 400):
+        source = lines(tmp_path / "loans.jsonl", rows[start : start + 400], "a")
+        result = run(config_file(tmp_path, source, FIELDS)).to_dict()
+    assert cells(result) == naive(last)

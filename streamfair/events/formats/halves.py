@@ -8,8 +8,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamfair._columns.arrays import Array
 from streamfair._columns.values import canonical_key
 from streamfair.errors import InputError
+from streamfair.events import timestamps
 from streamfair.events.documents import first_value, parse_document, routes_of
 from streamfair.events.fields import canonical_keys
 from streamfair.events.formats import inference, inference_protobuf
@@ -145,12 +147,13 @@ class HalfReader:
     def __call__(self, records: Records) -> Events:
         halves: list[bytes | None] = []
         reasons = np.zeros(len(records), np.int8)
-        for row, (message, key) in enumerate(self.messages(records)):
+        messages = self.messages(records)
+        for row, (message, key) in enumerate(messages):
             half = message if isinstance(message, DropReason) else self._half(message, key)
             if isinstance(half, DropReason):
                 reasons[row] = half
             halves.append(None if isinstance(half, DropReason) else msgspec.msgpack.encode(half))
-        times = np.full(len(records), np.nan) if records.times is None else records.times
+        times = _event_times([own for own, _ in messages]) if records.times is None else records.times
         times = np.where(times >= 0, times, np.nan)
         origin = {"partition": records.partitions, "offset": records.offsets}
         return Events.of(
@@ -207,6 +210,12 @@ class HalfReader:
             shared | {path: _storable(first_value(row, own)) for path, own in routes.items()} for row in rows
         ]
         return Half(message.id, message.scope, message.is_request, values)
+
+
+def _event_times(messages: Sequence[Message | DropReason]) -> Array:
+    """A file's records have no timestamps, so the times of their CloudEvents stand in."""
+    written = [own.headers.get("ce_time") if isinstance(own, Message) else None for own in messages]
+    return timestamps.times(written, "UTC")
 
 
 def _routes_under(prefix: str, paths: Sequence[str]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def request_rows(payload: Any, columns: Sequence[str]) -> list[Row]:
     >>> request_rows({"instances": [[52_000, "f"], [61_000, "m"]]}, ["income", "sex"])
     [{'income': 52000, 'sex': 'f'}, {'income': 61000, 'sex': 'm'}]
     >>> request_rows({"inputs": [{"name": "x", "shape": [1, 2], "datatype": "INT32", "data": [7, 8]}]}, [])
-    [{'0': 7, '1': 8}]
+    [{'x': [7, 8], '0': 7, '1': 8}]
     """
     # An earlier step's outputs are inputs too.
     items = _first_of(payload, ("inputs", "instances", "outputs"))
@@ -111,7 +111,10 @@ def _tensor_rows(tensor: dict[str, Any]) -> list[Any]:
 
 
 def _named_tensor_rows(tensors: list[dict[str, Any]], columns: Sequence[str]) -> list[Row]:
-    """A tensor of one value a row is a column. The values of the wider ones, in order, are what is named."""
+    """A tensor of one value a row is a column, and the values of a lone wider one are what is named.
+
+    Senders may list tensors in any order, so the values of several wide ones are known only by their tensor.
+    """
     if len(tensors) == 1 and len(columns) > 1 and tensors[0]["shape"] == [len(columns)]:
         return [_named(_tensor_rows(tensors[0]), columns)]  # one row, sent without a dimension for the batch
     if len(tensors) == len(columns) == 1:
@@ -119,7 +122,8 @@ def _named_tensor_rows(tensors: list[dict[str, Any]], columns: Sequence[str]) ->
         return [_named(own if isinstance(own, list) else [own], columns) for own in values]
     rows = []
     for row in _transposed({tensor["name"]: _tensor_rows(tensor) for tensor in tensors}):
-        unnamed = [value for own in row.values() if isinstance(own, list) for value in own]
-        named = {name: own for name, own in row.items() if not isinstance(own, list)}
-        rows.append(named | _named(unnamed, columns) if unnamed else named)
+        wide = [own for own in row.values() if isinstance(own, list)]
+        if columns and len(wide) > 1:
+            raise ColumnsError
+        rows.append(row | _named(wide[0], columns) if len(wide) == 1 else row)
     return rows

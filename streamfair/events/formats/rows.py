@@ -22,6 +22,7 @@ class Unpack(NamedTuple):
     rows: Callable[[Any], list[Any] | DropReason]  # of a document, or the reason why it has none
     # For the changes of a table: what its key's text stands for. Such a row is of no use without an id.
     row_key: Callable[[str], object] | None = None
+    changed_at: str | None = None  # and the path of the time at which the database made the change
 
 
 def items_at(path: str) -> Unpack:
