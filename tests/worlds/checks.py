@@ -33,14 +33,21 @@ def check_world(seed, folder):
         check(world, own)
 
 
-def assert_figures(figures, counted):
-    """The figures of the attribute, given the decisions that count."""
+def assert_figures(figures, counted, n_late=0):
+    """The figures of the attribute, given the decisions that count. `n_late` labels may be left out."""
     found = {
         name.lower(): (g["n"], g["selected"], g["labeled"], g["true_positives"], g["mean_score"])
         for name, g in figures["groups"].items()
         if g["n"]
     }
-    assert found == {name: pytest.approx(own, abs=1e-6) for name, own in truth(counted).items()}
+    expected = truth(counted)
+    assert found.keys() == expected.keys()
+    for name, (n, selected, labeled, true_positives, mean_score) in expected.items():
+        lacking = labeled - found[name][2]
+        n_late -= lacking
+        assert lacking >= 0 and n_late >= 0
+        assert 0 <= true_positives - found[name][3] <= lacking
+        assert (*found[name][:2], found[name][4]) == pytest.approx((n, selected, mean_score), abs=1e-6)
     unknown = counted[counted.group.isna()]
     listed = {name.lower(): n for name, n in figures["non_answers"].items()}
     assert figures["unknown"] == len(unknown)
@@ -130,10 +137,24 @@ def check_run(world, folder):
     with Service.open(config, follow=False) as service:
         snapshot = service.run()
     counted, result = world.counted(by_time=False), snapshot.to_dict()
-    assert_figures(result["attributes"]["sex"], counted)
+    assert_figures(result["attributes"]["sex"], counted, n_late_labels(world, result))
     assert_accounts(result, world, counted, damaged)
     if world.order == "time":
         assert_window(snapshot.snapshots["production", ""], counted)
+
+
+def n_late_labels(world, result):
+    """How many labels a service may leave unjoined, all of which it must show as such.
+
+    In a label file that is out of order, one that bears a stray time can be past the retention both by
+    that time and by the stream's.
+    """
+    if world.labels is None or world.days < 90:
+        return 0
+    is_stray = world.labels.time > START + 400 * DAY
+    if world.order == "time" and world.labels.time[~is_stray].is_monotonic_increasing:
+        return 0
+    return min(is_stray.sum(), result["labels"]["waiting"] + result["labels"]["orphaned"])
 
 
 def assert_window(snapshot, counted):
