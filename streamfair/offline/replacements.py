@@ -84,6 +84,7 @@ class Judge:
             approvals=_approvals(after, labels),
             baseline_approvals=_approvals(before, labels) if self.baseline else None,
             cut_off=model.cut_off,
+            random_accuracy=None if self.selective else _random_accuracy(after, labels),
         )
 
     def _baseline_beside(self, model: Model) -> tuple[Array, bool]:
@@ -134,6 +135,15 @@ def _rates(tables: Array, compared: list[int]) -> _Rates:
         impact_ratio=divide(groups.min(1), groups.max(1)) if len(compared) > 1 else undefined,
         accuracy=divide(right, by_label[:, [UNFAVORABLE, FAVORABLE]].sum((1, 2))),
     )
+
+
+def _random_accuracy(decisions: Array, labels: Array) -> float | None:
+    known = labels[labels != NO_LABEL]
+    if not len(known):
+        return None
+    selected = np.mean(decisions == FAVORABLE)
+    good = np.mean(known == FAVORABLE)
+    return float(selected * good + (1 - selected) * (1 - good))
 
 
 def _approvals(decisions: Array, labels: Array) -> Approvals | None:

@@ -72,6 +72,8 @@ class Replacement(msgspec.Struct, frozen=True):
         On the labeled rows. It is undefined where only the incumbent's approvals have labels.
     cut_off
         For a common cut-off on the incumbent's score, the words that say which scores are favorable.
+    random_accuracy
+        The accuracy of selecting as many at random, which would meet any limit. Only `evaluate` gives it.
     """
 
     model: str
@@ -87,6 +89,7 @@ class Replacement(msgspec.Struct, frozen=True):
     approvals: Approvals | None
     baseline_approvals: Approvals | None
     cut_off: str | None = None
+    random_accuracy: float | None = None
 
     @property
     def has_equal_rates(self) -> bool:

@@ -92,6 +92,11 @@ def _cost(own: Replacement) -> list[str]:
     sentences = []
     if own.accuracy.after is not None:
         sentences.append(_accuracy(own.accuracy))
+    if _is_nearer_to_random(own):
+        sentences.append(
+            f"That is nearer to selecting at random, which would give {own.random_accuracy:.1%}, than to "
+            f"{own.baseline}."
+        )
     approvals = own.approvals
     if approvals and (approvals.unverifiable >= _NOTABLE or own.accuracy.after is None):
         beside = ""
@@ -102,6 +107,14 @@ def _cost(own: Replacement) -> list[str]:
             f"precision is {_precision(approvals)}{beside}."
         )
     return sentences
+
+
+def _is_nearer_to_random(own: Replacement) -> bool:
+    before = own.accuracy.before
+    after = own.accuracy.after
+    if before is None or after is None or own.random_accuracy is None:
+        return False
+    return own.accuracy.clearly_falls and after - own.random_accuracy < before - after
 
 
 def _accuracy(accuracy: Change) -> str:

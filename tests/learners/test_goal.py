@@ -63,6 +63,17 @@ def test_productions_rate_is_the_default_even_when_only_its_approvals_get_labels
     assert free.status().target_rate is None
 
 
+@pytest.mark.parametrize("kind", HOLDING)
+@pytest.mark.parametrize("source", ["given", "production"])
+def test_an_imposed_rate_is_held_while_the_labels_drift(kind, source):
+    rng = np.random.default_rng(0)
+    merit = rng.normal(size=30_000)
+    y = merit + np.linspace(-3, 2, 30_000) + rng.logistic(size=30_000) > 0
+    model = kind(selection_rate=0.2 if source == "given" else None)
+    yes, _ = model.step_many({"merit": merit}, y, group=rng.integers(2, size=30_000), production=merit > 0.84)
+    assert yes[LATE].mean() == pytest.approx(0.2, abs=0.015)
+
+
 def test_a_cutoffs_own_rate_is_held_and_nothing_moves_without_mitigation():
     rng = np.random.default_rng(0)
     group = (rng.random(30_000) < 0.8).astype(int)

@@ -11,7 +11,7 @@ def naive_boundary_shift(scores, groups, weights, cutoff, rate, tolerance, min_r
     offset, own_weights, own_outcomes, times = {}, {}, {}, {}
     spacing, recent_spacing = {}, {}
     distances, outcomes, shortfalls = [], [], []
-    shift = mean_offset = recent_rate = 0.0
+    shift = mean_offset = recent_rate = recent_excess = 0.0
     aim = min_ratio + 0.01
     slack = 0 if tolerance else (1 - aim) / (1 + aim)
     for n, (score, g, w) in enumerate(zip(scores, groups, weights, strict=True), 1):
@@ -22,7 +22,9 @@ def naive_boundary_shift(scores, groups, weights, cutoff, rate, tolerance, min_r
         spread = np.mean(distances)
 
         step = 0.002 * spread * 0.5 / np.sqrt(rate * (1 - rate)) * (1 + 10 / (1 + n / 200))
-        shift += step * w / np.mean(weights[:n]) * (d - rate)
+        excess = w / np.mean(weights[:n]) * (d - rate)
+        recent_excess += (excess - recent_excess) / 2_000
+        shift += step * (excess + 4 * recent_excess)
 
         own_weights.setdefault(g, []).append(w)
         own_rate = np.mean(own_outcomes.get(g) or [0])

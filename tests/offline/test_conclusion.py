@@ -42,3 +42,11 @@ def test_rates_that_are_one_point_apart_count_as_equal():
     assert replace(MODEL, selection_rate=Change(0.57, 0.58)).has_equal_rates
     assert replace(MODEL, selection_rate=Change(0.3, 0.31)).has_equal_rates
     assert not replace(MODEL, selection_rate=Change(0.3, 0.3101)).has_equal_rates
+
+
+def test_a_model_that_has_lost_most_of_its_skill_is_compared_with_a_lottery():
+    model = replace(MODEL, random_accuracy=0.5)
+    assert "random" not in describe(replace(model, accuracy=Change(0.8, 0.7, (-0.12, -0.08))))
+    assert "at random, which would give 50.0%" in describe(
+        replace(model, accuracy=Change(0.8, 0.6, (-0.3, -0.1)))
+    )

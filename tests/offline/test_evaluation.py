@@ -224,3 +224,10 @@ def test_a_third_label_is_no_bad_outcome(frame):
     assert result.by_group.loc["unmitigated", "labeled"].sum() == 1_500
     with pytest.raises(streamfair.InputError, match="--label-unfavorable"):
         streamfair.evaluate(words.replace("no", "defaulted"), **LABEL | {"label_favorable": "yes"})
+
+
+def test_the_accuracy_of_a_lottery_is_that_of_drawing_lots(frame, plain):
+    change = plain.comparisons["fair-boosting"]
+    labels = frame["repaid"].to_numpy()[N // 2 :]
+    lots = np.random.default_rng(0).random((50, len(labels))) < change.selection_rate.after
+    assert change.random_accuracy == pytest.approx((lots == labels).mean(), abs=0.003)

@@ -63,7 +63,8 @@ def _hold_rate(event: Record, scale: Record, controller: Controller) -> None:
         budget.measure(plan, budget.CUTOFF, expected, event["weight"])
     expected = budget.expect(plan, event, expected)
     if not math.isnan(expected):
-        pace = budget.Pace(SHIFT_STEP * scale["spread"], 0.0, MAX_OFFSET * scale["spread"])
+        repayment = budget.REPAYMENT if budget.is_imposed(plan) else 0.0
+        pace = budget.Pace(SHIFT_STEP * scale["spread"], repayment, MAX_OFFSET * scale["spread"])
         budget.move_shift(plan, event["decision"] - expected, event["weight"], pace)
         tally.count_target(controller, expected, event["weight"])
 

@@ -26,6 +26,7 @@ HEAD_START_DECISIONS = 200  # the decisions after which half of that is left
 
 TARGET_MEMORY = 2_000  # outcomes over which a target that is not given is averaged
 EXCESS_MEMORY = 2_000  # decisions
+REPAYMENT = 4.0  # where the scores keep moving away from the target
 
 WEIGHT_MEMORY = 2_000  # events over which the mean weight is taken
 MAX_RELATIVE_WEIGHT = 50.0  # so that no single event throws a boundary far
@@ -51,6 +52,12 @@ class Pace(NamedTuple):
     step: float  # at a selection rate of one half
     repayment: float
     limit: float
+
+
+@inlined
+def is_imposed(budget: Record) -> bool:
+    """Whether the target stays put when the scores drift. That of the labels or the cutoff goes with them."""
+    return budget["source"] in (GIVEN, PRODUCTION)
 
 
 @inlined

@@ -23,8 +23,7 @@ from streamfair.learners._kernels.feedback import SELECTION, Controller, Gains
 from streamfair.learners._kernels.linear import logit
 
 SHIFT_STEP = 0.003  # of the boundary, in log-odds per decision
-FIRM_SHIFT_STEP = 0.006  # added where scores move against the target: under full mitigation, or by drift
-REPAYMENT = 4.0  # in the same cases. See `budget`.
+FIRM_SHIFT_STEP = 0.006  # added for an imposed target, and under full mitigation, when the scores move more
 MAX_SHIFT = 30.0
 
 STEP = 0.006  # of the offsets, per decision
@@ -88,9 +87,9 @@ def hold_rate(event: Record, ensemble: Record, controller: Controller) -> None:
         expected = event["score"] if plan["source"] == budget.LABELS else plan["target"]
         expected = budget.expect(plan, event, expected)
         if not math.isnan(expected):
-            # The labels' own share drifts with the scores. Any other target must be held against that drift.
-            firmness = pressure(ensemble) if plan["source"] == budget.LABELS else 1.0
-            pace = budget.Pace(SHIFT_STEP + FIRM_SHIFT_STEP * firmness, REPAYMENT * firmness, MAX_SHIFT)
+            firmness = 1.0 if budget.is_imposed(plan) else pressure(ensemble)
+            step = SHIFT_STEP + FIRM_SHIFT_STEP * firmness
+            pace = budget.Pace(step, budget.REPAYMENT * firmness, MAX_SHIFT)
             budget.move_shift(plan, event["decision"] - expected, event["weight"], pace)
             tally.count_target(controller, expected, event["weight"])
     if event["label"] >= 0 and plan["source"] == budget.LABELS:
