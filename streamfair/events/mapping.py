@@ -145,11 +145,10 @@ class EventMapper:
     @property
     def partial_lists(self) -> dict[str, str]:
         """By its path, a sentence on each list of several items from which only one has been taken."""
-        longest = self.decode.longest_lists if isinstance(self.decode, Decoder) else {}
         return {
             path: f"{path!r} holds up to {n:,} items, and only one is read. If each is a decision, the "
             "others are not counted: set fields.rows, or the source's format."
-            for path, n in longest.items()
+            for path, n in self.decode.longest_lists.items()
             if n > 1
         }
 

@@ -30,6 +30,7 @@ from streamfair.state.store import open_store
 
 _N_DECODED = 5
 _N_REJECTED = 3  # for each reason
+_IN_FLIGHT = 0.05  # the share of responses that may be ahead of their requests at the end of a log
 _OUTCOMES = {FAVORABLE: "favorable", UNFAVORABLE: "unfavorable", MISSING: "-"}
 
 
@@ -57,6 +58,7 @@ class SourceCheck:
     first: list[Records] = field(default_factory=list)  # the first batch
     halves: dict[str, int] = field(default_factory=dict)  # of a model server's log, as `Pairing` tallies them
     unpaired: str | None = None  # why no request has met its response
+    n_unmatched: int = 0  # rows of responses whose request is nowhere in the log
 
     @property
     def account(self) -> Tally:
@@ -123,6 +125,12 @@ class ConfigCheck:
         # A list that the config does not reach into is no reason for doubt.
         if self.advice and (doubts or self.shape.format != "json"):
             doubts.append(self.advice)
+        source = self.sources["source"]
+        if source.n_unmatched > _IN_FLIGHT * source.tally["counted"]:
+            doubts.append(
+                f"The log has no request for {source.n_unmatched:,} of its responses' rows, so those are not "
+                "counted. Check whether the logger drops requests."
+            )
         return doubts
 
     @property
@@ -228,6 +236,7 @@ def _look_at_pairs(own: SourceCheck, config: Config, n_records: int) -> None:
         _look(own, batch, {}, config)
     own.present = pairs.present
     own.halves = dict(pairs.halves)
+    own.n_unmatched = pairs.n_unmatched
     if len(pairs.sides) == 1:
         found = "requests" if True in pairs.sides else "responses"
         own.unpaired = f"The log holds only {found}, and a decision needs both halves. Have both logged."

@@ -70,6 +70,7 @@ class PairScan:
         self.present = {PAIR_ID}  # the paths that have had a value
         self.halves = Counter[str]()  # as `Pairing` tallies them
         self.sides: set[bool] = set()  # of `Half.is_request`
+        self.n_unmatched = 0  # rows of responses that have no request, if the log was read to its end
         self._config = config
         self._mapper = mapper
 
@@ -88,6 +89,10 @@ class PairScan:
                 n_settled += len(events)
                 if n_settled >= limit or n_read >= _RECORDS_PER_ROW * limit:
                     return
+            waiting = self.halves["halves_waiting"]  # A service would still wait for them.
+            pairing.save()
+            self.n_unmatched = int((pairing.expire(np.inf).drop_reason == DropReason.no_request).sum())
+            self.halves["halves_waiting"] = waiting
 
     def _halves(self, table: ConnectorConfig, name: str, reader: Reader) -> Iterator[tuple[Records, Events]]:
         for records in batches(make_source(table, name, reader.wanted)):

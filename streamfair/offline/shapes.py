@@ -13,6 +13,7 @@ from streamfair.events import DropReason, Records, Wanted
 from streamfair.events.formats.debezium import changed_row, is_change, unwrapped
 from streamfair.events.formats.doubts import ORIGINS
 from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE, HalfReader, Message
+from streamfair.events.formats.inference import Row
 from streamfair.events.formats.rows import items_at
 from streamfair.events.records import HEADERS, KEY, RECORD
 from streamfair.offline.draft_columns import is_named_like
@@ -175,8 +176,8 @@ def _halves(table: ConnectorConfig, first: Sequence[Records], settings: FormatCo
         requests = first_records(ConnectorConfig(table.type, options), WITH_HEADERS)
         messages += _messages(settings.format, requests, are_requests=True)
     reader = HalfReader(settings.format, Wanted(), settings.columns)
-    asked = []
-    answered = []
+    asked: list[Row] = []
+    answered: list[Row] = []
     for message in messages:
         rows = reader.rows_of(message)
         if rows is DropReason.wrong_columns:

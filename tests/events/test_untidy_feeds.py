@@ -135,3 +135,18 @@ def test_an_http_source_is_drafted_from_a_file(tmp_path):
     checked = check(config, 5_000)
     checked.raise_on_mistakes()
     assert config.source.type == "http" and checked.verdict == "The config works."
+
+
+def test_check_doubts_a_log_that_lacks_many_requests(tmp_path):
+    lost = {f"call-{call}" for call in range(20)}
+    records = [own for own in KSERVE if own["id"] not in lost or own["type"].endswith("response")]
+    path = configured(tmp_path, records, "kserve", "response.approved", "request.sex")
+    assert f"no request for {(FRAME.call < 20).sum()} of" in check(load_config(path), 5_000).verdict
+
+
+@pytest.mark.parametrize("decision", ["loans.0.approved", "@record.people.0.loans.0.approved"])
+def test_one_of_several_decisions_within_a_row_is_called_out(tmp_path, decision):
+    records = [{"people": [{"sex": row["sex"], "loans": [row, row]}]} for row in ROWS]
+    path = configured(tmp_path, records, "json", decision, rows="people")
+    with pytest.raises(InputError, match="loans' holds up to 2 items"):
+        check(load_config(path), 5_000).raise_on_mistakes()

@@ -61,6 +61,12 @@ class RowDecoder:
         self._shared = {path: path.removeprefix(RECORD) for path in paths if path.startswith("@")}
         self._records = Decoder(list(dict.fromkeys(self._shared.values())))
 
+    @property
+    def longest_lists(self) -> dict[str, int]:
+        """As `Decoder` has them, for the lists within a row and those of its record."""
+        of_records = {RECORD + path: n for path, n in self._records.longest_lists.items()}
+        return self._rows.longest_lists | of_records
+
     def __call__(self, records: Records) -> Decoded:
         if isinstance(records.values, pa.Table):
             raise InputError(
