@@ -88,12 +88,17 @@ def _binary_data(tensor: _Tensor, raw: bytes) -> list[Any]:
         ) from None
 
 
+def _is_wide(tensor: _Tensor) -> bool:
+    """Whether it has several values a row."""
+    return tensor.shape[1:] > [1]
+
+
 def _check_tensors(tensors: Sequence[_Tensor], columns: Sequence[str]) -> None:
     if len({tensor.name for tensor in tensors}) < len(tensors):
         raise InputError("Two inputs have the same name. Send each once.")
     if max(tensor.shape[0] for tensor in tensors) > MAX_ROWS:
         raise TooLargeError(f"A request holds at most {MAX_ROWS:,} rows. Send them in several.")
-    if not columns and any(tensor.shape[1:] > [1] for tensor in tensors):
+    if not columns and any(map(_is_wide, tensors)):
         raise InputError(
             "A tensor has several values a row, and they have no names. Send one tensor for each input, or "
             "start the server with --columns."
@@ -111,6 +116,9 @@ def rows_of(request: Request, columns: Sequence[str]) -> list[Row]:
         raise InputError(f"A row must have one value for each of the {len(columns):,} --columns.") from None
     except (ValueError, RuntimeError):
         raise InputError("Each tensor's data must fit its shape, and all must have as many rows.") from None
+    # A row also holds a wide tensor whole, under the tensor's name, which is no input of the model.
+    whole = {tensor.name for tensor in tensors if _is_wide(tensor)} - set(columns)
+    rows = [{name: value for name, value in row.items() if name not in whole} for row in rows]
     if not all(_is_value(value) for row in rows for value in row.values()):
         raise InputError("A tensor's values must be numbers, booleans, valid text or null.")
     return rows
