@@ -93,8 +93,8 @@ groups:
           summary: The monitor has lost sight of something, so its statuses do not cover it.
           description: >-
             {{ $labels.monitor }}:
-            {{ with printf `streamfair_blind_spot{monitor=%q,slice=%q,reason=%q,attribute=%q,subject=%q}`
-            $labels.monitor $labels.slice $labels.reason $labels.attribute $labels.subject | query -}}
+            {{ with printf `streamfair_blind_spot{monitor=%q,model=%q,slice=%q,reason=%q,attribute=%q,subject=%q}`
+            $labels.monitor $labels.model $labels.slice $labels.reason $labels.attribute $labels.subject | query -}}
             {{ . | first | label "detail" }}{{ else }}{{ $labels.reason }}{{ end }}.
           runbook: docs/alerts-runbook.md#streamfairblindspot
 

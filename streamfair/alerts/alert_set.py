@@ -140,10 +140,8 @@ class AlertSet:
         return transitions
 
     def lapse(self) -> None:
-        """End every alert with no verdict, and drop the evidence."""
+        """End every alert with no verdict. Evidence that has led to none yet is kept."""
         self.update()
-        for rate in self._rates:
-            rate.drop_evidence()
         for rule in self._rules:
             self._transitions += rule.lapse(self._now)
         for topic in self._blind_spots.topics:
@@ -160,7 +158,8 @@ class AlertSet:
 
     @property
     def blind_spots(self) -> list[Blindness]:
-        return list(self._blind_spots.firing.values())
+        unconfirmed = (spot for rule in self._rules for spot in rule.backstop.firing.values())
+        return [*self._blind_spots.firing.values(), *sorted(unconfirmed, key=_order)]
 
     def evidence(self) -> dict[tuple[str, str, str], float]:
         """By attribute, group and rule, the progress toward a breach from 0, which is left out, to 1."""
@@ -247,9 +246,10 @@ def _expected_groups(
     }
 
 
-def _stored_alerts(rule: State) -> list[Breach | Drift]:
+def _stored_alerts(rule: State) -> list[Breach | Drift | Blindness]:
     breaches = [breach for ladder in rule["breach"]["firing"].values() for breach in ladder["steps"]]
-    return msgspec.convert([*breaches, *rule["drift"]["firing"].values()], list[Breach | Drift])
+    others = [*rule["drift"]["firing"].values(), *rule["backstop"]["firing"].values()]
+    return msgspec.convert([*breaches, *others], list[Breach | Drift | Blindness])
 
 
 def _order(alert: Breach | Drift | Blindness) -> tuple[str, ...]:

@@ -20,7 +20,9 @@ from streamfair.state import State
 
 BLOCK = 500  # events
 
-_MIN_RISE = 0.1  # of a share
+_MIN_RISE = 0.1  # of a share, in one block
+_MIN_LASTING_RISE = 0.03  # in every block of `_LASTING` events, so that a small group's loss is seen too
+_LASTING = 3_000
 _RISE_IN_DEVIATIONS = 6  # of a block's share
 _BLOCKS_TO_LEARN = 4  # before a rise is judged by how much the blocks vary
 _NEARLY_ALL = 0.98  # a share that is never usual
@@ -94,33 +96,43 @@ class _Rise(_Check):
     sum_of_squares: float = 0  # of the differences between successive usual blocks
     last_usual: float = 0
     raised_for: float = 0  # events
+    peak: float = 0  # of a rise that has raised no alert
 
     def is_blind(self, flagged: float, n: float) -> bool:
         self.share = flagged / n
         if self.share >= _NEARLY_ALL:
             return True
-        if self.n_blocks and self.share > self.usual and self.share > self.usual + self._rise(n):
+        if self._has_risen(n, _MIN_LASTING_RISE):
             self.raised_for += n
             if self.raised_for < PATIENCE:
-                return True
+                is_blind = bool(self.alert) or self.raised_for >= _LASTING or self._has_risen(n, _MIN_RISE)
+                self.peak = 0 if is_blind else max(self.peak, self.share)
+                return is_blind
             self.n_blocks = 0
             self.sum_of_squares = 0
-        self.raised_for = 0
-        if self.n_blocks:
-            self.sum_of_squares += (self.share - self.last_usual) ** 2
-        self.n_blocks += 1
-        self.usual += (self.share - self.usual) / self.n_blocks
-        self.last_usual = self.share
+        if self.peak:  # A rise that soon passed is part of how the share varies.
+            self._learn(self.peak)
+        self._learn(self.share)
+        self.raised_for = self.peak = 0
         return False
 
-    def _rise(self, n: float) -> float:
-        """What is too much in a block. An alert ends only at half of that, so that it does not flap."""
+    def _learn(self, share: float) -> None:
+        if self.n_blocks:
+            self.sum_of_squares += (share - self.last_usual) ** 2
+        self.n_blocks += 1
+        self.usual += (share - self.usual) / self.n_blocks
+        self.last_usual = share
+
+    def _has_risen(self, n: float, least: float) -> bool:
+        """Whether the last block is too high. An alert ends at half of that rise, so it does not flap."""
+        if not self.n_blocks or self.share <= self.usual:
+            return False
         rise = (1 - self.usual) / 2
         if self.n_blocks >= _BLOCKS_TO_LEARN:
             measured = self.sum_of_squares / (2 * (self.n_blocks - 1))
             deviation = math.sqrt(max(measured, self.usual * (1 - self.usual) / n))
-            rise = min(max(_MIN_RISE, _RISE_IN_DEVIATIONS * deviation), rise)
-        return rise / 2 if self.alert else rise
+            rise = min(max(least, _RISE_IN_DEVIATIONS * deviation), rise)
+        return self.share - self.usual > (rise / 2 if self.alert else rise)
 
     def finding(self) -> str:
         before = f", against {self.usual:.0%} before" if self.n_blocks else ""
@@ -134,6 +146,7 @@ class _Rise(_Check):
             "sum_of_squares": self.sum_of_squares,
             "last_usual": self.last_usual,
             "raised_for": self.raised_for,
+            "peak": self.peak,
         }
 
     def restore(self, state: State) -> None:
@@ -143,6 +156,7 @@ class _Rise(_Check):
         self.sum_of_squares = state["sum_of_squares"]
         self.last_usual = state["last_usual"]
         self.raised_for = state["raised_for"]
+        self.peak = state["peak"]
 
 
 @dataclass

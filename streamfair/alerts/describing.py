@@ -24,7 +24,7 @@ def describe_breach(
     is_large = n.min(0) >= target.min_size
     began = grid.event[starts]
     is_candidate = is_large & (began >= min(not_before, began[is_large][-1]))
-    best = np.where(is_candidate, _standard_errors_past(target.line(limit), good, n), -np.inf).argmax()
+    best = np.where(is_candidate, standard_errors_past(target.line(limit), good, n), -np.inf).argmax()
     n = n[:, best]
     hits = target.measured(good[:, best], n)
     value = target.value(hits, n)
@@ -80,7 +80,8 @@ def _counts_since(grid: ChangePointGrid, pair: tuple[int, int], end: int) -> tup
     return starts, hits, n
 
 
-def _standard_errors_past(line: Line, hits: Array, n: Array) -> Array:
+def standard_errors_past(line: Line, hits: Array, n: Array) -> Array:
+    """By how many a group is past a line. The first axis of the counts holds it and its comparator."""
     rate, other_rate = (hits + 0.5) / (n + 1)
     pooled = (hits.sum(0) + 0.5) / (n.sum(0) + 1)
     variance = pooled * (1 - pooled) * (1 / (n[0] + 1) + line.slope**2 / (n[1] + 1))

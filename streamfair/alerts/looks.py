@@ -45,6 +45,12 @@ class Outcomes(NamedTuple):
     is_hit: Array
     stamps: Stamps
 
+    def select(self, which: Array | slice) -> "Outcomes":
+        return Outcomes(self.group[which], self.is_hit[which], self.stamps.select(which))
+
+    def where(self, is_kept: Array) -> "Outcomes":
+        return self if is_kept.all() else self.select(np.flatnonzero(is_kept))
+
 
 class Order(NamedTuple):
     """What the order of the events within each look shows."""

@@ -7,7 +7,9 @@ import msgspec
 
 from streamfair.alerts.accepted import Accepted
 
-BlindReason = Literal["unknown_groups", "missing_group", "silent_slice", "silent_labels", "missing_feature"]
+BlindReason = Literal[
+    "unknown_groups", "missing_group", "silent_slice", "silent_labels", "missing_feature", "unconfirmed_gap"
+]
 
 
 class Moment(msgspec.Struct, frozen=True):
@@ -119,8 +121,8 @@ class Drift(Alert, frozen=True, tag="drift"):
 class Blindness(_Record, frozen=True, tag="blindness"):
     """The monitor has lost sight of something, so that an `ok` no longer covers it.
 
-    `subject` is the group, slice or feature that has gone missing. It and `attribute` are empty where the
-    reason has none.
+    `subject` is the group, slice or feature that has gone missing, or the group and the rule of an
+    unconfirmed gap. It and `attribute` are empty where the reason has none.
 
     Examples
     --------

@@ -47,6 +47,7 @@ class LookSeries:
             dispersion = np.maximum(from_neighbors, self._look_dispersion.update(looks))
             if not self.grid.numbers[-1]:  # A rule may be added to a running monitor, long after event 0.
                 self.grid.event[0] = looks.event[0] - looks.arrived[0]
+                self.grid.time[0] = looks.time[0]
             self.grid.add(np.array([looks.hits, looks.n]), looks.event, looks.time)
             points = slice(-len(looks) - 1, None)
             totals = self.grid.totals[N, :, points]

@@ -1,6 +1,6 @@
 """The tests of each rule on one attribute, and the looks that feed them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.groups import FIRST_GROUP, GroupIndex
 from streamfair._columns.values import literal_text
 from streamfair.alerts.accepted import Accepted
+from streamfair.alerts.backstop import Backstop, Blocks
 from streamfair.alerts.betting import Budget
 from streamfair.alerts.breach import BreachTest
 from streamfair.alerts.describing import current_gap
@@ -34,7 +35,7 @@ class HasGroups(Protocol):
 
 
 class RuleTracker:
-    """One rule on one attribute: its breach test and, unless that is left to another rule, its drift test."""
+    """One rule on one attribute: its breach test with its backstop, and a drift test if it finds drift."""
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class RuleTracker:
         self._accepted = [gap for gap in accepted if gap.attribute == attribute and gap.applies_to(rule)]
         self._finds_drift = finds_drift
         self.breach = BreachTest(budget.part(1 - DRIFT_SHARE))
+        self.backstop = Backstop()
         self.drift = DriftTest(Budget(budget.chance * DRIFT_SHARE, budget.horizon))
 
     @property
@@ -78,6 +80,8 @@ class RuleTracker:
         are_groups = index.compared[FIRST_GROUP:] == rows
         comparators = are_groups if self.reference is None else rows == index.find(self.reference)
         in_force = [gap for gap in self._accepted if not gap.has_expired(now)]
+        # Of several entries for one group, the widest comes last and stands.
+        in_force.sort(key=lambda gap: gap.level, reverse=self.rule.ratio is not None)
         accepted = {row - FIRST_GROUP: gap for gap in in_force if (row := index.find(gap.group))}
         names = index.names[FIRST_GROUP:]
         return RuleTarget(self.rule, self.attribute, names, are_groups, comparators, self._min_size, accepted)
@@ -99,13 +103,17 @@ class RuleTracker:
         for group, drift in list(self.drift.firing.items()):
             if is_void(drift):
                 transitions.append(Transition("lapsed", at, self.drift.firing.pop(group)))
+        for group in list(self.backstop.firing):
+            if groups is None or groups.group_names()[FIRST_GROUP + group] is None:
+                transitions.append(self.backstop.lapse(group, at))
         return transitions
 
     def state(self) -> State:
-        return {"breach": self.breach.state(), "drift": self.drift.state()}
+        return {"breach": self.breach.state(), "backstop": self.backstop.state(), "drift": self.drift.state()}
 
     def restore(self, state: State) -> None:
         self.breach.restore(state["breach"])
+        self.backstop.restore(state["backstop"])
         self.drift.restore(state["drift"])
 
 
@@ -145,33 +153,37 @@ class RateTracker:
         visit = events.decision_visit if rate.among == DECISIONS else events.label_visit
         rows = events.groups[self.name]
         kind = events.kind.astype(np.intp)
-        is_counted = self._is_counted[kind] & (rows >= FIRST_GROUP) & (visit != REPEAT_VISIT)
+        is_counted = self._is_counted[kind] & (rows >= FIRST_GROUP)
         if is_selective is not None and rate.needs_labeled_denials:
             is_counted &= ~is_selective
-        is_good = self._is_good[kind]
-        transitions = []
+        outcomes = Outcomes(rows - FIRST_GROUP, self._is_good[kind], stamps)
+        index = self._attribute.groups
+        n_groups = len(index.names) - FIRST_GROUP
+        targets = [rule.target(index, now) for rule in self.rules]
+        changes: list[list[Transition]] = [[] for _ in self.rules]
+        for evidence in self._looks(outcomes, is_counted, visit, n_groups):
+            for rule, target, own in zip(self.rules, targets, changes, strict=True):
+                own += rule.update(target, evidence)
+        if is_counted.any():
+            blocks = Blocks.of(outcomes.where(is_counted), n_groups)
+            for rule, target, own in zip(self.rules, targets, changes, strict=True):
+                own += rule.backstop.update(target, blocks, rule.breach, own)
+        return [change for own in changes for change in own]
+
+    def _looks(
+        self, outcomes: Outcomes, is_counted: Array, visit: Array, n_groups: int
+    ) -> Iterator[Evidence]:
+        """The evidence in each person's first event of a round. What was gathered ends with its round."""
         new_rounds = np.flatnonzero(visit == NEW_ROUND).tolist()
-        if new_rounds and stamps.multiplicity is not None:  # Merged counts cannot be cut into two rounds.
-            self.drop_evidence()
-            return []
-        for number, (start, end) in enumerate(pairwise([0, *new_rounds, len(events)])):
+        if new_rounds and outcomes.stamps.multiplicity is not None:
+            self.drop_evidence()  # Merged counts cannot be cut into two rounds.
+            return
+        is_evidence = is_counted & (visit != REPEAT_VISIT)
+        for number, (start, end) in enumerate(pairwise([0, *new_rounds, len(visit)])):
             if number:
                 self.drop_evidence()
-            in_round = is_counted[start:end]
-            which = slice(start, end) if in_round.all() else start + np.flatnonzero(in_round)
-            transitions += self._weigh(
-                Outcomes(rows[which] - FIRST_GROUP, is_good[which], stamps.select(which)), now
-            )
-        return transitions
-
-    def _weigh(self, outcomes: Outcomes, now: float) -> list[Transition]:
-        index = self._attribute.groups
-        targets = [rule.target(index, now) for rule in self.rules]
-        transitions = []
-        for evidence in self.series.update(outcomes, len(index.names) - FIRST_GROUP):
-            for rule, target in zip(self.rules, targets, strict=True):
-                transitions += rule.update(target, evidence)
-        return transitions
+            in_round = outcomes.select(slice(start, end)).where(is_evidence[start:end])
+            yield from self.series.update(in_round, n_groups)
 
     def drop_evidence(self) -> None:
         """Start afresh, so that no test holds two events of a person who now counts again."""

@@ -84,12 +84,15 @@ class Snapshot:
         """The live status of each group under each rule.
 
         It is "breach" only while the sequential test says so. Otherwise the shown window decides between
-        "too_few", "ok" and "watch".
+        "too_few", "ok" and "watch". No group is "ok" while the attribute's groups are turning unknown.
         """
         statuses: dict[str, dict[str, Status]] = {
             name: {rule: "watch" if status == "breach" else status for rule, status in group.rules.items()}
             for name, group in self.results()[attribute].groups.items()
         }
+        if any((spot.reason, spot.attribute) == ("unknown_groups", attribute) for spot in self.blind_spots):
+            for rules in statuses.values():
+                rules |= {rule: "too_few" for rule, status in rules.items() if status == "ok"}
         for breach in self.breaches:
             if breach.attribute == attribute:
                 statuses[breach.group][breach.rule] = "breach"

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from streamfair._columns.groups import GroupIndex
+from streamfair.alerts import Accepted
 from streamfair.config import Config
 from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
@@ -83,12 +85,19 @@ def _firing_banners(report: Report) -> list[Text]:
     return banners + [firing_banner(own, " at the start") for own in at_start if own not in at_end]
 
 
+def _acceptance(report: Report, gap: Accepted) -> Text:
+    whose = f"The gap of {gap.attribute} {gap.group}"
+    if gap.has_expired(report.written_at.timestamp()):
+        return Text(f"{whose} was {gap}. That has expired.", "watch")
+    groups_seen = GroupIndex(report.assessment.attributes[gap.attribute].groups)
+    if groups_seen.find(gap.group) is None:
+        return Text(f"{whose} is {gap}, but the period has no such group. Check its spelling.", "watch")
+    return Text(f"{whose} is {gap}.", "accepted")
+
+
 def alert_blocks(report: Report, most: int) -> list[Block]:
     """The alerts that were firing when the period began and ended, the accepted gaps, and the changes."""
-    accepted = [
-        Text(f"The gap of {gap.attribute} {gap.group} is {gap}.", "accepted")
-        for gap in report.config.accepted
-    ]
+    accepted = [_acceptance(report, gap) for gap in report.config.accepted]
     if report.changes is None:
         return [*accepted]
     banners = _firing_banners(report)

@@ -42,6 +42,23 @@ def test_steady_unknowns_raise_nothing_and_a_partial_rise_does(rng):
     assert "against 30% before" in str(change)
 
 
+def test_a_small_group_that_turns_unknown_is_found_and_nothing_is_ok_meanwhile(rng):
+    monitor = Monitor(["g"])
+    send(monitor, rng, 5_000, [0.95, 0.05, 0])
+    assert monitor.snapshot().statuses("g")["a"]["four_fifths"] in ("ok", "watch")
+    send(monitor, rng, 4_000, [0.95, 0, 0.05])
+    assert found(monitor) == [("unknown_groups", "g", "")]
+    assert monitor.snapshot().statuses("g")["a"]["denials"] == "too_few"
+
+
+def test_small_bursts_of_unknowns_are_learned(rng):
+    monitor = Monitor(["g"])
+    send(monitor, rng, 2_000, [0.5, 0.5, 0])
+    group = rng.choice(["a", "b", "NA"], 20_000, p=[0.5, 0.48, 0.02]).repeat(10)
+    monitor.update_many(decision=rng.random(len(group)) < 0.3, groups={"g": group})
+    assert changes(monitor, Blindness) == []
+
+
 @pytest.mark.parametrize(
     "settings",
     [{"reference": {"g": "mael"}}, {"rules": [Rule("r", ratio=0.8, attribute="g", reference="mael")]}],

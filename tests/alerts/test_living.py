@@ -68,6 +68,20 @@ def test_an_accepted_gap_is_marked_until_it_passes_its_level_and_again_when_it_r
     assert (breach.step, breach.accepted) == (1, Accepted(**KNOWN))
 
 
+@pytest.mark.parametrize("levels", [(0.3, 0.7), (0.7, 0.3)])
+def test_the_widest_of_two_entries_stands_in_any_order(rng, levels):
+    monitor = Monitor(["g"], accepted=[Accepted(**KNOWN | {"ratio": level}) for level in levels])
+    feed(monitor, rng, 5_000, [0.5, 0.25], EVEN)
+    assert [breach.accepted.ratio for breach in monitor.breaches] == [0.3]
+
+
+def test_a_breach_from_the_first_event_starts_at_a_time(rng):
+    monitor = Monitor(["g"])
+    feed(monitor, rng, 400, [0.9, 0], EVEN, time=1.7e9 + np.arange(400))
+    assert all(str(breach).endswith("since about 2023-11-14 22:14 UTC") for breach in monitor.breaches)
+    assert monitor.breaches
+
+
 def test_an_accepted_gap_fires_again_after_its_last_day_even_with_no_events(rng):
     now = [datetime(2999, 6, 30, 23, 59, tzinfo=UTC).timestamp()]
     tracker = Tracker(MonitorSpec({"g": ("g",)}, accepted=(Accepted(**KNOWN),)), lambda: now[0])

@@ -72,6 +72,15 @@ def test_a_silent_slice_is_a_blind_spot_then_retires_and_may_return(tmp_path, rn
     assert not back.retired and back.breaches
 
 
+def test_a_slice_that_retires_between_its_batches_keeps_its_evidence(tmp_path, rng):
+    for month in range(2):
+        start = START + 30 * DAY * month
+        view = sliced(tmp_path, decisions(rng, 200, 0.05, start, version="monthly"), "a")
+        assert bool(view.snapshots["production", "monthly"].breaches) == (month == 1)
+        view = sliced(tmp_path, decisions(rng, 2_000, 0.5, start + 8 * DAY, version="daily"), "a")
+        assert view.snapshots["production", "monthly"].retired
+
+
 def test_persons_are_known_in_decisions_and_late_labels_until_they_are_forgotten(tmp_path, rng):
     events = [e | {"id": f"loan-{i}", "who": f"p{i // 3}"} for i, e in enumerate(decisions(rng, 30, 0.5))]
     labels = [{"id": e["id"], "at": e["at"] + 100, "repaid": True} for e in events]

@@ -229,6 +229,15 @@ def test_an_accepted_breach_is_listed_everywhere_and_is_not_red_on_the_live_page
     assert all('team="credit"' in line for line in shown.series if not line.startswith("#"))
 
 
+def test_a_report_marks_accepted_gaps_that_have_expired_or_name_no_group(show):
+    gap = {"attribute": "sex", "group": "Female", "ratio": 0.3, "reason": "Case 114", "until": "2999-01-01"}
+    shown = show(FAIR, accepted=[gap, gap | {"group": "femal"}, gap | {"until": "2020-01-01"}])
+    for text in (words(shown.page), shown.terminal):
+        assert "sex Female is accepted to a ratio of 0.3 until 2999-01-01 (Case 114)." in text
+        assert "sex femal is accepted to a ratio of 0.3 until 2999-01-01 (Case 114), but the period" in text
+        assert "was accepted to a ratio of 0.3 until 2020-01-01 (Case 114). That has expired." in text
+
+
 def test_a_blind_spot_keeps_every_interface_from_saying_ok(show):
     fair = decisions("female", 1_500, 3_000) + decisions("male", 1_500, 3_000)
     shown = show(fair + decisions(None, 750, 1_500, day=1))
@@ -238,4 +247,5 @@ def test_a_blind_spot_keeps_every_interface_from_saying_ok(show):
         assert "Blindness alert firing" in text
         assert "inside their limits" not in text
     assert shown.values("blind_spot", "unknown_groups") == [1]
+    assert set(shown.values("parity_status")) == {0}
     assert [row["measure"] for row in shown.rows("alerts")] == ["blindness firing"]

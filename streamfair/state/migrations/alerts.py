@@ -40,7 +40,11 @@ def from_format_1(old: State) -> State:
             watch, measure in _COMPLEMENTS
         )
         limit = parts["ratio"] or parts["difference"] or 0
-        rules[_key(parts)] = {"breach": _breach(watch["breach"], limit), "drift": _drift(watch["drift"])}
+        rules[_key(parts)] = {
+            "breach": _breach(watch["breach"], limit),
+            "backstop": _new_backstop(),
+            "drift": _drift(watch["drift"]),
+        }
     return {
         "event": event,
         "time": time,
@@ -133,6 +137,16 @@ def _breach(old: State, limit: float) -> State:
         "firing": {
             group: {"steps": [breach], "revised_limit": None} for group, breach in old["firing"].items()
         },
+    }
+
+
+def _new_backstop() -> State:
+    return {
+        "sums": {},
+        "open_number": 0,
+        "open_counts": np.zeros((0, 2)),
+        "comparator": _NO_ROW,
+        "firing": {},
     }
 
 
