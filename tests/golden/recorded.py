@@ -13,6 +13,8 @@ FORMAT_1 = Path(__file__).parent / "format-1"
 # so it reads a little differently for the same wealth, and a later alarm may come a look sooner or later.
 # Which alerts fire, in which order and since when, must stay the same.
 _EVIDENCE = re.compile(r".*\.streamfair_parity_evidence\.")
+# The Spark state was written with a batch in hand, which is counted as soon as it opens.
+_AFTER_NEW_EVENTS = re.compile(r"results\.continued|.*monitor=spark")
 _AT_A_LATER_ALARM = re.compile(
     r"results\.continued\.(.*\.(breaches|drifts|alerts)\[\d+\](\.alert)?"
     r"\.(at|raised|value|interval|hits|n|against_hits|against_n)|series\.streamfair_alert_info)$"
@@ -31,9 +33,9 @@ def assert_holds(found, recorded, place="results"):
     """Every recorded key has the recorded value. Other keys may have been added since."""
     if _AT_A_LATER_ALARM.match(place):
         return
-    if _EVIDENCE.match(place) and place.startswith("results.continued"):
+    if _EVIDENCE.match(place) and _AFTER_NEW_EVENTS.match(place):
         # A young state now gets the rest of the budget that is paid at the start, so it may have more.
-        assert recorded - 0.2 <= found <= 1, place
+        assert recorded - 0.2 <= found <= 1, (place, found)
     elif _EVIDENCE.match(place):
         assert found == pytest.approx(recorded, abs=0.2), place
     elif isinstance(recorded, dict):
