@@ -10,8 +10,9 @@ demo: .venv/has-core
 quick: .venv/has-quick
 	$(BIN)/pytest --quick --numprocesses 2 --dist loadfile
 
+# Many tests wait for servers, so three workers keep two cores busy.
 test: lint bounds
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # Kernels check no bounds, so here they are compiled to, and run on every estimator and at their limits.
 bounds: .venv/has-test

@@ -13,6 +13,15 @@ DATA = Path(os.environ.get("STREAMFAIR_DATA", Path(__file__).parents[2] / "share
 # What `--quick` leaves out: the tests that start Java or a browser, and those that run every example.
 SLOW_FIXTURES = {"kafka", "browser"}
 SLOW_NAMES = ("spark", "kafka", "registry", "test_docs", "test_public_data")
+# These files take minutes. They start first, so that no worker is left with one at the end.
+LONGEST = {
+    "test_spark_cluster",
+    "test_spark_state",
+    "test_kafka_identity",
+    "test_kills",
+    "test_crashes",
+    "test_chain",
+}
 
 
 def pytest_addoption(parser):
@@ -26,6 +35,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 @pytest.fixture(scope="session")
