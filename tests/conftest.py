@@ -21,6 +21,7 @@ LONGEST = {
     "test_kills",
     "test_crashes",
     "test_chain",
+    "test_wheel",
 }
 
 
