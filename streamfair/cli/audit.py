@@ -43,6 +43,9 @@ def audit(
     reference: Annotated[
         Texts, Option(metavar="COL=V", help="Compare with this group, not every pair.")
     ] = None,
+    control: Annotated[
+        Texts, Option(metavar="COL", help="Also compare like with like, by this column. Repeat it for more.")
+    ] = None,
     person: Annotated[
         str | None, Option(metavar="COL", help="Who was decided on, if people come more than once.")
     ] = None,
@@ -93,6 +96,7 @@ def audit(
             min_group_size=min_group_size,
             reference=options.pairs("--reference", reference),
             intersect=intersect,
+            controls=control,
             person=person,
             time=time,
             time_format=time_format,

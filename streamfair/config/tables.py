@@ -194,7 +194,7 @@ class Config(Settings, frozen=True):
         ]
         if self.labels is None:
             specs.append(fields.label)
-        paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where]
+        paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where, *fields.covariates]
         paths += [spec.path for spec in specs if spec]
         features = self.learner.features if self.learner else ()
         self.source_format.check_paths(fields, list(filter(None, paths)), features)
@@ -270,6 +270,8 @@ class Config(Settings, frozen=True):
             false_alarm_chance=self.alerts.false_alarm_chance * budget_share,
             per_events=self.alerts.per_events,
             accepted=self.accepted if model == PRODUCTION else (),
+            controls=self.fields.controls,
+            context=self.fields.context,
         )
 
 

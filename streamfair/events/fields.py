@@ -118,6 +118,8 @@ class Fields(Settings, frozen=True):
     label: Outcome | None = None
     slice: str | tuple[str, ...] = ()
     where: Filter = {}
+    controls: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         duration(self.id_retention)
@@ -140,6 +142,11 @@ class Fields(Settings, frozen=True):
     @property
     def slices(self) -> tuple[str, ...]:
         return (self.slice,) if isinstance(self.slice, str) else self.slice
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The controls and the context, each once."""
+        return tuple(dict.fromkeys([*self.controls, *self.context]))
 
     @property
     def decides(self) -> bool:

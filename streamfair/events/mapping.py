@@ -87,6 +87,7 @@ class EventMapper:
         self.fields = fields
         self.groups = groups
         self.features = features
+        self._described = list(dict.fromkeys([*features, *fields.covariates]))
         self.content = content
         self._timezone = timezone
         self._wall_clock = wall_clock
@@ -107,7 +108,7 @@ class EventMapper:
 
     def _wanted(self, forwarded: bool) -> Wanted:
         fields = self.fields
-        numbers = [*self.features, *(group.path for group in self.groups.values() if group.bins)]
+        numbers = [*self._described, *(group.path for group in self.groups.values() if group.bins)]
         if fields.scored:
             numbers.append(fields.scored.path)
         paths = [
@@ -229,13 +230,13 @@ class EventMapper:
         }
 
     def _descriptions(self, raw: Mapping[str, Any]) -> dict[str, Any]:
-        """The slice, the groups and the features."""
+        """The slice, the groups, the features and the covariates."""
         columns = {}
         if self.fields.slices:
             columns["slice"] = slice_names([raw[path] for path in self.fields.slices])
         for name, group in self.groups.items():
             columns[GROUP + name] = group_names(raw[group.path], group)
-        for path in self.features:
+        for path in self._described:
             columns[NUMBER + path], columns[CATEGORY + path] = values.feature(raw[path])
         return columns
 

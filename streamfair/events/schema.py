@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.covariates import NO_CATEGORY, Covariate
 from streamfair.metrics.batch import NO_KEY, NO_LABEL, NO_PERSON, EventBatch
 
 TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -16,8 +17,8 @@ NO_ROW = -1
 
 # Columns that come in families are named by these prefixes, which are stored with pending decisions.
 GROUP = "group:"  # and an attribute's name
-NUMBER = "number:"  # and a feature's path
-CATEGORY = "category:"  # and a feature's path
+NUMBER = "number:"  # and the path of a feature or a covariate
+CATEGORY = "category:"  # and the path of a feature or a covariate
 _FAMILY_TYPES = {GROUP: TEXT, NUMBER: pa.float64(), CATEGORY: TEXT}
 
 
@@ -150,6 +151,12 @@ class Events:
 
     def group(self, attribute: str) -> pa.ChunkedArray:
         return self.column(GROUP + attribute)
+
+    def covariate(self, path: str) -> Covariate:
+        numbers = self.column(NUMBER + path).to_numpy()
+        categories = self.column(CATEGORY + path).combine_chunks()
+        codes = categories.indices.fill_null(NO_CATEGORY).to_numpy()
+        return Covariate(numbers, codes, categories.dictionary.to_pylist())
 
     def with_columns(self, columns: Mapping[str, Any]) -> "Events":
         """These events with more columns, or with other values in some."""

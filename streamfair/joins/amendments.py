@@ -1,13 +1,13 @@
 """Amendments change what has been counted of a decision: they label it, correct its label or revise it."""
 
 from collections.abc import Sequence
-from itertools import repeat, zip_longest
+from itertools import chain, repeat, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfair._columns.arrays import map_distinct, to_list
-from streamfair._columns.values import canonical_key, literal_key
+from streamfair._columns.values import canonical_key, is_null, literal_key
 from streamfair.config import Config
 from streamfair.events import Events
 from streamfair.events.schema import CATEGORY, GROUP, NO_DECISION, NUMBER
@@ -46,15 +46,21 @@ class Details:
 
     def __init__(self, config: Config, stored_layout: Sequence[str]) -> None:
         features = config.learner.features if config.learner else ()
+        described = list(dict.fromkeys([*features, *config.fields.covariates]))
         groups = [GROUP + name for name in config.groups]
         self._needed = [
             *groups,
             "slice",
-            *(NUMBER + path for path in features),
-            *(CATEGORY + path for path in features),
+            *(NUMBER + path for path in described),
+            *(CATEGORY + path for path in described),
         ]
         self.layout = list(dict.fromkeys(["time", *stored_layout, *self._needed]))
         self._group_places = [self.layout.index(name) for name in groups]
+        self._covariate_places = [
+            (self.layout.index(NUMBER + path), self.layout.index(CATEGORY + path))
+            for path in described
+            if path not in features
+        ]
         self.are_kept = config.labels is not None or config.fields.repeats == "latest"
 
     def to_stored(self, decisions: Events) -> list[StoredDecision]:
@@ -69,17 +75,23 @@ class Details:
         return list(map(StoredDecision, slices, column("decision"), column("score"), labels, details))
 
     def revised(self, old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[Any, ...]:
-        """A revision gives the time and the groups that it has. The features stay as they were."""
+        """A revision gives the time, the groups and the covariates that it has. The features stay."""
         details = [*old, *repeat(None, len(new) - len(old))]
         if not np.isnan(new[0]):
             details[0] = new[0]
         for place in self._group_places:
             if new[place] is not None:
                 details[place] = new[place]
+        for number, category in self._covariate_places:
+            if new[category] is not None or not is_null(new[number]):
+                details[number] = new[number]
+                details[category] = new[category]
         return tuple(details)
 
-    def group_keys(self, details: tuple[Any, ...]) -> list[str | None]:
-        return [literal_key(details[place]) if place < len(details) else None for place in self._group_places]
+    def counted_keys(self, details: tuple[Any, ...]) -> list[str | None]:
+        """The groups and the covariates, whose change moves a decision to other counts."""
+        places = chain(self._group_places, *self._covariate_places)
+        return [literal_key(details[place]) if place < len(details) else None for place in places]
 
     def to_events(self, amendments: Sequence[Amendment], served_from: int) -> Events:
         """The learner's decisions count only for entries from the number `served_from` on."""

@@ -24,7 +24,7 @@ def revise(
     if repeat.decision == stored.decision == NO_DECISION or (
         repeat.decision == stored.decision
         and str(repeat.score) == str(stored.score)  # as text, so that two absent scores (NaN) are equal
-        and layout.group_keys(details) == layout.group_keys(stored.details)
+        and layout.counted_keys(details) == layout.counted_keys(stored.details)
     ):
         return []
     retractions = _rows(place, entry, stored, RETRACTED)

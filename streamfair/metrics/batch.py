@@ -1,5 +1,6 @@
 """Checked events as arrays, and what each of them adds to the table of counts."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.covariates import Covariate
 from streamfair.metrics import counts as c
 
 NO_LABEL = -1
@@ -63,6 +65,7 @@ class EventBatch:
     key: Array | None = None  # int64, by which a correction finds its row in a last-N window
     production_decision: Array | None = None  # for a model in shadow: the decision on which a label depends
     person: Array | None = None  # int64: a hash of who was decided on, or NO_PERSON
+    covariates: Mapping[str, Covariate] | None = None  # the controls and the context, by name
     ordered: bool = True  # False for merged counts, which the alerts take as one look
     # What a `PersonMemory` adds: how many earlier events each person has, and which kind of visit this is.
     earlier_decisions: Array | None = None
@@ -90,7 +93,14 @@ class EventBatch:
     def __getitem__(self, rows: Array | slice) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         columns = {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)}
-        return replace(self, **columns)  # type: ignore[arg-type]
+        covariates = self.covariates and {name: own[rows] for name, own in self.covariates.items()}
+        return replace(self, covariates=covariates, **columns)  # type: ignore[arg-type]
+
+    def covariate(self, name: str) -> Covariate:
+        """A control or a column of context, which is missing throughout if the batch lacks it."""
+        if self.covariates and name in self.covariates:
+            return self.covariates[name]
+        return Covariate.missing(len(self))
 
     @cached_property
     def is_original(self) -> Array:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.covariates import Covariate
+from streamfair._columns.features import read_feature
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, inputs
 from streamfair.metrics.batch import KINDS, NO_PERSON
@@ -47,6 +49,8 @@ class EventBuffer:
         self._width = 1 + len(tracker.spec.columns)
         self._measures: list[float] = []  # the score and the time of each measured event
         self._persons: list[int] = []  # and the hash of its person
+        self._described: list[Any] = []  # and its covariates, in the order of `_covariates`
+        self._covariates = tracker.spec.covariates
         self.known_rows: list[tuple[str, dict[Any, int]]] = [(name, {}) for name in tracker.spec.columns]
         self.numbers: list[int] = []
         self.capacity = _CAPACITY * self._width
@@ -78,6 +82,10 @@ class EventBuffer:
         self._persons.append(person)
         self.numbers += event
 
+    def describe(self, values: Mapping[str, Any]) -> None:
+        """Give the covariates of the measured event that is appended next."""
+        self._described += [read_feature(values.get(name)) for name in self._covariates]
+
     def flush(self) -> None:
         """Count the events in the tracker."""
         n_numbers = len(self.numbers)  # Other threads may be adding more.
@@ -100,6 +108,11 @@ class EventBuffer:
             persons = np.full(len(batch), NO_PERSON, np.int64)
             persons[is_measured] = self._persons
             batch = replace(batch, person=persons)
+        if self._covariates:  # Every event is then a measured one.
+            step = len(self._covariates)
+            columns = {name: self._described[place::step] for place, name in enumerate(self._covariates)}
+            batch = replace(batch, covariates={name: Covariate.read(own) for name, own in columns.items()})
+        self._described.clear()
         self._measures.clear()
         self._persons.clear()
         return batch

@@ -5,6 +5,7 @@ import os
 import threading
 import time as system_time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from numbers import Integral
 from pathlib import Path
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from streamfair._columns.arguments import by_attribute, listed
 from streamfair._columns.arrays import as_column, check_aligned, map_distinct
+from streamfair._columns.covariates import Covariate
 from streamfair._columns.groups import AND
 from streamfair._columns.times import duration, duration_text
 from streamfair.alerts import Accepted, Blindness, Breach, Drift, Transition
@@ -23,6 +25,7 @@ from streamfair.metrics import DEFAULT_RULES, EventBatch, Policy, Rule, inputs
 from streamfair.metrics.batch import NO_LABEL, NO_PERSON
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
+from streamfair.monitor.covariates import covariate_columns
 from streamfair.monitor.persons import person_hash
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
@@ -61,6 +64,11 @@ class Monitor:
         False when a score is a risk, so that calibration compares it with unfavorable labels.
     accepted
         Known gaps, each a `streamfair.alerts.Accepted`. Their breaches are marked as accepted.
+    controls
+        Columns within which groups are also compared, like with like. Rules then bear on the adjusted
+        figures.
+    context
+        Columns by which counts are kept, to explain alerts.
 
     Examples
     --------
@@ -88,6 +96,8 @@ class Monitor:
         declared: Mapping[str, Any] | None = None,
         high_scores_favor: bool = True,
         accepted: Sequence[Accepted] = (),
+        controls: str | Sequence[str] = (),
+        context: str | Sequence[str] = (),
     ) -> None:
         spec = MonitorSpec(
             attributes=_attributes(listed(groups)),
@@ -99,6 +109,8 @@ class Monitor:
             false_alarm_chance=false_alarm_chance,
             per_events=per_events,
             accepted=listed(accepted),
+            controls=listed(controls),
+            context=listed(context),
         )
         self._lock = threading.RLock()
         self._start(Tracker(spec))
@@ -107,6 +119,7 @@ class Monitor:
         self._tracker = tracker
         self._buffer = EventBuffer(tracker)
         self._needs_times = tracker.spec.has_spans
+        self._is_plain = not (tracker.spec.has_spans or tracker.spec.covariates)
 
     @property
     def windows(self) -> list[str]:
@@ -123,12 +136,15 @@ class Monitor:
         time: datetime | float | None = None,
         late: bool = False,
         person: Any = None,
+        controls: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> None:
         """Count one decision. True is favorable, for the decision and for its label.
 
         `time` defaults to now. With `late=True` only the label is counted, against a decision that an
         earlier call counted. An attribute that `groups` lacks is unknown. `person` is an id: all of one
-        person's events weigh as one in the alerts, intervals and p-values.
+        person's events weigh as one in the alerts, intervals and p-values. `controls` and `context`
+        give the values of those columns by name, and one that they lack is missing.
         """
         # This runs once an event, so for the usual one it calls nothing and takes no lock.
         buffer = self._buffer
@@ -139,13 +155,14 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        if score is None and time is None and person is None and not self._needs_times:
+        if score is None and time is None and person is None and self._is_plain:
             buffer.numbers += event
         else:
             checked_score = np.nan if score is None else inputs.score(score)
             when = system_time.time() if time is None else inputs.time(time)
             hashed = NO_PERSON if person is None else person_hash(person)
             with self._lock:
+                buffer.describe({**(context or {}), **(controls or {})})
                 buffer.append_measured(event, checked_score, when, hashed)
         if len(buffer.numbers) >= buffer.capacity:
             with self._lock:
@@ -161,11 +178,13 @@ class Monitor:
         time: Any = None,
         late: bool = False,
         person: Any = None,
+        controls: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> None:
         """Count a batch, as `update` would.
 
         Columns are lists or NumPy, pandas, polars or Arrow arrays, and their rows are paired by position.
-        `groups` is a dict of columns, or a frame.
+        `groups`, `controls` and `context` are each a dict of columns, or a frame.
         """
         spec = self._tracker.spec
         given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
@@ -173,8 +192,11 @@ class Monitor:
         if isinstance(groups, pa.Table):
             groups = dict(zip(groups.column_names, groups.columns, strict=True))
         members = {name: as_column(groups[name], name) for name in spec.columns if name in groups}
-        check_aligned(columns | {f"groups[{name!r}]": column for name, column in members.items()})
+        described = covariate_columns(spec, controls, context)
+        check_aligned(columns | described | {f"groups[{name!r}]": column for name, column in members.items()})
         batch = self._checked(columns, late)
+        if described:
+            batch = replace(batch, covariates={name: Covariate.read(own) for name, own in described.items()})
         if len(members) < len(spec.columns):
             spec.check_attributes(groups)
             members = {name: members.get(name, [None] * len(batch)) for name in spec.columns}

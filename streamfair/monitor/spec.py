@@ -32,6 +32,8 @@ class MonitorSpec:
     accepted: tuple[Accepted, ...] = ()
     early_share: float = EARLY_SHARE
     finds_blind_spots: bool = True
+    controls: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         rules = self.policy.rules
@@ -64,6 +66,11 @@ class MonitorSpec:
     def columns(self) -> list[str]:
         """The attributes that are no intersection, and so need a column of groups."""
         return [name for name, parts in self.attributes.items() if len(parts) == 1]
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The controls and the context, each once."""
+        return tuple(dict.fromkeys([*self.controls, *self.context]))
 
     @property
     def has_spans(self) -> bool:
@@ -111,6 +118,8 @@ class MonitorSpec:
             "false_alarm_chance": self.false_alarm_chance,
             "per_events": self.per_events,
             "accepted": msgspec.to_builtins(self.accepted),
+            "controls": self.controls,
+            "context": self.context,
         }
 
     @classmethod
@@ -124,4 +133,6 @@ class MonitorSpec:
             false_alarm_chance=state["false_alarm_chance"],
             per_events=state["per_events"],
             accepted=msgspec.convert(state["accepted"], tuple[Accepted, ...]),
+            controls=tuple(state.get("controls", ())),
+            context=tuple(state.get("context", ())),
         )

@@ -11,6 +11,7 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
+from streamfair._columns.arguments import listed
 from streamfair._columns.times import DEFAULT_RETENTION, FOREVER
 from streamfair._columns.values import column_key
 from streamfair.config import Config, ConnectorConfig, load_config
@@ -71,6 +72,7 @@ def audit(
     non_answers: Mapping[str, Values] | None = None,
     reference: Mapping[str, Value] | None = None,
     intersect: bool = False,
+    controls: Names | None = None,
     person: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
@@ -105,6 +107,9 @@ def audit(
     bins, declare, non_answers, reference
         By attribute: the edges that cut its numbers, real groups that look like non-answers, values that
         mean that there is no group, and the group that the others are compared with.
+    controls
+        Columns within which groups are also compared, like with like. The adjusted figures stand beside the
+        raw ones, and give the status.
     person
         Who was decided on. Several decisions about one person then weigh as one in intervals and verdicts.
     time, time_format, start, end
@@ -133,6 +138,7 @@ def audit(
             decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
             score=arguments.make_score(score, favorable_above, favorable_below),
             label=arguments.make_label(label, label_favorable, label_unfavorable),
+            controls=listed(controls),
             person=person,
             time=time,
             time_format=time_format,
@@ -141,7 +147,7 @@ def audit(
         settings = _from_arguments(fields, attributes, intersect)
         paths = make_mappers(settings)["source"].wanted.paths
     else:
-        columns = [groups, decision, score, label, person, time, time_format, intersect or None]
+        columns = [groups, controls, decision, score, label, person, time, time_format, intersect or None]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
         by_attribute = [given or None for given in (bins, declare, non_answers, reference)]
         _refuse_beside_config([*columns, *values, label_unfavorable, *by_attribute])

@@ -1,0 +1,55 @@
+"""The columns that describe who was decided on: controls and context."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.features import read_feature
+
+NO_CATEGORY = -1
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """One column, each of whose values is a number, a category or missing, as a learner's features are.
+
+    >>> column = Covariate.read([3.5, " Web", None, "7"])
+    >>> column.numbers.tolist(), column.codes.tolist(), column.categories
+    ([3.5, nan, nan, 7.0], [-1, 0, -1, -1], ['web'])
+    """
+
+    numbers: Array  # float64: finite, or NaN where the value is no number
+    codes: Array  # into `categories`, or NO_CATEGORY
+    categories: Sequence[str] = ()  # Some may be out of use, and a name may stand twice.
+
+    @classmethod
+    def missing(cls, n_rows: int) -> Self:
+        return cls(np.full(n_rows, np.nan), np.full(n_rows, NO_CATEGORY))
+
+    @classmethod
+    def read(cls, column: Any) -> Self:
+        """From a column as users hold it."""
+        if isinstance(getattr(column, "dtype", None), np.dtype) and column.dtype in (np.float64, np.int64):
+            numbers = np.asarray(column, float)
+            return cls(np.where(np.isfinite(numbers), numbers, np.nan), np.full(len(numbers), NO_CATEGORY))
+        rows, distinct = factorize(column)
+        values = [read_feature(value) for value in distinct]
+        categories = list(dict.fromkeys(value for value in values if isinstance(value, str)))
+        places: dict[object, int] = {name: place for place, name in enumerate(categories)}
+        numbers = np.array([value if isinstance(value, float) else np.nan for value in values])
+        codes = np.array([places.get(value, NO_CATEGORY) for value in values], np.intp)
+        return cls(numbers[rows], codes[rows], categories)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Array | slice) -> "Covariate":
+        return Covariate(self.numbers[rows], self.codes[rows], self.categories)
+
+    @property
+    def is_missing(self) -> Array:
+        missing: Array = np.isnan(self.numbers) & (self.codes == NO_CATEGORY)
+        return missing
