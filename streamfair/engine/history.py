@@ -10,11 +10,14 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.times import UNDATED, day_numbers
 from streamfair.metrics import EventBatch
 from streamfair.metrics.counts import COLUMNS
+from streamfair.metrics.sum_buckets import SumBuckets
+from streamfair.metrics.sums import Sums
 from streamfair.metrics.windows import Buckets
-from streamfair.monitor.tracker import Tracker
+from streamfair.monitor.attribute import Grouped
 from streamfair.state.histograms import make_histogram
 from streamfair.state.history import CountsKey, HistoryTables, JournalKind, ScoresKey
 from streamfair.state.store import Store
+from streamfair.state.sums import SumsKey, SumsTable
 
 EXACT_SCORE_DAYS = 400  # a year's audit and the month that it takes; older days keep only a few quantiles
 
@@ -39,11 +42,14 @@ class HistoryWriter:
 
     def __init__(self, store: Store, timezone: str) -> None:
         self._tables = HistoryTables(store.db, COLUMNS)
+        self._sums_table = SumsTable(store.db)
         with store.transaction():
             self._tables.add_missing_columns()
+            self._sums_table.create()
         self._timezone = timezone
         self._group_names: dict[_Table, Sequence[str]] = {}
         self._counts: dict[_Table, Buckets] = defaultdict(Buckets)
+        self._sums: dict[_Table, SumBuckets] = {}
         self._scores: dict[_Table, list[_Scores]] = defaultdict(list)
         self._tallies: Counter[tuple[int, str]] = Counter()
         self._journal: list[tuple[int, JournalKind, Mapping[str, Any]]] = []
@@ -51,24 +57,26 @@ class HistoryWriter:
     def add(
         self,
         key: tuple[str, str],
-        tracker: Tracker,
         batch: EventBatch,
-        rows: Mapping[str, Array],
+        grouped: Mapping[str, Grouped],
         keep_scores: bool,
     ) -> None:
-        """File a batch of one model and slice, given the rows that its tracker gave the events."""
+        """File a batch of one model and slice, as each attribute of its tracker counted it."""
         times = batch.time if batch.decided_at is None else batch.decided_at
         assert times is not None
         days = day_numbers(times, self._timezone)
-        for name, attribute in tracker.attributes.items():
+        for name, (rows, summands) in grouped.items():
             table = _Table(*key, name)
-            self._group_names[table] = attribute.groups.names
-            self._counts[table].add(batch, rows[name], len(attribute.groups.names), days)
+            self._group_names[table] = summands.groups
+            self._counts[table].add(batch, rows, len(summands.groups), days)
+            if names := list(summands.index.summers):
+                sums = self._sums.setdefault(table, SumBuckets(summands.index, names))
+                sums.add(summands.by_bucket(days))
             if keep_scores and batch.score is not None:
                 n = batch.decision_amounts
                 scored = (n != 0) & ~np.isnan(batch.score)
                 self._scores[table].append(
-                    _Scores(days[scored], rows[name][scored], batch.score[scored], n[scored])
+                    _Scores(days[scored], rows[scored], batch.score[scored], n[scored])
                 )
 
     def tally(self, name: str, times: Array, multiplicity: Array | None = None) -> None:
@@ -89,12 +97,14 @@ class HistoryWriter:
         """Call it in a transaction."""
         for table, buckets in self._counts.items():
             self._save_counts(table, buckets)
+        for table, sums in self._sums.items():
+            self._save_sums(table, sums)
         for table, pieces in self._scores.items():
             self._save_scores(table, _Scores(*map(np.concatenate, zip(*pieces, strict=True))))
         self._tables.add_tallies(self._tallies)
         for entry in self._journal:
             self._tables.add_journal_entry(*entry)
-        for gathered in (self._counts, self._scores, self._tallies, self._journal):
+        for gathered in (self._counts, self._sums, self._scores, self._tallies, self._journal):
             gathered.clear()
 
     def _save_counts(self, table: _Table, buckets: Buckets) -> None:
@@ -103,6 +113,14 @@ class HistoryWriter:
         days = buckets.numbers[places].tolist()
         keys = [CountsKey(day, *table, names[row]) for day, row in zip(days, rows.tolist(), strict=True)]
         self._tables.add_counts(zip(keys, buckets.cells[places, rows].tolist(), strict=True))
+
+    def _save_sums(self, table: _Table, buckets: SumBuckets) -> None:
+        for day in buckets.buckets():
+            for name, new in buckets.sums(day - 1, day).items():
+                key = SumsKey(day, *table, name)
+                stored = self._sums_table.read_one(key)
+                sums = new if stored is None else Sums.merge([Sums(*stored), new])
+                self._sums_table.write(key, sums.keys, sums.values)
 
     def _save_scores(self, table: _Table, scores: _Scores) -> None:
         names = self._group_names[table]

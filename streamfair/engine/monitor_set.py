@@ -117,9 +117,9 @@ class MonitorSet:
 
     def _add(self, key: TrackerKey, batch: EventBatch, events: Events) -> None:
         tracker = self._tracker(*key)
-        rows = tracker.add(batch, self._groups(events))
+        grouped = tracker.add(batch, self._groups(events))
         if self._history:
-            self._history.add(key, tracker, batch, rows, keep_scores=key[0] == self._models[0])
+            self._history.add(key, batch, grouped, keep_scores=key[0] == self._models[0])
 
     def set_clocks(self, decisions: Clock, labels: Clock) -> None:
         """Take the time from the runner, since merged events have no order to tell it by."""

@@ -17,6 +17,7 @@ from streamfair._columns.groups import RESERVED as RESERVED
 from streamfair._columns.groups import UNKNOWN as UNKNOWN
 from streamfair._columns.groups import is_group
 from streamfair._columns.values import literal_key
+from streamfair.metrics.sums import Sums, merge_tables
 
 COLUMNS = (
     # Decisions.
@@ -119,12 +120,13 @@ class Counts:
 
     `groups` names the rows of `cells`, the two reserved ones first. The row `UNKNOWN` holds everyone without
     a group. `non_answers` has the part of that row that came under each spelling, such as `NA`; the rest of
-    it was null or blank.
+    it was null or blank. `sums` has the sparse tables that go with the counts, by name, unless empty.
     """
 
     groups: tuple[str, ...]
     cells: Array
     non_answers: Mapping[str, Array] = field(default_factory=dict)
+    sums: Mapping[str, Sums] = field(default_factory=dict)
 
     @classmethod
     def from_rows(cls, names: Sequence[str], cells: Array, declared: frozenset[str] = frozenset()) -> Self:
@@ -148,7 +150,13 @@ class Counts:
         rows = [row for part in parts for row in zip(part.groups, part.cells, strict=True)]
         groups = _add_by_name([*reserved, *rows])
         non_answers = _add_by_name(row for part in parts for row in part.non_answers.items())
-        return cls(tuple(groups), np.array(list(groups.values())), non_answers)
+        spellings = {literal_key(name): name for name in groups}
+        sums = merge_tables(part._respelled_sums(spellings) for part in parts if part.sums)
+        return cls(tuple(groups), np.array(list(groups.values())), non_answers, sums)
+
+    def _respelled_sums(self, spellings: Mapping[str | None, str]) -> dict[str, Sums]:
+        names = {name: spellings[literal_key(name)] for name in self.groups[FIRST_GROUP:]}
+        return {name: sums.respelled(names) for name, sums in self.sums.items()}
 
     def find(self, group: object) -> int | None:
         """The row of a group, however it is spelled."""

@@ -3,16 +3,34 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair.metrics.batch import EventBatch
-from streamfair.metrics.sums import OVERFLOWED, Key, Summer, Sums, add_by_code
+from streamfair.metrics.sums import OVERFLOWED, Key, Sums, add_by_code
 from streamfair.state import State
 
 MAX_CELLS = 2**20  # of one table, whatever its summer allows
+
+
+class Summer(Protocol):
+    """Says what events add to one table of sums. It has no state."""
+
+    @property
+    def name(self) -> str:
+        """What the cells mean. The table is stored under it, so another meaning or width needs another."""
+
+    @property
+    def windowed(self) -> bool:
+        """Whether windows keep the table too, besides the totals and the history."""
+
+    @property
+    def max_cells(self) -> int: ...
+
+    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
+        """`rows` gives each event's place in `groups`, where non-answers are `UNKNOWN`."""
 
 
 class Entries(NamedTuple):

@@ -92,9 +92,10 @@ class LastSums:
         return max(self._seen - self._size, 0) // self._step
 
     def add(self, summands: Summands, now: Now) -> None:
-        originals = summands[summands.batch.is_original]
-        self._waiting.append((self._seen, originals))
-        self._seen += len(originals.batch)
+        originals = np.flatnonzero(summands.batch.is_original)
+        kept = originals[-(self._size + self._step) :]
+        self._seen += len(originals)
+        self._waiting.append((self._seen - len(kept), summands[kept]))  # a copy, which no caller can change
         while len(self._waiting) > 1 and self._waiting[1][0] <= self._first_bucket * self._step:
             self._waiting.popleft()
         if len(self._waiting) > _MAX_WAITING:

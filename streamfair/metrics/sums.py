@@ -1,17 +1,16 @@
 """Sparse tables of sums, for what does not fit a row of the table of counts: strata, histograms and the like.
 
-A `Summer` says what a batch of events adds to such a table. Windows, the history and merging then keep the
-table beside the counts, in `Counts.sums`, without knowing what its cells mean.
+A `Summer` (in sum_buckets.py) says what a batch of events adds to such a table. Windows, the history and
+merging then keep the table beside the counts, in `Counts.sums`, without knowing what its cells mean.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.batch import EventBatch
 
 Key = tuple[str, ...]  # a group's name or NO_GROUP, and then whatever names the cell
 NO_GROUP = ""
@@ -56,19 +55,10 @@ def add_by_code(codes: Array, columns: Sequence[Array], n_codes: int) -> Array:
     return np.stack([np.bincount(codes, column, n_codes) for column in columns], axis=1, dtype=float)
 
 
-class Summer(Protocol):
-    """Says what events add to one table of sums. It has no state."""
-
-    @property
-    def name(self) -> str:
-        """What the cells mean. The table is stored under it, so another meaning or width needs another."""
-
-    @property
-    def windowed(self) -> bool:
-        """Whether windows keep the table too, besides the totals and the history."""
-
-    @property
-    def max_cells(self) -> int: ...
-
-    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
-        """`rows` gives each event's place in `groups`, where non-answers are `UNKNOWN`."""
+def merge_tables(parts: Iterable[Mapping[str, Sums]]) -> dict[str, Sums]:
+    """Add the tables that have the same name."""
+    by_name: dict[str, list[Sums]] = {}
+    for part in parts:
+        for name, sums in part.items():
+            by_name.setdefault(name, []).append(sums)
+    return {name: own[0] if len(own) == 1 else Sums.merge(own) for name, own in by_name.items()}

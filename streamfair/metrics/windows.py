@@ -30,6 +30,13 @@ class Now(NamedTuple):
     wall: float
 
 
+class Times(NamedTuple):
+    """Where the windows of decisions stand, and where those of late labels do."""
+
+    decisions: Now
+    labels: Now
+
+
 class Window(Protocol):
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None: ...
 
@@ -98,6 +105,7 @@ class LastEvents:
     )
 
     def __init__(self, size: int) -> None:
+        self.size = size
         self._ring = np.zeros(size, self._EVENT)
         self._seen = 0
         self._holds_late_labels = False
@@ -222,29 +230,40 @@ class Span:
     def _bucket(self, time: float) -> float:
         return float(np.floor(time / self._step))
 
+    def last_closed(self, now: Now) -> float:
+        """The newest bucket that the span has left behind."""
+        return self._bucket(now.stream) - BUCKETS
+
+    def buckets_of(self, batch: EventBatch, now: Now) -> tuple[Array, Array]:
+        """Which events the span can take, and the bucket of each of those."""
+        assert batch.time is not None
+        numbers = np.floor(batch.time / self._step)
+        is_open = (numbers > self.last_closed(now)) & (batch.time <= now.wall + MAX_AHEAD)
+        return is_open, (numbers if is_open.all() else numbers[is_open]).astype(np.int64)
+
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
         """`now.stream` must never go back, since the buckets that it has left behind are dropped."""
-        assert batch.time is not None
-        last_closed = self._bucket(now.stream) - BUCKETS
-        self._buckets.drop_through(last_closed)
-        numbers = np.floor(batch.time / self._step)
-        is_open = (numbers > last_closed) & (batch.time <= now.wall + MAX_AHEAD)
-        if not is_open.all():
+        self._buckets.drop_through(self.last_closed(now))
+        is_open, numbers = self.buckets_of(batch, now)
+        if len(numbers) < len(batch):
             batch = batch[is_open]
             rows = rows[is_open]
-            numbers = numbers[is_open]
-        self._buckets.add(batch, rows, n_groups, numbers.astype(np.int64))
+        self._buckets.add(batch, rows, n_groups, numbers)
 
-    def cells(self, n_groups: int, now: Now) -> Array:
+    def shown(self, now: Now) -> tuple[float, float]:
+        """The bucket before the first that is shown, and the last that is."""
         end = self._bucket(now.stream)
         last = min(end + _BUCKETS_AHEAD, self._bucket(now.wall))
         # Where more events are ahead of the clock than could be strays, as in unordered rows, they end it.
         ahead = np.flatnonzero((self._buckets.numbers > end) & (self._buckets.numbers <= last))[::-1]
-        if len(
-            confirmed := ahead[self._buckets.cells[ahead][..., DECISIONS].sum((1, 2)).cumsum() > MAX_STRAYS]
-        ):
+        confirmed = ahead[self._buckets.cells[ahead][..., DECISIONS].sum((1, 2)).cumsum() > MAX_STRAYS]
+        if len(confirmed):
             end = self._buckets.numbers[confirmed[0]]
-        inside = (self._buckets.numbers > end - BUCKETS) & (self._buckets.numbers <= last)
+        return end - BUCKETS, last
+
+    def cells(self, n_groups: int, now: Now) -> Array:
+        after, last = self.shown(now)
+        inside = (self._buckets.numbers > after) & (self._buckets.numbers <= last)
         cells = widen(self._buckets.cells[inside].sum(0), n_groups)
         # A window that is younger than the monitor may be told to take back what it never held.
         cells[:, _COUNTS] = np.maximum(cells[:, _COUNTS], 0)

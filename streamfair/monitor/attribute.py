@@ -1,5 +1,6 @@
 """One protected attribute: its groups, and their counts in every window."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,16 +8,18 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.metrics import Counts, EventBatch
 from streamfair.metrics.counts import COLUMNS
-from streamfair.metrics.windows import ALL, Now, Window, make_window
+from streamfair.metrics.sum_buckets import Summands
+from streamfair.metrics.windows import ALL, Times, Window, make_window
+from streamfair.monitor.attribute_sums import AttributeSums
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.state import State
 
 
-class Times(NamedTuple):
-    """Where the windows of decisions stand, and where those of late labels do."""
+class Grouped(NamedTuple):
+    """A batch as an attribute counted it."""
 
-    decisions: Now
-    labels: Now
+    rows: Array  # of each event, where each spelling of a non-answer has its own
+    summands: Summands
 
 
 class Attribute:
@@ -32,6 +35,7 @@ class Attribute:
         self._total = make_window(ALL)
         self._decisions = {str(size): make_window(size) for size in spec.windows}
         self._late_labels = {str(size): make_window(size) for size in spec.windows}
+        self._sums = AttributeSums(spec.summers(name), self._total, self._decisions, self._late_labels)
 
     @property
     def declared(self) -> frozenset[str]:
@@ -39,7 +43,16 @@ class Attribute:
         rows = map(self.groups.find, self._spec.declared.get(self._name, ()))
         return frozenset(self.groups.names[row] for row in rows if row is not None)
 
-    def add(self, batch: EventBatch, rows: Array, times: Times) -> None:
+    def add(self, batch: EventBatch, rows: Array, times: Times) -> Grouped:
+        """Count events, given each one's row in `groups`."""
+        self._add_counts(batch, rows, times)
+        compared = self.groups.compared[rows] if self.groups.has_non_answers else rows
+        summands = Summands(self._sums.index, batch, compared, self.groups.names)
+        if self._sums.index.summers and len(batch):
+            self._sums.add(summands, times)
+        return Grouped(rows, summands)
+
+    def _add_counts(self, batch: EventBatch, rows: Array, times: Times) -> None:
         n_groups = len(self.groups.names)
         self._total.add(batch, rows, n_groups, times.decisions)
         if not self._decisions:
@@ -61,7 +74,8 @@ class Attribute:
         else:
             cells = self._decisions[window].cells(n_groups, times.decisions)
             cells += self._late_labels[window].cells(n_groups, times.labels)
-        return Counts.from_rows(self.groups.names, cells, self.groups.declared_keys)
+        counts = Counts.from_rows(self.groups.names, cells, self.groups.declared_keys)
+        return replace(counts, sums=self._sums.sums(window, times))
 
     def _windows(self) -> list[Window]:
         return [self._total, *self._decisions.values(), *self._late_labels.values()]
@@ -71,6 +85,8 @@ class Attribute:
         rows = np.array([self.groups[name] for name in other.groups.names])
         for own, theirs in zip(self._windows(), other._windows(), strict=True):
             own.merge(theirs, rows, len(self.groups.names))
+        spellings = {name: self.groups.names[row] for name, row in zip(other.groups.names, rows, strict=True)}
+        self._sums.merge(other._sums, spellings)
 
     def state(self) -> State:
         return {
@@ -79,6 +95,7 @@ class Attribute:
             "total": self._total.state(),
             "decisions": {name: window.state() for name, window in self._decisions.items()},
             "late_labels": {name: window.state() for name, window in self._late_labels.items()},
+            "sums": self._sums.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -89,3 +106,5 @@ class Attribute:
         for name in self._decisions.keys() & state["decisions"].keys():
             self._decisions[name].restore(state["decisions"][name], columns)
             self._late_labels[name].restore(state["late_labels"][name], columns)
+        if state.get("sums"):
+            self._sums.restore(state["sums"])

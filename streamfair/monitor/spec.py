@@ -15,6 +15,7 @@ from streamfair.alerts.betting import EARLY_SHARE, Budget
 from streamfair.errors import InputError
 from streamfair.metrics import Counts, Policy, Rule
 from streamfair.metrics.counts import WIDTH
+from streamfair.metrics.sum_buckets import Summer
 from streamfair.metrics.windows import ALL, check_window
 from streamfair.state import State
 
@@ -91,6 +92,11 @@ class MonitorSpec:
             for group in declared.get(part, ())
         ]
         return GroupIndex(self.declared.get(attribute, ()), stored=stored, declared_parts=of_parts)
+
+    def summers(self, attribute: str) -> list[Summer]:
+        """What says how events add to each of an attribute's tables of sums."""
+        summers: list[Summer] = []
+        return summers
 
     def alert_settings(self) -> AlertSettings:
         budget = Budget(self.false_alarm_chance, self.per_events, self.early_share)

@@ -12,8 +12,8 @@ from streamfair.alerts import AlertSet, Transition
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch
 from streamfair.metrics.rates import selective_labels
-from streamfair.metrics.windows import ALL, Now
-from streamfair.monitor.attribute import Attribute, Times
+from streamfair.metrics.windows import ALL, Now, Times
+from streamfair.monitor.attribute import Attribute, Grouped
 from streamfair.monitor.persons import PersonMemory
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
@@ -34,15 +34,15 @@ class Tracker:
         self._label_clock = Clock()
         self._dormant: State = {}  # restored attributes that it no longer has, kept in case they return
 
-    def add(self, batch: EventBatch, groups: Mapping[str, Any]) -> dict[str, Array]:
+    def add(self, batch: EventBatch, groups: Mapping[str, Any]) -> dict[str, Grouped]:
         """Count events, given a column of groups for each attribute that is no intersection.
 
-        Returns each event's row in each attribute's `groups`.
+        Returns them as each attribute counted them.
         """
         rows = {name: self.attributes[name].groups.rows_of(groups[name]) for name in self.spec.columns}
         return self.add_rows(batch, rows)
 
-    def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Array]:
+    def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Grouped]:
         """Like `add`, for groups that have been looked up already."""
         if batch.decision_visit is None:
             batch = self.persons.annotate(batch)
@@ -54,14 +54,12 @@ class Tracker:
         if self.spec.has_spans and batch.ordered:
             self._advance_clocks(batch, wall_time)
         times = _times(self._clock.settled, self._label_clock.settled, wall_time)
-        compared = {}
-        for name, attribute in self.attributes.items():
-            attribute.add(batch, rows[name], times)
-            index = attribute.groups
-            compared[name] = index.compared[rows[name]] if index.has_non_answers else rows[name]
-        self.alerts.add(batch, compared)
+        grouped = {
+            name: attribute.add(batch, rows[name], times) for name, attribute in self.attributes.items()
+        }
+        self.alerts.add(batch, {name: own.summands.rows for name, own in grouped.items()})
         self.counted += batch.n_decisions
-        return rows
+        return grouped
 
     def _advance_clocks(self, batch: EventBatch, wall_time: float) -> None:
         assert batch.time is not None
@@ -98,7 +96,9 @@ class Tracker:
         self.alerts.lapse()
         for name, attribute in self.attributes.items():
             emptied = self.attributes[name] = Attribute(name, self.spec)
-            emptied.restore(attribute.state() | {"decisions": {}})
+            state = attribute.state()
+            sums = state["sums"] and state["sums"] | {"decisions": {}}
+            emptied.restore(state | {"decisions": {}, "sums": sums})
 
     def drain_transitions(self) -> list[Transition]:
         """The alerts that began or ended since the last call, in stream order."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,17 @@ from streamfair.config.compatibility import check_compatible, fingerprint
 from streamfair.config.tables import Config
 from streamfair.metrics import Counts
 from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
+from streamfair.metrics.sums import Sums, merge_tables
 from streamfair.results.alerts import AlertChange, Firing, still_firing
 from streamfair.results.assessment import Assessment, Tables
 from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
-from streamfair.state.history import HistoryTables
+from streamfair.state.history import Days, HistoryTables
 from streamfair.state.store import open_store
+from streamfair.state.sums import SumsTable
+
+_Part = TypeVar("_Part")  # a slice or a day
+_SumsByPart = dict[tuple[str, str, _Part], list[dict[str, Sums]]]  # by model, attribute and part
 
 
 @dataclass(frozen=True)
@@ -79,13 +84,18 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
         history = HistoryTables(store.db, COLUMNS)
         spec = config.monitor_spec(config.models[0])
         declared = {name: spec.group_index(name).declared_keys for name in spec.attributes}
+        sums_by_slice, sums_by_day = _read_sums(SumsTable(store.db), within)
         tables: dict[tuple[str, str], dict[str, Counts]] = defaultdict(dict)
         for (model, attribute, slice_name), cells in history.read_counts("slice", within).items():
-            tables[model, slice_name][attribute] = _counts(cells, declared.get(attribute, frozenset()))
+            sums = merge_tables(sums_by_slice[model, attribute, slice_name])
+            tables[model, slice_name][attribute] = _counts(cells, declared.get(attribute, frozenset()), sums)
         days: dict[tuple[str, str], dict[date, Counts]] = defaultdict(dict)
         for (model, attribute, day), cells in history.read_counts("day", within).items():
             if day != UNDATED:
-                days[model, attribute][to_date(day)] = _counts(cells, declared.get(attribute, frozenset()))
+                sums = merge_tables(sums_by_day[model, attribute, day])
+                days[model, attribute][to_date(day)] = _counts(
+                    cells, declared.get(attribute, frozenset()), sums
+                )
         return HistoryRange(
             config=config,
             start=start,
@@ -118,6 +128,16 @@ def _meant_to_count(records: dict[str, int]) -> int:
     return events["counted"] + events["rejected"]
 
 
-def _counts(groups: dict[str, Array], declared: frozenset[str]) -> Counts:
+def _read_sums(table: SumsTable, days: Days) -> tuple[_SumsByPart[str], _SumsByPart[int]]:
+    by_slice: _SumsByPart[str] = defaultdict(list)
+    by_day: _SumsByPart[int] = defaultdict(list)
+    for key, cells in table.read(days):
+        sums = {key.name: Sums(*cells)}
+        by_slice[key.model, key.attribute, key.slice].append(sums)
+        by_day[key.model, key.attribute, key.day].append(sums)
+    return by_slice, by_day
+
+
+def _counts(groups: dict[str, Array], declared: frozenset[str], sums: dict[str, Sums]) -> Counts:
     cells = {name: np.zeros(WIDTH) for name in RESERVED} | groups
-    return Counts.from_rows(list(cells), np.array(list(cells.values())), declared)
+    return replace(Counts.from_rows(list(cells), np.array(list(cells.values())), declared), sums=sums)
