@@ -109,8 +109,8 @@ def test_a_period_of_the_history_has_its_days_sums(tmp_path):
     config.write_text(CONFIG)
     for part in (rows[:1_000], rows):
         (tmp_path / "events.csv").write_text("\n".join(["g,d,t", *part, ""]))
-        with Service.open(load_config(config)) as service:
-            service.run(until_end=True)
+        with Service.open(load_config(config), follow=False) as service:
+            service.run()
     period = read_history(load_config(config), date(2023, 11, 16), date(2023, 11, 19))
     days = period.days["production", "g"]
     assert len(days) == 4
