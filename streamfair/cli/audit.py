@@ -46,6 +46,12 @@ def audit(
     control: Annotated[
         Texts, Option(metavar="COL", help="Also compare like with like, by this column. Repeat it for more.")
     ] = None,
+    probabilities: Annotated[
+        Texts,
+        Option(metavar="NAME=COL,COL", help="An attribute as each group's probability, in a column each."),
+    ] = None,
+    count: Annotated[str | None, Option(metavar="COL", help="How many people a row stands for.")] = None,
+    weight: Annotated[str | None, Option(metavar="COL", help="Sampling weights.")] = None,
     person: Annotated[
         str | None, Option(metavar="COL", help="Who was decided on, if people come more than once.")
     ] = None,
@@ -97,6 +103,12 @@ def audit(
             reference=options.pairs("--reference", reference),
             intersect=intersect,
             controls=control,
+            probabilities={
+                name: [column.strip() for column in text.split(",")]
+                for name, text in options.pairs("--probabilities", probabilities).items()
+            },
+            count=count,
+            weight=weight,
             person=person,
             time=time,
             time_format=time_format,

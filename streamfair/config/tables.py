@@ -187,15 +187,13 @@ class Config(Settings, frozen=True):
 
     def _check_format(self) -> None:
         fields = self.fields
-        specs = [
-            fields.decision,
-            fields.scored,
-            *(own for own in self.groups.values() if own.source == "event"),
-        ]
+        specs = [fields.decision, fields.scored]
         if self.labels is None:
             specs.append(fields.label)
         paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where, *fields.covariates]
         paths += [spec.path for spec in specs if spec]
+        paths += [path for own in self.groups.values() if own.source == "event" for path in own.paths]
+        paths += fields.sizes
         features = self.learner.features if self.learner else ()
         self.source_format.check_paths(fields, list(filter(None, paths)), features)
 
@@ -203,8 +201,13 @@ class Config(Settings, frozen=True):
         if learner.group not in self.attributes:
             raise InputError(f"learner.group is {learner.group!r}. {suggest(learner.group, self.attributes)}")
         fields = self.fields
-        specs = [fields.decision, fields.scored, fields.label, *self.groups.values()]
+        if fields.count is not None:
+            raise InputError(
+                "A learner decides on one person at a time. Leave out fields.count or [learner]."
+            )
+        specs = [fields.decision, fields.scored, fields.label]
         paths = [fields.id, fields.person, fields.time, *(spec.path for spec in specs if spec)]
+        paths += [path for group in self.groups.values() for path in group.paths]
         # A file's reader finds a column under any of its spellings, so all of them are barred.
         barred = {_path_key(path) for path in paths if path}
         for feature in learner.features:
@@ -272,6 +275,7 @@ class Config(Settings, frozen=True):
             accepted=self.accepted if model == PRODUCTION else (),
             controls=self.fields.controls,
             context=self.fields.context,
+            probable={name: own.probable_groups for name, own in self.groups.items() if own.probabilities},
         )
 
 

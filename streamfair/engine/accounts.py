@@ -60,7 +60,7 @@ class Accounts:
         self._note("counted", events, is_new_decision)
         faults = events.field_faults
         for fault in FieldFault(int(np.bitwise_or.reduce(faults))):
-            self._note(f"{SET_ASIDE}{fault.name}", events, is_new_decision & (faults & np.uint8(fault) > 0))
+            self._note(f"{SET_ASIDE}{fault.name}", events, is_new_decision & (faults & np.uint16(fault) > 0))
         self.last_read_at = self._wall_clock()
         dated = np.flatnonzero(is_new_decision & ~np.isnan(events.time))
         if len(dated):

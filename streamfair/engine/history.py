@@ -73,7 +73,7 @@ class HistoryWriter:
                 sums = self._sums.setdefault(table, SumBuckets(summands.index, names))
                 sums.add(summands.by_bucket(days))
             if keep_scores and batch.score is not None:
-                n = batch.decision_amounts
+                n = batch.decision_counts
                 scored = (n != 0) & ~np.isnan(batch.score)
                 self._scores[table].append(
                     _Scores(days[scored], rows[scored], batch.score[scored], n[scored])

@@ -135,7 +135,7 @@ class Pipeline:
 
     def _mark_too_late(self, decisions: Events) -> Events:
         too_late = decisions.record_time < self._entries.deleted_before
-        faults = np.where(too_late, np.uint8(FieldFault.too_late), np.uint8(0))
+        faults = np.where(too_late, np.uint16(FieldFault.too_late), np.uint16(0))
         return decisions.with_columns({"field_faults": decisions.field_faults | faults})
 
     def _keyed(self, events: Events | None, people: list[bytes | None] | None = None) -> Keyed | None:

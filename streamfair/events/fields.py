@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from itertools import combinations, pairwise
 from typing import Literal
 
+from streamfair._columns.shares import probable_groups
 from streamfair._columns.times import DEFAULT_RETENTION, duration
-from streamfair._columns.values import canonical_key, literal_key
+from streamfair._columns.values import canonical_key, literal_key, literal_text
 from streamfair.errors import InputError
 from streamfair.settings import Settings
 
@@ -62,16 +63,24 @@ class Score(Settings, frozen=True):
 
 
 class Group(Settings, frozen=True):
-    """A protected attribute: categories, or numbers in bins that each include their lower edge."""
+    """A protected attribute: categories, numbers in bins that include their lower edge, or probabilities.
 
-    path: str
+    `probabilities` gives, by group, the path of each person's chance of being in it.
+    """
+
+    path: str = ""
     aliases: dict[str, tuple[Value, ...]] = {}
     bins: tuple[float, ...] = ()
     values: tuple[Value, ...] = ()
     reference: Value | None = None
     source: Literal["event", "people"] = "event"
+    probabilities: dict[str, str] = {}
 
     def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.probabilities):
+            raise InputError("Give an attribute either a `path` or `probabilities`.")
+        if self.probabilities:
+            self._check_probabilities()
         if list(self.bins) != sorted(set(filter(math.isfinite, self.bins))):
             raise InputError(f"The bins of {self.path!r} must be rising numbers, as in bins = [25, 40, 62].")
         if self.bins and self.aliases:
@@ -81,6 +90,23 @@ class Group(Settings, frozen=True):
         )
         if len(self.alias_names) < n_spellings:
             raise InputError(f"An alias of {self.path!r} stands for two groups. List it once.")
+
+    def _check_probabilities(self) -> None:
+        if self.aliases or self.bins or self.values:
+            raise InputError("The probabilities name the groups. Leave out aliases, bins and values.")
+        if len(set(self.paths)) < len(self.probabilities):
+            raise InputError("Two groups have their probability at one path. Give each its own.")
+
+    @property
+    def probable_groups(self) -> tuple[str, ...]:
+        """With probabilities, the groups in the order of their shares."""
+        return probable_groups(self.probabilities) if self.probabilities else ()
+
+    @property
+    def paths(self) -> list[str]:
+        """What is read: the `path`, or those of the probabilities in the order of their shares."""
+        by_name = {literal_text(name): path for name, path in self.probabilities.items()}
+        return [by_name[name] for name in self.probable_groups[:-1]] or [self.path]
 
     @property
     def alias_names(self) -> dict[str | None, str]:
@@ -116,6 +142,8 @@ class Fields(Settings, frozen=True):
     decision: Outcome | None = None
     score: str | Score | None = None
     label: Outcome | None = None
+    count: str | None = None
+    weight: str | None = None
     slice: str | tuple[str, ...] = ()
     where: Filter = {}
     controls: tuple[str, ...] = ()
@@ -123,6 +151,8 @@ class Fields(Settings, frozen=True):
 
     def __post_init__(self) -> None:
         duration(self.id_retention)
+        if self.count is not None and self.person is not None:
+            raise InputError("A row with a count is many people. Give either a count or a person.")
         if self.repeats == "latest" and self.id is None:
             raise InputError('A revised decision is known by its id. Set fields.id, or repeats = "first".')
         try:
@@ -142,6 +172,11 @@ class Fields(Settings, frozen=True):
     @property
     def slices(self) -> tuple[str, ...]:
         return (self.slice,) if isinstance(self.slice, str) else self.slice
+
+    @property
+    def sizes(self) -> list[str]:
+        """The paths of the count and the weight, where those are given."""
+        return [path for path in (self.count, self.weight) if path is not None]
 
     @property
     def covariates(self) -> tuple[str, ...]:

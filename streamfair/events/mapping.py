@@ -16,7 +16,7 @@ from streamfair._columns.arrays import Array, map_distinct, to_list
 from streamfair._columns.groups import MAX_GROUPS
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
-from streamfair.events import timestamps, values
+from streamfair.events import sizes, timestamps, values
 from streamfair.events.decoding import Decoder, id_in_key
 from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
@@ -37,7 +37,7 @@ class _Findings:
 
     def __init__(self, reasons: Array) -> None:
         self.reasons = reasons
-        self.field_faults = np.zeros(len(reasons), np.uint8)
+        self.field_faults = np.zeros(len(reasons), np.uint16)
 
     @property
     def kept(self) -> Array:
@@ -50,7 +50,7 @@ class _Findings:
             self.reasons[rows & self.kept] = reason
 
     def set_aside(self, rows: Array | list[int], fault: FieldFault) -> None:
-        self.field_faults[rows] |= np.uint8(fault)
+        self.field_faults[rows] |= np.uint16(fault)
 
 
 class EventMapper:
@@ -109,6 +109,8 @@ class EventMapper:
     def _wanted(self, forwarded: bool) -> Wanted:
         fields = self.fields
         numbers = [*self._described, *(group.path for group in self.groups.values() if group.bins)]
+        numbers += [path for group in self.groups.values() for path in group.probabilities.values()]
+        numbers += fields.sizes
         if fields.scored:
             numbers.append(fields.scored.path)
         paths = [
@@ -116,7 +118,7 @@ class EventMapper:
             *fields.slices,
             *fields.where,
             *(coder.spec.path for coder in self.outcomes.values()),
-            *(group.path for group in self.groups.values()),
+            *(path for group in self.groups.values() for path in group.paths),
             *numbers,
             *self.implied_paths,
         ]
@@ -165,6 +167,8 @@ class EventMapper:
         self.origins.note(raw, findings.kept)
         self._note_wrong_types(wrong_types, findings)
         columns: dict[str, Any] = {"partition": records.partitions, "offset": records.offsets}
+        if self.fields.sizes:
+            columns |= self._sizes(raw, findings)
         if coder := self.outcomes.get("decision"):
             columns["decision"] = _decisions(coder(raw[coder.spec.path], findings.kept), findings)
         if score := self.fields.scored:
@@ -173,7 +177,7 @@ class EventMapper:
             columns["label"] = self._labels(coder(raw[coder.spec.path], findings.kept), findings)
         columns |= self._ids(raw, records, findings)
         columns |= self._times(raw, records, findings)
-        columns |= self._descriptions(raw)
+        columns |= self._descriptions(raw, findings)
         if self._changed_at:
             columns["changed_at"] = values.numbers(raw[self._changed_at])
         self._note_first_rejected(records, reasons)
@@ -186,6 +190,15 @@ class EventMapper:
             findings.set_aside(rows, FieldFault.wrong_type)
             if outcome and path == outcome.spec.path:
                 findings.drop(np.isin(np.arange(len(findings.reasons)), rows), DropReason.wrong_type)
+
+    def _sizes(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Array]:
+        """The count and the weight. Rows that have either may be a table's, with its totals among them."""
+        for are_totals in sizes.total_rows(raw, self.fields, self.groups):
+            findings.drop(are_totals, DropReason.total_row)
+        columns, dropped = sizes.read_sizes(raw, self.fields)
+        for reason, rows in dropped.items():
+            findings.drop(rows, reason)
+        return columns
 
     def _labels(self, codes: Array, findings: _Findings) -> Array:
         if self.content == "labels":
@@ -229,13 +242,18 @@ class EventMapper:
             "time": np.where(unusable, stamps, own),
         }
 
-    def _descriptions(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+    def _descriptions(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Any]:
         """The slice, the groups, the features and the covariates."""
         columns = {}
         if self.fields.slices:
             columns["slice"] = slice_names([raw[path] for path in self.fields.slices])
         for name, group in self.groups.items():
-            columns[GROUP + name] = group_names(raw[group.path], group)
+            if group.probabilities:
+                shares, is_bad = sizes.read_shares(raw, name, group)
+                findings.set_aside(is_bad, FieldFault.bad_probabilities)
+                columns |= shares
+            else:
+                columns[GROUP + name] = group_names(raw[group.path], group)
         for path in self._described:
             columns[NUMBER + path], columns[CATEGORY + path] = values.feature(raw[path])
         return columns

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.weights import COUNT_RULE, WEIGHT_RULE
 
 
 class DropReason(IntEnum):
@@ -21,6 +22,9 @@ class DropReason(IntEnum):
     deleted = auto()
     no_rows = auto()
     no_response = auto()
+    zero_count = auto()
+    zero_weight = auto()
+    total_row = auto()
     forgotten = auto()
     too_large = auto()
     too_deep = auto()
@@ -38,6 +42,8 @@ class DropReason(IntEnum):
     wrong_columns = auto()
     unequal_rows = auto()
     no_request = auto()
+    bad_count = auto()
+    bad_weight = auto()
 
     @property
     def outcome(self) -> Literal["rejected", "skipped"]:
@@ -61,6 +67,8 @@ REMEDIES = {
     "wrong_columns": "`columns` needs one name for each value of a request's list, or of its one wide tensor",
     "unequal_rows": "a request and its response have different numbers of rows",
     "no_request": "a response's request did not come within `pair_retention`; the logger must send both",
+    "bad_count": COUNT_RULE,
+    "bad_weight": WEIGHT_RULE,
 }
 
 
@@ -80,6 +88,7 @@ class FieldFault(IntFlag):
     bad_score = auto()
     wrong_type = auto()
     too_late = auto()
+    bad_probabilities = auto()
 
 
 CONSEQUENCES = {
@@ -90,6 +99,8 @@ CONSEQUENCES = {
     "bad_score": f"{REMEDIES['bad_score']}, so the decision has no score",
     "wrong_type": "a mapped path holds an object or a list, so that field is missing",
     "too_late": "it is older than the ids that are kept, so it may be a repeat; raise `id_retention`",
+    "bad_probabilities": "probabilities are not negative, and add up to at most 1, or to 100 if they are "
+    "percents. These are not so, and the group is unknown",
 }
 # In a tally of records, the name of each field fault has this prefix. Its events are also under "counted".
 SET_ASIDE = "set_aside:"

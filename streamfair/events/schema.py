@@ -1,5 +1,6 @@
 """The event schema: every column that an event can have, on its way from the mapper to the counts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -19,7 +20,12 @@ NO_ROW = -1
 GROUP = "group:"  # and an attribute's name
 NUMBER = "number:"  # and the path of a feature or a covariate
 CATEGORY = "category:"  # and the path of a feature or a covariate
-_FAMILY_TYPES = {GROUP: TEXT, NUMBER: pa.float64(), CATEGORY: TEXT}
+SHARE = "share:"  # and an attribute's name, a colon, and the place of one of its probable groups
+_FAMILY_TYPES = {GROUP: TEXT, NUMBER: pa.float64(), CATEGORY: TEXT, SHARE: pa.float64()}
+
+
+def share_columns(attribute: str, n_groups: int) -> list[str]:
+    return [f"{SHARE}{attribute}:{place}" for place in range(n_groups)]
 
 
 class _Numbers:
@@ -76,7 +82,7 @@ class Events:
 
     # What the mapper found.
     drop_reason = _Numbers(np.int8, 0)  # a DropReason
-    field_faults = _Numbers(np.uint8, 0)  # FieldFault flags
+    field_faults = _Numbers(np.uint16, 0)  # FieldFault flags
     id = _Texts(pa.string())
     person = _Texts(pa.string())
     person_hash = _Numbers(np.int64, NO_PERSON)  # added after the mapper, from the person's key
@@ -85,6 +91,7 @@ class Events:
     decision = _Numbers(np.int8, NO_DECISION)
     label = _Numbers(np.int8, NO_LABEL)
     score = _Numbers(np.float64, np.nan)
+    weight = _Numbers(np.float64, 1)
     changed_at = _Numbers(np.float64, np.nan)  # in a change feed, by the database's clock and in its unit
 
     # What the join adds. `EventBatch` explains the first six.
@@ -98,7 +105,7 @@ class Events:
     served_score = _Numbers(np.float64, np.nan)
     origin = _Numbers(np.int64, NO_ROW)  # the row of a late label's decision, if it is in the same batch
 
-    # For merged events, which have no order: how many identical ones the row stands for.
+    # How many identical events the row stands for: by its count, or since they were merged.
     multiplicity = _Numbers(np.int64, 1)
 
     def __init__(self, table: pa.Table) -> None:
@@ -152,6 +159,16 @@ class Events:
     def group(self, attribute: str) -> pa.ChunkedArray:
         return self.column(GROUP + attribute)
 
+    def shares(self, attribute: str) -> Array:
+        """A row for each event, with its share in each of the attribute's probable groups."""
+        names = share_columns(attribute, self._probable()[attribute])
+        return np.array([self.table[name].fill_null(0).to_numpy() for name in names]).T
+
+    def _probable(self) -> Counter[str]:
+        """By attribute, the number of its probable groups."""
+        names = (name.removeprefix(SHARE) for name in self._names if name.startswith(SHARE))
+        return Counter(name.rpartition(":")[0] for name in names)
+
     def covariate(self, path: str) -> Covariate:
         numbers = self.column(NUMBER + path).to_numpy()
         categories = self.column(CATEGORY + path).combine_chunks()
@@ -174,6 +191,9 @@ class Events:
             time=self.time,
             key=self.key if self.has("key") else None,
             person=self.person_hash if self.has("person_hash") else None,
+            multiplicity=self.multiplicity if self.has("multiplicity") else None,
+            weight=self.weight if self.has("weight") else None,
+            shares={name: self.shares(name) for name in self._probable()} or None,
         )
         if self.has("late"):
             batch = replace(
@@ -181,8 +201,6 @@ class Events:
             )
         if self.has("revision"):
             batch = replace(batch, revision=self.revision, overturned=self.overturned)
-        if self.has("multiplicity"):
-            batch = replace(batch, multiplicity=self.multiplicity, ordered=False)
         return batch
 
 

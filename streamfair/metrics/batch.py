@@ -57,6 +57,7 @@ class EventBatch:
     score: Array | None = None  # at four digits; NaN is none
     time: Array | None = None  # of the decision, or of a late label's arrival; NaN is unknown
     multiplicity: Array | None = None  # how many identical events the row stands for
+    weight: Array | None = None  # above 0: how much each of them counts in an estimate
     late: Array | None = None
     previous_label: Array | None = None
     revision: Array | None = None  # int8: RETRACTED, REVISED or 0
@@ -66,6 +67,7 @@ class EventBatch:
     production_decision: Array | None = None  # for a model in shadow: the decision on which a label depends
     person: Array | None = None  # int64: a hash of who was decided on, or NO_PERSON
     covariates: Mapping[str, Covariate] | None = None  # the controls and the context, by name
+    shares: Mapping[str, Array] | None = None  # by attribute, (events, probable groups); see `to_shares`
     ordered: bool = True  # False for merged counts, which the alerts take as one look
     # What a `PersonMemory` adds: how many earlier events each person has, and which kind of visit this is.
     earlier_decisions: Array | None = None
@@ -94,7 +96,8 @@ class EventBatch:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         columns = {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)}
         covariates = self.covariates and {name: own[rows] for name, own in self.covariates.items()}
-        return replace(self, covariates=covariates, **columns)  # type: ignore[arg-type]
+        shares = self.shares and {name: own[rows] for name, own in self.shares.items()}
+        return replace(self, covariates=covariates, shares=shares, **columns)  # type: ignore[arg-type]
 
     def covariate(self, name: str) -> Covariate:
         """A control or a column of context, which is missing throughout if the batch lacks it."""
@@ -119,9 +122,22 @@ class EventBatch:
         return self.is_original if self.late is None else self.is_original & ~self.late
 
     @cached_property
-    def decision_amounts(self) -> Array:
+    def decision_counts(self) -> Array:
         """How many decisions each row adds, which is negative for a retraction and zero for a label."""
         return self._events(self._is_uncorrected if self.late is None else self._is_uncorrected & ~self.late)
+
+    @cached_property
+    def decision_amounts(self) -> Array:
+        """The same in weights, on which estimates rest."""
+        return self._weighted(self.decision_counts)
+
+    @cached_property
+    def decision_squares(self) -> Array:
+        """The same in squared weights, on which variances rest."""
+        return self._weighted(self.decision_amounts)
+
+    def _weighted(self, amounts: Array) -> Array:
+        return amounts if self.weight is None else amounts * self.weight
 
     @property
     def n_decisions(self) -> int:
@@ -141,7 +157,7 @@ class EventBatch:
 
     @cached_property
     def _entries(self) -> list[_Entry]:
-        entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self.decision_amounts)]
+        entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self.decision_counts)]
         labeled = self.label != NO_LABEL
         if labeled.any():
             entries.append(_Entry(self._confusion_columns(self.label), self._events(labeled)))
@@ -149,7 +165,7 @@ class EventBatch:
             retracted = self._events(~self._is_uncorrected)
             entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
         if self.revision is not None:
-            revised = np.where(self.revision == 0, 0.0, self.decision_amounts)
+            revised = np.where(self.revision == 0, 0.0, self.decision_counts)
             entries.append(_Entry(np.take(c.REVISIONS, self.decision), revised))
         if self.overturned is not None:
             entries.append(_Entry(np.take(c.OVERTURNED, self.decision), self._events(self.overturned)))
@@ -168,7 +184,7 @@ class EventBatch:
 
     def _score_entries(self, scores: Array, labeled: Array) -> list[_Entry]:
         values = np.nan_to_num(scores)
-        scored = np.where(np.isnan(scores), 0.0, self.decision_amounts)
+        scored = np.where(np.isnan(scores), 0.0, self.decision_counts)
         entries = [
             _Entry(c.N_SCORED, scored),
             _Entry(c.SUM_SCORE, scored * values),

@@ -9,10 +9,12 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.covariates import Covariate
 from streamfair._columns.features import read_feature
+from streamfair._columns.shares import PROBABLE
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, inputs
 from streamfair.metrics.batch import KINDS, NO_PERSON
-from streamfair.metrics.counts import round_scores
+from streamfair.metrics.counts import UNKNOWN, round_scores
+from streamfair.monitor.sizes import SizeBuffer
 from streamfair.monitor.tracker import Tracker
 
 _CAPACITY = 65_536  # events
@@ -51,6 +53,7 @@ class EventBuffer:
         self._persons: list[int] = []  # and the hash of its person
         self._described: list[Any] = []  # and its covariates, in the order of `_covariates`
         self._covariates = tracker.spec.covariates
+        self.sizes = SizeBuffer(tracker.spec.probable)
         self.known_rows: list[tuple[str, dict[Any, int]]] = [(name, {}) for name in tracker.spec.columns]
         self.numbers: list[int] = []
         self.capacity = _CAPACITY * self._width
@@ -66,7 +69,7 @@ class EventBuffer:
         if any(name not in groups for name, _ in self.known_rows):
             self._tracker.spec.check_attributes(groups)
         for name, known in self.known_rows:
-            value = groups.get(name)
+            value = PROBABLE if name in self._tracker.spec.probable else groups.get(name)
             try:
                 event.append(self._tracker.attributes[name].groups[value])
             except TypeError:
@@ -97,7 +100,10 @@ class EventBuffer:
             batch = self._with_measures(EventBatch.of_kinds(outcomes % _MEASURED), outcomes >= _MEASURED)
         else:
             batch = EventBatch.of_kinds(outcomes)
-        self._tracker.add_rows(batch, dict(zip(self._tracker.spec.columns, rows, strict=True)))
+        by_attribute = dict(zip(self._tracker.spec.columns, rows, strict=True))
+        for name, shares in (batch.shares or {}).items():
+            by_attribute[name][~shares.any(1)] = UNKNOWN
+        self._tracker.add_rows(batch, by_attribute)
 
     def _with_measures(self, batch: EventBatch, is_measured: Array) -> EventBatch:
         measures = np.full((len(batch), 2), np.nan)
@@ -115,4 +121,4 @@ class EventBuffer:
         self._described.clear()
         self._measures.clear()
         self._persons.clear()
-        return batch
+        return self.sizes.move_to(batch, is_measured)

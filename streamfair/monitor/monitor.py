@@ -18,12 +18,14 @@ from streamfair._columns.arguments import by_attribute, listed
 from streamfair._columns.arrays import as_column, check_aligned, map_distinct
 from streamfair._columns.covariates import Covariate
 from streamfair._columns.groups import AND
+from streamfair._columns.shares import probable_groups
 from streamfair._columns.times import duration, duration_text
 from streamfair.alerts import Accepted, Blindness, Breach, Drift, Transition
 from streamfair.errors import InputError
 from streamfair.metrics import DEFAULT_RULES, EventBatch, Policy, Rule, inputs
 from streamfair.metrics.batch import NO_LABEL, NO_PERSON
 from streamfair.metrics.windows import ALL
+from streamfair.monitor import sizes
 from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
 from streamfair.monitor.covariates import covariate_columns
 from streamfair.monitor.persons import person_hash
@@ -64,6 +66,9 @@ class Monitor:
         False when a score is a risk, so that calibration compares it with unfavorable labels.
     accepted
         Known gaps, each a `streamfair.alerts.Accepted`. Their breaches are marked as accepted.
+    probabilities
+        By attribute, the groups of which only each person's probabilities are known. Such an attribute is
+        then given as a dict by group: of numbers to `update`, and of columns to `update_many`.
     controls
         Columns within which groups are also compared, like with like. Rules then bear on the adjusted
         figures.
@@ -98,6 +103,7 @@ class Monitor:
         accepted: Sequence[Accepted] = (),
         controls: str | Sequence[str] = (),
         context: str | Sequence[str] = (),
+        probabilities: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         spec = MonitorSpec(
             attributes=_attributes(listed(groups)),
@@ -111,6 +117,10 @@ class Monitor:
             accepted=listed(accepted),
             controls=listed(controls),
             context=listed(context),
+            probable={
+                name: probable_groups(listed(names))
+                for name, names in by_attribute(probabilities, "probabilities").items()
+            },
         )
         self._lock = threading.RLock()
         self._start(Tracker(spec))
@@ -119,7 +129,7 @@ class Monitor:
         self._tracker = tracker
         self._buffer = EventBuffer(tracker)
         self._needs_times = tracker.spec.has_spans
-        self._is_plain = not (tracker.spec.has_spans or tracker.spec.covariates)
+        self._is_plain = not (tracker.spec.has_spans or tracker.spec.covariates or tracker.spec.probable)
 
     @property
     def windows(self) -> list[str]:
@@ -136,6 +146,8 @@ class Monitor:
         time: datetime | float | None = None,
         late: bool = False,
         person: Any = None,
+        count: int | None = None,
+        weight: float | None = None,
         controls: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> None:
@@ -144,7 +156,8 @@ class Monitor:
         `time` defaults to now. With `late=True` only the label is counted, against a decision that an
         earlier call counted. An attribute that `groups` lacks is unknown. `person` is an id: all of one
         person's events weigh as one in the alerts, intervals and p-values. `controls` and `context`
-        give the values of those columns by name, and one that they lack is missing.
+        give the values of those columns by name, and one that they lack is missing. `count` makes it that
+        many people with the same values, and `weight` is a sampling weight.
         """
         # This runs once an event, so for the usual one it calls nothing and takes no lock.
         buffer = self._buffer
@@ -155,13 +168,16 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        if score is None and time is None and person is None and self._is_plain:
+        if score is None and time is None and person is None and count is weight is None and self._is_plain:
             buffer.numbers += event
         else:
             checked_score = np.nan if score is None else inputs.score(score)
             when = system_time.time() if time is None else inputs.time(time)
             hashed = NO_PERSON if person is None else person_hash(person)
+            size = sizes.checked_size(count, weight, person)
+            chances = sizes.probability_rows(groups, self._tracker.spec.probable)
             with self._lock:
+                buffer.sizes.append(size, chances)
                 buffer.describe({**(context or {}), **(controls or {})})
                 buffer.append_measured(event, checked_score, when, hashed)
         if len(buffer.numbers) >= buffer.capacity:
@@ -178,6 +194,8 @@ class Monitor:
         time: Any = None,
         late: bool = False,
         person: Any = None,
+        count: Any = None,
+        weight: Any = None,
         controls: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> None:
@@ -188,18 +206,27 @@ class Monitor:
         """
         spec = self._tracker.spec
         given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
+        given |= {"count": count, "weight": weight}
         columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
         if isinstance(groups, pa.Table):
             groups = dict(zip(groups.column_names, groups.columns, strict=True))
-        members = {name: as_column(groups[name], name) for name in spec.columns if name in groups}
+        named = [name for name in spec.columns if name not in spec.probable]
+        members = {name: as_column(groups[name], name) for name in named if name in groups}
+        chances = sizes.probability_columns(groups, spec.probable)
         described = covariate_columns(spec, controls, context)
-        check_aligned(columns | described | {f"groups[{name!r}]": column for name, column in members.items()})
+        check_aligned(
+            columns | described | chances | {f"groups[{name!r}]": column for name, column in members.items()}
+        )
         batch = self._checked(columns, late)
         if described:
             batch = replace(batch, covariates={name: Covariate.read(own) for name, own in described.items()})
+        if spec.probable:
+            batch, placeholders = sizes.with_shares(batch, spec.probable, list(chances.values()))
+            members |= placeholders
         if len(members) < len(spec.columns):
             spec.check_attributes(groups)
             members = {name: members.get(name, [None] * len(batch)) for name in spec.columns}
+        batch = sizes.with_sizes(batch, columns.get("count"), columns.get("weight"))
         with self._lock:
             self._buffer.flush()
             self._tracker.add(batch, members)
@@ -285,7 +312,9 @@ class Monitor:
         """
         own = self._tracker.spec
         theirs = copy.copy(other)._tracker  # so that only one lock is held at a time
-        if own.attributes != theirs.spec.attributes or _extents(own) != _extents(theirs.spec):
+        if (own.attributes, own.probable) != (theirs.spec.attributes, theirs.spec.probable) or _extents(
+            own
+        ) != _extents(theirs.spec):
             raise InputError(
                 "Only monitors with the same attributes, and the same windows in the same order, merge: "
                 f"{self}, {other}."

@@ -35,6 +35,7 @@ class MonitorSpec:
     finds_blind_spots: bool = True
     controls: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+    probable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the groups that have shares
 
     def __post_init__(self) -> None:
         rules = self.policy.rules
@@ -46,6 +47,7 @@ class MonitorSpec:
                 f"false_alarm_chance ({self.false_alarm_chance}) must lie between 0 and 1, and per_events "
                 f"({self.per_events}) be at least 1, as in 0.05 and 1_000_000."
             )
+        self._check_probable()
         for size in self.windows:
             check_window(size)
         self.check_attributes(gap.attribute for gap in self.accepted)
@@ -57,6 +59,19 @@ class MonitorSpec:
                     f"covers {gap.attribute} with a {gap.scale} stricter than {gap.level:g}. Set its `rule`, "
                     "and give its level in that rule's terms."
                 )
+
+    def _check_probable(self) -> None:
+        self.check_attributes(self.probable)
+        for name, parts in self.attributes.items():
+            if len(self.probable.keys() & parts) > 1:
+                raise InputError(
+                    f"{name} crosses two attributes that have probabilities, which do not say how the two "
+                    "go together. Give the probabilities of the combinations as one attribute."
+                )
+
+    def probable_part(self, attribute: str) -> str | None:
+        """The attribute that has probabilities: this one, or one that it crosses."""
+        return next((part for part in self.attributes[attribute] if part in self.probable), None)
 
     def check_attributes(self, names: Iterable[str | None]) -> None:
         for name in names:
@@ -126,6 +141,7 @@ class MonitorSpec:
             "accepted": msgspec.to_builtins(self.accepted),
             "controls": self.controls,
             "context": self.context,
+            "probable": dict(self.probable),
         }
 
     @classmethod
@@ -141,4 +157,5 @@ class MonitorSpec:
             accepted=msgspec.convert(state["accepted"], tuple[Accepted, ...]),
             controls=tuple(state.get("controls", ())),
             context=tuple(state.get("context", ())),
+            probable={name: tuple(groups) for name, groups in state.get("probable", {}).items()},
         )

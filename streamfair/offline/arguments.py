@@ -16,6 +16,7 @@ from streamfair.settings import suggest
 
 Values = Value | Iterable[Value]
 Names = str | Iterable[str]
+Probabilities = Names | Mapping[str, str]  # columns that name their groups, or the columns by group
 
 
 def as_date(day: date | str | None) -> date | None:
@@ -66,10 +67,14 @@ def make_groups(
     declare: Mapping[str, Values] | None = None,
     non_answers: Mapping[str, Values] | None = None,
     reference: Mapping[str, Value] | None = None,
+    probabilities: Mapping[str, Probabilities] | None = None,
 ) -> dict[str, Group]:
     """The protected attributes, by the names of their columns."""
     columns: dict[str, str] = {}
-    for name in listed(names):
+    probable = {
+        name: _by_group(given) for name, given in by_attribute(probabilities, "--probabilities").items()
+    }
+    for name in (*listed(names), *probable):
         check_name(name, "--group")
         if columns.setdefault(column_key(name), name) != name:
             raise InputError(
@@ -86,13 +91,23 @@ def make_groups(
         if name in edges and name in unknown:
             raise InputError(f"Give {name!r} either --bins or --non-answer.")
         groups[name] = Group(
-            path=name,
+            path="" if name in probable else name,
+            probabilities=probable.get(name, {}),
             bins=tuple(map(float, edges.get(name, ()))),
             values=declared.get(name, ()),
             aliases={"unknown": unknown[name]} if name in unknown else {},
             reference=_only_reference(name, references.get(name, ())),
         )
     return groups
+
+
+def _by_group(given: Probabilities) -> dict[str, str]:
+    pairs = list(given.items()) if isinstance(given, Mapping) else [(own, own) for own in listed(given)]
+    for _, column in pairs:
+        check_name(column, "--probabilities")
+    if len(dict(pairs)) < len(pairs) or not pairs:
+        raise InputError("Give each group's column once, as in --probabilities race=white,black.")
+    return dict(pairs)
 
 
 def _by_attribute(

@@ -23,7 +23,7 @@ from streamfair.errors import InputError
 from streamfair.events import Fields, Group
 from streamfair.events.fields import Value
 from streamfair.offline import arguments, outputs, sanity_checks
-from streamfair.offline.arguments import Names, Values
+from streamfair.offline.arguments import Names, Probabilities, Values
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, title_of
 from streamfair.offline.sampling import sample
 from streamfair.offline.scan import Progress, no_progress
@@ -73,6 +73,9 @@ def audit(
     reference: Mapping[str, Value] | None = None,
     intersect: bool = False,
     controls: Names | None = None,
+    probabilities: Mapping[str, Probabilities] | None = None,
+    count: str | None = None,
+    weight: str | None = None,
     person: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
@@ -110,6 +113,11 @@ def audit(
     controls
         Columns within which groups are also compared, like with like. The adjusted figures stand beside the
         raw ones, and give the status.
+    probabilities
+        By attribute, the columns with each person's chance of being in each group. The columns name the
+        groups, unless they are given as a dict by group.
+    count, weight
+        The column that says how many people a row stands for, and that of sampling weights.
     person
         Who was decided on. Several decisions about one person then weigh as one in intervals and verdicts.
     time, time_format, start, end
@@ -139,18 +147,20 @@ def audit(
             score=arguments.make_score(score, favorable_above, favorable_below),
             label=arguments.make_label(label, label_favorable, label_unfavorable),
             controls=listed(controls),
+            count=count,
+            weight=weight,
             person=person,
             time=time,
             time_format=time_format,
         )
-        attributes = arguments.make_groups(groups, bins, declare, non_answers, reference)
+        attributes = arguments.make_groups(groups, bins, declare, non_answers, reference, probabilities)
         settings = _from_arguments(fields, attributes, intersect)
         paths = make_mappers(settings)["source"].wanted.paths
     else:
         columns = [groups, controls, decision, score, label, person, time, time_format, intersect or None]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
-        by_attribute = [given or None for given in (bins, declare, non_answers, reference)]
-        _refuse_beside_config([*columns, *values, label_unfavorable, *by_attribute])
+        by_attribute = [given or None for given in (bins, declare, non_answers, reference, probabilities)]
+        _refuse_beside_config([*columns, count, weight, *values, label_unfavorable, *by_attribute])
         settings = load_config(Path(config))
         paths = ()
     request = _Request(

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -98,7 +99,7 @@ class BucketCounter:
         if len(edges) > 1:
             for start, end in pairwise(edges):
                 look = held[due[start:end]]
-                self._checkpointer.count(PRODUCTION, look.to_batch(), look)
+                self._checkpointer.count(PRODUCTION, replace(look.to_batch(), ordered=False), look)
             self._tell_time(held.time[due[edges[-1] - 1]] if more_to_come else np.inf)
             self._held = held[np.delete(np.arange(len(held)), due[: edges[-1]])]
 

@@ -1,0 +1,104 @@
+"""Groups that are only probable. A person's *shares* are their chances of being in each group."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair._columns.features import parse_number
+from streamfair._columns.groups import AND, RESERVED
+from streamfair._columns.values import display_text, literal_key, literal_text
+from streamfair.errors import InputError
+
+PROBABLE = "(probable)"  # stands in the column of groups for anyone who has shares
+OTHER = "(other)"  # the group of what the given probabilities lack of 1
+MAX_PROBABLE = 20  # groups of one attribute
+_ROUNDING = 0.03  # by which rounded probabilities may miss a sum of 1
+_PERCENT = 100
+
+
+def probable_groups(given: Iterable[Any]) -> tuple[str, ...]:
+    """The groups in the order of their shares, which does not depend on the order in which they are given.
+
+    >>> probable_groups(["white", "Black"])
+    ('Black', 'white', '(other)')
+    """
+    names = [literal_text(name) or "" for name in given]
+    keys = set(map(literal_key, names)) - {None, PROBABLE, OTHER, *RESERVED}
+    if len(keys) < len(names) or not 1 <= len(names) <= MAX_PROBABLE:
+        raise InputError(
+            f"Give the probabilities of 1 to {MAX_PROBABLE} groups, each with a name of its own."
+        )
+    return (*sorted(names, key=str.casefold), OTHER)
+
+
+def named(row: str, group: str) -> str:
+    """The name of a probable group within a row of the counts.
+
+    >>> named("(probable) & female", "black")
+    'black & female'
+    """
+    return AND.join(group if part == PROBABLE else part for part in row.split(AND))
+
+
+class Shares(NamedTuple):
+    matrix: Array  # (people, groups). A row adds up to 1, or is zero where the probabilities are of no use.
+    is_known: Array
+    is_bad: Array  # where something was given, and it is no set of probabilities
+
+
+def to_shares(columns: Sequence[Array]) -> Shares:
+    """Shares from each named group's probabilities, which are NaN where missing. `OTHER` comes last.
+
+    Each row is judged alone. It is in percent if it adds up to 100. What it lacks of 1 beyond rounding goes
+    to `OTHER`: to scale it up would claim that everyone is in a named group.
+
+    >>> shares = to_shares([np.array([0.2, 60, 0.5, 0.9]), np.array([0.8, 40, 0.25, 0.9])])
+    >>> shares.matrix.tolist(), shares.is_bad.tolist()
+    ([[0.2, 0.8, 0.0], [0.6, 0.4, 0.0], [0.5, 0.25, 0.25], [0.0, 0.0, 0.0]], [False, False, False, True])
+    """
+    by_group = np.zeros((len(columns) + 1, len(columns[0])))
+    given = by_group[:-1]
+    for own, column in zip(given, columns, strict=True):
+        own[:] = column
+    total = given.sum(0)
+    has_gap = np.isnan(total)
+    if has_gap.any():
+        given[np.isnan(given)] = 0
+        total = given.sum(0)
+    is_partial = ~has_gap & (total <= 1)
+    is_whole = np.zeros(len(total), bool)
+    if len(columns) > 1:
+        is_whole = (np.abs(total - 1) <= _ROUNDING) | (np.abs(total / _PERCENT - 1) <= _ROUNDING)
+        is_partial &= ~is_whole & (total > 0)  # Tools write zeros for a name that they do not know.
+    is_negative = given.min(0) < 0
+    is_known = (is_whole | is_partial) & ~is_negative
+    if not is_known.all():
+        given[:, ~is_known] = 0
+    given /= np.where(is_whole, total, 1)
+    by_group[-1] = np.where(is_known & is_partial, 1 - total, 0)
+    return Shares(by_group.T, is_known, ~is_known & (is_negative | (total != 0)))
+
+
+def probability(value: Any) -> float:
+    """A value as a number, which is NaN where it is missing and infinite where it is no number.
+
+    >>> [probability(value) for value in ("0.25", "25%", None, "high")]
+    [0.25, 0.25, nan, inf]
+    """
+    if type(value) is float:
+        return value
+    text = display_text(value)
+    if text is None or text.upper() == "NA":
+        return np.nan
+    number = parse_number(text[:-1]) / _PERCENT if text.endswith("%") else parse_number(text)
+    return np.inf if np.isnan(number) else number
+
+
+def probabilities(column: Any) -> Array:
+    """The same for a column."""
+    try:
+        return np.asarray(column, float)
+    except (TypeError, ValueError):
+        return map_distinct(column, probability, float)
