@@ -1,6 +1,6 @@
 """The figures and statuses of a running service, as the live page and /metrics both show them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 
 from streamfair.alerts import Breach
@@ -17,19 +17,14 @@ from streamfair.results.shadow import ShadowComparison, compare_shadow
 _REJECTING = Obstacle("rejected", "Most recent events were rejected. `streamfair check` shows why.")
 
 
-@dataclass(frozen=True)
-class LiveAttribute:
-    """One attribute of one model and slice. Its statuses go by the alerts and the first window."""
+class AttributeView:
+    """One attribute of a snapshot, as it may be shown. Its statuses go by the alerts and the first window."""
 
-    service: ServiceSnapshot
-    model: str
-    slice: str
-    name: str
-    _results: dict[str, AttributeResult] = field(default_factory=dict, init=False, repr=False)  # by window
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self.service.snapshots[self.model, self.slice]
+    def __init__(self, snapshot: Snapshot, name: str, rejecting: bool = False) -> None:
+        self.snapshot = snapshot
+        self.name = name
+        self._rejecting = rejecting
+        self._results: dict[str, AttributeResult] = {}  # by window
 
     @cached_property
     def named_groups(self) -> frozenset[str]:
@@ -38,12 +33,12 @@ class LiveAttribute:
     @property
     def obstacles(self) -> tuple[Obstacle, ...]:
         own = self.snapshot.results()[self.name].obstacles
-        return (_REJECTING, *own) if self.service.rejecting else own
+        return (_REJECTING, *own) if self._rejecting else own
 
     @cached_property
     def statuses(self) -> dict[str, dict[str, Status]]:
         """By group and rule, for every group, including those that may not be named."""
-        in_sight = not self.service.rejecting
+        in_sight = not self._rejecting
         return {
             group: {rule: overall_status([status], in_sight) for rule, status in rules.items()}
             for group, rules in self.snapshot.statuses(self.name).items()
@@ -77,6 +72,16 @@ class LiveAttribute:
             groups = {name: replace(group, rules=self.statuses[name]) for name, group in shown.groups.items()}
             self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles)
         return self._results[window]
+
+
+class LiveAttribute(AttributeView):
+    """One attribute of one of a service's models and slices."""
+
+    def __init__(self, service: ServiceSnapshot, model: str, slice_name: str, name: str) -> None:
+        super().__init__(service.snapshots[model, slice_name], name, service.rejecting)
+        self.service = service
+        self.model = model
+        self.slice = slice_name
 
 
 def live_comparison(service: ServiceSnapshot, window: str) -> ShadowComparison | None:
