@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from streamfair._columns.values import literal_text
 from streamfair.errors import InputError
 
 Array = NDArray[Any]
@@ -100,3 +101,22 @@ def to_list(column: Any) -> list[Any]:
         column = map_distinct(column, lambda value: value, object)
     values: list[Any] = np.asarray(column).tolist()
     return values
+
+
+def to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    """A column in its own type, or as text where it mixes types or holds objects such as intervals."""
+    try:
+        array = column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _as_text(column)
+    if pa.types.is_dictionary(array.type):
+        if isinstance(array.type.value_type, pa.BaseExtensionType):
+            return _as_text(column)
+        if pa.types.is_string_view(array.type.value_type):  # polars' categories, which Parquet cannot hold
+            return array.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return _as_text(column) if isinstance(array.type, pa.BaseExtensionType) else array
+
+
+def _as_text(column: Any) -> pa.Array:
+    values = column.to_pylist() if isinstance(column, pa.Array | pa.ChunkedArray) else column
+    return pa.array(map(literal_text, values), pa.string())

@@ -9,8 +9,8 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
-from streamfair._columns.arrays import as_column, check_aligned
-from streamfair._columns.values import column_key, literal_text
+from streamfair._columns.arrays import as_column, check_aligned, to_arrow
+from streamfair._columns.values import column_key
 from streamfair.config import ConnectorConfig
 from streamfair.errors import InputError
 from streamfair.settings import suggest
@@ -66,7 +66,7 @@ def as_source(data: Data, options: FileOptions, paths: Collection[str] = ()) -> 
 
     columns = _columns_of(data)
     chosen = dict.fromkeys(_holder(path, columns) for path in paths) or columns
-    table = pa.table({name: _to_arrow(columns[name]) for name in chosen})
+    table = pa.table({name: to_arrow(columns[name]) for name in chosen})
     with tempfile.TemporaryDirectory(prefix="streamfair-") as folder:
         path = Path(folder, "frame")
         pyarrow.parquet.write_table(table, path)
@@ -100,22 +100,3 @@ def _holder(path: str, columns: Collection[str]) -> str:
     outer = path.partition(".")[0]
     is_flat = column_key(path) in map(column_key, columns)
     return find_column(outer if outer in columns and not is_flat else path, columns)
-
-
-def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
-    """A column in its own type, or as text where it mixes types or holds objects such as intervals."""
-    try:
-        array = column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        return _as_text(column)
-    if pa.types.is_dictionary(array.type):
-        if isinstance(array.type.value_type, pa.BaseExtensionType):
-            return _as_text(column)
-        if pa.types.is_string_view(array.type.value_type):  # polars' categories, which Parquet cannot hold
-            return array.cast(pa.dictionary(pa.int32(), pa.large_string()))
-    return _as_text(column) if isinstance(array.type, pa.BaseExtensionType) else array
-
-
-def _as_text(column: Any) -> pa.Array:
-    values = column.to_pylist() if isinstance(column, pa.Array | pa.ChunkedArray) else column
-    return pa.array(map(literal_text, values), pa.string())

@@ -1,0 +1,131 @@
+"""How surely a group fares worse in a segment than its overall gap explains."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.metrics import intervals
+from streamfair.metrics.segments import Condition, Segment
+
+MATERIAL_ODDS = 0.8  # A segment's odds are at most this share of those that the overall gap explains.
+_TINY = 1e-12
+_Rate = TypeVar("_Rate", float, Array)
+
+
+class Sides(NamedTuple):
+    """The decisions of a group and of those that it is compared with. The first axis holds the two."""
+
+    people: Array
+    amount: Array  # people times their weights
+    favorable: Array  # the favorable part of `amount`
+    squares: Array  # the sum of the squared amounts of the independent units
+
+    @property
+    def rate(self) -> Array:
+        rate: Array = np.clip(self.favorable / np.where(self.amount > 0, self.amount, 1), 0, 1)
+        return rate
+
+    @property
+    def effective(self) -> Array:
+        """The number of independent decisions that would be as informative (Kish)."""
+        n: Array = np.square(self.amount) / np.where(self.squares > 0, self.squares, np.inf)
+        return np.maximum(n, _TINY)
+
+    @property
+    def smoothed_rate(self) -> Array:
+        """Half a decision of each kind is added, so it is neither 0 nor 1."""
+        rate: Array = (self.rate * self.effective + 0.5) / (self.effective + 1)
+        return rate
+
+    def without(self, part: "Sides") -> "Sides":
+        return Sides(*(whole - own for whole, own in zip(self, part, strict=True)))
+
+    def impact_ratio(self, min_size: int) -> float | None:
+        own, other = self.rate.tolist()
+        return own / other if other and self.people.min() >= max(min_size, 1) else None
+
+
+@dataclass(frozen=True)
+class EvenGap:
+    """A gap that is the same everywhere. Base rates differ, so that can mean three things, and all are allowed."""
+
+    ratio: float
+    difference: float
+    odds_ratio: float
+
+    @classmethod
+    def of(cls, whole: Sides, strata: Sides) -> "EvenGap":
+        """Odds ratios widen among like applicants, so the one within `strata` counts too (Mantel-Haenszel)."""
+        own, other = whole.smoothed_rate.tolist()
+        unfavorable = strata.amount - strata.favorable
+        sizes = np.where(strata.amount.any(0), strata.amount.sum(0), np.inf)
+        ahead, behind = (strata.favorable * unfavorable[::-1] / sizes).sum(1).tolist()
+        within = ahead / behind if behind else 1.0
+        return cls(min(own / other, 1), min(own - other, 0), min(_odds(own) / _odds(other), within, 1))
+
+    def floor(self, other_rate: Array) -> Array:
+        """The lowest rate that this gap explains, beside a rate of the other side."""
+        odds = self.odds_ratio * _odds(other_rate)
+        lowest = np.minimum(self.ratio * other_rate, other_rate + self.difference)
+        return np.maximum(np.minimum(lowest, odds / (1 + odds)), _TINY)
+
+    def evidence(self, sides: Sides) -> Array:
+        """Minus the log of the chance of so low a rate, by the likelihood ratio. It is 0 for a high rate."""
+        n, other_n = sides.effective
+        # Half a decision is given back to each side, as in Yates's correction.
+        rate = np.minimum(sides.rate[0] + 0.5 / n, 1 - _TINY)
+        other_rate = np.clip(sides.rate[1] - 0.5 / other_n, _TINY, 1 - _TINY)
+        floor = self.floor(other_rate)
+        # The floor is as uncertain as the rate that it was made from.
+        spread = floor * (1 - floor) / (other_rate * (1 - other_rate))
+        other_n = other_n * np.minimum(spread, 1 / spread)
+        pooled = (n * rate + other_n * floor) / (n + other_n)
+        log_ratio = n * _divergence(rate, pooled) + other_n * _divergence(floor, pooled)
+        # The normal tail at z is at most its density over z.
+        evidence = log_ratio + 0.5 * np.log(np.maximum(4 * np.pi * log_ratio, 1))
+        return np.where(rate < floor, evidence, 0)
+
+    def is_material(self, sides: Sides) -> Array:
+        own, other = sides.smoothed_rate
+        is_material: Array = _odds(own) <= MATERIAL_ODDS * _odds(self.floor(other))
+        return is_material
+
+
+def make_segment(
+    where: dict[str, Condition], names: tuple[str, str], inside: Sides, whole: Sides, min_size: int
+) -> Segment:
+    """`names` are those of the two sides."""
+    own, other = inside.rate.tolist()
+    n = inside.effective
+    hits = inside.rate * n
+    compared = (hits[0], n[0], hits[1], n[1], intervals.critical_value())
+    estimates = {"impact_ratio": intervals.ratio(*compared), "difference": intervals.difference(*compared)}
+    return Segment(
+        where=where,
+        group=names[0],
+        against=names[1],
+        n=round(inside.people[0]),
+        selection_rate=own,
+        against_n=round(inside.people[1]),
+        against_selection_rate=other,
+        impact_ratio=inside.impact_ratio(min_size),
+        difference=own - other,
+        intervals={name: (_finite(low), _finite(high)) for name, (_, low, high) in estimates.items()},
+        impact_ratio_elsewhere=whole.without(inside).impact_ratio(min_size),
+        shortfall=round((other - own) * inside.people[0]),
+    )
+
+
+def _finite(value: Array) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _odds(rate: _Rate) -> _Rate:
+    return rate / (1 - rate)
+
+
+def _divergence(rate: Array, expected: Array) -> Array:
+    divergence: Array = rate * np.log(rate / expected) + (1 - rate) * np.log((1 - rate) / (1 - expected))
+    return divergence

@@ -1,0 +1,203 @@
+"""Search plain columns for the segments where a group fares worst."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, as_column, check_aligned
+from streamfair._columns.groups import FIRST_GROUP, GroupIndex
+from streamfair.explain import screening
+from streamfair.explain.columns import Column, Values, cut
+from streamfair.explain.search import Found, GroupSearch, Rows
+from streamfair.metrics.segments import Segments
+
+FALSE_FINDING_CHANCE = 0.01
+MAX_FOUND = 10  # of one attribute
+MAX_GROUPS = 30  # of one attribute: the largest are searched
+_ALIKE = 0.9  # the ratio of rates within which groups are put together on the other side
+_MAX_NAMED = 3  # groups on the other side
+_STRATA = 20
+_PRIOR_PEOPLE = 20  # that pull a bin's effect toward none
+
+
+class SegmentSearch:
+    """Finds the segments, of up to three columns, where a group fares worse than its overall gap explains.
+
+    It allows for having searched: if the gap is the same everywhere, or there is none, the chance of any
+    finding is at most 1%. It passes over ids, free text, and columns that restate the decision or the group.
+
+    Parameters
+    ----------
+    columns
+        By name, the columns to search. Numbers and dates are searched as ranges.
+    favorable
+        Whether each row's decision was favorable.
+    counts, weights
+        How many people each row stands for, and their sampling weight.
+    person
+        Who was decided on. By default, a column whose repeated values keep their group is taken for that.
+
+    Examples
+    --------
+    >>> channel = ["branch"] * 1_600 + ["broker"] * 400
+    >>> sex = ["female", "male"] * 1_000
+    >>> approved = [True, True, False, False] * 400 + [False, True, False, False] * 100
+    >>> [segment] = SegmentSearch({"channel": channel}, approved).run(sex).segments
+    >>> print(segment)
+    Where channel is broker, female is selected at 0.0% of 200, and male at 50.0% of 200.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Any],
+        favorable: Any,
+        *,
+        counts: Any = None,
+        weights: Any = None,
+        person: Any = None,
+    ) -> None:
+        extras = {"favorable": favorable, "counts": counts, "weights": weights, "person": person}
+        given = {name: as_column(own, name) for name, own in extras.items() if own is not None}
+        columns = {name: as_column(column, repr(name)) for name, column in columns.items()}
+        check_aligned(given | {repr(name): column for name, column in columns.items()})
+        people = None if counts is None else np.asarray(given["counts"], float)
+        weight = None if weights is None else np.asarray(given["weights"], float)
+        self._rows = Rows(
+            np.asarray(given["favorable"], bool),
+            people,
+            None if weight is None else weight / weight.mean(),
+            None if person is None else Values.read(given["person"]).identities(),
+        )
+        self._columns: list[Column] = []
+        self._skipped: dict[str, str] = {}
+        self._possible_persons: dict[str, Array] = {}
+        for name, column in columns.items():
+            self._admit(name, Values.read(column))
+
+    def _admit(self, name: str, values: Values) -> None:
+        rows = self._rows
+        ways = cut(name, values, rows.people)
+        fault = screening.fault_of(values, ways[0], rows.favorable, rows.people)
+        if fault:
+            self._skipped[name] = fault
+        else:
+            self._columns += [Column(own.bins, own.codes.astype(np.uint16)) for own in ways]
+        if rows.person is None and rows.people is None and not values.are_dates:
+            self._possible_persons[name] = values.identities().astype(np.int32)
+
+    def run(
+        self,
+        groups: Any,
+        *,
+        reference: Any = None,
+        min_size: int = 30,
+        declared: Sequence[Any] = (),
+        without: Sequence[str] = (),
+        chance: float = FALSE_FINDING_CHANCE,
+    ) -> Segments:
+        """Search for the groups of one attribute, given each row's group.
+
+        Each is compared with the `reference`, or else with the largest other group and those that fare like
+        it. A segment holds at least `min_size` people of each side. `declared` names real groups that look
+        like non-answers, `without` columns to leave out, and `chance` is that of any false finding.
+        """
+        groups = as_column(groups, "groups")
+        check_aligned({"favorable": self._rows.favorable, "groups": groups})
+        index = GroupIndex(declared)
+        codes = index.rows_of(groups)
+        codes = np.maximum(index.compared[codes] - FIRST_GROUP, -1)
+        known = np.flatnonzero(codes >= 0)
+        rows = self._rows
+        if rows.person is None:
+            person = screening.likely_persons(self._possible_persons.values(), codes)
+            rows = Rows(rows.favorable, rows.people, rows.weight, person)
+        rows = rows[known]
+        columns = [Column(own.bins, own.codes[known]) for own in self._columns]
+        skipped = self._skipped | {
+            own.bins.column: screening.RESTATES_GROUP
+            for own in columns
+            if screening.restates(own, codes[known], rows.people)
+        }
+        columns = [own for own in columns if own.bins.column not in (*skipped, *without)]
+        named = index.find(reference)
+        found = search_groups(
+            columns,
+            rows,
+            codes[known],
+            index.names[FIRST_GROUP:],
+            None if named is None else named - FIRST_GROUP,
+            min_size,
+            chance,
+        )
+        searched = list(dict.fromkeys(own.bins.column for own in columns))
+        skipped = {name: why for name, why in skipped.items() if name not in without}
+        return Segments([own.segment for own in strongest(found)], searched, skipped)
+
+
+def strongest(found: Sequence[Found]) -> list[Found]:
+    return sorted(found, key=lambda own: -own.score)[:MAX_FOUND]
+
+
+def search_groups(
+    columns: Sequence[Column],
+    rows: Rows,
+    groups: Array,
+    names: Sequence[str],
+    reference: int | None,
+    min_size: int,
+    chance: float,
+) -> list[Found]:
+    """The segments of all groups. `groups` and `reference` are places in `names`."""
+    if not (columns and len(groups)):
+        return []
+    pairs = list(_comparisons(rows, groups, reference, min_size))
+    strata = _strata(columns, rows)
+    found: list[Found] = []
+    for group, others in pairs:
+        own = np.flatnonzero(np.isin(groups, [group, *others]))
+        search = GroupSearch(
+            [Column(column.bins, column.codes[own]) for column in columns],
+            rows[own],
+            groups[own] != group,
+            strata[own],
+            min_size,
+            math.log(len(pairs)),
+        )
+        against = ", ".join(names[other] for other in others[:_MAX_NAMED])
+        if len(others) > _MAX_NAMED:
+            against += f" and {len(others) - _MAX_NAMED} more"
+        found += search.run((names[group], against), -math.log(chance))
+    return found
+
+
+def _comparisons(
+    rows: Rows, groups: Array, reference: int | None, min_size: int
+) -> Iterator[tuple[int, list[int]]]:
+    """Each group with its other side. Were unlike groups put together, their mix would pass for a segment."""
+    sizes = np.bincount(groups, rows.people)
+    amounts = np.ones(len(groups)) if rows.amounts is None else rows.amounts
+    totals = np.bincount(groups, amounts)
+    rates = np.bincount(groups, amounts * rows.favorable) / np.where(totals > 0, totals, 1)
+    by_size = np.argsort(-sizes, kind="stable")
+    large = by_size[sizes[by_size] >= max(min_size, 1)].tolist()
+    for group in large[:MAX_GROUPS]:
+        others = [other for other in large if other != group and reference in (None, other)]
+        if others:
+            ends = np.sort(np.broadcast_arrays(rates[others], rates[others[0]]), axis=0)
+            is_alike = (ends[0] >= _ALIKE * ends[1]) & (1 - ends[1] >= _ALIKE * (1 - ends[0]))
+            yield group, np.array(others)[is_alike].tolist()
+
+
+def _strata(columns: Sequence[Column], rows: Rows) -> Array:
+    """Rank the rows by their chance of a favorable decision, by one pass of an additive model."""
+    amounts = np.ones(len(rows.favorable)) if rows.amounts is None else rows.amounts
+    residuals = rows.favorable - np.average(rows.favorable, weights=amounts)
+    chances = np.zeros(len(residuals))
+    for column in columns:
+        codes = column.codes.astype(np.intp)
+        effects = np.bincount(codes, amounts * residuals) / (np.bincount(codes, amounts) + _PRIOR_PEOPLE)
+        residuals -= effects[codes]
+        chances += effects[codes]
+    return np.digitize(chances, np.linspace(chances.min(), chances.max(), _STRATA + 1)[1:-1])

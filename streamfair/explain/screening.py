@@ -1,0 +1,89 @@
+"""Which columns would mislead a search, and which one tells that rows belong to one person."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.explain.columns import Column, Values
+
+TOO_VARIED = "its values hardly repeat, as in an id or free text"
+CONSTANT = "it has one value"
+RESTATES_DECISION = "it restates the decision"
+RESTATES_GROUP = "it restates the group"
+
+_RESTATED = 0.9  # the share of the variation that a column's bins explain
+_ONE_SIDED = 0.02  # the share of one outcome among the rows with a value, over its share among all
+_MIN_EXPECTED = 20  # rows with that outcome, for their absence to mean something
+_DENSE = 2  # times the rows, which the span of a serial number stays under
+_MIN_PERSONS = 30
+_SAME_GROUP = 0.9  # of the way from chance to always, that two rows of one person have one group
+_MIN_REPEATS = 0.05  # the share of rows that repeat a value, under which it matters little
+
+
+def fault_of(values: Values, column: Column, favorable: Array, people: Array | None) -> str | None:
+    """Why a column is not to be searched, whatever the attribute."""
+    sizes = np.bincount(column.codes, people, len(column.bins))
+    is_nameless = not column.bins.edges and not any(column.bins.names)
+    if _is_serial(values) or (is_nameless and sizes[-1]):
+        return TOO_VARIED
+    if np.count_nonzero(sizes) < 2:
+        return CONSTANT
+    if restates(column, favorable, people) or _follows_decision(column, favorable, people):
+        return RESTATES_DECISION
+    return None
+
+
+def _is_serial(values: Values) -> bool:
+    """Ranges of row numbers would only tell how the file is sorted."""
+    numbers = values.numbers
+    if values.are_dates or not (numbers % 1 == 0).all() or len(numbers) < _MIN_PERSONS:
+        return False
+    steps = np.diff(numbers)
+    is_dense = np.ptp(numbers) < _DENSE * len(numbers)
+    return bool((steps > 0).all() or (is_dense and len(np.unique(numbers)) == len(numbers)))
+
+
+def restates(column: Column, target: Array, people: Array | None) -> bool:
+    """Whether a column's bins all but give away some codes (Goodman and Kruskal's tau)."""
+    n_codes = int(target.max(initial=0)) + 1
+    cells = np.bincount(column.codes.astype(np.intp) * n_codes + target, people, len(column.bins) * n_codes)
+    table = cells.reshape(-1, n_codes) / max(cells.sum(), 1)
+    table = table[table.any(1)]
+    unaided = 1 - np.square(table.sum(0)).sum()
+    aided = 1 - (np.square(table).sum(1) / table.sum(1)).sum()
+    return bool(unaided > 0 and aided < (1 - _RESTATED) * unaided)
+
+
+def _follows_decision(column: Column, favorable: Array, people: Array | None) -> bool:
+    """Whether it has a value after only one of the outcomes, as a reason for denial or a loan's rate does."""
+    bins = column.bins
+    if None not in bins.names:
+        return False
+    has_value = column.codes != bins.n_ranges + bins.names.index(None)
+    _, with_value = table = np.bincount(2 * has_value + favorable, people, 4).reshape(2, 2)
+    expected = with_value.sum() * table.sum(0) / table.sum()
+    return bool(((expected >= _MIN_EXPECTED) & (with_value < _ONE_SIDED * expected)).any())
+
+
+def likely_persons(candidates: Iterable[Array], groups: Array) -> Array | None:
+    """Of some columns' `identities`, the coarsest whose repeats keep their group, as a person's id does.
+
+    Without this, one person's many rows would pass for many people's, and make a segment of their own.
+    """
+    known = np.flatnonzero(groups >= 0)
+    by_chance = np.square(np.bincount(groups[known]) / max(len(known), 1)).sum()
+    found = None
+    fewest = (1 - _MIN_REPEATS) * len(known)
+    for identities in candidates:
+        own = identities[known]
+        last_row = np.full(identities.max(initial=0) + 1, -1)
+        last_row[own] = known
+        is_repeat = last_row[own] != known
+        n_persons = len(known) - is_repeat.sum()
+        if _MIN_PERSONS <= n_persons < fewest:
+            agreement = (groups[last_row[own]] == groups[known])[is_repeat].mean()
+            if agreement - by_chance > _SAME_GROUP * (1 - by_chance):
+                found = identities
+                fewest = n_persons
+    return found
