@@ -127,7 +127,7 @@ def _as_codes(name: str, numbers: Array, people: Array | None) -> list[Column]:
 
 
 def _common_texts(values: Values, people: Array | None) -> tuple[list[str | None], Array]:
-    """The names of the common texts, and each row's place among them. All other rows come one past the last."""
+    """The names of the common texts, and each row's place among them. Other rows come after the last."""
     is_text = values.codes != _NOT_TEXT
     sizes = np.bincount(values.codes[is_text], None if people is None else people[is_text], len(values.texts))
     common = np.argsort(-sizes, kind="stable")[:MAX_NAMES]

@@ -49,7 +49,7 @@ class Sides(NamedTuple):
 
 @dataclass(frozen=True)
 class EvenGap:
-    """A gap that is the same everywhere. Base rates differ, so that can mean three things, and all are allowed."""
+    """A gap that is the same everywhere. As base rates differ, that has three meanings, and all count."""
 
     ratio: float
     difference: float
@@ -57,7 +57,7 @@ class EvenGap:
 
     @classmethod
     def of(cls, whole: Sides, strata: Sides) -> "EvenGap":
-        """Odds ratios widen among like applicants, so the one within `strata` counts too (Mantel-Haenszel)."""
+        """Odds ratios widen among like applicants, so Mantel and Haenszel's over `strata` counts too."""
         own, other = whole.smoothed_rate.tolist()
         unfavorable = strata.amount - strata.favorable
         sizes = np.where(strata.amount.any(0), strata.amount.sum(0), np.inf)
@@ -119,7 +119,7 @@ def make_segment(
 
 
 def _finite(value: Array) -> float | None:
-    return float(value) if np.isfinite(value) else None
+    return value.item() if np.isfinite(value) else None
 
 
 def _odds(rate: _Rate) -> _Rate:

@@ -7,10 +7,10 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.explain.columns import Column, Values
 
-TOO_VARIED = "its values hardly repeat, as in an id or free text"
-CONSTANT = "it has one value"
-RESTATES_DECISION = "it restates the decision"
-RESTATES_GROUP = "it restates the group"
+TOO_VARIED = "an id or free text"
+CONSTANT = "one value"
+RESTATES_DECISION = "restates the decision"
+RESTATES_GROUP = "restates the group"
 
 _RESTATED = 0.9  # the share of the variation that a column's bins explain
 _ONE_SIDED = 0.02  # the share of one outcome among the rows with a value, over its share among all
