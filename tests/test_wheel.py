@@ -25,7 +25,9 @@ def test_the_wheel_alone_runs_the_demo_an_audit_and_a_kafka_monitor(kafka, tmp_p
 
     assert [breach["group"] for breach in streamfair("demo", "--until-end")["breaches"]] == ["female"]
     example = [ROOT / "examples/loans.csv", "--config", ROOT / "examples/loans.toml"]
-    assert streamfair("audit", *example, "--out", "audit.html")["events"]["counted"] == 1_500
+    assert (
+        streamfair("audit", *example, "--out", "audit.html", "--local-law-144")["events"]["counted"] == 1_500
+    )
     assert "Local Law 144" in (tmp_path / "audit.html").read_text()
     kafka.produce(topic := kafka.topic(), events := list(loans(500)), compression_type="zstd")
     config = config_file(tmp_path, {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic})

@@ -72,6 +72,7 @@ def audit(
         Level | None, Option(help="Exit with 1 at this status or worse, or if too little was seen to tell.")
     ] = None,
     out: Annotated[Path | None, Option(help="Write a report: .html, .json or .csv.")] = None,
+    local_law: options.LocalLaw = False,
     exclude_small: options.ExcludeSmall = False,
     spark: Annotated[
         str | None, Option(metavar="MASTER_URL", help="Count a Parquet folder on Apache Spark.")
@@ -117,6 +118,7 @@ def audit(
             end=end,
             out=out,
             title=title,
+            local_law_144=local_law,
             exclude_under_2_percent=exclude_small,
             hooks=Hooks(advance, console.note, _runner(spark)),
             **options.file_options(encoding, decimal, delimiter, skip_rows, columns, sheet),

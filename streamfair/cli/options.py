@@ -49,6 +49,9 @@ From = Annotated[
 To = Annotated[
     datetime | None, Option("--to", formats=["%Y-%m-%d"], metavar="DATE", help="The last day, included.")
 ]
+LocalLaw = Annotated[
+    bool, Option("--local-law-144", help="Add New York City's tables for hiring tools to the HTML report.")
+]
 ExcludeSmall = Annotated[
     bool,
     Option("--exclude-under-2-percent", help="Leave such categories out of the Local Law 144 ratios."),

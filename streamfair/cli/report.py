@@ -13,6 +13,7 @@ def report(
     start: options.From = None,
     end: options.To = None,
     out: Annotated[Path | None, Option(help="Write the full report: .html, .json or .csv.")] = None,
+    local_law: options.LocalLaw = False,
     exclude_small: options.ExcludeSmall = False,
     json: options.Json = False,
 ) -> None:
@@ -28,7 +29,9 @@ def report(
     outputs.check_period(*days)
     if out:
         outputs.check_out(out, config, outputs.REPORT_SUFFIXES)
-    result = make_report(read_history(config, *days), config.name, exclude_small=exclude_small)
+    result = make_report(
+        read_history(config, *days), config.name, exclude_small=exclude_small, local_law=local_law
+    )
     if out:
         outputs.write_report(result, out)
         console.note(f"Wrote {out}.")

@@ -85,6 +85,7 @@ def audit(
     end: date | str | None = None,
     out: FilePath | None = None,
     title: str | None = None,
+    local_law_144: bool = False,
     exclude_under_2_percent: bool = False,
     hooks: Hooks | None = None,
     **reading: Unpack[FileOptions],
@@ -124,9 +125,9 @@ def audit(
         The time's column, and the first and last day to count.
     config
         A monitor's config, in place of all the parameters that name columns and values.
-    out, title, exclude_under_2_percent
-        A report to write (.html, .json or .csv), what it calls the data, and whether its Local Law 144
-        tables leave out small categories.
+    out, title, local_law_144, exclude_under_2_percent
+        A report to write (.html, .json or .csv), what it calls the data, whether its page has the tables of
+        Local Law 144, and whether those leave out small categories.
 
     Examples
     --------
@@ -168,6 +169,7 @@ def audit(
         end=arguments.as_date(end),
         out=Path(out) if out else None,
         title=title or title_of(data),
+        local_law=local_law_144,
         exclude_small=exclude_under_2_percent,
     )
     with as_source(data, reading, paths) as source, tempfile.TemporaryDirectory() as scratch:
@@ -191,6 +193,7 @@ class _Request:
     end: date | None
     out: Path | None
     title: str
+    local_law: bool
     exclude_small: bool
 
     @property
@@ -215,7 +218,8 @@ class _Request:
         if self.has_period:
             _check_period(period)
         if self.out:
-            outputs.write_report(make_report(period, self.title, exclude_small=self.exclude_small), self.out)
+            report = make_report(period, self.title, self.exclude_small, local_law=self.local_law)
+            outputs.write_report(report, self.out)
         return period.assessment() if self.has_period else snapshot.assessment()
 
 

@@ -1,16 +1,35 @@
 """Plotly figures, as plain data. Legends are drawn by the page, where long names wrap and stay text."""
 
 import html
+import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from streamfair.report.page import Chart
+from streamfair.report.page import Chart, Key
 
-# Okabe and Ito's colors, which people with color blindness can tell apart, and then some.
-COLORS = ("#0072b2", "#e08a00", "#009e73", "#b5589a", "#56b4e9", "#6b5b3e", "#7b61d1", "#7d8794")
-_GRID, _INK, _LIMIT = "#e9ecf0", "#5b6472", "#c62f2f"
+# Close to Okabe and Ito's colors, which people with color blindness can tell apart. Each has a contrast of
+# at least 3 on both the light and the dark card. The style sheet colors the grid and the text.
+COLORS = ("#1f83c4", "#d17f00", "#009e73", "#c060a4", "#35a0b5", "#97804f", "#8a72dd", "#7d8794")
+_DASHES = ("", "7,3", "2,3", "9,3,2,3")  # as in SVG
+_LIMIT = "#dc4b4b"
 _FEW = 25  # points, up to which each is marked
+_MOST_MARKS = 40  # the latest
+MarkKind = Literal["breach", "drift", "ended", "config"]
+_MARK_KEYS: dict[MarkKind, Key] = {
+    "breach": Key("Breach alert, shaded from its likely start", _LIMIT, upright=True),
+    "drift": Key("Drift alert", "#b98a16", "3,2", upright=True),
+    "ended": Key("Alert ended", "#2f9e6b", "3,2", upright=True),
+    "config": Key("Config changed", "#7d8794", "1,2", upright=True),
+}
+
+
+class Mark(NamedTuple):
+    """An upright line at a time. The stretch back to `onset`, when the cause probably began, is shaded."""
+
+    kind: MarkKind
+    time: str
+    detail: str
+    onset: str | None = None
 
 
 class Line(NamedTuple):
@@ -27,7 +46,6 @@ def _text(text: str) -> str:
 
 def _layout(x: Mapping[str, Any], y: Mapping[str, Any], height: int = 250) -> dict[str, Any]:
     axis = {
-        "gridcolor": _GRID,
         "zeroline": False,
         "fixedrange": True,
         "automargin": True,
@@ -36,14 +54,24 @@ def _layout(x: Mapping[str, Any], y: Mapping[str, Any], height: int = 250) -> di
     return {
         "height": height,
         "margin": {"l": 44, "r": 12, "t": 8, "b": 28},
-        "font": {"family": "Inter, system-ui, sans-serif", "size": 11, "color": _INK},
+        "font": {"family": "Inter, system-ui, sans-serif", "size": 11},
         "paper_bgcolor": "transparent",
         "plot_bgcolor": "transparent",
         "showlegend": False,
         "hoverlabel": {"namelength": -1},
-        "xaxis": axis | {"showgrid": False, "linecolor": "#c9ced6"} | dict(x),
+        "xaxis": axis | {"showgrid": False, "showline": True} | dict(x),
         "yaxis": axis | dict(y),
     }
+
+
+def _dash(key: Key) -> str:
+    return f"{key.dashes.replace(',', 'px,')}px" if key.dashes else "solid"
+
+
+def _key(name: str, place: int) -> Key:
+    """Once the colors run out, they come again with dashes."""
+    turn, color = divmod(place, len(COLORS))
+    return Key(name, COLORS[color], _DASHES[turn % len(_DASHES)])
 
 
 def _band(line: Line, color: str) -> dict[str, Any]:
@@ -68,26 +96,26 @@ def _band(line: Line, color: str) -> dict[str, Any]:
     }
 
 
-def _trace(name: str, line: Line, color: str) -> dict[str, Any]:
+def _trace(key: Key, line: Line) -> dict[str, Any]:
     modes = ["lines"]
     if len(line.y) <= _FEW or None in line.y:
         modes.append("markers")
     if line.labels:
         modes.append("text")
     return {
-        "name": _text(name),
+        "name": _text(key.name),
         "x": list(line.x),
         "y": list(line.y),
         "text": list(map(_text, line.labels)),
         "textposition": "top center",
         "mode": "+".join(modes),
-        "line": {"color": color, "width": 2},
+        "line": {"color": key.color, "width": 2, "dash": _dash(key)},
         "marker": {"size": 9 if line.labels or len(line.y) == 1 else 4},
         "cliponaxis": False,
     }
 
 
-def _limit_marks(limit: float) -> dict[str, Any]:
+def _limit_line(limit: float) -> dict[str, Any]:
     across = {"xref": "paper", "x0": 0, "x1": 1, "y0": limit}
     label = {"xref": "paper", "x": 0, "y": limit, "yanchor": "top", "showarrow": False}
     return {
@@ -95,8 +123,26 @@ def _limit_marks(limit: float) -> dict[str, Any]:
             across | {"type": "rect", "y1": 0, "fillcolor": f"{_LIMIT}0a", "line": {"width": 0}},
             across | {"type": "line", "y1": limit, "line": {"color": _LIMIT, "width": 1, "dash": "dash"}},
         ],
-        "annotations": [label | {"text": f"limit {limit:g}", "font": {"color": _LIMIT}}],
+        "annotations": [label | {"text": f"limit {limit:g}"}],
     }
+
+
+def _add_marks(layout: dict[str, Any], marks: Sequence[Mark], first: str) -> list[Key]:
+    """Draw the marks from the time `first` on, and return their keys. Each has a handle with its detail."""
+    shown = sorted((mark for mark in marks if mark.time >= first), key=lambda mark: mark.time)[-_MOST_MARKS:]
+    shapes = layout.setdefault("shapes", [])
+    for mark in shown:
+        key = _MARK_KEYS[mark.kind]
+        upright = {"yref": "paper", "y0": 0, "y1": 1, "x1": mark.time, "layer": "below"}
+        if mark.onset:
+            shade = {"type": "rect", "fillcolor": f"{key.color}14", "line": {"width": 0}}
+            shapes.append(upright | shade | {"x0": max(mark.onset, first)})
+        line = {"color": key.color, "width": 1.5, "dash": _dash(key)}
+        shapes.append(upright | {"type": "line", "x0": mark.time, "line": line})
+        detail = "<br>".join(html.escape(row, quote=False) for row in textwrap.wrap(mark.detail, 48))
+        handle = {"x": mark.time, "yref": "paper", "y": 1, "text": "▼", "showarrow": False}
+        layout.setdefault("annotations", []).append(handle | {"hovertext": f"{mark.time}<br>{detail}"})
+    return [key for kind, key in _MARK_KEYS.items() if any(mark.kind == kind for mark in shown)]
 
 
 def lines(
@@ -107,22 +153,29 @@ def lines(
     limit: float | None = None,
     x_axis: Mapping[str, Any] | None = None,
     y_axis: Mapping[str, Any] | None = None,
-    colors: Sequence[str] = COLORS,
+    order: Sequence[str] = (),
+    marks: Sequence[Mark] = (),
 ) -> list[Chart]:
-    """A chart of lines, by default over time; or none, if nothing is defined."""
+    """A chart of lines, by default over time; or none, if nothing is defined.
+
+    A line's look goes by its place in `order`, so that it keeps its color while others come and go.
+    """
     values = [y for line in series.values() for y in line.y if y is not None]
     if not values:
         return []
-    legend = list(zip(series, cycle(colors)))
-    data = [_band(series[name], color) for name, color in legend if series[name].bounds]
-    data += [_trace(name, series[name], color) for name, color in legend]
+    places = {name: place for place, name in enumerate(dict.fromkeys([*order, *series]))}
+    legend = [_key(name, places[name]) for name in series]
+    data = [_band(series[key.name], key.color) for key in legend if series[key.name].bounds]
+    data += [_trace(key, series[key.name]) for key in legend]
     y: dict[str, Any] = {"tickformat": form.replace(".1%", ".1~%"), "hoverformat": form}
     if limit is not None:  # A steady scale, on which noise looks small and the limit is always in sight.
         y["range"] = [max(min(limit - 0.2, min(values) - 0.1), 0), max(1.1, max(values) + 0.1)]
-    layout = _layout(x_axis or {"type": "date"}, y | dict(y_axis or {}))
+    layout = _layout({"fixedrange": False, **(x_axis or {"type": "date"})}, y | dict(y_axis or {}))
     layout["hovermode"] = "closest" if any(line.labels for line in series.values()) else "x"
     if limit is not None:
-        layout |= _limit_marks(limit)
+        layout |= _limit_line(limit)
+    if marks:
+        legend += _add_marks(layout, marks, min(x for line in series.values() for x in line.x))
     return [Chart(title, note, {"data": data, "layout": layout}, legend)]
 
 
@@ -130,19 +183,19 @@ def bars(
     title: str, note: str, names: Sequence[str], parts: Mapping[str, Sequence[float]], form: str
 ) -> Chart:
     """A bar for each name, whose parts are stacked."""
-    legend = list(zip(parts, COLORS, strict=False))
+    legend = [_key(part, place) for place, part in enumerate(parts)]
     places = list(range(len(names)))
     data = [
         {
             "type": "bar",
             "orientation": "h",
-            "name": _text(part),
-            "x": list(parts[part]),
+            "name": _text(key.name),
+            "x": list(parts[key.name]),
             "y": places,
-            "marker": {"color": color},
+            "marker": {"color": key.color},
             "hoverinfo": "x+name",
         }
-        for part, color in legend
+        for key in legend
     ]
     x = {"tickformat": form.replace(".1%", ".1~%"), "hoverformat": form, "showgrid": True}
     y = {"tickvals": places, "ticktext": list(map(_text, names)), "autorange": "reversed", "showgrid": False}

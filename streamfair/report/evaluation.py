@@ -3,20 +3,35 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from streamfair.metrics.rates import RATES
 from streamfair.metrics.registry import (
     ACCURACY,
     BALANCED_ACCURACY,
     GAPS,
     GROUP_MEASURES,
     PARITY_RATIO,
+    SELECTION_RATE,
     Measure,
 )
 from streamfair.report import groups
 from streamfair.report.charts import Line, lines
 from streamfair.report.events import tally_blocks
-from streamfair.report.page import Block, Cell, Figure, Section, Table, Text, figure, number, render, span
+from streamfair.report.page import (
+    Block,
+    Cell,
+    Figure,
+    Opening,
+    Section,
+    Table,
+    Text,
+    figure,
+    number,
+    render,
+    span,
+)
 from streamfair.results.changes import Approvals, Change, Replacement
-from streamfair.results.evaluation import Evaluation, ModelResult
+from streamfair.results.conclusion import against_limit, best_of
+from streamfair.results.evaluation import INCUMBENT, Evaluation, ModelResult
 
 Learners = Mapping[str, ModelResult]
 _LINES = 4  # in one chart
@@ -31,13 +46,14 @@ _GAP_OF_FAIRNESS = {
     "equalized_odds": GAPS["equalized_odds_difference"],
 }
 _STANDINGS = {True: "met", None: "missed, maybe by chance", False: "not met"}
+_TONES = {True: "ok", None: "watch", False: "breach"}
 _SHARE = ".1%"
 
 
 def evaluation_page(result: Evaluation, title: str) -> str:
-    """The HTML of an evaluation. It opens with the conclusion."""
+    """The HTML of an evaluation. It opens with the best model and the conclusion."""
     sections = [
-        Section("", [Text(result.conclusion, "info"), *_cautions(result)]),
+        Section("", [_opening(result), Text(result.conclusion, "info"), *_cautions(result)]),
         _comparison(result),
         Section("What fairness costs", _frontier(result.learners)),
         Section("Over the whole stream", [_model_table(result), *_trends(result.learners)]),
@@ -59,6 +75,40 @@ def evaluation_summary(result: Evaluation) -> list[Section]:
         _comparison(result),
         Section("", [*_cautions(result), Text(result.conclusion, "info")]),
     ]
+
+
+def _opening(result: Evaluation) -> Opening:
+    if not result.comparisons:
+        rows = f"{result.tally.counted:,} rows"
+        return Opening(
+            f"Each model flagged outliers among {rows}, and none is judged by a limit on {result.group}.",
+            "info",
+        )
+    best = best_of(list(result.comparisons.values()), searches=result.baseline == INCUMBENT)
+    task = f"predicts whether {result.label} is {' or '.join(result.label_favorable)}"
+    standing = against_limit(best)
+    text = f"Where {best.model} {task}{_who_trails(result, best)}: {standing[0].lower()}{standing[1:]}"
+    return Opening(text, "too_few" if best.verdict.reached is None else _TONES[best.verdict.met])
+
+
+def _who_trails(result: Evaluation, own: Replacement) -> str:
+    """The clause about the group that fares worst on the first rate that the model's limit is about."""
+    measure = GROUP_MEASURES[own.verdict.limit.rates[0]]
+    if measure is SELECTION_RATE:
+        rates = {name: change.after for name, change in own.groups.items()}
+        when = ""
+    else:
+        groups = result.learners[own.model].attributes[result.group].groups
+        rates = {name: groups[name][measure] for name in own.groups}
+        when = " over the whole stream"
+    known = {name: rate for name, rate in rates.items() if rate is not None}
+    if len(known) < 2:
+        return ""
+    worst, *_, best = sorted(known, key=known.__getitem__, reverse=not RATES[measure.name].low_is_worse)
+    return (
+        f", {worst} ({result.group}) fares worst on {measure.title.lower()}{when}, at {known[worst]:.1%} "
+        f"against {known[best]:.1%} for {best}"
+    )
 
 
 def _task(result: Evaluation) -> str:

@@ -13,6 +13,7 @@ from streamfair.results.assessment import POOLED, in_slice
 from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
 
+_STALLED = 10  # seconds without a checkpoint, which normally comes more than once a second
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60}
 _STATUS_KEY = (
     "ok: inside the limits. watch: outside a limit, with no alert yet. breach: an alert is firing. too few: "
@@ -20,7 +21,7 @@ _STATUS_KEY = (
 )
 
 
-def banners(service: ServiceSnapshot) -> list[Text]:
+def banners(service: ServiceSnapshot, now: float) -> list[Text]:
     """What keeps the monitor from seeing, and then the verdict."""
     config = service.config
     attributes = [
@@ -29,7 +30,7 @@ def banners(service: ServiceSnapshot) -> list[Text]:
         for name in config.attributes
         if not snapshot.retired
     ]
-    shown = list(_notices(service))
+    shown = list(_notices(service, now))
     if service.tally.get("counted"):
         verdicts = sorted(_verdicts(attributes), key=lambda banner: banner.status != "breach")
         shown += abridged(_obstacles(attributes), "Other obstacles")
@@ -40,11 +41,16 @@ def banners(service: ServiceSnapshot) -> list[Text]:
     ]
 
 
-def _notices(service: ServiceSnapshot) -> Iterator[Text]:
+def _notices(service: ServiceSnapshot, now: float) -> Iterator[Text]:
     config = service.config
     lag = sum(service.lag.values())
+    if now - service.saved_at > _STALLED:
+        last = _age(service.saved_at, now)
+        yield Text(
+            f"Counting may have stalled. The last checkpoint, which this page shows, was {last}.", "watch"
+        )
     if service.rejecting:
-        yield Text("Most recent events were rejected. The command streamfair check shows why.", "watch")
+        yield Text("Most recent events were rejected. `streamfair check` shows why.", "watch")
     if service.stale:
         yield Text(f"No event has come for over {config.alerts.stale_after}.", "watch")
     if service.catching_up and lag:

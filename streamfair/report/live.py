@@ -2,19 +2,24 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from streamfair.metrics import registry
+from streamfair.metrics.counts import FIRST_GROUP
 from streamfair.metrics.measures import overall
 from streamfair.metrics.registry import IMPACT_RATIO, SELECTION_RATE, Measure
 from streamfair.metrics.rules import worst
+from streamfair.metrics.windows import ALL
 from streamfair.report import groups, trends
 from streamfair.report.events import alert_table, local
 from streamfair.report.health import banners, pipeline, window_name
 from streamfair.report.live_history import Request, Trail
+from streamfair.report.marks import marks_of
+from streamfair.report.opening import live_opening
 from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, render
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import status_tile
@@ -23,7 +28,7 @@ from streamfair.results.disclosure import hidden_sizes
 from streamfair.results.history import HistoryRange, read_history
 from streamfair.results.live import LiveAttribute, live_comparison
 from streamfair.results.service_snapshot import ServiceSnapshot
-from streamfair.results.trend import Points
+from streamfair.results.trend import Points, thicken
 
 _DAYS = 60  # of history
 _SHORT = 10  # points, under which the days are the better trend
@@ -54,7 +59,7 @@ class LivePage:
         self._lock = threading.Lock()  # However many are watching, the counting competes with one of them.
         self._period: HistoryRange | None = None
         self._period_due = 0.0
-        self._days: dict[Request, Points] = {}  # the trend last made from that period
+        self._days: dict[Request, tuple[str, Points]] = {}  # the last trend of that period, and its unit
         self._trail = Trail()
         self._trail.add(service)
 
@@ -72,7 +77,8 @@ class LivePage:
         config = self._config
         with self._lock:
             service = self._service
-            sections = [Section("", [*restatement_banners(service.learner), *banners(service)])]
+            notices = banners(service, self._wall_clock())
+            sections = [Section("", [live_opening(service), *restatement_banners(service.learner), *notices])]
             if service.tally.get("counted") and _slices(service):
                 period = self._history(service)
                 sections += self._details(
@@ -95,7 +101,7 @@ class LivePage:
 
         def concern(live: LiveAttribute) -> tuple[bool, bool]:
             """Only a breach moves the page, or it would jump about. A slice says more than the pool."""
-            in_breach = _tone(live) == "breach"
+            in_breach = live.tone == "breach"
             return in_breach, in_breach and live.slice != POOLED
 
         candidates = [
@@ -127,12 +133,15 @@ class LivePage:
         points = {model: self._trail.trend(own, choice.window) for model, own in models.items()}
         when = window_name(choice.window)
         limit = groups.limit_of(live.snapshot.policy, live.name)
+        marks = marks_of(period, live.model, live.name, live.slice)
 
         def chart(measure: Measure, limit: float | None = None) -> list[Chart]:
-            return trends.group_chart(points[live.model], now, measure, when, 1, limit)
+            return trends.group_chart(
+                points[live.model], now, measure, when, 1, limit, order=_order(live), marks=marks
+            )
 
         recent = chart(IMPACT_RATIO, limit)
-        recent += trends.model_chart(points, limit, when) if len(models) > 1 else chart(SELECTION_RATE)
+        recent += trends.model_chart(points, limit, when, marks) if len(models) > 1 else chart(SELECTION_RATE)
         daily = self._daily(period, live, choice.window, limit)
         if len(points[live.model]) < _SHORT and daily:  # as after a restart
             recent = daily
@@ -162,15 +171,19 @@ class LivePage:
         if len(period.active_days) < 2:
             return []
         request = Request.of(live, window)
-        if request not in self._days:
-            days = period.days.get((live.model, live.name), {})
-            self._days = {request: [(str(day), request.answer(live, days[day])) for day in sorted(days)]}
-        when = "by day, all slices together" if self._config.fields.slices else "by day"
         now = live.result(window)
-        return [
-            *trends.group_chart(self._days[request], now, IMPACT_RATIO, when, 1, limit),
-            *trends.group_chart(self._days[request], now, SELECTION_RATE, when, 1),
-        ]
+        if request not in self._days:
+            needed = [*trends.leading_groups(now), *filter(None, [request.reference])]
+            days = period.days.get((live.model, live.name), {})
+            unit, merged = thicken(days, needed, self._config.min_group_size)
+            self._days = {
+                request: (unit, [(str(day), request.answer(live, own)) for day, own in merged.items()])
+            }
+        unit, points = self._days[request]
+        when = f"by {unit}, all slices together" if self._config.fields.slices else f"by {unit}"
+        marks = marks_of(period, live.model, live.name)
+        chart = partial(trends.group_chart, points, now, order=_order(live), marks=marks)
+        return [*chart(IMPACT_RATIO, when, 1, limit), *chart(SELECTION_RATE, when, 1)]
 
     def _choices(self, service: ServiceSnapshot, choice: Choice) -> Choices:
         model = self._config.models[0]
@@ -200,9 +213,9 @@ def _slices(service: ServiceSnapshot) -> list[str]:
     return [slice_name for model, slice_name in service.snapshots if model == service.config.models[0]]
 
 
-def _tone(live: LiveAttribute) -> str:
-    """The status, unless every breach is accepted."""
-    return "accepted" if live.breaches and live.breaches[0].accepted else live.status
+def _order(live: LiveAttribute) -> Sequence[str]:
+    """The groups as they first came, over all slices. No later event changes a group's place in that."""
+    return live.service.snapshots[live.model, POOLED].counts[ALL][live.name].groups[FIRST_GROUP:]
 
 
 def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
@@ -216,9 +229,7 @@ def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
     if learner and config.fields.decides and (learner.model, choice.slice) in service.snapshots:
         label = f"{learner.group}, by {learner.model}"
         shown[label] = LiveAttribute(service, learner.model, choice.slice, learner.group)
-    return Tiles(
-        [status_tile(label, live.result(choice.window), _tone(live)) for label, live in shown.items()]
-    )
+    return Tiles([status_tile(label, live.result(choice.window), live.tone) for label, live in shown.items()])
 
 
 def _model_table(models: Mapping[str, LiveAttribute], choice: Choice) -> list[Block]:

@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import html
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -50,11 +52,21 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Key:
+    """An entry in a chart's legend. `dashes` is as in SVG, and an upright key stands for a mark."""
+
+    name: str
+    color: str
+    dashes: str = ""
+    upright: bool = False
+
+
+@dataclass(frozen=True)
 class Chart:
     title: str
     note: str
     figure: Mapping[str, Any]  # Plotly's data and layout
-    legend: Sequence[tuple[str, str]]  # names and colors
+    legend: Sequence[Key]
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,14 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Opening:
+    """The sentence that a page opens with, under the status of the whole."""
+
+    text: str
+    status: str
+
+
+@dataclass(frozen=True)
 class Link:
     text: str
     href: str
@@ -91,7 +111,7 @@ class Choices:
     links: Mapping[str, Sequence[Link]]
 
 
-Block = Table | Chart | Tiles | Text | Choices
+Block = Table | Chart | Tiles | Text | Opening | Choices
 
 
 @dataclass(frozen=True)
@@ -127,12 +147,18 @@ def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text("utf-8")
 
 
+def _with_code(text: str) -> str:
+    """Messages put commands and keys in backticks, for the terminal. This is their HTML."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
+
+
 @cache
 def _template() -> Any:
     from jinja2 import Environment, StrictUndefined
 
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters["kind"] = lambda block: type(block).__name__
+    jinja.filters["with_code"] = _with_code
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return jinja.from_string(_asset("page.html"))
 

@@ -1,6 +1,7 @@
 """The report of a period, as a page."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from streamfair._columns.groups import GroupIndex
 from streamfair.alerts import Accepted
@@ -9,10 +10,13 @@ from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
 from streamfair.report.local_law import law_blocks, law_table
+from streamfair.report.marks import marks_of
+from streamfair.report.opening import favorable_decision, favorable_values, report_opening
 from streamfair.report.page import Block, Section, Table, Text, Tile, Tiles, number, render
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import STATUS_KEY, abridged, rule_text, status_tile, verdict
 from streamfair.results.record import Report
+from streamfair.results.trend import thicken
 
 _ALERTS = 200  # rows of the alert history; the JSON and the CSV have them all
 
@@ -34,7 +38,7 @@ def report_page(report: Report) -> str:
                 "The learner beside production" if report.config.fields.decides else "The learner",
                 [*_models(report), *shadow_blocks(assessment.comparison)],
             ),
-            Section("New York City Local Law 144", law_blocks(report)),
+            Section("New York City Local Law 144", law_blocks(report) if report.shows_local_law else []),
             *(Section(f"Slice {name}", _slice(report, name)) for name in assessment.slices),
         ]
     sections.append(Section("Alerts", alert_blocks(report, _ALERTS)))
@@ -46,6 +50,7 @@ def report_page(report: Report) -> str:
 def _summary(report: Report) -> list[Block]:
     assessment = report.assessment
     blocks: list[Block] = [
+        report_opening(assessment),
         *verdict(assessment),
         *_breach_alerts(report),
         *restatement_banners(assessment.learner),
@@ -54,7 +59,9 @@ def _summary(report: Report) -> list[Block]:
         return blocks
     rate = report.overall[assessment.model].selection_rate
     tiles = [Tile("Decisions", f"{assessment.tally.counted:,}", f"{number(rate, '.1%')} were favorable")]
-    tiles += [status_tile(name, result, result.status) for name, result in assessment.attributes.items()]
+    for name, result in assessment.attributes.items():
+        label = f"{name}, all slices together" if assessment.slices else name
+        tiles.append(status_tile(label, result, result.status))
     blocks += [Tiles(tiles), Text(STATUS_KEY)]
     if assessment.slices:
         blocks.append(Text("Pooling can hide or reverse a gap, so each slice also has its own tables below."))
@@ -124,8 +131,12 @@ def _attribute(report: Report, name: str) -> list[Block]:
     limit = groups.limit_of(report.config.policy(model), name)
     blocks = [groups.selection_table(result, limit), *groups.not_compared(result)]
     if report.trend:
-        points = report.trend.points(model, name, result.reference)
-        blocks += trends.group_chart(points, result, IMPACT_RATIO, f"by {report.trend.unit}", least, limit)
+        days = report.period.days.get((model, name), {})
+        unit, counts = thicken(days, trends.leading_groups(result), least, report.trend.unit)
+        trend = replace(report.trend, counts={model: {name: counts}})
+        points = trend.points(model, name, result.reference)
+        marks = marks_of(report.period, model, name)
+        blocks += trends.group_chart(points, result, IMPACT_RATIO, f"by {unit}", least, limit, marks=marks)
     return [
         *blocks,
         *groups.error_tables(result),
@@ -149,7 +160,8 @@ def _models(report: Report) -> list[Block]:
         if report.trend:
             points = {model: report.trend.points(model, name) for model in models}
             limit = groups.limit_of(report.config.policy(report.assessment.model), name)
-            blocks += trends.model_chart(points, limit, f"{name} by {report.trend.unit}")
+            marks = marks_of(report.period, report.assessment.model, name)
+            blocks += trends.model_chart(points, limit, f"{name} by {report.trend.unit}", marks)
     return blocks
 
 
@@ -163,19 +175,16 @@ def _slice(report: Report, slice_name: str) -> list[Block]:
         blocks += groups.not_compared(result)
         if groups.has_labels(result):
             blocks += groups.error_tables(result)
-        blocks.append(law_table(f"Local Law 144, {name}", report.local_law[slice_name][name]))
+        if report.shows_local_law:
+            blocks.append(law_table(f"Local Law 144, {name}", report.local_law[slice_name][name]))
     return blocks
 
 
 def _settings(config: Config, model: str) -> Iterator[list[str]]:
-    fields = config.fields
-    for role, outcome in (("decision", fields.decision), ("label", fields.label)):
-        if outcome:
-            values = outcome.favorable if isinstance(outcome.favorable, tuple) else (outcome.favorable,)
-            yield [f"Favorable {role}", f"{outcome.path} is {' or '.join(map(str, values))}"]
-    if (score := fields.scored) and score.cut_off is not None:
-        side = "above" if score.favors_high else "below"
-        yield ["Favorable decision", f"{score.path} is strictly {side} {score.cut_off:g}"]
+    if condition := favorable_decision(config, most=None):
+        yield ["Favorable decision", condition]
+    if label := config.fields.label:
+        yield ["Favorable label", favorable_values(label)]
     for rule in config.policy(model).rules:
         text = f"{rule_text(rule)}, for {rule.attribute or 'every attribute'}"
         yield [f"Rule {rule.name}", f"{text}, against {rule.reference}" if rule.reference else text]

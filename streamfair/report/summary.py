@@ -4,6 +4,7 @@ from streamfair.config.tables import PRODUCTION
 from streamfair.metrics import AttributeResult, Policy
 from streamfair.report import groups
 from streamfair.report.events import firing_banner, tally_blocks
+from streamfair.report.opening import report_opening
 from streamfair.report.page import Block, Section, Text
 from streamfair.report.period import alert_blocks, describe_period, lost_banners
 from streamfair.report.shadow import restatement_banners, shadow_blocks
@@ -26,9 +27,7 @@ def report_sections(report: Report) -> list[Section]:
     if not assessment.tally.counted:
         advice = Text("No decision was counted in this period. Check --from and --to.", "watch")
         return [heading, Section("", [*tally_blocks(assessment.tally), advice])]
-    more = (
-        f"Config hash {report.period.fingerprint}. --out writes the trend and the Local Law 144 tables too."
-    )
+    more = f"Config hash {report.period.fingerprint}. --out writes the full report, with the trend."
     return [
         heading,
         *_figures(assessment),
@@ -39,7 +38,8 @@ def report_sections(report: Report) -> list[Section]:
 
 
 def _verdict(assessment: Assessment) -> Section:
-    return Section(f"Verdict: {assessment.status}", [*verdict(assessment), Text(STATUS_KEY)])
+    opening = Text(report_opening(assessment).text)
+    return Section(f"Verdict: {assessment.status}", [opening, *verdict(assessment), Text(STATUS_KEY)])
 
 
 def _figures(assessment: Assessment) -> list[Section]:

@@ -1,15 +1,14 @@
 """Charts of an attribute's figures over time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from streamfair.metrics import AttributeResult, GroupResult
 from streamfair.metrics.registry import IMPACT_RATIO, PARITY_RATIO, Measure
-from streamfair.report.charts import Line, lines
+from streamfair.report.charts import COLORS, Line, Mark, lines
 from streamfair.report.groups import by_concern
 from streamfair.report.page import Chart
 from streamfair.results.trend import Points
 
-_MODEL_COLORS = ("#3d4654", "#009e73")
 _LINES = 5  # in one chart
 _BANDS = 3  # lines, past which only one has a band
 
@@ -22,13 +21,26 @@ def _line(points: Points, name: str, measure: Measure, banded: bool, least: int)
     return Line([time for time, _ in points], values, bounds if banded else ())
 
 
+def leading_groups(now: AttributeResult) -> list[str]:
+    """The group of most concern besides the reference, whose line a chart must be able to draw."""
+    return [name for name in by_concern(now) if name != now.reference and now.groups[name].n][:1]
+
+
 def group_chart(
-    points: Points, now: AttributeResult, measure: Measure, when: str, least: int, limit: float | None = None
+    points: Points,
+    now: AttributeResult,
+    measure: Measure,
+    when: str,
+    least: int,
+    limit: float | None = None,
+    *,
+    order: Sequence[str] = (),
+    marks: Sequence[Mark] = (),
 ) -> list[Chart]:
     """A line for each group, or else for those that are of most concern `now`.
 
     A group has no point where it has under `least` decisions, which would only draw noise. The reference
-    has no line of impact ratios.
+    has no line of impact ratios. Colors go by `order`, if the chart is to be drawn again later.
     """
     ranked = [name for name in by_concern(now) if now.groups[name].n]
     note = f"{measure.meaning} Bands are 95% intervals."
@@ -43,10 +55,14 @@ def group_chart(
     drawn = [name for name in now.groups if name in ranked[:_LINES]]
     series = {name: _line(points, name, measure, name in banded, least) for name in drawn}
     form = ".2f" if measure is IMPACT_RATIO else measure.form
-    return lines(f"{measure.title}, {when}", note, series, form, limit)
+    if not order and len(now.groups) <= len(COLORS):
+        order = list(now.groups)
+    return lines(f"{measure.title}, {when}", note, series, form, limit, order=order, marks=marks)
 
 
-def model_chart(models: Mapping[str, Points], limit: float | None, when: str) -> list[Chart]:
+def model_chart(
+    models: Mapping[str, Points], limit: float | None, when: str, marks: Sequence[Mark]
+) -> list[Chart]:
     series = {
         model: Line(
             [time for time, _ in points],
@@ -56,4 +72,4 @@ def model_chart(models: Mapping[str, Points], limit: float | None, when: str) ->
         for model, points in models.items()
     }
     note = "Each model's lowest selection rate over its highest. The learner decides on the same events."
-    return lines(f"Learner beside production, {when}", note, series, limit=limit, colors=_MODEL_COLORS)
+    return lines(f"Learner beside production, {when}", note, series, limit=limit, marks=marks)

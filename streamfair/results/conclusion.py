@@ -14,8 +14,7 @@ def conclude(comparisons: Sequence[Replacement], searches: bool) -> str:
     """The sentences about the best model. With `searches`, the baseline is the user's own model."""
     if not comparisons:
         return "No model was compared: a detector's flags are no decisions on the label."
-    alternatives = [own for own in comparisons if searches and _is_less_discriminatory(own)]
-    best = max(alternatives or comparisons, key=_merit)
+    best = best_of(comparisons, searches)
     sentences = []
     if searches:
         sentences.append(_search_result(best))
@@ -30,9 +29,14 @@ def conclude(comparisons: Sequence[Replacement], searches: bool) -> str:
     return " ".join(sentences)
 
 
+def best_of(comparisons: Sequence[Replacement], searches: bool) -> Replacement:
+    alternatives = [own for own in comparisons if searches and _is_less_discriminatory(own)]
+    return max(alternatives or comparisons, key=_merit)
+
+
 def describe(own: Replacement) -> str:
     """The sentences about one model."""
-    sentences = [_who_gains(own), *_cost(own), _limit(own)]
+    sentences = [_who_gains(own), *_cost(own), against_limit(own)]
     if own.uses_group_to_decide:
         sentences.append("It uses the group to decide, which some laws forbid.")
     return " ".join(sentences)
@@ -132,7 +136,7 @@ def _precision(approvals: Approvals) -> str:
     return low if low == high else f"between {low} and {high}"
 
 
-def _limit(own: Replacement) -> str:
+def against_limit(own: Replacement) -> str:
     verdict = own.verdict
     limit = verdict.limit
     if verdict.reached is None and limit.rates != ("selection_rate",):

@@ -51,6 +51,11 @@ class AttributeView:
         return overall_status(statuses, conclusive=not (self.obstacles or is_blind))
 
     @property
+    def tone(self) -> str:
+        """The status, unless every breach is accepted."""
+        return "accepted" if self.breaches and self.breaches[0].accepted else self.status
+
+    @property
     def breaches(self) -> list[Breach]:
         """Those that are firing, with the accepted ones last."""
         own = (breach for breach in self.snapshot.breaches if breach.attribute == self.name)

@@ -31,6 +31,7 @@ class Report:
     changes: Sequence[AlertChange] | None  # None where no sequential test was run
     firing_at_start: Sequence[Firing]
     period: HistoryRange
+    shows_local_law: bool = False  # on the page; the JSON and the CSV always hold those tables
 
     @property
     def config(self) -> Config:
@@ -68,9 +69,16 @@ class Report:
 
 
 def make_report(
-    period: HistoryRange, title: str, exclude_small: bool = False, wall_clock: Callable[[], float] = time.time
+    period: HistoryRange,
+    title: str,
+    exclude_small: bool = False,
+    wall_clock: Callable[[], float] = time.time,
+    local_law: bool = False,
 ) -> Report:
-    """`exclude_small` leaves categories under 2% out of the ratios of Local Law 144."""
+    """`local_law` puts the tables of Local Law 144 on the page.
+
+    So does `exclude_small`, which leaves categories under 2% out of their ratios.
+    """
     config = period.config
     assessment = period.assessment()
     selective = any(result.selective for result in assessment.attributes.values())
@@ -93,4 +101,5 @@ def make_report(
         changes=period.changes if config.alerts.false_alarm_chance else None,
         firing_at_start=period.firing_at_start,
         period=period,
+        shows_local_law=local_law or exclude_small,
     )

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from typing import Any, Self
 
 from streamfair.metrics import AttributeResult, Counts, Policy, assess, registry
+from streamfair.metrics.counts import DECISIONS
 from streamfair.metrics.results import Figures
 from streamfair.results.history import HistoryRange
 
@@ -102,6 +103,26 @@ def _to_dict(result: AttributeResult) -> dict[str, Any]:
     gaps, groups = kept_figures(result)
     plain = {name: figures.to_dict() for name, figures in groups.items()}
     return {"reference": result.reference, **gaps.to_dict(), "groups": plain}
+
+
+def thicken(
+    days: Mapping[date, Counts], groups: Sequence[str], least: int, finest: str = "day"
+) -> tuple[str, dict[date, Counts]]:
+    """The days merged into the finest unit in which most points have `least` decisions of each group.
+
+    A chart of thin days would be empty. If no unit will do, it is the `finest`.
+    """
+
+    def is_thick(counts: Counts) -> bool:
+        rows = map(counts.find, groups)
+        return all(row is not None and counts.cells[row, DECISIONS].sum() >= least for row in rows)
+
+    units = list(_FIRST_DAYS)
+    for unit in units[units.index(finest) :]:
+        merged = _merge(days, unit)
+        if len(merged) > 1 and 2 * sum(map(is_thick, merged.values())) > len(merged):
+            return unit, merged
+    return finest, _merge(days, finest)
 
 
 def _merge(days: Mapping[date, Counts], unit: str) -> dict[date, Counts]:

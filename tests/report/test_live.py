@@ -26,7 +26,7 @@ def denied(events):
 
 def page_of(folder, events, fields=(), **tables):
     view = run(config_file(folder, lines(folder / "loans.jsonl", events), fields, **tables))
-    return LivePage(view), view
+    return LivePage(view, lambda: view.saved_at), view
 
 
 def test_it_names_the_groups_that_metrics_names_and_no_others(tmp_path):

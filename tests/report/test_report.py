@@ -28,7 +28,7 @@ def monitored(folder, events, fields=(), **tables):
 
 
 def report_of(path, *period, **settings):
-    return make_report(read_history(load_config(path), *period), "loans", **settings)
+    return make_report(read_history(load_config(path), *period), "loans", local_law=True, **settings)
 
 
 def reported(path, *period, **settings):
@@ -120,7 +120,7 @@ def test_a_long_period_has_a_coarser_trend_and_a_file_with_no_time_has_none(tmp_
     weeks = record["trend"]["models"]["production"]["sex"]
     assert {date.fromisoformat(day).weekday() for day in weeks} == {0}
     assert sum(own["n"] for week in weeks.values() for own in week["groups"].values()) == 2_000
-    assert "Impact ratio, by week" in page
+    assert "Impact ratio, by month" in page  # a week has too few women to draw
     record, page = reported(monitored(tmp_path, EVENTS, {"time": None}, name="timeless"))
     assert (record["trend"], record["period"]["from"]) == (None, None)
     assert "All events" in page

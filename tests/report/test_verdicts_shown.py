@@ -190,7 +190,7 @@ def test_a_period_tells_an_alert_that_fired_all_through_it(show, tmp_path):
 
 def test_thinned_scores_are_said_to_be_estimates(show):
     shown = show([event | {"score": i} for i, event in enumerate(FAIR)], {"score": "score"})
-    thinned = make_report(replace(shown.report.period, scores_are_exact=False), "loans")
+    thinned = make_report(replace(shown.report.period, scores_are_exact=False), "loans", local_law=True)
     assert "are estimates" in words(report_page(thinned))
     assert "are estimates" not in words(shown.page)
     assert thinned.to_dict()["local_law_144"]["sex"]["scores_are_exact"] is False

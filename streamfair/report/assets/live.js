@@ -1,4 +1,7 @@
 "use strict";
+const PATIENCE = 3000; // milliseconds past its usual time, after which an answer is late
+let usualTime = 0;
+
 // Change only what differs, so that scrolling, focus and selected text survive a refresh.
 function update(node, fresh) {
   if (node.dataset?.figure && fresh.dataset?.figure) {
@@ -15,11 +18,17 @@ function update(node, fresh) {
 
 async function refresh() {
   const address = location.href;
+  const offline = document.getElementById("offline");
+  const start = performance.now();
+  const late = setTimeout(() => (offline.hidden = false), usualTime + PATIENCE);
   const text = await fetch(address, { cache: "no-store", signal: AbortSignal.timeout(30_000) })
     .then((answer) => (answer.ok ? answer.text() : null))
     .catch(() => null);
-  document.getElementById("offline").hidden = text !== null;
-  if (text === null || address !== location.href) return;
+  clearTimeout(late);
+  offline.hidden = text !== null;
+  if (text === null) return;
+  usualTime = performance.now() - start;
+  if (address !== location.href || isDragging) return;
   const page = new DOMParser().parseFromString(text, "text/html");
   update(document.querySelector("main"), page.querySelector("main"));
   document.title = page.title;
@@ -27,12 +36,11 @@ async function refresh() {
 }
 
 async function poll() {
-  const start = performance.now();
   try {
     if (!document.hidden) await refresh();
   } finally {
     // A page that is slow to make is asked for less often: its server also does the counting.
-    setTimeout(poll, Math.min(Math.max(1000, 5 * (performance.now() - start)), 15_000));
+    setTimeout(poll, Math.min(Math.max(1000, 5 * usualTime), 15_000));
   }
 }
 

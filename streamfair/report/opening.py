@@ -1,0 +1,190 @@
+"""The sentence that a page opens with: what was decided, who fares worse, on what, against which limit."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+from streamfair._columns.values import literal_key
+from streamfair.config.tables import PRODUCTION, Config
+from streamfair.events.fields import Outcome
+from streamfair.metrics import AttributeResult, Finding, Policy, Rule
+from streamfair.metrics.findings import beside_limit
+from streamfair.metrics.rates import RATES
+from streamfair.metrics.registry import GROUP_MEASURES
+from streamfair.metrics.results import overall_status
+from streamfair.metrics.rules import STATUSES
+from streamfair.report.health import window_name
+from streamfair.report.page import Opening
+from streamfair.results.assessment import POOLED, Assessment, in_slice
+from streamfair.results.live import LiveAttribute
+from streamfair.results.service_snapshot import ServiceSnapshot
+
+_LISTED = 3  # favorable values
+
+
+class Gap(NamedTuple):
+    """Two groups' rates under a rule. `group` fares worse, unless no group trails the reference."""
+
+    rule: Rule
+    group: str
+    rate: float
+    against: str
+    against_rate: float
+
+    @classmethod
+    def of(cls, finding: Finding) -> Self:
+        return cls(finding.rule, finding.group, finding.rate, finding.against, finding.against_rate)
+
+    @property
+    def is_adverse(self) -> bool:
+        if RATES[self.rule.measure].low_is_worse:
+            return self.rate < self.against_rate
+        return self.rate > self.against_rate
+
+    @property
+    def strain(self) -> float:
+        """0 at parity or better, and 1 at the limit."""
+        if not self.is_adverse:
+            return 0
+        low, high = sorted((self.rate, self.against_rate))
+        if self.rule.scale == "ratio":
+            return (1 - low / high) / ((1 - self.rule.limit) or 1)
+        return (high - low) / (self.rule.limit or 1)
+
+    @property
+    def value_text(self) -> str:
+        if self.rule.scale == "difference":
+            shortfall = abs(self.rate - self.against_rate)
+            return beside_limit(shortfall if self.is_adverse else 0 - shortfall, self.rule.bound)
+        if self.rate == self.against_rate:
+            return "1.000"
+        if not self.against_rate:
+            return "infinite"
+        return beside_limit(self.rate / self.against_rate, self.rule.bound)
+
+    def clause(self, attribute: str, when: str = "") -> str:
+        rule = self.rule
+        fares = "worse" if self.is_adverse else "no worse"
+        measure = GROUP_MEASURES[rule.measure].title.lower()
+        return (
+            f"{self.group} ({attribute}) fares {fares} than {self.against} on {measure}{when}, at "
+            f"{self.rate:.1%} against {self.against_rate:.1%}: the {rule.scale} is {self.value_text}, and "
+            f"the limit is {rule.demand}"
+        )
+
+
+def report_opening(assessment: Assessment) -> Opening:
+    """The opening of an audit or of a period's report."""
+    config = assessment.config
+    gap = _leading_gap(assessment.judged(), config.policy(assessment.model))
+    return Opening(_sentence(config, gap), assessment.status)
+
+
+def live_opening(service: ServiceSnapshot) -> Opening:
+    """The opening of a running monitor. Like the statuses, it goes by the alerts and the first window."""
+    config = service.config
+    model = config.models[0]
+    attributes = [
+        LiveAttribute(service, model, slice_name, name)
+        for (own_model, slice_name), snapshot in service.snapshots.items()
+        for name in config.attributes
+        if own_model == model and not snapshot.retired
+    ]
+    if not (attributes and service.account.counted):
+        return Opening(_sentence(config, "none has been counted yet"), "too_few")
+    if in_breach := [own for own in attributes if own.tone == "breach"]:
+        return _breach_opening(max(in_breach, key=lambda own: own.slice != POOLED))
+    results = ((own.slice, own.result()) for own in attributes)
+    sentence = _sentence(config, _leading_gap(results, config.policy(model), _when(attributes[0])))
+    in_sight = not service.stale and all(own.status != "too_few" for own in attributes if own.slice == POOLED)
+    status = overall_status((own.status for own in attributes), in_sight)
+    return Opening(sentence, "accepted" if status == "breach" else status)
+
+
+def _breach_opening(live: LiveAttribute) -> Opening:
+    """The window's figures if it shows the gap. A window can be too short to, or can dilute a new gap."""
+    config = live.service.config
+    breach = live.breaches[0]
+    where = in_slice(live.name, live.slice)
+    for finding in live.result().findings:
+        if (finding.group, finding.rule.name) == (breach.group, breach.rule):
+            clause = Gap.of(finding).clause(where, _when(live))
+            return Opening(_sentence(config, clause), "breach")
+    rule = next(rule for rule in live.snapshot.policy.rules if rule.name == breach.rule)
+    rate = breach.hits / max(breach.n, 1)
+    gap = Gap(rule, breach.group, rate, breach.against, breach.against_hits / max(breach.against_n, 1))
+    return Opening(_sentence(config, gap.clause(where, " in the decisions that raised the alert")), "breach")
+
+
+def _when(live: LiveAttribute) -> str:
+    return f" in the {window_name(live.snapshot.window, 'whole stream')}"
+
+
+def _sentence(config: Config, clause: str) -> str:
+    model = config.models[0]
+    if model == PRODUCTION:
+        condition = favorable_decision(config)
+    elif config.fields.label and not (config.learner and config.learner.flags_outliers):
+        condition = f"{model} predicts that {favorable_values(config.fields.label, _LISTED)}"
+    else:
+        condition = f"{model} flags no outlier"
+    return f"Where a favorable decision means that {condition}, {clause}."
+
+
+def favorable_decision(config: Config, most: int | None = _LISTED) -> str | None:
+    """The condition under which the stream's own decision is favorable, if it has decisions."""
+    fields = config.fields
+    if fields.decision:
+        return favorable_values(fields.decision, most)
+    if (score := fields.scored) and score.cut_off is not None:
+        return f"{score.path} is strictly {'above' if score.favors_high else 'below'} {score.cut_off:g}"
+    return None
+
+
+def favorable_values(outcome: Outcome, most: int | None = None) -> str:
+    """The condition under which an outcome is favorable.
+
+    >>> favorable_values(Outcome(path="grade", favorable=("A", "B", "C", "D")), most=2)
+    'grade is A or B or one of 2 more'
+    """
+    values = outcome.favorable if isinstance(outcome.favorable, tuple) else (outcome.favorable,)
+    named = [str(value) for value in values[:most]]
+    if len(values) > len(named):
+        named.append(f"one of {len(values) - len(named)} more")
+    return f"{outcome.path} is {' or '.join(named)}"
+
+
+def _leading_gap(results: Iterable[tuple[str, AttributeResult]], policy: Policy, when: str = "") -> str:
+    """The clause about the surest finding, or with none, about the pooled gap that is nearest its limit.
+
+    Each result comes after the name of its slice.
+    """
+    ranked = []
+    for slice_name, result in results:
+        gaps = [(finding.status, Gap.of(finding)) for finding in result.findings[:1]]
+        if slice_name == POOLED and not gaps:
+            gaps = [("ok", gap) for gap in _widest_gaps(result, policy)]
+        where = in_slice(result.name, slice_name)
+        ranked += [(STATUSES.index(status), gap.strain, gap.clause(where, when)) for status, gap in gaps]
+    if ranked:
+        return max(ranked)[-1]
+    if not policy.rules:
+        return "no group is judged, since there are no rules"
+    return "too little was seen to compare any two groups against a limit"
+
+
+def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap]:
+    """Under each rule, the widest gap between the groups that are large enough to be compared."""
+    for rule in policy.rules_for(result.name):
+        rates = {
+            name: rate
+            for name, group in result.groups.items()
+            if group.rules.get(rule.name) == "ok" and (rate := group[rule.measure]) is not None
+        }
+        worst_first = sorted(rates, key=rates.__getitem__, reverse=not RATES[rule.measure].low_is_worse)
+        reference = policy.reference_for(rule, result.name)
+        others = [name for name in rates if literal_key(name) == literal_key(reference)]
+        if len(rates) < 2 or (reference and not others):
+            continue
+        against = others[0] if reference else worst_first[-1]
+        group = next(name for name in worst_first if name != against)
+        yield Gap(rule, group, rates[group], against, rates[against])
