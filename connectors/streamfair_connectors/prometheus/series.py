@@ -11,6 +11,9 @@ Samples = Iterator[tuple[str, Labels, float | None]]  # a series' name, its labe
 EXPORTED_MEASURES = [measure for measure in GROUP_MEASURES.values() if measure.exported]
 EXPORTED_GAPS = [gap for gap in GAPS.values() if gap.exported]
 SERIES = {
+    "monitor_up": "1 while a monitor runs. 0 while it starts, has failed, or has not saved for five minutes.",
+    "monitor_failures_total": "How often a monitor has failed, or failed to start, in this process.",
+    "config_refused": "1 while the config in a monitor's file is not the one in force.",
     "events_total": "Records of the source, by outcome: counted, rejected, duplicate or skipped.",
     "faults_total": "Records of the source that were rejected or skipped, by reason.",
     "set_aside_total": "Decisions that were counted without a faulty field, by fault.",
@@ -52,6 +55,7 @@ SERIES = {
     "people_rejected_total": "Records of the people source that were rejected.",
     "learner_boundary": "The score at which the learner decides for a group, where that is set by group.",
     **LEARNER_SERIES,
+    "period_start_timestamp_seconds": "The event time at which the config last changed what is counted.",
     "lag_records": "Records of a partition that are not yet counted.",
     "catching_up": "1 until the end that the sources had at the start is reached.",
     "rejecting": "1 while most recent records are rejected.",
