@@ -5,9 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct, to_list
 from streamfair._columns.non_answers import is_non_answer
+from streamfair._columns.several import combined, is_list, listed_values
 from streamfair._columns.values import literal_key, literal_text
 
 # Two rows come before the groups, and are never compared.
@@ -68,6 +70,8 @@ class GroupIndex(dict[Any, int]):
         An earlier index's `stored_names()`. They keep their rows.
     declared_parts
         For an intersection, the groups that were declared for the attributes that it crosses, `in_place`.
+    combines
+        Whether a value may name several groups, as a list or as `Black;White` in any order.
 
     Examples
     --------
@@ -84,11 +88,13 @@ class GroupIndex(dict[Any, int]):
         limit: int = MAX_GROUPS,
         stored: Iterable[str] = (),
         declared_parts: Iterable[Any] = (),
+        combines: bool = False,
     ) -> None:
         declared = list(declared)
         self.names = list(RESERVED)
         self.declared_keys = declared_keys([*declared, *declared_parts])
         self._limit = limit
+        self._combines = combines
         self._rows: dict[str | None, int] = {None: UNKNOWN, RESERVED[UNKNOWN]: UNKNOWN}
         self._rows[RESERVED[OVERFLOW]] = OVERFLOW
         self._compared = [UNKNOWN, OVERFLOW]
@@ -101,14 +107,22 @@ class GroupIndex(dict[Any, int]):
     def __missing__(self, value: Any) -> int:
         row = self._known_row(value)
         if row is None:
-            row = self._admit(_name_of(value))
+            row = self._admit(_name_of(self._tidy(value)))
         if len(self) < _MAX_REMEMBERED:
             self[value] = row
         return row
 
+    def _tidy(self, value: Any) -> Any:
+        is_combined = self._combines and not isinstance(value, tuple)
+        return combined(value, self.declared_keys) if is_combined else value
+
+    def hashable(self, value: Any) -> Any:
+        """A list of groups as text, by which it can be looked up. Other values stay as they are."""
+        return self._tidy(value) if is_list(value) else value
+
     def _known_row(self, value: Any) -> int | None:
         if not isinstance(value, tuple):
-            return self._rows.get(literal_key(value))
+            return self._rows.get(literal_key(self._tidy(value)))
         part_rows = [self._rows.get(literal_key(part)) for part in value]
         for reserved in (UNKNOWN, OVERFLOW):
             if reserved in part_rows:
@@ -124,7 +138,7 @@ class GroupIndex(dict[Any, int]):
     def _append(self, name: str) -> int:
         row = len(self.names)
         self.names.append(name)
-        self._rows.setdefault(literal_key(name), row)
+        self._rows.setdefault(literal_key(self._tidy(name)), row)
         if is_group(name, self.declared_keys):
             self._n_groups += 1
             self._compared.append(row)
@@ -134,7 +148,10 @@ class GroupIndex(dict[Any, int]):
 
     def rows_of(self, column: Any) -> Array:
         """The row of each value of a column, admitting those that are new."""
-        return map_distinct(column, self.__getitem__, np.intp)
+        try:
+            return map_distinct(column, self.__getitem__, np.intp)
+        except (TypeError, pa.ArrowNotImplementedError):  # Lists cannot be hashed.
+            return map_distinct(list(map(self.hashable, listed_values(column))), self.__getitem__, np.intp)
 
     def find(self, value: Any) -> int | None:
         """The row of a group, or None if it is not a group or has not been seen. It admits nothing."""

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize, to_list
 from streamfair._columns.features import parse_number
-from streamfair._columns.groups import RESERVED, UNKNOWN
+from streamfair._columns.groups import RESERVED, UNKNOWN, declared_keys
 from streamfair._columns.non_answers import is_non_answer
+from streamfair._columns.several import combined
 from streamfair._columns.values import display_text, literal_key, literal_text
 from streamfair.events import values
 from streamfair.events.fields import Group
@@ -39,9 +40,16 @@ def group_names(column: Any, group: Group) -> pa.Array:
     if group.bins:
         return _binned(column, group)
     aliases = group.alias_names
-    if not aliases:
-        return values.text(column, literal_text)
-    return values.text(column, lambda value: aliases.get(literal_key(value)) or literal_text(value))
+    declared = declared_keys(group.declared)
+
+    def renamed(text: str) -> str:
+        return aliases.get(literal_key(text), text)
+
+    def name_of(value: Any) -> str | None:
+        name = combined(value, declared, renamed)
+        return aliases.get(literal_key(value)) or (name and renamed(name))
+
+    return values.text(column, name_of)
 
 
 def _binned(column: Any, group: Group) -> pa.Array:
