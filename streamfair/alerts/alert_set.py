@@ -224,8 +224,7 @@ def _make_trackers(attributes: Mapping[str, HasGroups], settings: AlertSettings)
     weights = {
         (name, rule): DENIALS_WEIGHT if rule == DENIALS else 1
         for name in attributes
-        for rule in policy.rules
-        if rule.covers(name)
+        for rule in policy.rate_rules_for(name)
     }
     by_rate: dict[tuple[str, str], list[RuleTracker]] = defaultdict(list)
     for (name, rule), weight in weights.items():

@@ -27,9 +27,21 @@ def audit(
     favorable: options.Favorable = None,
     unfavorable: options.Unfavorable = None,
     leave_out: options.LeaveOut = None,
-    score: Annotated[str | None, Option(metavar="COL", help="A score, with a cut-off or a decision.")] = None,
+    score: Annotated[
+        str | None, Option(metavar="COL", help="A score. Alone, it is compared as an amount.")
+    ] = None,
     favorable_below: options.FavorableBelow = None,
     favorable_above: options.FavorableAbove = None,
+    amount: Annotated[
+        str | None, Option(metavar="COL", help="A price, a limit or pay. It needs no decision.")
+    ] = None,
+    lower_is_favorable: Annotated[
+        bool, Option("--lower-is-favorable", help="Less of the amount is better for the person.")
+    ] = False,
+    amount_limit: Annotated[
+        float | None, Option(metavar="X", help="By how much two groups' mean amounts may differ.")
+    ] = None,
+    no_amount: Annotated[Texts, Option(metavar="V", help="A placeholder that is no amount, as 9999.")] = None,
     label: options.Label = None,
     label_favorable: options.LabelFavorable = None,
     label_unfavorable: options.LabelUnfavorable = None,
@@ -94,6 +106,10 @@ def audit(
             score=score,
             favorable_above=favorable_above,
             favorable_below=favorable_below,
+            amount=amount,
+            lower_is_favorable=lower_is_favorable,
+            amount_limit=amount_limit,
+            no_amount=no_amount,
             label=label,
             label_favorable=label_favorable,
             label_unfavorable=label_unfavorable,

@@ -13,10 +13,11 @@ from streamfair._columns.values import column_key, literal_text
 from streamfair.alerts import Accepted
 from streamfair.config.formats import FormatConfig
 from streamfair.errors import InputError
-from streamfair.events import Fields, Group
+from streamfair.events import Amount, Fields, Group
 from streamfair.events.fields import Filter
 from streamfair.events.records import RECORD
 from streamfair.metrics import DEFAULT_RULES, Policy, Rule
+from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.settings import Settings, suggest
@@ -157,12 +158,39 @@ class Config(Settings, frozen=True):
             raise InputError(
                 f"{self.timezone!r} is not a time zone. Use a name like 'Europe/Paris'."
             ) from None
+        self._take_score_as_amount()
         self._check_groups()
+        self._check_measured()
         self._check_needed_fields()
         self._check_format()
         if self.learner is not None:
             self._check_learner(self.learner)
         self.monitor_spec(PRODUCTION)  # it checks the windows, rules and budget
+
+    def _take_score_as_amount(self) -> None:
+        """A score from which nothing makes a decision is compared as it is."""
+        score = self.fields.scored
+        if score and not self.fields.is_judged and self.learner is None:
+            amount = Amount(path=score.path, high_is_favorable=score.favors_high)
+            msgspec.structs.force_setattr(self, "fields", msgspec.structs.replace(self.fields, amount=amount))
+
+    def _check_measured(self) -> None:
+        """There must be something to assess, and what each rule is about."""
+        fields = self.fields
+        if not fields.is_judged and self.learner is None:
+            raise InputError("Set fields.decision, fields.score or fields.amount, or add a [learner].")
+        if fields.is_judged and not fields.decides and self.learner:
+            raise InputError(
+                "A [learner] runs beside decisions. Set fields.decision, or take one of them out."
+            )
+        for rule in self.policy(self.models[0]).rules:
+            if rule.is_on_amount and not fields.amount:
+                raise InputError(f"The rule {rule.name!r} is about an amount. Set fields.amount.")
+            if not rule.is_on_amount and fields.is_judged and not fields.decides:
+                raise InputError(
+                    f"The rule {rule.name!r} is about decisions, and there are none. Set fields.decision, or "
+                    'give it measure = "mean_amount".'
+                )
 
     def _check_groups(self) -> None:
         if not self.groups:
@@ -176,10 +204,8 @@ class Config(Settings, frozen=True):
 
     def _check_needed_fields(self) -> None:
         fields = self.fields
-        if not fields.decides and self.learner is None:
-            raise InputError("Set fields.decision, or fields.score with a cut-off, or add a [learner].")
-        if self.labels is not None and not (fields.id and fields.label):
-            raise InputError("[labels] needs fields.id and fields.label.")
+        if self.labels is not None and not (fields.id and (fields.label or fields.amount_label)):
+            raise InputError("[labels] needs fields.id and fields.label, or the label of fields.amount.")
         if self.output is not None and not (fields.id and self.learner):
             raise InputError("[output] needs fields.id and a [learner].")
         if self.people is not None and not fields.person:
@@ -193,7 +219,7 @@ class Config(Settings, frozen=True):
         paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where, *fields.covariates]
         paths += [spec.path for spec in specs if spec]
         paths += [path for own in self.groups.values() if own.source == "event" for path in own.paths]
-        paths += fields.sizes
+        paths += [*fields.sizes, fields.amounts and fields.amounts.path]
         features = self.learner.features if self.learner else ()
         self.source_format.check_paths(fields, list(filter(None, paths)), features)
 
@@ -207,6 +233,7 @@ class Config(Settings, frozen=True):
             )
         specs = [fields.decision, fields.scored, fields.label]
         paths = [fields.id, fields.person, fields.time, *(spec.path for spec in specs if spec)]
+        paths += fields.amount_paths
         paths += [path for group in self.groups.values() for path in group.paths]
         # A file's reader finds a column under any of its spellings, so all of them are barred.
         barred = {_path_key(path) for path in paths if path}
@@ -220,7 +247,7 @@ class Config(Settings, frozen=True):
     @property
     def models(self) -> list[str]:
         """The names of the decision-makers: the stream's own first, if it has decisions."""
-        models = [PRODUCTION] if self.fields.decides else []
+        models = [PRODUCTION] if self.fields.is_judged else []
         if self.learner is not None:
             models.append(self.learner.model)
         return models
@@ -261,7 +288,16 @@ class Config(Settings, frozen=True):
             name: text for name, group in self.groups.items() if (text := literal_text(group.reference))
         }
         in_shadow = model != PRODUCTION and self.fields.decides
-        return Policy(rules, self.min_group_size, references, high_scores_favor, in_shadow)
+        amount = self.fields.amounts if model == PRODUCTION else None
+        return Policy(
+            rules if model == self.models[0] else tuple(rule for rule in rules if not rule.is_on_amount),
+            self.min_group_size,
+            references,
+            high_scores_favor,
+            in_shadow,
+            amount=amount and AmountPolicy(amount.high_is_favorable),
+            has_decisions=model != PRODUCTION or self.fields.decides or not self.fields.is_judged,
+        )
 
     def monitor_spec(self, model: str, budget_share: float = 1) -> MonitorSpec:
         """The settings of one model's monitor, which gets that share of the false-alarm budget."""

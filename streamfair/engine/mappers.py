@@ -32,6 +32,7 @@ def make_mappers(config: Config) -> dict[str, EventMapper]:
             time=labels.time,
             time_format=labels.time_format,
             label=fields.label,
+            amount=fields.amount if fields.amount_label else None,
             where=labels.where,
         )
         mappers["labels"] = EventMapper(
@@ -42,6 +43,8 @@ def make_mappers(config: Config) -> dict[str, EventMapper]:
 
 def _decision_mapper(config: Config) -> EventMapper:
     fields = config.fields if config.labels is None else replace(config.fields, label=None)
+    if config.labels is not None and fields.amounts:
+        fields = replace(fields, amount=replace(fields.amounts, label=None))
     kind = config.source_format.format
     unpack = None
     if kind == "debezium":

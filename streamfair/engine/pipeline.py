@@ -82,7 +82,7 @@ class Pipeline:
         events = self._match(decisions, labels)
         if not events:
             return
-        if self._config.fields.decides:
+        if self._config.fields.is_judged:
             self._checkpointer.count(PRODUCTION, events.to_batch(), events)
         if self.shadow:
             self._decide(self.shadow, events)
@@ -145,6 +145,7 @@ class Pipeline:
 
     def _decide(self, shadow: "ShadowLearner", events: Events) -> None:
         batch, events = shadow.step(events)
+        batch = replace(batch, amount=None)
         if self._config.fields.decides:
             batch = replace(batch, production_decision=events.decision, overturned=None)
         self._checkpointer.count(shadow.model, batch, events)

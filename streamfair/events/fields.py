@@ -62,6 +62,15 @@ class Score(Settings, frozen=True):
         return self.high_is_favorable if self.cut_off is None else self.favorable_below is None
 
 
+class Amount(Settings, frozen=True):
+    """A price, a limit or pay. `ignore` lists placeholders, and `label` is the path of its true value."""
+
+    path: str
+    high_is_favorable: bool = True
+    ignore: Value | tuple[Value, ...] = ()
+    label: str | None = None
+
+
 class Group(Settings, frozen=True):
     """A protected attribute: categories, numbers in bins that include their lower edge, or probabilities.
 
@@ -141,6 +150,7 @@ class Fields(Settings, frozen=True):
     time_format: str | None = None
     decision: Outcome | None = None
     score: str | Score | None = None
+    amount: str | Amount | None = None
     label: Outcome | None = None
     count: str | None = None
     weight: str | None = None
@@ -164,10 +174,30 @@ class Fields(Settings, frozen=True):
             ) from None
         if self.decision and self.scored and self.scored.cut_off is not None:
             raise InputError("Give either a decision or a score with a cut-off, not both.")
+        if self.label and self.amount_label:
+            raise InputError("Give either a yes-or-no label or the amount's label, not both.")
 
     @property
     def scored(self) -> Score | None:
         return Score(path=self.score) if isinstance(self.score, str) else self.score
+
+    @property
+    def amounts(self) -> Amount | None:
+        return Amount(path=self.amount) if isinstance(self.amount, str) else self.amount
+
+    @property
+    def amount_label(self) -> str | None:
+        return self.amounts.label if self.amounts else None
+
+    @property
+    def amount_paths(self) -> list[str]:
+        """Those of the amount and of its label."""
+        return list(filter(None, [self.amounts.path, self.amounts.label])) if self.amounts else []
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether the stream holds anything to assess, apart from what a learner makes of it."""
+        return self.decides or self.amount is not None
 
     @property
     def slices(self) -> tuple[str, ...]:

@@ -17,13 +17,14 @@ from streamfair._columns.groups import MAX_GROUPS
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
 from streamfair.events import sizes, timestamps, values
+from streamfair.events.amounts import AmountReader
 from streamfair.events.decoding import Decoder, id_in_key
 from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
 from streamfair.events.formats.doubts import UNDECLARED_CHANGES, Origins, begins_with_a_change
 from streamfair.events.formats.rows import RowDecoder, Unpack, items_at
 from streamfair.events.groups import group_names, slice_names
-from streamfair.events.outcomes import IGNORED, MISSING, UNLISTED, OutcomeCoder
+from streamfair.events.outcomes import FAVORABLE, IGNORED, MISSING, UNLISTED, OutcomeCoder
 from streamfair.events.reasons import DropReason, FieldFault, is_rejected
 from streamfair.events.records import Records, Wanted
 from streamfair.events.schema import CATEGORY, GROUP, NUMBER, Events
@@ -93,6 +94,7 @@ class EventMapper:
         self._wall_clock = wall_clock
         specs = {"decision": fields.decision, "label": fields.label}
         self.outcomes = {role: OutcomeCoder(spec) for role, spec in specs.items() if spec}
+        self.amounts = _amount_readers(fields, content)
         self.origins = Origins(origins)
         self._changed_at = unpack.changed_at if unpack else None
         self.implied_paths = [*origins, *filter(None, [self._changed_at])]  # that the format asks for
@@ -111,6 +113,7 @@ class EventMapper:
         numbers = [*self._described, *(group.path for group in self.groups.values() if group.bins)]
         numbers += [path for group in self.groups.values() for path in group.probabilities.values()]
         numbers += fields.sizes
+        numbers += [reader.path for reader in self.amounts.values()]
         if fields.scored:
             numbers.append(fields.scored.path)
         paths = [
@@ -143,7 +146,8 @@ class EventMapper:
     def doubts(self) -> dict[str, str]:
         """By its topic, a sentence on each reason why the counts may be wrong with no record rejected."""
         changes = {"format": UNDECLARED_CHANGES} if self._has_undeclared_changes else {}
-        return self.partial_lists | self.origins.mixed | changes
+        units = self.amounts["amount"].doubts if "amount" in self.amounts else {}
+        return units | self.partial_lists | self.origins.mixed | changes
 
     @property
     def partial_lists(self) -> dict[str, str]:
@@ -175,6 +179,7 @@ class EventMapper:
             columns |= _scores(raw[score.path], score, findings)
         if coder := self.outcomes.get("label"):
             columns["label"] = self._labels(coder(raw[coder.spec.path], findings.kept), findings)
+        columns |= self._amounts(raw, findings)
         columns |= self._ids(raw, records, findings)
         columns |= self._times(raw, records, findings)
         columns |= self._descriptions(raw, findings)
@@ -207,6 +212,28 @@ class EventMapper:
         else:
             findings.set_aside(codes == UNLISTED, FieldFault.unknown_label)
         return np.maximum(codes, MISSING)
+
+    def _amounts(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Array]:
+        """Where the stream has no decisions, every event is counted as a favorable one."""
+        columns = {}
+        if self.content == "decisions" and self.fields.is_judged and not self.fields.decides:
+            columns["decision"] = np.full(len(findings.reasons), FAVORABLE, np.int8)
+        if reader := self.amounts.get("amount"):
+            amounts = reader(raw[reader.path])
+            findings.set_aside(np.isinf(amounts), FieldFault.bad_amount)
+            if not self.fields.decides:
+                findings.set_aside(np.isnan(amounts), FieldFault.no_amount)
+            columns["amount"] = np.where(np.isinf(amounts), np.nan, amounts)
+        if reader := self.amounts.get("amount_label"):
+            labels = reader(raw[reader.path])
+            if self.content == "labels":
+                findings.drop(np.isinf(labels), DropReason.unknown_label)
+                findings.drop(np.isnan(labels), DropReason.ignored_value)
+            else:
+                findings.set_aside(np.isinf(labels), FieldFault.bad_amount_label)
+            columns["amount_label"] = np.where(np.isinf(labels), np.nan, labels)
+            columns["label"] = np.where(np.isfinite(labels), FAVORABLE, MISSING)
+        return columns
 
     def _ids(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, pa.Array]:
         columns = {}
@@ -272,6 +299,15 @@ class EventMapper:
             row = np.argmax(reasons == reason)
             place = int(records.partitions[row]), int(records.offsets[row])
             self.first_rejected.setdefault(DropReason(reason).name, place)
+
+
+def _amount_readers(fields: Fields, content: Content) -> dict[str, AmountReader]:
+    """By the column of the events that each fills. Records of labels hold no amount."""
+    spec = fields.amounts
+    if spec is None:
+        return {}
+    paths = {"amount": None if content == "labels" else spec.path, "amount_label": spec.label}
+    return {column: AmountReader(path, spec) for column, path in paths.items() if path}
 
 
 def _with_tombstones_named(ids: pa.Array, path: str, records: Records, findings: _Findings) -> pa.Array:

@@ -88,6 +88,9 @@ class FieldFault(IntFlag):
     bad_score = auto()
     wrong_type = auto()
     too_late = auto()
+    no_amount = auto()
+    bad_amount = auto()
+    bad_amount_label = auto()
     bad_probabilities = auto()
 
 
@@ -97,6 +100,9 @@ CONSEQUENCES = {
     "future_time": f"{REMEDIES['future_time']}. Without a record timestamp it is in no day or span of time",
     "unknown_label": f"{REMEDIES['unknown_label']}, so the decision has no label",
     "bad_score": f"{REMEDIES['bad_score']}, so the decision has no score",
+    "no_amount": "nothing at the amount's path, or a value that is listed as no amount",
+    "bad_amount": "the amount is no number, could be read in two ways, or is over 1e15",
+    "bad_amount_label": "the amount's label is no number, could be read in two ways, or is over 1e15",
     "wrong_type": "a mapped path holds an object or a list, so that field is missing",
     "too_late": "it is older than the ids that are kept, so it may be a repeat; raise `id_retention`",
     "bad_probabilities": "probabilities are not negative, and add up to at most 1, or to 100 if they are "

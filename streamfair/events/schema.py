@@ -92,6 +92,8 @@ class Events:
     label = _Numbers(np.int8, NO_LABEL)
     score = _Numbers(np.float64, np.nan)
     weight = _Numbers(np.float64, 1)
+    amount = _Numbers(np.float64, np.nan)
+    amount_label = _Numbers(np.float64, np.nan)  # the amount's true value; `label` is 1 where there is one
     changed_at = _Numbers(np.float64, np.nan)  # in a change feed, by the database's clock and in its unit
 
     # What the join adds. `EventBatch` explains the first six.
@@ -101,6 +103,7 @@ class Events:
     decided_at = _Numbers(np.float64, np.nan)
     revision = _Numbers(np.int8, 0)
     overturned = _Numbers(np.bool_, False)
+    previous_amount_label = _Numbers(np.float64, np.nan)
     served_decision = _Numbers(np.int8, NO_DECISION)  # what the learner made of a late label's decision
     served_score = _Numbers(np.float64, np.nan)
     origin = _Numbers(np.int64, NO_ROW)  # the row of a late label's decision, if it is in the same batch
@@ -188,6 +191,9 @@ class Events:
             decision=self.decision,
             label=self.label,
             score=self.score if self.has("score") else None,
+            amount=self.amount if self.has("amount") else None,
+            amount_label=self.amount_label if self.has("amount_label") else None,
+            previous_amount_label=self.previous_amount_label if self.has("previous_amount_label") else None,
             time=self.time,
             key=self.key if self.has("key") else None,
             person=self.person_hash if self.has("person_hash") else None,

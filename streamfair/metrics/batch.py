@@ -66,6 +66,9 @@ class EventBatch:
     key: Array | None = None  # int64, by which a correction finds its row in a last-N window
     production_decision: Array | None = None  # for a model in shadow: the decision on which a label depends
     person: Array | None = None  # int64: a hash of who was decided on, or NO_PERSON
+    amount: Array | None = None  # a price, a limit or pay; NaN is none
+    amount_label: Array | None = None  # its true value, or NaN. `label` then only says that there is one.
+    previous_amount_label: Array | None = None
     covariates: Mapping[str, Covariate] | None = None  # the controls and the context, by name
     shares: Mapping[str, Array] | None = None  # by attribute, (events, probable groups); see `to_shares`
     ordered: bool = True  # False for merged counts, which the alerts take as one look
@@ -159,9 +162,11 @@ class EventBatch:
     def _entries(self) -> list[_Entry]:
         entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self.decision_counts)]
         labeled = self.label != NO_LABEL
+        if self.amount_label is not None:
+            labeled &= np.isnan(self.amount_label)
         if labeled.any():
             entries.append(_Entry(self._confusion_columns(self.label), self._events(labeled)))
-        if self.previous_label is not None and not self._is_uncorrected.all():
+        if self.previous_label is not None and self.amount_label is None and not self._is_uncorrected.all():
             retracted = self._events(~self._is_uncorrected)
             entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
         if self.revision is not None:
@@ -171,6 +176,8 @@ class EventBatch:
             entries.append(_Entry(np.take(c.OVERTURNED, self.decision), self._events(self.overturned)))
         if self.score is not None:
             entries += self._score_entries(self.score, labeled)
+        if self.amount is not None:
+            entries += self._amount_entries(self.amount)
         pairs = {c.DECISION_PAIRS: self.earlier_decisions, c.LABEL_PAIRS: self.earlier_labels}
         for column, earlier in pairs.items():
             if earlier is not None and earlier.any():
@@ -194,6 +201,40 @@ class EventBatch:
             probabilities = self._events(self._is_uncorrected & labeled & (scores >= 0) & (scores <= 1))
             entries += [_Entry(c.N_PROBA, probabilities), _Entry(c.SUM_PROBA, probabilities * values)]
         return entries
+
+    def _amount_entries(self, amounts: Array) -> list[_Entry]:
+        counts = self.decision_counts
+        values = amounts
+        if (is_missing := np.isnan(amounts)).any():
+            counts = np.where(is_missing, 0.0, counts)
+            values = np.where(is_missing, 0.0, amounts)
+        weights = self._weighted(counts)
+        weighted = weights * values
+        entries = [
+            _Entry(c.N_AMOUNTS, counts),
+            _Entry(c.AMOUNT_WEIGHT, weights),
+            _Entry(c.SUM_AMOUNT, weighted),
+            _Entry(c.SUM_AMOUNT_SQ, weighted * values),
+        ]
+        if self.amount_label is not None:
+            entries += self._error_entries(amounts - self.amount_label, sign=1)
+        if self.previous_amount_label is not None:
+            entries += self._error_entries(amounts - self.previous_amount_label, sign=-1)
+        return entries
+
+    def _error_entries(self, errors: Array, sign: int) -> list[_Entry]:
+        counts = sign * self._events(~np.isnan(errors))
+        weights = self._weighted(counts)
+        values = np.nan_to_num(errors)
+        squares = weights * values * values
+        return [
+            _Entry(c.N_ERRORS, counts),
+            _Entry(c.ERROR_WEIGHT, weights),
+            _Entry(c.SUM_ERROR, weights * values),
+            _Entry(c.SUM_ERROR_SQ, squares),
+            _Entry(c.SUM_ERROR_CUBE, squares * values),
+            _Entry(c.SUM_ABS_ERROR, weights * np.abs(values)),
+        ]
 
     def _events(self, chosen: Array) -> Array:
         """How many events each chosen row adds, and zero for the other rows."""

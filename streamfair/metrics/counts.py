@@ -44,6 +44,18 @@ COLUMNS = (
     # Revisions that changed the outcome, by the outcome that they gave.
     "overturned_to_unfavorable",
     "overturned_to_favorable",
+    # Decisions with an amount, the sum of their weights, and the weighted sums of the amounts and squares.
+    "n_amounts",
+    "amount_weight",
+    "sum_amount",
+    "sum_amount_sq",
+    # The same for errors, each of which is an amount less its label.
+    "n_errors",
+    "error_weight",
+    "sum_error",
+    "sum_error_sq",
+    "sum_error_cube",
+    "sum_abs_error",
 )
 WIDTH = len(COLUMNS)
 
@@ -60,6 +72,16 @@ N_PROBA = COLUMNS.index("n_proba")
 SUM_PROBA = COLUMNS.index("sum_proba")
 DECISION_PAIRS = COLUMNS.index("decision_pairs")
 LABEL_PAIRS = COLUMNS.index("label_pairs")
+N_AMOUNTS = COLUMNS.index("n_amounts")
+AMOUNT_WEIGHT = COLUMNS.index("amount_weight")
+SUM_AMOUNT = COLUMNS.index("sum_amount")
+SUM_AMOUNT_SQ = COLUMNS.index("sum_amount_sq")
+N_ERRORS = COLUMNS.index("n_errors")
+ERROR_WEIGHT = COLUMNS.index("error_weight")
+SUM_ERROR = COLUMNS.index("sum_error")
+SUM_ERROR_SQ = COLUMNS.index("sum_error_sq")
+SUM_ERROR_CUBE = COLUMNS.index("sum_error_cube")
+SUM_ABS_ERROR = COLUMNS.index("sum_abs_error")
 
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)

@@ -30,7 +30,7 @@ def assess(
     groups = Comparison(attribute, counts, policy, selective)
     statuses: dict[str, list[Status]] = {}
     findings: list[Finding] = []
-    for rule in policy.rules_for(attribute):
+    for rule in policy.rate_rules_for(attribute):
         statuses[rule.name], found = apply_rule(rule, groups)
         findings += found
     obstacles = find_obstacles(groups, statuses, rejected_share)

@@ -104,7 +104,7 @@ def _one_outcome(groups: Comparison, rejected_share: float) -> Iterator[Obstacle
 
 def _untested_rules(groups: Comparison, statuses: Mapping[str, Sequence[Status]]) -> Iterator[Obstacle]:
     policy = groups.policy
-    for rule in policy.rules_for(groups.attribute):
+    for rule in policy.rate_rules_for(groups.attribute):
         if set(statuses[rule.name]) != {"too_few"}:
             continue
         reference = policy.reference_for(rule, groups.attribute)

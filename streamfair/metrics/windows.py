@@ -97,6 +97,8 @@ class LastEvents:
             ("decision", "i1"),
             ("label", "i1"),
             ("score", "f8"),
+            ("amount", "f8"),
+            ("amount_label", "f8"),
             ("key", "i8"),
             ("earlier_decisions", "i4"),
             ("earlier_labels", "i4"),
@@ -107,6 +109,7 @@ class LastEvents:
     def __init__(self, size: int) -> None:
         self.size = size
         self._ring = np.zeros(size, self._EVENT)
+        self._ring["amount"] = self._ring["amount_label"] = np.nan  # for events restored without them
         self._seen = 0
         self._holds_late_labels = False
 
@@ -118,6 +121,8 @@ class LastEvents:
         events["decision"] = batch.decision[kept]
         events["label"] = batch.label[kept]
         events["score"] = np.nan if batch.score is None else batch.score[kept]
+        events["amount"] = np.nan if batch.amount is None else batch.amount[kept]
+        events["amount_label"] = np.nan if batch.amount_label is None else batch.amount_label[kept]
         events["key"] = NO_KEY if batch.key is None else batch.key[kept]
         if batch.earlier_decisions is not None and batch.earlier_labels is not None:
             events["earlier_decisions"] = batch.earlier_decisions[kept]
@@ -142,11 +147,14 @@ class LastEvents:
         places = np.flatnonzero(np.isin(self._held["key"], batch.key))
         amended = np.array([last[key] for key in self._ring["key"][places].tolist()], np.intp)
         self._ring["label"][places] = batch.label[amended]
+        if batch.amount_label is not None:
+            self._ring["amount_label"][places] = batch.amount_label[amended]
         if batch.revision is not None:
             self._ring["retracted"][places] = batch.revision[amended] == RETRACTED
             self._ring["code"][places] = rows[amended]
             self._ring["decision"][places] = batch.decision[amended]
             self._ring["score"][places] = np.nan if batch.score is None else batch.score[amended]
+            self._ring["amount"][places] = np.nan if batch.amount is None else batch.amount[amended]
 
     @property
     def _held(self) -> Array:
@@ -163,6 +171,8 @@ class LastEvents:
             held["decision"],
             held["label"],
             score,
+            amount=None if np.isnan(held["amount"]).all() else held["amount"],
+            amount_label=None if np.isnan(held["amount_label"]).all() else held["amount_label"],
             late=late,
             earlier_decisions=held["earlier_decisions"],
             earlier_labels=held["earlier_labels"],

@@ -14,9 +14,11 @@ from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, inputs
 from streamfair.metrics.batch import KINDS, NO_PERSON
 from streamfair.metrics.counts import UNKNOWN, round_scores
+from streamfair.monitor.amounts import with_amounts
 from streamfair.monitor.sizes import SizeBuffer
 from streamfair.monitor.tracker import Tracker
 
+_N_MEASURES = 4
 _CAPACITY = 65_536  # events
 _MAX_KNOWN = 10_000  # values of one attribute whose rows are kept at hand
 
@@ -49,7 +51,7 @@ class EventBuffer:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._width = 1 + len(tracker.spec.columns)
-        self._measures: list[float] = []  # the score and the time of each measured event
+        self._measures: list[float] = []  # of each measured event: its score, time, amount and amount's label
         self._persons: list[int] = []  # and the hash of its person
         self._described: list[Any] = []  # and its covariates, in the order of `_covariates`
         self._covariates = tracker.spec.covariates
@@ -60,6 +62,10 @@ class EventBuffer:
 
     def __len__(self) -> int:
         return len(self.numbers) // self._width
+
+    def count_in(self, tracker: Tracker) -> None:
+        """Go on with a copy of the tracker, in which every group has the same row."""
+        self._tracker = tracker
 
     def encode(self, late: bool, decision: Any, label: Any, groups: Mapping[str, Any]) -> list[int]:
         """The numbers of an event with a value that is not at hand, such as a new group."""
@@ -79,9 +85,11 @@ class EventBuffer:
                 known[value] = event[-1]
         return event
 
-    def append_measured(self, event: list[int], score: float, time: float, person: int) -> None:
+    def append_measured(
+        self, event: list[int], measures: tuple[float, float, float, float], person: int
+    ) -> None:
         event[0] += _MEASURED
-        self._measures += (score, time)
+        self._measures += measures
         self._persons.append(person)
         self.numbers += event
 
@@ -106,10 +114,14 @@ class EventBuffer:
         self._tracker.add_rows(batch, by_attribute)
 
     def _with_measures(self, batch: EventBatch, is_measured: Array) -> EventBatch:
-        measures = np.full((len(batch), 2), np.nan)
-        measures[is_measured] = np.fromiter(self._measures, float, len(self._measures)).reshape(-1, 2)
-        scores, times = measures.T
+        measures = np.full((len(batch), _N_MEASURES), np.nan)
+        measures[is_measured] = np.fromiter(self._measures, float, len(self._measures)).reshape(
+            -1, _N_MEASURES
+        )
+        scores, times, amounts, amount_labels = measures.T
         batch = replace(batch, score=None if np.isnan(scores).all() else round_scores(scores), time=times)
+        if not np.isnan(amounts).all():
+            batch = with_amounts(batch, amounts, amount_labels)
         if any(self._persons):
             persons = np.full(len(batch), NO_PERSON, np.int64)
             persons[is_measured] = self._persons

@@ -24,8 +24,9 @@ from streamfair.alerts import Accepted, Blindness, Breach, Drift, Transition
 from streamfair.errors import InputError
 from streamfair.metrics import DEFAULT_RULES, EventBatch, Policy, Rule, inputs
 from streamfair.metrics.batch import NO_LABEL, NO_PERSON
+from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.windows import ALL
-from streamfair.monitor import sizes
+from streamfair.monitor import amounts, sizes
 from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
 from streamfair.monitor.covariates import covariate_columns
 from streamfair.monitor.persons import person_hash
@@ -64,6 +65,8 @@ class Monitor:
         makes it a group, where it would otherwise be a non-answer.
     high_scores_favor
         False when a score is a risk, so that calibration compares it with unfavorable labels.
+    high_amounts_favor
+        False when an amount is a price or a rate of interest, of which less is better for the person.
     accepted
         Known gaps, each a `streamfair.alerts.Accepted`. Their breaches are marked as accepted.
     probabilities
@@ -100,17 +103,24 @@ class Monitor:
         min_group_size: int = 30,
         declared: Mapping[str, Any] | None = None,
         high_scores_favor: bool = True,
+        high_amounts_favor: bool = True,
         accepted: Sequence[Accepted] = (),
         controls: str | Sequence[str] = (),
         context: str | Sequence[str] = (),
         probabilities: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        rules = listed(rules)
         spec = MonitorSpec(
             attributes=_attributes(listed(groups)),
             windows=tuple(dict.fromkeys(size for size in map(_window_size, listed(window)) if size != ALL)),
             policy=Policy(
-                listed(rules), min_group_size, by_attribute(reference, "reference"), high_scores_favor
+                rules,
+                min_group_size,
+                by_attribute(reference, "reference"),
+                high_scores_favor,
+                amount=AmountPolicy(high_amounts_favor) if any(rule.is_on_amount for rule in rules) else None,
             ),
+            high_amounts_favor=high_amounts_favor,
             declared={name: listed(values) for name, values in by_attribute(declared, "declared").items()},
             false_alarm_chance=false_alarm_chance,
             per_events=per_events,
@@ -126,10 +136,26 @@ class Monitor:
         self._start(Tracker(spec))
 
     def _start(self, tracker: Tracker) -> None:
-        self._tracker = tracker
         self._buffer = EventBuffer(tracker)
+        self._count_in(tracker)
+
+    def _count_in(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._buffer.count_in(tracker)
+        self._has_decisions = tracker.spec.policy.has_decisions
         self._needs_times = tracker.spec.has_spans
         self._is_plain = not (tracker.spec.has_spans or tracker.spec.covariates or tracker.spec.probable)
+
+    def _fit(self, has_decision: bool, has_amount: bool) -> None:
+        """Begin to watch amounts when the first one comes. Call it with the lock."""
+        spec = amounts.fitted_spec(
+            self._tracker.spec, self._tracker.counted + len(self._buffer), has_decision, has_amount
+        )
+        if spec is not self._tracker.spec:
+            self._buffer.flush()
+            tracker = Tracker(spec)
+            tracker.restore(self._tracker.state())
+            self._count_in(tracker)
 
     @property
     def windows(self) -> list[str]:
@@ -139,10 +165,12 @@ class Monitor:
     def update(
         self,
         *,
-        decision: bool,
+        decision: bool | None = None,
         groups: Mapping[str, Any],
         label: bool | None = None,
         score: float | None = None,
+        amount: float | None = None,
+        amount_label: float | None = None,
         time: datetime | float | None = None,
         late: bool = False,
         person: Any = None,
@@ -158,8 +186,17 @@ class Monitor:
         person's events weigh as one in the alerts, intervals and p-values. `controls` and `context`
         give the values of those columns by name, and one that they lack is missing. `count` makes it that
         many people with the same values, and `weight` is a sampling weight.
+
+        `amount` is a price, a limit or pay, which needs no decision. `amount_label` is its true value.
         """
         # This runs once an event, so for the usual one it calls nothing and takes no lock.
+        is_plain = self._is_plain
+        if decision is None or amount is not None or amount_label is not None or not self._has_decisions:
+            amounts.check_labels(label, amount, amount_label)
+            with self._lock:
+                self._fit(decision is not None, amount is not None)
+            decision = True if decision is None else decision
+            is_plain = False
         buffer = self._buffer
         try:
             event = [OUTCOME_NUMBERS[late][decision][label]]
@@ -168,18 +205,20 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        if score is None and time is None and person is None and count is weight is None and self._is_plain:
+        if score is None and time is None and person is None and count is weight is None and is_plain:
             buffer.numbers += event
         else:
             checked_score = np.nan if score is None else inputs.score(score)
             when = system_time.time() if time is None else inputs.time(time)
+            given = np.nan if amount is None else amounts.checked_amount(amount)
+            true_value = np.nan if amount_label is None else amounts.checked_amount(amount_label)
             hashed = NO_PERSON if person is None else person_hash(person)
             size = sizes.checked_size(count, weight, person)
             chances = sizes.probability_rows(groups, self._tracker.spec.probable)
             with self._lock:
                 buffer.sizes.append(size, chances)
                 buffer.describe({**(context or {}), **(controls or {})})
-                buffer.append_measured(event, checked_score, when, hashed)
+                buffer.append_measured(event, (checked_score, when, given, true_value), hashed)
         if len(buffer.numbers) >= buffer.capacity:
             with self._lock:
                 buffer.flush()
@@ -187,10 +226,12 @@ class Monitor:
     def update_many(
         self,
         *,
-        decision: Any,
+        decision: Any = None,
         groups: Mapping[str, Any],
         label: Any = None,
         score: Any = None,
+        amount: Any = None,
+        amount_label: Any = None,
         time: Any = None,
         late: bool = False,
         person: Any = None,
@@ -206,7 +247,8 @@ class Monitor:
         """
         spec = self._tracker.spec
         given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
-        given |= {"count": count, "weight": weight}
+        given |= {"count": count, "weight": weight, "amount": amount, "amount_label": amount_label}
+        amounts.check_labels(label, amount, amount_label)
         columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
         if isinstance(groups, pa.Table):
             groups = dict(zip(groups.column_names, groups.columns, strict=True))
@@ -228,11 +270,17 @@ class Monitor:
             members = {name: members.get(name, [None] * len(batch)) for name in spec.columns}
         batch = sizes.with_sizes(batch, columns.get("count"), columns.get("weight"))
         with self._lock:
+            self._fit(decision is not None, amount is not None)
             self._buffer.flush()
             self._tracker.add(batch, members)
 
     def _checked(self, columns: Mapping[str, Any], late: bool) -> EventBatch:
-        decisions = inputs.outcomes(columns["decision"], "decision")
+        if "decision" in columns:
+            decisions = inputs.outcomes(columns["decision"], "decision")
+        elif "amount" in columns:
+            decisions = np.ones(len(columns["amount"]), np.int8)
+        else:
+            raise InputError("Give a column of decisions, of amounts, or both.")
         n = len(decisions)
         times = None
         if "time" in columns:
@@ -240,7 +288,7 @@ class Monitor:
         elif self._needs_times:
             times = np.full(n, system_time.time())
         labeled = "label" in columns
-        return EventBatch(
+        batch = EventBatch(
             decision=decisions,
             label=inputs.outcomes(columns["label"], "label") if labeled else np.full(n, NO_LABEL, np.int8),
             score=inputs.scores(columns["score"]) if "score" in columns else None,
@@ -248,6 +296,10 @@ class Monitor:
             late=np.ones(n, bool) if late else None,
             person=map_distinct(columns["person"], person_hash, np.int64) if "person" in columns else None,
         )
+        if "amount" not in columns:
+            return batch
+        labels = amounts.checked_amounts(columns["amount_label"]) if "amount_label" in columns else None
+        return amounts.with_amounts(batch, amounts.checked_amounts(columns["amount"]), labels)
 
     def _update_alerts(self) -> None:
         if self._tracker.alerts.is_due(len(self._buffer)):
@@ -320,6 +372,8 @@ class Monitor:
                 f"{self}, {other}."
             )
         with self._lock:
+            if theirs.counted:
+                self._fit(theirs.spec.policy.has_decisions, theirs.spec.policy.amount is not None)
             self._buffer.flush()
             self._tracker.merge(theirs)
         return self

@@ -15,6 +15,7 @@ from streamfair.alerts.betting import EARLY_SHARE, Budget
 from streamfair.errors import InputError
 from streamfair.metrics import Counts, Policy, Rule
 from streamfair.metrics.counts import WIDTH
+from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.sum_buckets import Summer
 from streamfair.metrics.windows import ALL, check_window
 from streamfair.state import State
@@ -33,6 +34,7 @@ class MonitorSpec:
     accepted: tuple[Accepted, ...] = ()
     early_share: float = EARLY_SHARE
     finds_blind_spots: bool = True
+    high_amounts_favor: bool = True  # for a `Monitor`, whose policy gains an amount when the first comes
     controls: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     probable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the groups that have shares
@@ -135,6 +137,9 @@ class MonitorSpec:
             "min_group_size": self.policy.min_group_size,
             "references": dict(self.policy.references),
             "high_scores_favor": self.policy.high_scores_favor,
+            "amount": self.policy.amount and {"high_is_favorable": self.policy.amount.high_is_favorable},
+            "has_decisions": self.policy.has_decisions,
+            "high_amounts_favor": self.high_amounts_favor,
             "declared": self._declared_names(),
             "false_alarm_chance": self.false_alarm_chance,
             "per_events": self.per_events,
@@ -150,7 +155,15 @@ class MonitorSpec:
         return cls(
             attributes={name: tuple(parts) for name, parts in state["attributes"].items()},
             windows=tuple(state["windows"]),
-            policy=Policy(rules, state["min_group_size"], state["references"], state["high_scores_favor"]),
+            policy=Policy(
+                rules,
+                state["min_group_size"],
+                state["references"],
+                state["high_scores_favor"],
+                amount=state["amount"] and AmountPolicy(state["amount"]["high_is_favorable"]),
+                has_decisions=state["has_decisions"],
+            ),
+            high_amounts_favor=state["high_amounts_favor"],
             declared={name: tuple(groups) for name, groups in state["declared"].items()},
             false_alarm_chance=state["false_alarm_chance"],
             per_events=state["per_events"],

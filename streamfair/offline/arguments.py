@@ -7,11 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamfair._columns.arguments import by_attribute, check_name, listed
 from streamfair._columns.values import column_key, literal_text
 from streamfair.errors import InputError
-from streamfair.events import Group, Outcome, Score
+from streamfair.events import Amount, Fields, Group, Outcome, Score
 from streamfair.events.fields import Value
+from streamfair.metrics.rules import DEFAULT_RULES, MEAN_AMOUNT, Rule
 from streamfair.settings import suggest
 
 Values = Value | Iterable[Value]
@@ -59,6 +62,35 @@ def make_score(
     if favorable_above is not None or favorable_below is not None:
         raise InputError("--favorable-above and --favorable-below cut a score. Name it with --score COL.")
     return None
+
+
+def with_amount(
+    fields: Fields, path: str | None, lower_is_favorable: bool, no_amount: Values | None, label: str | None
+) -> Fields:
+    """The fields with an amount, or a score that decides nothing. `label` is its true value."""
+    check_name(path, "--amount")
+    check_name(label, "--label")
+    if not path and fields.scored and not fields.decides:
+        path = fields.scored.path
+        fields = replace(fields, score=Score(path=path, high_is_favorable=not lower_is_favorable))
+    if path:
+        ignored = listed(no_amount)
+        amount = Amount(path=path, high_is_favorable=not lower_is_favorable, ignore=ignored, label=label)
+        return replace(fields, amount=amount)
+    if lower_is_favorable or listed(no_amount):
+        raise InputError(
+            "--lower-is-favorable and --no-amount describe an amount. Name it with --amount COL."
+        )
+    make_label(label, None, None)
+    return fields
+
+
+def make_rules(fields: Fields, amount_limit: float | None) -> tuple[Rule, ...]:
+    if amount_limit is None:
+        return DEFAULT_RULES
+    if not fields.amount:
+        raise InputError("--amount-limit is a limit on an amount. Name it with --amount COL.")
+    return (*DEFAULT_RULES, Rule("amount_limit", MEAN_AMOUNT, difference=amount_limit))
 
 
 def make_groups(

@@ -22,6 +22,7 @@ from streamfair.engine.references import absent_references, groups_seen, pooled_
 from streamfair.errors import InputError
 from streamfair.events import Fields, Group
 from streamfair.events.fields import Value
+from streamfair.metrics import Rule
 from streamfair.offline import arguments, outputs, sanity_checks
 from streamfair.offline.arguments import Names, Probabilities, Values
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, title_of
@@ -64,6 +65,10 @@ def audit(
     score: str | None = None,
     favorable_above: float | None = None,
     favorable_below: float | None = None,
+    amount: str | None = None,
+    lower_is_favorable: bool = False,
+    amount_limit: float | None = None,
+    no_amount: Values | None = None,
     label: str | None = None,
     label_favorable: Values | None = None,
     label_unfavorable: Values | None = None,
@@ -106,8 +111,11 @@ def audit(
         decision. `unfavorable` is needed only if several other values occur.
     score, favorable_above, favorable_below
         A score. With a strict cut-off, it gives the decision.
+    amount, lower_is_favorable, amount_limit, no_amount
+        A price, a limit or pay, which needs no decision; whether less of it is better for the person; by how
+        many of its units two groups' means may differ; and placeholders that are no amount.
     label, label_favorable, label_unfavorable
-        The true outcome, for error rates.
+        The true outcome, for error rates. With no favorable value it is the amount's true value.
     bins, declare, non_answers, reference
         By attribute: the edges that cut its numbers, real groups that look like non-answers, values that
         mean that there is no group, and the group that the others are compared with.
@@ -143,10 +151,11 @@ def audit(
     """
     hooks = hooks or Hooks()
     if config is None:
+        is_numeric = not listed(label_favorable) and not listed(label_unfavorable)
         fields = Fields(
             decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
             score=arguments.make_score(score, favorable_above, favorable_below),
-            label=arguments.make_label(label, label_favorable, label_unfavorable),
+            label=None if is_numeric else arguments.make_label(label, label_favorable, label_unfavorable),
             controls=listed(controls),
             count=count,
             weight=weight,
@@ -154,12 +163,16 @@ def audit(
             time=time,
             time_format=time_format,
         )
+        fields = arguments.with_amount(
+            fields, amount, lower_is_favorable, no_amount, label if is_numeric else None
+        )
         attributes = arguments.make_groups(groups, bins, declare, non_answers, reference, probabilities)
-        settings = _from_arguments(fields, attributes, intersect)
+        settings = _from_arguments(fields, attributes, intersect, arguments.make_rules(fields, amount_limit))
         paths = make_mappers(settings)["source"].wanted.paths
     else:
         columns = [groups, controls, decision, score, label, person, time, time_format, intersect or None]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
+        values += [amount, lower_is_favorable or None, amount_limit, no_amount]
         by_attribute = [given or None for given in (bins, declare, non_answers, reference, probabilities)]
         _refuse_beside_config([*columns, count, weight, *values, label_unfavorable, *by_attribute])
         settings = load_config(Path(config))
@@ -233,18 +246,27 @@ def _check_period(period: HistoryRange) -> None:
     sanity_checks.check_counted(period.tally)
 
 
-def _from_arguments(fields: Fields, groups: dict[str, Group], intersect: bool) -> Config:
-    if not fields.decides:
+def _from_arguments(
+    fields: Fields, groups: dict[str, Group], intersect: bool, rules: tuple[Rule, ...]
+) -> Config:
+    if not fields.is_judged:
         raise InputError(
             "Give either --decision COL --favorable V, or --score COL with --favorable-below X or "
-            "--favorable-above X."
+            "--favorable-above X, or --amount COL."
         )
     if fields.time_format and not fields.time:
         raise InputError("--time-format needs the time's column. Give --time COL.")
     if intersect and len(groups) < 2:
         raise InputError("--intersect needs two attributes. Repeat --group.")
     crossed = (tuple(groups),) if intersect else ()
-    return Config(name="audit", source=ConnectorConfig(), fields=fields, groups=groups, intersections=crossed)
+    return Config(
+        name="audit",
+        source=ConnectorConfig(),
+        fields=fields,
+        groups=groups,
+        intersections=crossed,
+        rules=rules,
+    )
 
 
 def _refuse_beside_config(mapping: Sequence[object]) -> None:

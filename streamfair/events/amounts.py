@@ -1,0 +1,70 @@
+"""Read a column of amounts, and keep track of what in it could not be read."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfair._columns.amounts import MAX_AMOUNT, read_amount, split_unit
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.values import canonical_key, display_text
+from streamfair.events import values
+from streamfair.events.fields import Amount, canonical_keys
+
+_MAX_TRACKED = 12  # distinct values
+
+
+class AmountReader:
+    """Gives floats, with NaN where there is no amount and infinity where it cannot be read."""
+
+    def __init__(self, path: str, spec: Amount) -> None:
+        self.path = path
+        self.unreadable = Counter[str]()  # by spelling
+        self.units: set[str] = set()
+        self._ignored_keys = canonical_keys(spec.ignore)
+        self._ignored_numbers = [read_amount(key) for key in self._ignored_keys]
+
+    def __call__(self, column: Any) -> Array:
+        if values.converted(column, pa.float64()) is None:
+            amounts = self._read_texts(column)
+        else:
+            amounts = _read_numbers(column)
+        if self._ignored_keys:
+            amounts[np.isin(amounts, self._ignored_numbers) & np.isfinite(amounts)] = np.nan
+        amounts[np.abs(amounts) > MAX_AMOUNT] = np.inf
+        return amounts
+
+    def _read_texts(self, column: Any) -> Array:
+        codes, distinct = factorize(column)
+        amounts = np.array([self._read(value) for value in distinct], float)
+        counts = np.bincount(codes, minlength=len(distinct))
+        for place in np.flatnonzero(np.isinf(amounts)).tolist():
+            spelling = str(display_text(distinct[place]))
+            if spelling in self.unreadable or len(self.unreadable) < _MAX_TRACKED:
+                self.unreadable[spelling] += int(counts[place])
+        read: Array = amounts[codes]
+        return read
+
+    def _read(self, value: Any) -> float:
+        if isinstance(value, str) and (unit := split_unit(value.strip())[1]):
+            self.units.add(unit)
+        return np.nan if canonical_key(value) in self._ignored_keys else read_amount(value)
+
+    @property
+    def doubts(self) -> dict[str, str]:
+        """By the path, a sentence if its amounts cannot be compared."""
+        if len(self.units) < 2:
+            return {}
+        units = ", ".join(sorted(self.units))
+        return {self.path: f"{self.path!r} mixes units ({units}), and none is converted. Use one unit."}
+
+
+def _read_numbers(column: Any) -> Array:
+    """A NaN among numbers is how frames and NumPy write that there is none."""
+    amounts = values.numbers(column)
+    if np.isinf(amounts).any():
+        typed = values.converted(column, pa.float64())
+        assert typed is not None
+        amounts[np.isnan(typed.to_numpy(zero_copy_only=False))] = np.nan
+    return amounts
