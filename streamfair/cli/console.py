@@ -99,6 +99,19 @@ def start_log(level: int = logging.INFO) -> None:
     logging.getLogger("kafka").addHandler(logging.NullHandler())  # the connector reports what matters
 
 
+def name_monitors_in_log() -> None:
+    """A monitor's thread bears its name in brackets, with which each of its lines then begins."""
+
+    def named(record: logging.LogRecord) -> bool:
+        if record.threadName and record.threadName.startswith("["):
+            record.msg = f"{record.threadName} {record.getMessage()}"
+            record.args = None
+        return True
+
+    for handler in logging.getLogger("streamfair").handlers:
+        handler.addFilter(named)
+
+
 @contextmanager
 def progress(what: str) -> Iterator[Callable[[float, float], None]]:
     """A bar on a terminal. Report how much is done and how much is left; with nothing left it goes away."""
