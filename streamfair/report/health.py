@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from streamfair.alerts import Breach, Drift
-from streamfair.metrics import Finding
+from streamfair.metrics import Finding, Obstacle
 from streamfair.metrics.windows import ALL
 from streamfair.report.events import firing_banner, local, tally_blocks
 from streamfair.report.page import Block, Text, Tile, Tiles
@@ -68,11 +68,22 @@ def _notices(service: ServiceSnapshot, now: float) -> Iterator[Text]:
 def _obstacles(attributes: Sequence[LiveAttribute]) -> list[Text]:
     """Those of the first model over all events. A slice's own stand beside its table."""
     return [
-        Text(f"Too little was seen to say ok. By {own.name}: {obstacle.text}", "too_few")
+        Text(f"Too little was seen to say ok. By {own.name}: {_cause(own, obstacle)}", "too_few")
         for own in attributes
         for obstacle in own.snapshot.results()[own.name].obstacles
         if own.model == own.service.config.models[0] and own.slice == POOLED
     ]
+
+
+def _cause(own: LiveAttribute, obstacle: Obstacle) -> str:
+    first = own.snapshot.window
+    if obstacle.reason != "nothing_compared" or own.telling_window == first:
+        return obstacle.text
+    return (
+        f"Statuses go by the window of the {window_name(first)}, which has too few decisions to compare. "
+        "A window starts empty when it is added to the config, and a span of time empties when traffic is "
+        "light. The figures since the start are whole."
+    )
 
 
 def _verdicts(attributes: Sequence[LiveAttribute]) -> Iterator[Text]:

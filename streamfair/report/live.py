@@ -72,7 +72,8 @@ class LivePage:
     ) -> str:
         """The page of a slice, attribute and window.
 
-        In place of one that is not given or no longer exists, it shows the worst, and the first window.
+        In place of one that is not given or no longer exists, it shows the worst, and the first window that
+        has enough decisions.
         """
         config = self._config
         with self._lock:
@@ -110,7 +111,9 @@ class LivePage:
             for name in asked(attribute, self._config.attributes)
         ]
         chosen = max(candidates, key=concern)
-        return Choice(chosen.slice, chosen.name, asked(window, self._windows)[0])
+        if window is None or window not in self._windows:
+            window = chosen.telling_window
+        return Choice(chosen.slice, chosen.name, window)
 
     def _history(self, service: ServiceSnapshot) -> HistoryRange:
         """The stored days and alerts, which outlive a restart. The slower the read, the rarer."""

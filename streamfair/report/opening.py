@@ -12,6 +12,7 @@ from streamfair.metrics.rates import RATES
 from streamfair.metrics.registry import GROUP_MEASURES
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import STATUSES
+from streamfair.metrics.windows import ALL
 from streamfair.report.health import window_name
 from streamfair.report.page import Opening
 from streamfair.results.assessment import POOLED, Assessment, in_slice
@@ -93,9 +94,11 @@ def live_opening(service: ServiceSnapshot) -> Opening:
         return Opening(_sentence(config, "none has been counted yet"), "too_few")
     if in_breach := [own for own in attributes if own.tone == "breach"]:
         return _breach_opening(max(in_breach, key=lambda own: own.slice != POOLED))
-    results = ((own.slice, own.result()) for own in attributes)
-    sentence = _sentence(config, _leading_gap(results, config.policy(model), _when(attributes[0])))
-    in_sight = not service.stale and all(own.status != "too_few" for own in attributes if own.slice == POOLED)
+    pooled = [own for own in attributes if own.slice == POOLED]
+    window = ALL if all(own.telling_window == ALL for own in pooled) else pooled[0].snapshot.window
+    results = ((own.slice, own.result(window)) for own in attributes)
+    sentence = _sentence(config, _leading_gap(results, config.policy(model), _within(window)))
+    in_sight = not service.stale and all(own.status != "too_few" for own in pooled)
     status = overall_status((own.status for own in attributes), in_sight)
     return Opening(sentence, "accepted" if status == "breach" else status)
 
@@ -107,7 +110,7 @@ def _breach_opening(live: LiveAttribute) -> Opening:
     where = in_slice(live.name, live.slice)
     for finding in live.result().findings:
         if (finding.group, finding.rule.name) == (breach.group, breach.rule):
-            clause = Gap.of(finding).clause(where, _when(live))
+            clause = Gap.of(finding).clause(where, _within(live.snapshot.window))
             return Opening(_sentence(config, clause), "breach")
     rule = next(rule for rule in live.snapshot.policy.rules if rule.name == breach.rule)
     rate = breach.hits / max(breach.n, 1)
@@ -115,8 +118,8 @@ def _breach_opening(live: LiveAttribute) -> Opening:
     return Opening(_sentence(config, gap.clause(where, " in the decisions that raised the alert")), "breach")
 
 
-def _when(live: LiveAttribute) -> str:
-    return f" in the {window_name(live.snapshot.window, 'whole stream')}"
+def _within(window: str) -> str:
+    return f" in the {window_name(window, 'whole stream')}"
 
 
 def _sentence(config: Config, clause: str) -> str:
@@ -175,10 +178,14 @@ def _leading_gap(results: Iterable[tuple[str, AttributeResult]], policy: Policy,
 def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap]:
     """Under each rule, the widest gap between the groups that are large enough to be compared."""
     for rule in policy.rules_for(result.name):
+        among = RATES[rule.measure].among
+        too_small = {
+            name for rate, names in result.left_out.items() if RATES[rate].among == among for name in names
+        }
         rates = {
             name: rate
             for name, group in result.groups.items()
-            if group.rules.get(rule.name) == "ok" and (rate := group[rule.measure]) is not None
+            if name not in too_small and (rate := group[rule.measure]) is not None
         }
         worst_first = sorted(rates, key=rates.__getitem__, reverse=not RATES[rule.measure].low_is_worse)
         reference = policy.reference_for(rule, result.name)

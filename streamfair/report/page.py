@@ -40,7 +40,15 @@ class Bar:
     status: str
 
 
-Cell = str | Badge | Figure | Bar
+@dataclass(frozen=True)
+class Link:
+    text: str
+    href: str
+    current: bool = False
+    status: str | None = None
+
+
+Cell = str | Badge | Figure | Bar | Link
 
 
 @dataclass(frozen=True)
@@ -94,14 +102,6 @@ class Opening:
 
     text: str
     status: str
-
-
-@dataclass(frozen=True)
-class Link:
-    text: str
-    href: str
-    current: bool
-    status: str | None = None
 
 
 @dataclass(frozen=True)
@@ -175,10 +175,13 @@ def _content_policy(scripts: Sequence[str], live: bool) -> str:
     return "; ".join(directives)
 
 
-def render(kind: str, title: str, subtitle: str, sections: Sequence[Section], live: bool = False) -> str:
+def render(
+    kind: str, title: str, subtitle: str, sections: Sequence[Section], live: bool = False, charts: bool = True
+) -> str:
     """A page that may load nothing from elsewhere, and run no script but its own.
 
-    A live page gets Plotly from its server and keeps itself fresh. Any other holds Plotly if it has charts.
+    A live page gets Plotly from its server and keeps itself fresh. Say if it will never have `charts`.
+    Any other page holds Plotly if it has some.
     """
     scripts = []
     if live:
@@ -191,6 +194,7 @@ def render(kind: str, title: str, subtitle: str, sections: Sequence[Section], li
         subtitle=subtitle,
         sections=[section for section in sections if section.blocks],
         live=live,
+        charts=charts,
         policy=_content_policy(scripts, live),
         style=_asset("page.css"),
         scripts=scripts,

@@ -51,6 +51,17 @@ class AttributeView:
         return overall_status(statuses, conclusive=not (self.obstacles or is_blind))
 
     @property
+    def telling_window(self) -> str:
+        """The first window, unless only the totals hold enough to compare, as after a change of windows."""
+
+        def is_thin(window: str) -> bool:
+            obstacles = self.snapshot.results(window)[self.name].obstacles
+            return any(obstacle.reason == "nothing_compared" for obstacle in obstacles)
+
+        first = self.snapshot.window
+        return ALL if is_thin(first) and not is_thin(ALL) else first
+
+    @property
     def tone(self) -> str:
         """The status, unless every breach is accepted."""
         return "accepted" if self.breaches and self.breaches[0].accepted else self.status

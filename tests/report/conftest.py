@@ -3,6 +3,16 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from streamfair.cli.tables import show_report
+from streamfair.config import load_config
+from streamfair.engine import Service
+from streamfair.report import LivePage, report_page
+from streamfair.results.history import read_history
+from streamfair.results.record import make_report
+from streamfair_connectors.prometheus import exposition
+from tests.report.shown import Shown
+from tests.support.streams import START, config_file, lines
+
 QUIET = "gpu quic background-networking component-update sync"
 
 
@@ -27,3 +37,19 @@ def tab(browser):
         page.on("console", lambda note: "Content Security" in note.text and faults.append(note.text))
         yield page
     assert not faults
+
+
+@pytest.fixture
+def show(tmp_path, capsys):
+    def monitor(events, fields=(), period=(), **tables):
+        source = lines(tmp_path / "loans.jsonl", sorted(events, key=lambda event: event["at"] or START))
+        config = load_config(config_file(tmp_path, source, fields, **tables))
+        with Service.open(config, follow=False) as service:
+            last = service.run()
+        report = make_report(read_history(config, *period), "loans")
+        capsys.readouterr()
+        show_report(report)
+        series = exposition(last).decode().splitlines()
+        return Shown(report, report_page(report), LivePage(last).html(), capsys.readouterr().out, series)
+
+    return monitor

@@ -1,77 +1,20 @@
 """Every interface tells the same verdict, and none misleads."""
 
-import csv
-import io
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
-from pathlib import Path
 
 import pytest
 
-from streamfair.cli.tables import show_report
 from streamfair.config import load_config
 from streamfair.engine import Service
-from streamfair.report import LivePage, report_csv, report_page
+from streamfair.report import LivePage, report_page
 from streamfair.results.history import read_history
-from streamfair.results.record import Report, make_report
-from streamfair_connectors.prometheus import exposition
+from streamfair.results.record import make_report
 from tests.report.pages import charts, words
-from tests.support.streams import START, config_file, lines, streamfair
-
-DAY = 86_400
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def decisions(sex, approved, n, day=0, **more):
-    """Evenly mixed, and a second apart."""
-    statuses = ["approved" if (i + 1) * approved // n > i * approved // n else "denied" for i in range(n)]
-    return [
-        {"at": START + day * DAY + 600 * i / n, "applicant": {"sex": sex}, "outcome": {"status": status}}
-        | more
-        for i, status in enumerate(statuses)
-    ]
-
-
-FAIR = decisions("female", 100, 200) + decisions("male", 100, 200)
-
-
-@dataclass
-class Shown:
-    report: Report
-    page: str
-    live: str
-    terminal: str
-    series: list[str]
-
-    @property
-    def texts(self):
-        return [words(self.page), words(self.live), self.terminal]
-
-    def rows(self, table):
-        rows = csv.DictReader(io.StringIO(report_csv(self.report).lstrip("\N{BYTE ORDER MARK}")))
-        return [row for row in rows if row["table"] == table]
-
-    def values(self, name, *labels):
-        own = (line for line in self.series if line.startswith(f"streamfair_{name}{{"))
-        return [float(line.split()[-1]) for line in own if all(label in line for label in labels)]
-
-
-@pytest.fixture
-def show(tmp_path, capsys):
-    def monitor(events, fields=(), period=(), **tables):
-        source = lines(tmp_path / "loans.jsonl", sorted(events, key=lambda event: event["at"] or START))
-        config = load_config(config_file(tmp_path, source, fields, **tables))
-        with Service.open(config, follow=False) as service:
-            last = service.run()
-        report = make_report(read_history(config, *period), "loans")
-        capsys.readouterr()
-        show_report(report)
-        series = exposition(last).decode().splitlines()
-        return Shown(report, report_page(report), LivePage(last).html(), capsys.readouterr().out, series)
-
-    return monitor
+from tests.report.shown import EXAMPLES, FAIR, decisions
+from tests.support.streams import streamfair
 
 
 def test_non_answers_are_listed_and_a_rare_one_stays_off_the_live_page(show):
