@@ -64,6 +64,9 @@ def audit(
     ] = None,
     count: Annotated[str | None, Option(metavar="COL", help="How many people a row stands for.")] = None,
     weight: Annotated[str | None, Option(metavar="COL", help="Sampling weights.")] = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Search the other columns for where a group fares worst.")
+    ] = False,
     person: Annotated[
         str | None, Option(metavar="COL", help="Who was decided on, if people come more than once.")
     ] = None,
@@ -126,6 +129,7 @@ def audit(
             },
             count=count,
             weight=weight,
+            explain=explain,
             person=person,
             time=time,
             time_format=time_format,

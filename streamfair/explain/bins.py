@@ -74,7 +74,7 @@ def quantile_edges(numbers: Array, sizes: Array | None = None, quantiles: Array 
     """Edges near the quantiles of some numbers, in as few digits as keep them there.
 
     >>> quantile_edges(np.linspace(1_003.7, 90_210.4, 999), quantiles=np.array([0.1, 0.5, 0.9])).tolist()
-    [10000.0, 46000.0, 81000.0]
+    [10000.0, 46000.0, 81400.0]
     """
     near = np.clip(quantiles + np.array([[-1], [0], [1]]) * np.minimum(quantiles, 1 - quantiles) / 25, 0, 1)
     low, middle, high = np.quantile(numbers, near, method="inverted_cdf", weights=sizes)

@@ -1,7 +1,8 @@
 """The figures of a group and of an attribute. What is undefined is None, never zero."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from streamfair.errors import InputError
@@ -17,6 +18,7 @@ from streamfair.metrics.registry import (
     Measure,
 )
 from streamfair.metrics.rules import Status, worst
+from streamfair.metrics.segments import Segment, Segments
 from streamfair.settings import suggest
 
 if TYPE_CHECKING:
@@ -124,6 +126,18 @@ class AttributeResult(Figures):
     selective: bool
     findings: tuple[Finding, ...]
     obstacles: tuple[Obstacle, ...]
+    # What searches other columns for segments, which is done only when they are asked for.
+    searcher: Callable[[], Segments] | None = field(default=None, compare=False, kw_only=True)
+
+    @cached_property
+    def search(self) -> Segments | None:
+        """The segments, with the columns that were searched and passed over. None if there is no search."""
+        return self.searcher() if self.searcher else None
+
+    @property
+    def segments(self) -> Sequence[Segment]:
+        """Where a group fares worst, the strongest first. It takes `explain=True` or `context`."""
+        return self.search.segments if self.search else ()
 
     @property
     def conclusive(self) -> bool:
@@ -160,6 +174,7 @@ class AttributeResult(Figures):
             "status": self.status,
             "findings": [finding.to_dict() for finding in self.findings],
             "obstacles": [{"reason": own.reason, "text": own.text} for own in self.obstacles],
+            **(self.search.to_dict() if self.search else {}),
         }
 
 

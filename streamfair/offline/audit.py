@@ -1,5 +1,6 @@
 """Audit a file or a frame: the service, run once over it with a state that is then thrown away."""
 
+import dataclasses
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,8 @@ from streamfair.errors import InputError
 from streamfair.events import Fields, Group
 from streamfair.events.fields import Value
 from streamfair.metrics import Rule
-from streamfair.offline import arguments, outputs, sanity_checks
+from streamfair.metrics.segments import Segments
+from streamfair.offline import arguments, explaining, outputs, sanity_checks
 from streamfair.offline.arguments import Names, Probabilities, Values
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, title_of
 from streamfair.offline.sampling import sample
@@ -81,6 +83,7 @@ def audit(
     probabilities: Mapping[str, Probabilities] | None = None,
     count: str | None = None,
     weight: str | None = None,
+    explain: bool = False,
     person: str | None = None,
     time: str | None = None,
     time_format: str | None = None,
@@ -127,6 +130,8 @@ def audit(
         groups, unless they are given as a dict by group.
     count, weight
         The column that says how many people a row stands for, and that of sampling weights.
+    explain
+        Also search the other columns for the segments where a group fares worst.
     person
         Who was decided on. Several decisions about one person then weigh as one in intervals and verdicts.
     time, time_format, start, end
@@ -184,8 +189,12 @@ def audit(
         title=title or title_of(data),
         local_law=local_law_144,
         exclude_small=exclude_under_2_percent,
+        explain=explain,
     )
-    with as_source(data, reading, paths) as source, tempfile.TemporaryDirectory() as scratch:
+    with (
+        as_source(data, reading, () if explain else paths) as source,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         settings = _without_expiry(_turned_to(source, settings, hooks))
         request.check(settings)
         # A file may be sorted by group or outcome, which would mislead the sequential alerts.
@@ -195,7 +204,7 @@ def audit(
             alerts=AlertsConfig(false_alarm_chance=0),
             min_group_size=settings.min_group_size if min_group_size is None else min_group_size,
         )
-        return request.answer(_count(settings, Path(scratch), request.needs_history, hooks))
+        return request.answer(settings, _count(settings, Path(scratch), request.needs_history, hooks))
 
 
 @dataclass(frozen=True)
@@ -208,6 +217,7 @@ class _Request:
     title: str
     local_law: bool
     exclude_small: bool
+    explain: bool
 
     @property
     def has_period(self) -> bool:
@@ -221,19 +231,29 @@ class _Request:
         if self.has_period and not config.fields.time:
             raise InputError("--from and --to need the events' time. Give --time COL, or set fields.time.")
         outputs.check_period(self.start, self.end)
+        if self.explain:
+            explaining.check_explainable(config)
         if self.out:
             outputs.check_out(self.out, config, outputs.REPORT_SUFFIXES)
 
-    def answer(self, snapshot: ServiceSnapshot) -> Assessment:
+    def answer(self, config: Config, snapshot: ServiceSnapshot) -> Assessment:
+        """`config` is as it was given, before counting settled any label."""
         if not self.needs_history:
-            return snapshot.assessment()
+            return explaining.explained(snapshot.assessment(), self._segments(config))
         period = read_history(snapshot.config, self.start, self.end)
         if self.has_period:
             _check_period(period)
+        segments = self._segments(config)
         if self.out:
-            report = make_report(period, self.title, self.exclude_small, local_law=self.local_law)
-            outputs.write_report(report, self.out)
-        return period.assessment() if self.has_period else snapshot.assessment()
+            report = make_report(period, self.title, exclude_small=self.exclude_small)
+            assessment = explaining.explained(report.assessment, segments)
+            outputs.write_report(dataclasses.replace(report, assessment=assessment), self.out)
+        return explaining.explained(
+            period.assessment() if self.has_period else snapshot.assessment(), segments
+        )
+
+    def _segments(self, config: Config) -> dict[str, Segments]:
+        return explaining.explain_file(config, self.start, self.end) if self.explain else {}
 
 
 def _check_period(period: HistoryRange) -> None:

@@ -1,10 +1,10 @@
 """The search of `audit --explain`: a second pass over the file, which keeps its other columns."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,11 @@ from streamfair.config import Config
 from streamfair.engine.connectors import make_source
 from streamfair.engine.mappers import make_mappers
 from streamfair.errors import InputError
-from streamfair.events import DropReason, Events, timestamps
+from streamfair.events import DropReason, EventMapper, Events, timestamps
 from streamfair.explain.finding import FALSE_FINDING_CHANCE, SegmentSearch
 from streamfair.metrics.segments import Segments
 from streamfair.offline.sampling import batches, sample
+from streamfair.results.assessment import Assessment
 
 MAX_COLUMNS = 200
 _MOSTLY = 0.9
@@ -30,7 +31,7 @@ _ISO_DATE = r"^\s*\d{4}-\d\d-\d\d"
 
 
 def check_explainable(config: Config) -> None:
-    """Refuse what a search would get wrong, since each row of the file must be one decision with its group."""
+    """Refuse what the search would get wrong: each record must be one decision, with its group."""
     if not config.fields.decides:
         raise InputError("--explain compares selection rates. Give --decision, or a score with a cut-off.")
     if all(config.monitor_spec(config.models[0]).probable_part(name) for name in config.attributes):
@@ -75,6 +76,14 @@ def explain_file(config: Config, start: date | None, end: date | None) -> dict[s
     }
 
 
+def explained(assessment: Assessment, found: Mapping[str, Segments]) -> Assessment:
+    """The assessment with the segments of some attributes."""
+    results = dict(assessment.attributes)
+    for name in found:
+        results[name] = dataclasses.replace(results[name], searcher=partial(found.__getitem__, name))
+    return dataclasses.replace(assessment, models={**assessment.models, assessment.model: results})
+
+
 def _other_paths(config: Config) -> list[str]:
     """The columns that have no role, or that only describe a decision."""
     fields = config.fields
@@ -86,7 +95,9 @@ def _other_paths(config: Config) -> list[str]:
         taken.add(column_key(fields.label.path))
     paths = [path for path in sample(config.source) if column_key(path) not in taken]
     if len(paths) > MAX_COLUMNS:
-        raise InputError(f"--explain searches up to {MAX_COLUMNS} columns, and there are {len(paths):,}. Drop some.")
+        raise InputError(
+            f"--explain searches up to {MAX_COLUMNS} columns, not {len(paths):,}. Leave some out of the file."
+        )
     return paths
 
 
@@ -100,7 +111,7 @@ def _read(config: Config, paths: Sequence[str]) -> tuple[Events, dict[str, pa.Ch
 def _pass(
     config: Config, paths: Sequence[str], numbers: Sequence[str]
 ) -> tuple[Events, dict[str, pa.ChunkedArray]]:
-    def mapper(context: Sequence[str]) -> Any:
+    def mapper(context: Sequence[str]) -> EventMapper:
         fields = replace(config.fields, controls=(), context=tuple(context))
         return make_mappers(replace(config, learner=None, fields=fields))["source"]
 

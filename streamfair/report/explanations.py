@@ -1,6 +1,6 @@
 """Where a gap is widest, and why an alert's gap changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from streamfair.metrics import AttributeResult
 from streamfair.metrics.segments import Segment
@@ -24,7 +24,8 @@ def segment_blocks(result: AttributeResult) -> list[Block]:
         )
         blocks = [_segment_table(f"Where a group fares worst, by {result.name}", note, found.segments)]
     else:
-        blocks = [Text(f"No segment stands out in {_listed(found.searched)}: any gap is spread evenly, as far as these decisions show.")]
+        text = "No segment stands out: nowhere is the gap clearly wider than it is overall."
+        blocks = [Text(f"{text} Searched: {_listed(found.searched)}.")]
     by_reason: dict[str, list[str]] = {}
     for column, why in found.skipped.items():
         by_reason.setdefault(why, []).append(column)
@@ -34,7 +35,7 @@ def segment_blocks(result: AttributeResult) -> list[Block]:
     return blocks
 
 
-def segment_banners(results: Sequence[AttributeResult]) -> list[Text]:
+def segment_banners(results: Iterable[AttributeResult]) -> list[Text]:
     """The strongest segment of each attribute. It leaves the status alone, so it must be said beside it."""
     return [
         Text(f"A segment stands out, by {result.name}. {result.segments[0]}", "watch")

@@ -9,6 +9,7 @@ from streamfair.config import Config
 from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
+from streamfair.report.explanations import segment_blocks
 from streamfair.report.local_law import law_blocks, law_table
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import favorable_decision, favorable_values, report_opening
@@ -139,6 +140,7 @@ def _attribute(report: Report, name: str) -> list[Block]:
         blocks += trends.group_chart(points, result, IMPACT_RATIO, f"by {unit}", least, limit, marks=marks)
     return [
         *blocks,
+        *segment_blocks(result),
         *groups.error_tables(result),
         groups.score_table(result),
         *groups.revision_tables(result),

@@ -4,6 +4,7 @@ from streamfair.config.tables import PRODUCTION
 from streamfair.metrics import AttributeResult, Policy
 from streamfair.report import groups
 from streamfair.report.events import firing_banner, tally_blocks
+from streamfair.report.explanations import segment_blocks
 from streamfair.report.opening import report_opening
 from streamfair.report.page import Block, Section, Text
 from streamfair.report.period import alert_blocks, describe_period, lost_banners
@@ -63,4 +64,5 @@ def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
         *(groups.error_tables(result, narrow=True) if groups.has_labels(result) else ()),
         *groups.revision_tables(result),
         groups.gap_table(result, policy.min_group_size),
+        *segment_blocks(result),
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from streamfair.metrics import AttributeResult, Rule
 from streamfair.metrics.registry import GROUP_MEASURES, SELECTION_RATE
+from streamfair.report.explanations import segment_banners
 from streamfair.report.groups import ratio_text
 from streamfair.report.page import Text, Tile, number
 from streamfair.results.assessment import Assessment, in_slice
@@ -60,7 +61,7 @@ def verdict(assessment: Assessment) -> list[Text]:
     if not rules:
         return [*banners, Text("The config has no rules, so nothing is judged.", "too_few")]
     inside = f"No group that is large enough to compare is outside a limit ({limits_text(rules)})."
-    return banners or [Text(inside, "ok")]
+    return [*(banners or [Text(inside, "ok")]), *segment_banners(assessment.attributes.values())]
 
 
 def status_tile(label: str, result: AttributeResult, status: str) -> Tile:
