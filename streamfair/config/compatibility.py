@@ -28,6 +28,8 @@ def meaning(config: Config) -> State:
         "fields.where": _filter(fields.where),
         "fields.decision": _outcome(fields.decision),
         "fields.rows": fields.rows,
+        "fields.count": fields.count,
+        "fields.weight": fields.weight,
         "fields.repeats": None if fields.repeats == "first" else fields.repeats,
         "source.format": None if shape.format == "json" else {"name": shape.format, "columns": shape.columns},
     }
@@ -58,7 +60,10 @@ def check_compatible(saved: State, config: Config) -> State:
     """Refuse a change of meaning. Returns all sections so far, as the history outlives those removed."""
     current = meaning(config)
     if saved:  # A state from before these keys existed was counted with their defaults.
-        saved = dict.fromkeys(("fields.rows", "fields.repeats", "source.format")) | saved
+        saved = (
+            dict.fromkeys(("fields.count", "fields.weight", "fields.rows", "fields.repeats", "source.format"))
+            | saved
+        )
     for name in ("fields.id", "fields.person"):
         if name in saved:  # Rows that are stored under an id need it in order to expire, and to be forgotten.
             current.setdefault(name, None)
@@ -120,7 +125,10 @@ def _source(name: str, source: ConnectorConfig) -> State:
 
 def _group(group: Group) -> State:
     aliases = {alias: _values(values) for alias, values in group.aliases.items()}
-    return {"path": group.path, "bins": group.bins, "aliases": aliases, "source": group.source}
+    section: State = {"path": group.path, "bins": group.bins, "aliases": aliases, "source": group.source}
+    if group.probabilities:
+        section["probabilities"] = group.probabilities
+    return section
 
 
 def _learner(learner: LearnerConfig) -> State:

@@ -312,6 +312,7 @@ class Config(Settings, frozen=True):
             controls=self.fields.controls,
             context=self.fields.context,
             probable={name: own.probable_groups for name, own in self.groups.items() if own.probabilities},
+            weighted=self.fields.weight is not None,
         )
 
 

@@ -155,11 +155,12 @@ class EventBatch:
         """
         flat = cells.reshape(-1)
         starts = places.astype(np.intp, copy=False) * c.WIDTH
-        for column, amount in self._entries:
+        for column, amount in self.entries:
             np.add.at(flat, starts + column, amount)
 
     @cached_property
-    def _entries(self) -> list[_Entry]:
+    def entries(self) -> list[_Entry]:
+        """All that the rows add to the table of counts."""
         entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self.decision_counts)]
         labeled = self.label != NO_LABEL
         if self.amount_label is not None:
@@ -169,6 +170,8 @@ class EventBatch:
         if self.previous_label is not None and self.amount_label is None and not self._is_uncorrected.all():
             retracted = self._events(~self._is_uncorrected)
             entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
+        if self.weight is not None:
+            entries += [twin for entry in entries for twin in self._twins(entry, with_squares=True)]
         if self.revision is not None:
             revised = np.where(self.revision == 0, 0.0, self.decision_counts)
             entries.append(_Entry(np.take(c.REVISIONS, self.decision), revised))
@@ -184,6 +187,17 @@ class EventBatch:
                 entries.append(_Entry(column, earlier.astype(float)))
         return entries
 
+    def _twins(self, entry: _Entry, with_squares: bool = False) -> list[_Entry]:
+        """What the rows' weights add beside an entry that counts people."""
+        if self.weight is None:
+            return []
+        column, people = entry
+        weights = people * self.weight
+        twins = [_Entry(c.WITH_WEIGHT.take(column), people), _Entry(c.WEIGHT.take(column), weights)]
+        if with_squares:
+            twins.append(_Entry(c.WEIGHT_SQ.take(column), weights * self.weight))
+        return twins
+
     def _confusion_columns(self, label: Array) -> Array:
         n_decisions = _CONFUSION_COLUMNS.shape[1]
         columns: Array = _CONFUSION_COLUMNS.take(label * n_decisions + self.decision)
@@ -194,12 +208,17 @@ class EventBatch:
         scored = np.where(np.isnan(scores), 0.0, self.decision_counts)
         entries = [
             _Entry(c.N_SCORED, scored),
-            _Entry(c.SUM_SCORE, scored * values),
-            _Entry(c.SUM_SCORE_SQ, scored * values**2),
+            *self._twins(_Entry(c.N_SCORED, scored)),
+            _Entry(c.SUM_SCORE, self._weighted(scored) * values),
+            _Entry(c.SUM_SCORE_SQ, self._weighted(scored) * values**2),
         ]
         if labeled.any():
             probabilities = self._events(self._is_uncorrected & labeled & (scores >= 0) & (scores <= 1))
-            entries += [_Entry(c.N_PROBA, probabilities), _Entry(c.SUM_PROBA, probabilities * values)]
+            entries += [
+                _Entry(c.N_PROBA, probabilities),
+                *self._twins(_Entry(c.N_PROBA, probabilities)),
+                _Entry(c.SUM_PROBA, self._weighted(probabilities) * values),
+            ]
         return entries
 
     def _amount_entries(self, amounts: Array) -> list[_Entry]:

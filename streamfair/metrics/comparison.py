@@ -8,25 +8,26 @@ from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
 from streamfair.metrics import intervals
 from streamfair.metrics.counts import Counts
+from streamfair.metrics.estimates import estimate
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.rates import RATES, divide, rate_difference, rate_ratio
 from streamfair.metrics.rules import Policy, comparisons
 
 _UNDEFINED = Estimate(*np.full(3, np.nan))
+_LEAST_OF_WEIGHTED = 1 / 3  # of the minimum size: the trials that a weighted group needs, besides its people
 _ROUNDING = 1e-10  # the share of a sum of squares that can be left over when all scores are equal
 
 
 class Comparison:
     """Every array has a value for each group in `names`, and NaN where that is undefined.
 
-    A value comes from the counts, and its bounds from the trials, in which a person's events weigh as one.
+    `sizes` counts people, and decides what is compared and shown. Values come from `cells`, which are the
+    same but for weights and probabilities. Bounds come from the trials: the plain events that say as much.
 
     Parameters
     ----------
     selective
         Whether only favorable decisions get labels. Rates that need labeled denials then have no events.
-    unweighted
-        Where `counts` are sums of weights, the plain counts of the same rows. Minimum sizes are about these.
     """
 
     def __init__(
@@ -35,15 +36,15 @@ class Comparison:
         counts: Counts,
         policy: Policy,
         selective: bool,
-        unweighted: Counts | None = None,
     ) -> None:
         self.attribute = attribute
         self.counts = counts
         self.policy = policy
         self.selective = selective
         self.names = counts.groups[c.FIRST_GROUP :]
-        self.cells = counts.cells[c.FIRST_GROUP :]
-        self._sizes = (unweighted or counts).cells[c.FIRST_GROUP :]
+        self.estimates = estimate(counts)
+        self.sizes = counts.cells[c.FIRST_GROUP :]
+        self.cells = self.sizes if self.estimates is None else self.estimates.cells
         self._has_repeats = bool(self.total((c.DECISION_PAIRS, c.LABEL_PAIRS)).any())
         self._counted: dict[str, tuple[Array, Array]] = {}
         self._compared: dict[str, Array] = {}
@@ -53,7 +54,7 @@ class Comparison:
         return None if row is None else row - c.FIRST_GROUP
 
     def total(self, columns: tuple[int, ...]) -> Array:
-        summed: Array = self.cells[:, columns].sum(1)
+        summed: Array = self.sizes[:, columns].sum(1)
         return summed
 
     def is_measurable(self, rate: str) -> bool:
@@ -69,7 +70,48 @@ class Comparison:
         return self._counted[rate]
 
     def trials(self, rate: str) -> tuple[Array, Array]:
-        return RATES[rate].trials(self._cells_for(rate)) if self._has_repeats else self.counted(rate)
+        """The trials for comparing groups, whose estimates may rest on the same people."""
+        hits, n = self._own_trials(rate)
+        return (hits, n) if self.estimates is None else (hits / self.overlap, n / self.overlap)
+
+    def _own_trials(self, rate: str) -> tuple[Array, Array]:
+        if self.estimates is None:
+            return RATES[rate].trials(self._cells_for(rate)) if self._has_repeats else self.counted(rate)
+        value = divide(*self.counted(rate))
+        n = self.estimates.trials(RATES[rate]) / c.design_effect(self.sizes, RATES[rate].among)
+        return np.nan_to_num(value * n), np.where(np.isnan(value), 0, n)
+
+    @property
+    def overlap(self) -> Array:
+        """What each group's variance is multiplied by to cover its covariance with another's."""
+        return np.ones(len(self.names)) if self.estimates is None else self.estimates.overlap
+
+    def is_precise(self, trials: Array) -> Array:
+        """Where weights or probabilities leave enough trials to compare a group."""
+        if self.estimates is None:
+            return np.ones(len(trials), bool)
+        share = 1 if self.estimates.is_probable else _LEAST_OF_WEIGHTED
+        return trials + _ROUNDING >= max(share * self.policy.min_group_size, 1)
+
+    def effective_size(self) -> Array:
+        """Each group's trials for its selection rate, where weights or probabilities are given."""
+        if self.estimates is None:
+            return np.full(len(self.names), np.nan)
+        return self.estimates.trials(RATES["selection_rate"]) / c.design_effect(self.sizes, c.DECISIONS)
+
+    def weighted_rate(self) -> Array:
+        """The selection rate with everyone counted in each group in proportion to their share in it."""
+        if (
+            self.estimates is None
+            or not self.estimates.is_probable
+            or not self.is_measurable("selection_rate")
+        ):
+            return np.full(len(self.names), np.nan)
+        return divide(*RATES["selection_rate"].counts(c.in_weights(self.sizes)))
+
+    def weighted_ratio(self) -> Array:
+        rates = self.weighted_rate()
+        return divide(rates, np.zeros(1) if self.reference is None else rates[self.reference])
 
     def _cells_for(self, rate: str) -> Array:
         return self.cells if self.is_measurable(rate) else np.zeros_like(self.cells)
@@ -77,8 +119,11 @@ class Comparison:
     def is_compared(self, rate: str) -> Array:
         """Which groups have enough events behind a rate to be compared on it."""
         if rate not in self._compared:
-            _, n = RATES[rate].counts(self._sizes)
-            self._compared[rate] = (n >= max(self.policy.min_group_size, 1)) & self.is_measurable(rate)
+            _, n = RATES[rate].counts(self.sizes)
+            is_large = n >= max(self.policy.min_group_size, 1)
+            if self.estimates is not None:
+                is_large &= self.is_precise(self.estimates.size(RATES[rate].among))
+            self._compared[rate] = is_large & self.is_measurable(rate)
         return self._compared[rate]
 
     def rate(self, rate: str) -> Estimate:
@@ -87,7 +132,7 @@ class Comparison:
     @cached_property
     def _rates(self) -> dict[str, Estimate]:
         """All rates in one pass, because NumPy's cost is in its calls."""
-        hits, n = np.stack([self.trials(rate) for rate in RATES], axis=1)
+        hits, n = np.stack([self._own_trials(rate) for rate in RATES], axis=1)
         _, low, high = intervals.rate(hits, n, intervals.critical_value())
         values = divide(*np.stack([self.counted(rate) for rate in RATES], axis=1))
         estimates = zip(values, low, high, strict=True)
@@ -178,14 +223,16 @@ class Comparison:
         return self._cohens_d(np.arange(len(self.names)), np.array([self.reference]))[:, 0]
 
     def widest_score_distance(self) -> Array:
-        rows = np.flatnonzero(self._sizes[:, c.N_SCORED] >= max(self.policy.min_group_size, 2))
+        rows = np.flatnonzero(self.sizes[:, c.N_SCORED] >= max(self.policy.min_group_size, 2))
         if len(rows) < 2:
             return np.array(np.nan)
         return np.asarray(np.fmax.reduce(self._cohens_d(rows, rows), axis=None))
 
     def calibration(self) -> Array:
         """The mean score of labeled events less the share of the outcome that it predicts."""
-        are_probabilities = self._sizes[:, c.N_PROBA] == self._sizes[:, c.LABELS].sum(1)
+        are_probabilities = np.isclose(
+            self.sizes[:, c.N_PROBA], self.sizes[:, c.LABELS].sum(1), rtol=_ROUNDING
+        )
         mean = divide(self.cells[:, c.SUM_PROBA], self.cells[:, c.N_PROBA])
         base_rate = self.rate("base_rate").value
         predicted = base_rate if self.policy.high_scores_favor else 1 - base_rate

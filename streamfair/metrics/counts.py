@@ -16,10 +16,11 @@ from streamfair._columns.groups import OVERFLOW as OVERFLOW
 from streamfair._columns.groups import RESERVED as RESERVED
 from streamfair._columns.groups import UNKNOWN as UNKNOWN
 from streamfair._columns.groups import is_group
+from streamfair._columns.several import combined
 from streamfair._columns.values import literal_key
 from streamfair.metrics.sums import Sums, merge_tables
 
-COLUMNS = (
+_PLAIN_COLUMNS = (
     # Decisions.
     "unfavorable",
     "favorable",
@@ -57,6 +58,16 @@ COLUMNS = (
     "sum_error_cube",
     "sum_abs_error",
 )
+# These count people. Where events have weights, each has twins: how many of its events had a weight, the sum
+# of those weights and, for decisions and labels, of their squares. Sums of scores are weighted in place.
+_OUTCOMES = ("unfavorable", "favorable", "tn", "fp", "fn", "tp")
+_SIZES = (*_OUTCOMES, "n_scored", "n_proba")
+COLUMNS = (
+    *_PLAIN_COLUMNS,
+    *(f"{name}_with_weight" for name in _SIZES),
+    *(f"{name}_weight" for name in _SIZES),
+    *(f"{name}_weight_sq" for name in _OUTCOMES),
+)
 WIDTH = len(COLUMNS)
 
 UNFAVORABLE = COLUMNS.index("unfavorable")
@@ -88,7 +99,21 @@ LABELS = (TN, FP, FN, TP)
 REVISIONS = (COLUMNS.index("revised_unfavorable"), COLUMNS.index("revised_favorable"))
 OVERTURNED = (COLUMNS.index("overturned_to_unfavorable"), COLUMNS.index("overturned_to_favorable"))
 
+SIZES = np.array([COLUMNS.index(name) for name in _SIZES])
+OUTCOMES = SIZES[: len(_OUTCOMES)]
+
+
+def _twins(suffix: str) -> Array:
+    """For each column that has such a twin, the twin."""
+    return np.array([COLUMNS.index(name + suffix) if name + suffix in COLUMNS else WIDTH for name in COLUMNS])
+
+
+WITH_WEIGHT = _twins("_with_weight")
+WEIGHT = _twins("_weight")
+WEIGHT_SQ = _twins("_weight_sq")
+
 MAX_SCORE = 1e30
+_ROUNDING = 1e-12  # by which two sums of the same shares may differ
 _POWERS_OF_TEN = 10.0 ** np.arange(40)
 
 
@@ -116,6 +141,32 @@ def design_effect(cells: Array, among: Sequence[int]) -> Array:
     events, pairs = (DECISIONS, DECISION_PAIRS) if tuple(among) == DECISIONS else (LABELS, LABEL_PAIRS)
     effect: Array = 1 + 2 * cells[..., pairs] / np.maximum(cells[..., events].sum(-1), 1)
     return effect
+
+
+def has_weights(cells: Array) -> bool:
+    return bool(cells[..., WITH_WEIGHT[OUTCOMES]].any())
+
+
+def in_weights(cells: Array) -> Array:
+    """The cells with sums of weights in place of people. An event that had no weight weighs 1."""
+    return _with_twins(cells, SIZES, WEIGHT)
+
+
+def in_squared_weights(cells: Array) -> Array:
+    """The cells with sums of squared weights in place of the decisions and the labels."""
+    return _with_twins(cells, OUTCOMES, WEIGHT_SQ)
+
+
+def _with_twins(cells: Array, columns: Array, twins: Array) -> Array:
+    people = cells[..., columns]
+    with_weight = cells[..., WITH_WEIGHT[columns]]
+    without = np.where(np.abs(people - with_weight) > _ROUNDING * np.abs(people), people - with_weight, 0)
+    weighted = cells.copy()
+    # Where all events were taken back, rounding may have left a little of their weights.
+    weighted[..., columns] = without + np.where(
+        with_weight == 0, 0, np.maximum(cells[..., twins[columns]], 0)
+    )
+    return weighted
 
 
 def widen(array: Array, n_groups: int, axis: int = -2) -> Array:
@@ -183,8 +234,8 @@ class Counts:
     def find(self, group: object) -> int | None:
         """The row of a group, however it is spelled."""
         keys = [literal_key(name) for name in self.groups[FIRST_GROUP:]]
-        key = literal_key(group)
-        return FIRST_GROUP + keys.index(key) if key in keys else None
+        spellings = [literal_key(group), literal_key(combined(group))]
+        return next((FIRST_GROUP + keys.index(key) for key in spellings if key in keys), None)
 
 
 def _add_by_name(rows: Iterable[tuple[str, Array]]) -> dict[str, Array]:

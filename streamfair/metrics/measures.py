@@ -91,7 +91,7 @@ def _group_results(
 
 
 def _decisions(row: Array) -> int:
-    return int(row[c.UNFAVORABLE] + row[c.FAVORABLE])
+    return round(row[c.UNFAVORABLE] + row[c.FAVORABLE])
 
 
 def _non_answers(counts: Counts) -> dict[str, int]:

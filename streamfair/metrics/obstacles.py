@@ -18,9 +18,12 @@ Reason = Literal[
     "nothing_compared",
     "untested_rule",
     "one_outcome",
+    "imprecise_groups",
+    "several_groups",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _BULK = 0.5  # the share of the records that may go uncompared
+_IMPRECISE = 0.05  # the share of the people that may be in groups whose estimates are too unsure to compare
 _ONE_OUTCOME = "Check the values that are listed as favorable and unfavorable."
 
 
@@ -41,7 +44,7 @@ def find_obstacles(
     groups: Comparison, statuses: Mapping[str, Sequence[Status]], rejected_share: float
 ) -> tuple[Obstacle, ...]:
     """`statuses` holds each group's status by rule. Records that were skipped on purpose play no part."""
-    obstacles = [*_unseen_bulk(groups, rejected_share), *_missing_references(groups)]
+    obstacles = [*_unseen_bulk(groups, rejected_share), *_missing_references(groups), *_imprecise(groups)]
     if obstacles:
         return tuple(obstacles)
     if groups.is_compared("selection_rate").sum() < 2:
@@ -59,7 +62,11 @@ def _unseen_bulk(groups: Comparison, rejected_share: float) -> Iterator[Obstacle
     per_decision = (1 - rejected_share) / max(counted, 1)
     no_group = (counted - sizes.sum()) * per_decision
     # With under two groups to compare, their being small is told as `nothing_compared`.
-    small = sizes[~is_compared].sum() * per_decision if is_compared.sum() > 1 else 0
+    small = (
+        sizes[sizes < max(groups.policy.min_group_size, 1)].sum() * per_decision
+        if is_compared.sum() > 1
+        else 0
+    )
     unseen = rejected_share + no_group + small
     if round(unseen, 12) <= _BULK:
         return
@@ -75,6 +82,26 @@ def _unseen_bulk(groups: Comparison, rejected_share: float) -> Iterator[Obstacle
         remedy = "Merge the groups, or lower the minimum size."
         least = groups.policy.min_group_size
         yield Obstacle("small_groups", f"{most} are in groups of under {least:,} decisions. {remedy}")
+
+
+def _imprecise(groups: Comparison) -> Iterator[Obstacle]:
+    """Groups that have enough people, and whose rates the weights or the probabilities cannot pin down."""
+    if groups.estimates is None:
+        return
+    sizes = groups.total(c.DECISIONS)
+    is_unsure = ~groups.is_precise(groups.estimates.size(c.DECISIONS))
+    share = sizes[is_unsure & (sizes >= groups.policy.min_group_size)].sum() / max(sizes.sum(), 1)
+    if share <= _IMPRECISE:
+        return
+    cause = "a few rows have most of their weight. Check the weights, or trim the largest."
+    if groups.estimates.is_probable:
+        cause = (
+            "their probabilities are too alike from person to person to tell them apart. Use sharper "
+            "probabilities, fewer groups or more decisions."
+        )
+    yield Obstacle(
+        "imprecise_groups", f"{share:.0%} of the people are in groups that cannot be compared: {cause}"
+    )
 
 
 def _absent_references(groups: Comparison) -> list[str]:

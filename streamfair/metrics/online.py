@@ -89,17 +89,17 @@ class FairnessMetric(metrics.base.Metric):
         )
         repeats = np.array(list(self._events.values()), float)
 
-        def count(multiplicity: Array) -> Counts:
-            cells = np.zeros((len(self._groups.names), WIDTH))
-            batch = EventBatch(
-                decision.astype(np.intp), label.astype(np.intp), score, multiplicity=multiplicity
-            )
-            batch.add_to(cells, group.astype(np.intp))
-            return Counts.from_rows(self._groups.names, cells)
-
-        unweighted = count(np.where(weight > 0, repeats, 0))
-        policy = Policy((), self.min_group_size)
-        return Comparison("", count(weight * repeats), policy, selective_labels(unweighted.cells), unweighted)
+        cells = np.zeros((len(self._groups.names), WIDTH))
+        batch = EventBatch(
+            decision.astype(np.intp),
+            label.astype(np.intp),
+            score,
+            multiplicity=np.where(weight > 0, repeats, 0),
+            weight=None if (weight == 1).all() else weight,
+        )
+        batch.add_to(cells, group.astype(np.intp))
+        counts = Counts.from_rows(self._groups.names, cells)
+        return Comparison("", counts, Policy((), self.min_group_size), selective_labels(cells))
 
     def _values(self, groups: Comparison) -> Array:
         computed = self._measure.compute(groups)

@@ -12,7 +12,7 @@ from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.rates import RATES, Rate, divide
 
-Topic = Literal["decisions", "labels", "scores", "revisions"]
+Topic = Literal["decisions", "labels", "scores", "revisions", "estimates"]
 COUNT = ","
 PERCENT = ".1%"
 
@@ -61,7 +61,7 @@ def _count(name: str, title: str, meaning: str, columns: tuple[int, ...]) -> Mea
         title,
         meaning,
         "decisions" if whole == c.DECISIONS else "labels",
-        lambda groups: groups.total(columns).astype(np.int64),
+        lambda groups: np.rint(groups.total(columns)).astype(np.int64),
         form=COUNT,
         rests_on=whole,
         tabulated=columns == whole,
@@ -75,7 +75,7 @@ def _overturned(outcome: str, column: int) -> Measure:
         f"Overturned to {outcome}",
         f"The number of revisions that turned a decision into {outcome} from its opposite.",
         "revisions",
-        lambda groups: groups.total((column,)).astype(np.int64),
+        lambda groups: np.rint(groups.total((column,))).astype(np.int64),
         form=COUNT,
         rests_on=c.DECISIONS,
         exported=False,  # They are exported as one counter.
@@ -199,6 +199,33 @@ GROUP_MEASURES = _by_name(
         rests_on=(c.N_SCORED,),
         relative=True,
         exported=False,  # The series of this name is the gap.
+    ),
+    Measure(
+        "effective_n",
+        "Effective size",
+        "How many decisions with no weights and known groups would give as sure a selection rate.",
+        "estimates",
+        Comparison.effective_size,
+        form=",.0f",
+        rests_on=c.DECISIONS,
+    ),
+    Measure(
+        "weighted_selection_rate",
+        "Weighted selection rate",
+        "The selection rate with each person counted in every group, in proportion to its probability.",
+        "estimates",
+        Comparison.weighted_rate,
+        form=PERCENT,
+        rests_on=c.DECISIONS,
+    ),
+    Measure(
+        "weighted_impact_ratio",
+        "Weighted impact ratio",
+        "The ratio of those rates. It blends the groups, and so tends to understate a gap.",
+        "estimates",
+        Comparison.weighted_ratio,
+        rests_on=c.DECISIONS,
+        relative=True,
     ),
     *map(_overturned, ("unfavorable", "favorable"), c.OVERTURNED),
 )

@@ -103,6 +103,8 @@ class LastEvents:
             ("earlier_decisions", "i4"),
             ("earlier_labels", "i4"),
             ("retracted", "?"),
+            ("multiplicity", "f8"),  # Zero is none, in this and the next.
+            ("weight", "f8"),
         ]
     )
 
@@ -127,6 +129,7 @@ class LastEvents:
         if batch.earlier_decisions is not None and batch.earlier_labels is not None:
             events["earlier_decisions"] = batch.earlier_decisions[kept]
             events["earlier_labels"] = batch.earlier_labels[kept]
+        _copy_sizes(batch, kept, events, slice(None))
         self._append(events, len(originals))
         self._holds_late_labels |= batch.late is not None and bool(batch.late.any())
         if batch.key is not None and len(originals) < len(batch):
@@ -152,6 +155,7 @@ class LastEvents:
         if batch.revision is not None:
             self._ring["retracted"][places] = batch.revision[amended] == RETRACTED
             self._ring["code"][places] = rows[amended]
+            _copy_sizes(batch, amended, self._ring, places)
             self._ring["decision"][places] = batch.decision[amended]
             self._ring["score"][places] = np.nan if batch.score is None else batch.score[amended]
             self._ring["amount"][places] = np.nan if batch.amount is None else batch.amount[amended]
@@ -173,6 +177,8 @@ class LastEvents:
             score,
             amount=None if np.isnan(held["amount"]).all() else held["amount"],
             amount_label=None if np.isnan(held["amount_label"]).all() else held["amount_label"],
+            multiplicity=_sizes(held["multiplicity"]),
+            weight=_sizes(held["weight"]),
             late=late,
             earlier_decisions=held["earlier_decisions"],
             earlier_labels=held["earlier_labels"],
@@ -194,6 +200,16 @@ class LastEvents:
         self._seen = state["seen"]
         self._holds_late_labels = state["late"]
         adopt_records(self._held, state["ring"])
+
+
+def _copy_sizes(batch: EventBatch, rows: Array, events: Array, places: Array | slice) -> None:
+    for name, sizes in (("multiplicity", batch.multiplicity), ("weight", batch.weight)):
+        if sizes is not None:
+            events[name][places] = sizes[rows]
+
+
+def _sizes(held: Array) -> Array | None:
+    return np.where(held == 0, 1, held) if held.any() else None
 
 
 class Buckets:

@@ -8,6 +8,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.metrics import Counts, EventBatch
 from streamfair.metrics.counts import COLUMNS
+from streamfair.metrics.shares import spread
 from streamfair.metrics.sum_buckets import Summands
 from streamfair.metrics.windows import ALL, Times, Window, make_window
 from streamfair.monitor.attribute_sums import AttributeSums
@@ -75,7 +76,7 @@ class Attribute:
             cells = self._decisions[window].cells(n_groups, times.decisions)
             cells += self._late_labels[window].cells(n_groups, times.labels)
         counts = Counts.from_rows(self.groups.names, cells, self.groups.declared_keys)
-        return replace(counts, sums=self._sums.sums(window, times))
+        return spread(replace(counts, sums=self._sums.sums(window, times)))
 
     def _windows(self) -> list[Window]:
         return [self._total, *self._decisions.values(), *self._late_labels.values()]

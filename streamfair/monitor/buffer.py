@@ -76,11 +76,15 @@ class EventBuffer:
             self._tracker.spec.check_attributes(groups)
         for name, known in self.known_rows:
             value = PROBABLE if name in self._tracker.spec.probable else groups.get(name)
+            index = self._tracker.attributes[name].groups
+            value = index.hashable(value)
             try:
-                event.append(self._tracker.attributes[name].groups[value])
+                event.append(index[value])
             except TypeError:
                 kind = type(value).__name__
-                raise InputError(f"The group of {name!r} is a {kind}. Give one value, or None.") from None
+                raise InputError(
+                    f"The group of {name!r} is a {kind}. Give a value, a list or None."
+                ) from None
             if len(known) < _MAX_KNOWN:
                 known[value] = event[-1]
         return event

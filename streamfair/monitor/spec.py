@@ -16,6 +16,7 @@ from streamfair.errors import InputError
 from streamfair.metrics import Counts, Policy, Rule
 from streamfair.metrics.counts import WIDTH
 from streamfair.metrics.rules import AmountPolicy
+from streamfair.metrics.shares import ShareSummer
 from streamfair.metrics.sum_buckets import Summer
 from streamfair.metrics.windows import ALL, check_window
 from streamfair.state import State
@@ -38,6 +39,7 @@ class MonitorSpec:
     controls: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
     probable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the groups that have shares
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         rules = self.policy.rules
@@ -108,11 +110,15 @@ class MonitorSpec:
             for position, part in enumerate(parts)
             for group in declared.get(part, ())
         ]
-        return GroupIndex(self.declared.get(attribute, ()), stored=stored, declared_parts=of_parts)
+        return GroupIndex(
+            self.declared.get(attribute, ()), stored=stored, declared_parts=of_parts, combines=len(parts) == 1
+        )
 
     def summers(self, attribute: str) -> list[Summer]:
         """What says how events add to each of an attribute's tables of sums."""
         summers: list[Summer] = []
+        if part := self.probable_part(attribute):
+            summers.append(ShareSummer(part, self.probable[part]))
         return summers
 
     def alert_settings(self) -> AlertSettings:
@@ -147,6 +153,7 @@ class MonitorSpec:
             "controls": self.controls,
             "context": self.context,
             "probable": dict(self.probable),
+            "weighted": self.weighted,
         }
 
     @classmethod
@@ -171,4 +178,5 @@ class MonitorSpec:
             controls=tuple(state.get("controls", ())),
             context=tuple(state.get("context", ())),
             probable={name: tuple(groups) for name, groups in state.get("probable", {}).items()},
+            weighted=state.get("weighted", False),
         )

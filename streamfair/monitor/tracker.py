@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ class Tracker:
 
     def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Grouped]:
         """Like `add`, for groups that have been looked up already."""
+        if batch.weight is not None or batch.multiplicity is not None or self.spec.weighted:
+            batch, column_rows = self._sized(batch, column_rows)
         if batch.decision_visit is None:
             batch = self.persons.annotate(batch)
         rows = dict(column_rows)
@@ -60,6 +63,23 @@ class Tracker:
         self.alerts.add(batch, {name: own.summands.rows for name, own in grouped.items()})
         self.counted += batch.n_decisions
         return grouped
+
+    def _sized(self, batch: EventBatch, rows: Mapping[str, Array]) -> tuple[EventBatch, Mapping[str, Array]]:
+        """Leave out rows that stand for no one. From its first weight on, a tracker gives every row one."""
+        if batch.weight is not None and not self.spec.weighted:
+            self._start_weighing()
+        if batch.weight is None and self.spec.weighted:
+            batch = replace(batch, weight=np.ones(len(batch)))
+        kept = np.all(
+            [sizes != 0 for sizes in (batch.multiplicity, batch.weight) if sizes is not None], axis=0
+        )
+        return (batch, rows) if kept.all() else (batch[kept], {name: own[kept] for name, own in rows.items()})
+
+    def _start_weighing(self) -> None:
+        self.spec = replace(self.spec, weighted=True)
+        earlier = self.alerts.state()
+        self.alerts = AlertSet(self.attributes, self.spec.alert_settings(), self._wall_clock)
+        self.alerts.restore(earlier)
 
     def _advance_clocks(self, batch: EventBatch, wall_time: float) -> None:
         assert batch.time is not None

@@ -13,6 +13,7 @@ from streamfair.config.compatibility import check_compatible, fingerprint
 from streamfair.config.tables import Config
 from streamfair.metrics import Counts
 from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
+from streamfair.metrics.shares import spread
 from streamfair.metrics.sums import Sums, merge_tables
 from streamfair.results.alerts import AlertChange, Firing, still_firing
 from streamfair.results.assessment import Assessment, Tables
@@ -140,4 +141,5 @@ def _read_sums(table: SumsTable, days: Days) -> tuple[_SumsByPart[str], _SumsByP
 
 def _counts(groups: dict[str, Array], declared: frozenset[str], sums: dict[str, Sums]) -> Counts:
     cells = {name: np.zeros(WIDTH) for name in RESERVED} | groups
-    return replace(Counts.from_rows(list(cells), np.array(list(cells.values())), declared), sums=sums)
+    counts = Counts.from_rows(list(cells), np.array(list(cells.values())), declared)
+    return spread(replace(counts, sums=sums))

@@ -1,0 +1,108 @@
+"""The sums that stand for groups which are only probable.
+
+People with shares are counted in one row, `PROBABLE`, or in one such row for each group that they are crossed
+with. For each column of that row, the sum of the products of every two shares is kept: a Gram matrix.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair._columns.groups import MAX_GROUPS
+from streamfair._columns.shares import named
+from streamfair._columns.values import literal_key
+from streamfair.metrics import counts as c
+from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.counts import Counts
+from streamfair.metrics.sums import Key, Sums
+
+_PREFIX = "shares:"  # of the table's name, before the groups as a JSON list
+_LEAST_PEOPLE = 1e-6  # what rounding may leave of a group whose decisions were all taken back
+_CHUNK = 8_192  # events that are multiplied at once, to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class ShareSummer:
+    """Its keys are a row's name and a column's, and its values the flattened Gram matrix."""
+
+    attribute: str  # the one that has the shares
+    groups: tuple[str, ...]
+    windowed = True
+    max_cells = (MAX_GROUPS + c.FIRST_GROUP) * c.WIDTH
+
+    @property
+    def name(self) -> str:
+        return _PREFIX + msgspec.json.encode(self.groups).decode()
+
+    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
+        grams: dict[int, Array] = {}
+        if batch.shares is not None and self.attribute in batch.shares:
+            by_group = batch.shares[self.attribute].T
+            for column, amount in batch.entries:
+                for cell, events in _by_cell(rows * c.WIDTH + column):
+                    own = by_group.take(events, axis=1)
+                    grams[cell] = grams.get(cell, 0) + (own * amount.take(events)) @ own.T
+        used = [cell for cell, gram in grams.items() if cell // c.WIDTH >= c.FIRST_GROUP and gram.any()]
+        keys: list[Key] = [(groups[cell // c.WIDTH], c.COLUMNS[cell % c.WIDTH]) for cell in used]
+        return Sums(keys, np.array([grams[cell] for cell in used]).reshape(len(used), len(self.groups) ** 2))
+
+
+def _by_cell(cells: Array) -> Iterator[tuple[int, Array]]:
+    """Each cell with some of its events, until all have come."""
+    for start in range(0, len(cells), _CHUNK):
+        chunk = cells[start : start + _CHUNK]
+        sizes = np.bincount(chunk)
+        # NumPy sorts narrow integers by their digits, which takes linear time.
+        order = start + np.argsort(chunk.astype(np.min_scalar_type(len(sizes))), kind="stable")
+        used = np.flatnonzero(sizes)
+        yield from zip(used.tolist(), np.split(order, sizes[used].cumsum()[:-1]), strict=True)
+
+
+class Block(NamedTuple):
+    """The probable groups that one row of the counts stands for, as far as anyone has a share in them."""
+
+    row: str
+    names: list[str]
+    grams: Array  # (groups, groups, columns of the counts)
+
+
+def blocks_of(counts: Counts) -> list[Block]:
+    """They are none unless the attribute has probabilities."""
+    blocks = []
+    for table, sums in counts.sums.items():
+        if table.startswith(_PREFIX):
+            groups = msgspec.json.decode(table.removeprefix(_PREFIX))
+            blocks += [_block(row, groups, grams) for row, grams in _grams_by_row(sums, len(groups))]
+    return blocks
+
+
+def _grams_by_row(sums: Sums, n_groups: int) -> list[tuple[str, Array]]:
+    rows: dict[str | None, tuple[str, Array]] = {}
+    for (row, column), values in zip(sums.keys, sums.values, strict=True):
+        if literal_key(row) not in rows:
+            rows[literal_key(row)] = row, np.zeros((n_groups, n_groups, c.WIDTH))
+        _, grams = rows[literal_key(row)]
+        grams[..., c.COLUMNS.index(column)] += values.reshape(n_groups, n_groups)
+    return list(rows.values())
+
+
+def _block(row: str, groups: Sequence[str], grams: Array) -> Block:
+    people = grams[..., c.DECISIONS + c.LABELS].sum((1, 2))
+    used = np.flatnonzero(people > _LEAST_PEOPLE)
+    return Block(row, [named(row, groups[place]) for place in used], grams[np.ix_(used, used)])
+
+
+def spread(counts: Counts) -> Counts:
+    """The counts with each row of people who have shares spread over the groups, in proportion to those."""
+    blocks = blocks_of(counts)
+    kept = [row for row, name in enumerate(counts.groups) if named(name, "") == name]
+    if len(kept) == len(counts.groups):
+        return counts
+    groups = (*(counts.groups[row] for row in kept), *(name for block in blocks for name in block.names))
+    # A person's shares add up to 1, so a row of a Gram matrix adds up to the sum of one share.
+    cells = np.concatenate([counts.cells[kept], *(block.grams.sum(1) for block in blocks)])
+    return replace(counts, groups=groups, cells=cells)
