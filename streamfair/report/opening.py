@@ -96,7 +96,7 @@ def live_opening(service: ServiceSnapshot) -> Opening:
         return _breach_opening(max(in_breach, key=lambda own: own.slice != POOLED))
     pooled = [own for own in attributes if own.slice == POOLED]
     window = ALL if all(own.telling_window == ALL for own in pooled) else pooled[0].snapshot.window
-    results = ((own.slice, own.result(window)) for own in attributes)
+    results = ((own.slice, own.one_look(window)) for own in attributes)
     sentence = _sentence(config, _leading_gap(results, config.policy(model), _within(window)))
     in_sight = not service.stale and all(own.status != "too_few" for own in pooled)
     status = overall_status((own.status for own in attributes), in_sight)
@@ -178,14 +178,10 @@ def _leading_gap(results: Iterable[tuple[str, AttributeResult]], policy: Policy,
 def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap]:
     """Under each rule, the widest gap between the groups that are large enough to be compared."""
     for rule in policy.rules_for(result.name):
-        among = RATES[rule.measure].among
-        too_small = {
-            name for rate, names in result.left_out.items() if RATES[rate].among == among for name in names
-        }
         rates = {
             name: rate
             for name, group in result.groups.items()
-            if name not in too_small and (rate := group[rule.measure]) is not None
+            if group.rules[rule.name] != "too_few" and (rate := group[rule.measure]) is not None
         }
         worst_first = sorted(rates, key=rates.__getitem__, reverse=not RATES[rule.measure].low_is_worse)
         reference = policy.reference_for(rule, result.name)

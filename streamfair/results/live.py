@@ -78,13 +78,17 @@ class AttributeView:
         in_breach = {breach.group for breach in self.breaches}
         return in_breach - {breach.group for breach in self.breaches if not breach.accepted}
 
+    def one_look(self, window: str) -> AttributeResult:
+        """The figures that may be shown of a window, with the statuses of a single look at it."""
+        snapshot = self.snapshot
+        counts = snapshot.counts[window][self.name]
+        return disclose(snapshot.results(window)[self.name], counts, snapshot.policy, self.named_groups)
+
     def result(self, window: str | None = None) -> AttributeResult:
         """The figures that may be shown of a window, with the live statuses."""
-        snapshot = self.snapshot
-        window = window or snapshot.window
+        window = window or self.snapshot.window
         if window not in self._results:
-            counts = snapshot.counts[window][self.name]
-            shown = disclose(snapshot.results(window)[self.name], counts, snapshot.policy, self.named_groups)
+            shown = self.one_look(window)
             groups = {name: replace(group, rules=self.statuses[name]) for name, group in shown.groups.items()}
             self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles)
         return self._results[window]
