@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 from streamfair.errors import RunError
 
 if TYPE_CHECKING:
+    from wsgiref.types import WSGIApplication
+
+    from flask import Flask
+
     from streamfair.engine import Runner
     from streamfair.results.service_snapshot import ServiceSnapshot
 
@@ -19,15 +23,30 @@ def serving(
     service: "Runner", listen: str, required: bool = True
 ) -> Iterator[tuple[str | None, Callable[["ServiceSnapshot"], None]]]:
     """Serve the endpoints. Gives their address, and a function to call with each new snapshot."""
+    app, publish = endpoints(service, listen)
+    with listening(app, listen, required) as address:
+        yield address, publish
+
+
+def endpoints(service: "Runner", listen: str) -> tuple["Flask", Callable[["ServiceSnapshot"], None]]:
+    """A service's application, and a function to call with each new snapshot."""
     from streamfair.engine import Service
     from streamfair.report import LivePage
-    from streamfair_connectors.http import monitor_app, serve
+    from streamfair_connectors.http import monitor_app
     from streamfair_connectors.ingest import add_event_routes
 
     page = LivePage(service.snapshot)
     app = monitor_app(lambda: service.snapshot, page)
     if isinstance(service, Service):
         add_event_routes(app, service.sources, listen)
+    return app, page.publish
+
+
+@contextmanager
+def listening(app: "WSGIApplication", listen: str, required: bool) -> Iterator[str | None]:
+    """Gives the address, or None if it is taken and not `required`."""
+    from streamfair_connectors.http import serve
+
     with ExitStack() as stack:
         address = None
         try:
@@ -37,4 +56,4 @@ def serving(
             if required:
                 raise
             log.warning("%s Going on without.", error)
-        yield address, page.publish
+        yield address

@@ -1,4 +1,4 @@
-"""Turn signals into a request to stop."""
+"""Turn signals into requests to stop and to reload."""
 
 import signal
 import sys
@@ -26,3 +26,11 @@ def stop_on_signals(unwinds: bool = False) -> threading.Event:
     for number in numbers:
         signal.signal(number, handle)
     return stop
+
+
+def reload_on_signal() -> threading.Event:
+    """An event that SIGHUP sets."""
+    reload = threading.Event()
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload.set).start())
+    return reload

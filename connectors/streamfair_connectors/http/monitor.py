@@ -7,11 +7,11 @@ from flask import Flask, Response, request
 
 from streamfair.report.live import LivePage
 from streamfair.report.page import plotly_script
+from streamfair.results.fleet import STUCK
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair_connectors.http.app import create_app, plain_text
-from streamfair_connectors.prometheus import exposition
+from streamfair_connectors.prometheus.text import LastRendering, join
 
-_STUCK = 300  # seconds without a checkpoint
 _SCRIPT_LIFE = 3_600  # seconds for which a browser may keep Plotly
 
 
@@ -20,6 +20,7 @@ def monitor_app(
 ) -> Flask:
     """`latest` gives the service's last checkpoint, and is called from the server's threads."""
     app = create_app()
+    rendering = LastRendering()
 
     @app.get("/")
     def live_page() -> str:
@@ -33,11 +34,11 @@ def monitor_app(
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(exposition(latest()), content_type="text/plain; version=0.0.4; charset=utf-8")
+        return metrics_response(join([rendering.of(latest())]))
 
     @app.get("/healthz")
     def health() -> Response:
-        if wall_clock() - latest().saved_at > _STUCK:
+        if wall_clock() - latest().saved_at > STUCK:
             return plain_text("No checkpoint for five minutes.", 503)
         return plain_text("ok")
 
@@ -48,3 +49,7 @@ def monitor_app(
         return plain_text("ok")
 
     return app
+
+
+def metrics_response(text: bytes) -> Response:
+    return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,0 +1,52 @@
+"""One run of a service, on a thread of its own, from opening its state to its end."""
+
+import threading
+from collections.abc import Callable
+
+from streamfair.config import Config
+from streamfair.engine.service import Service, Show
+from streamfair.results.service_snapshot import ServiceSnapshot
+
+Watch = Callable[[Service], Show]  # is told of an opened service, and gives what to call with each checkpoint
+
+_LIGHT = 1_000  # records between two checkpoints, up to which a monitor that has caught up may rest
+
+
+class Life:
+    """It starts when it is made. Its thread bears the monitor's name, for the log.
+
+    `rest` gives the seconds for which a monitor with light traffic sleeps after each checkpoint.
+    """
+
+    def __init__(self, config: Config, follow: bool, watch: Watch, rest: Callable[[], float]) -> None:
+        self.config = config
+        self.first: ServiceSnapshot | None = None  # once it has opened
+        self.latest: ServiceSnapshot | None = None
+        self.error: Exception | None = None
+        self.stop = threading.Event()
+        self._follow = follow
+        self._watch = watch
+        self._rest = rest
+        self.thread = threading.Thread(target=self._live, name=f"[{config.name}]")
+        self.thread.start()
+
+    def _live(self) -> None:
+        try:
+            with Service.open(self.config, follow=self._follow) as service:
+                show = self._watch(service)
+                self.first = self.latest = service.snapshot
+                service.run(self.stop, lambda snapshot: self._after_checkpoint(snapshot, show))
+        except Exception as error:  # Even a bug must end this monitor alone.
+            self.error = error
+
+    def _after_checkpoint(self, snapshot: ServiceSnapshot, show: Show) -> None:
+        assert self.latest is not None
+        is_light = _records(snapshot) - _records(self.latest) <= _LIGHT
+        self.latest = snapshot
+        show(snapshot)
+        if self._follow and is_light and not snapshot.catching_up and not any(snapshot.lag.values()):
+            self.stop.wait(self._rest())
+
+
+def _records(snapshot: ServiceSnapshot) -> int:
+    return snapshot.events["read"] + snapshot.labels.get("read", 0)
