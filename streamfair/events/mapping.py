@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, map_distinct, to_list
+from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
 from streamfair._columns.groups import MAX_GROUPS
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
@@ -287,11 +287,14 @@ class EventMapper:
 
     def _note_undecided(self, columns: Mapping[str, Any], reasons: Array) -> None:
         undecided = (reasons == DropReason.missing_decision) | (reasons == DropReason.unknown_decision)
+        undecided |= reasons == DropReason.bad_weight
         if not undecided.any():
             return
+        people = columns["multiplicity"][undecided] if "multiplicity" in columns else None
         for name, counts in self.undecided.items():
             if len(counts) < MAX_GROUPS:
-                counts.update(to_list(columns[GROUP + name].filter(undecided)))
+                codes, groups = factorize(columns[GROUP + name].filter(undecided))
+                counts.update(dict(zip(groups, np.bincount(codes, people).astype(int).tolist(), strict=True)))
 
     def _note_first_rejected(self, records: Records, reasons: Array) -> None:
         dropped = reasons[reasons != DropReason.none]

@@ -71,10 +71,10 @@ class Comparison:
 
     def trials(self, rate: str) -> tuple[Array, Array]:
         """The trials for comparing groups, whose estimates may rest on the same people."""
-        hits, n = self._own_trials(rate)
+        hits, n = self.own_trials(rate)
         return (hits, n) if self.estimates is None else (hits / self.overlap, n / self.overlap)
 
-    def _own_trials(self, rate: str) -> tuple[Array, Array]:
+    def own_trials(self, rate: str) -> tuple[Array, Array]:
         if self.estimates is None:
             return RATES[rate].trials(self._cells_for(rate)) if self._has_repeats else self.counted(rate)
         value = divide(*self.counted(rate))
@@ -90,10 +90,35 @@ class Comparison:
         """Where weights or probabilities leave enough trials to compare a group."""
         if self.estimates is None:
             return np.ones(len(trials), bool)
-        share = 1 if self.estimates.is_probable else _LEAST_OF_WEIGHTED
+        share = 1 if self.is_probable else _LEAST_OF_WEIGHTED
         return trials + _ROUNDING >= max(share * self.policy.min_group_size, 1)
 
-    def effective_size(self) -> Array:
+    @property
+    def is_estimated(self) -> bool:
+        return self.estimates is not None
+
+    @property
+    def is_probable(self) -> bool:
+        return self.estimates is not None and self.estimates.is_probable
+
+    def effective_size(self, columns: tuple[int, ...] | int) -> Array:
+        """How many plain decisions, each of another person, would say as much as those in some columns."""
+        columns = columns if isinstance(columns, tuple) else (columns,)
+        size = self.total(columns) if self.estimates is None else self.estimates.size(columns)
+        effective: Array = size / c.design_effect(self.sizes, c.DECISIONS)
+        return effective
+
+    def mean_variance(self, n: int, total: int, squares: int) -> Array:
+        """The variance of each group's mean, from the columns of the values' number, sum and squares.
+
+        With probabilities, the values of other groups add to it too.
+        """
+        mean = divide(self.cells[:, total], self.cells[:, n])
+        table = self.cells if self.estimates is None else self.estimates.influence
+        spread = divide(table[:, squares] - 2 * mean * table[:, total], table[:, n]) + mean**2
+        return divide(np.maximum(spread, 0), np.maximum(self.effective_size(n) - 1, 0))
+
+    def selection_trials(self) -> Array:
         """Each group's trials for its selection rate, where weights or probabilities are given."""
         if self.estimates is None:
             return np.full(len(self.names), np.nan)
@@ -101,11 +126,7 @@ class Comparison:
 
     def weighted_rate(self) -> Array:
         """The selection rate with everyone counted in each group in proportion to their share in it."""
-        if (
-            self.estimates is None
-            or not self.estimates.is_probable
-            or not self.is_measurable("selection_rate")
-        ):
+        if not (self.is_probable and self.is_measurable("selection_rate")):
             return np.full(len(self.names), np.nan)
         return divide(*RATES["selection_rate"].counts(c.in_weights(self.sizes)))
 
@@ -132,7 +153,7 @@ class Comparison:
     @cached_property
     def _rates(self) -> dict[str, Estimate]:
         """All rates in one pass, because NumPy's cost is in its calls."""
-        hits, n = np.stack([self._own_trials(rate) for rate in RATES], axis=1)
+        hits, n = np.stack([self.own_trials(rate) for rate in RATES], axis=1)
         _, low, high = intervals.rate(hits, n, intervals.critical_value())
         values = divide(*np.stack([self.counted(rate) for rate in RATES], axis=1))
         estimates = zip(values, low, high, strict=True)

@@ -149,7 +149,9 @@ def has_weights(cells: Array) -> bool:
 
 def in_weights(cells: Array) -> Array:
     """The cells with sums of weights in place of people. An event that had no weight weighs 1."""
-    return _with_twins(cells, SIZES, WEIGHT)
+    weighted = _with_twins(cells, SIZES, WEIGHT)
+    weighted[..., [N_AMOUNTS, N_ERRORS]] = cells[..., [AMOUNT_WEIGHT, ERROR_WEIGHT]]
+    return weighted
 
 
 def in_squared_weights(cells: Array) -> Array:
@@ -230,6 +232,12 @@ class Counts:
     def _respelled_sums(self, spellings: Mapping[str | None, str]) -> dict[str, Sums]:
         names = {name: spellings[literal_key(name)] for name in self.groups[FIRST_GROUP:]}
         return {name: sums.respelled(names) for name, sums in self.sums.items()}
+
+    def everyone(self) -> "Counts":
+        """The counts of everyone, with or without a group, as one group named `all`."""
+        cells = np.zeros((FIRST_GROUP + 1, WIDTH))
+        cells[FIRST_GROUP] = self.cells.sum(0)
+        return Counts((*RESERVED, "all"), cells)
 
     def find(self, group: object) -> int | None:
         """The row of a group, however it is spelled."""

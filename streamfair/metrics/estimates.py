@@ -31,16 +31,11 @@ class Estimates:
 
     def size(self, columns: tuple[int, ...]) -> Array:
         """How many plain events would say as much as those in some columns (Kish 1965)."""
-        size: Array = np.nan_to_num(
-            divide(self.cells[:, columns].sum(1) ** 2, self.squares[:, columns].sum(1))
-        )
-        return np.maximum(size, 0)
-
-    def size_of(self, column: int) -> Array:
-        """The same for the decisions that have a score or an amount, whose weights are in `column`."""
-        part = divide(self.influence[:, column], self.influence[:, c.DECISIONS].sum(1))
-        squares = part * self.squares[:, c.DECISIONS].sum(1)
-        size: Array = np.nan_to_num(divide(np.maximum(self.cells[:, column], 0) ** 2, squares))
+        squares = self.squares[:, columns].sum(1)
+        if not np.isin(columns, c.OUTCOMES).all():  # Their squares are taken to be like the decisions'.
+            part = divide(self.influence[:, columns].sum(1), self.influence[:, c.DECISIONS].sum(1))
+            squares = part * self.squares[:, c.DECISIONS].sum(1)
+        size: Array = np.nan_to_num(divide(np.maximum(self.cells[:, columns].sum(1), 0) ** 2, squares))
         return np.maximum(size, 0)
 
     def trials(self, rate: Rate) -> Array:

@@ -10,11 +10,12 @@ from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.counts import Counts
 from streamfair.metrics.findings import Finding, apply_rule, with_nulls
 from streamfair.metrics.intervals import Estimate
-from streamfair.metrics.obstacles import find_obstacles
+from streamfair.metrics.obstacles import SEVERAL_GROUPS, find_obstacles
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.registry import GAP_RATES, GAPS, GROUP_MEASURES, Measure
 from streamfair.metrics.results import AttributeResult, Figures, GroupResult, overall_status
 from streamfair.metrics.rules import Policy, Status
+from streamfair.metrics.several import alone_or_combined
 
 
 def assess(
@@ -34,6 +35,10 @@ def assess(
         statuses[rule.name], found = apply_rule(rule, groups)
         findings += found
     obstacles = find_obstacles(groups, statuses, rejected_share)
+    each = alone_or_combined(attribute, counts)
+    of_each = each and assess(attribute, each, policy, selective, rejected_share)
+    if of_each and of_each.status == "breach" and all(own.status != "breach" for own in findings):
+        obstacles += (SEVERAL_GROUPS,)
     in_sight = not any(obstacle.affects_every_rule for obstacle in obstacles)
     (gaps,) = _compute(GAPS.values(), groups, n_rows=1)
     return AttributeResult(
@@ -49,16 +54,13 @@ def assess(
         selective=selective,
         findings=tuple(sorted(findings, key=lambda own: (own.status != "breach", -own.excess, own.group))),
         obstacles=obstacles,
+        alone_or_combined=of_each,
     )
 
 
 def overall(counts: Counts, selective: bool | None = None, in_shadow: bool = False) -> GroupResult:
     """The figures of everyone together, with or without a group."""
-    cells = np.zeros((c.FIRST_GROUP + 1, c.WIDTH))
-    cells[c.FIRST_GROUP] = counts.cells.sum(0)
-    return assess("", Counts((*c.RESERVED, "all"), cells), Policy(in_shadow=in_shadow), selective).groups[
-        "all"
-    ]
+    return assess("", counts.everyone(), Policy(in_shadow=in_shadow), selective).groups["all"]
 
 
 def _compute(measures: Iterable[Measure], groups: Comparison, n_rows: int) -> list[Figures]:

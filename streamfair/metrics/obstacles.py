@@ -40,6 +40,13 @@ class Obstacle:
         return self.reason in ("rejected", "no_group", "small_groups", "one_outcome")
 
 
+SEVERAL_GROUPS = Obstacle(
+    "several_groups",
+    "A group is in breach once the people who are in several groups count in each of them. See the figures "
+    "alone or in combination, which an audit and a report give.",
+)
+
+
 def find_obstacles(
     groups: Comparison, statuses: Mapping[str, Sequence[Status]], rejected_share: float
 ) -> tuple[Obstacle, ...]:

@@ -205,7 +205,7 @@ GROUP_MEASURES = _by_name(
         "Effective size",
         "How many decisions with no weights and known groups would give as sure a selection rate.",
         "estimates",
-        Comparison.effective_size,
+        Comparison.selection_trials,
         form=",.0f",
         rests_on=c.DECISIONS,
     ),
@@ -276,6 +276,8 @@ FALSE_POSITIVE_RATE = GROUP_MEASURES["false_positive_rate"]
 ACCURACY = GROUP_MEASURES["accuracy"]
 BALANCED_ACCURACY = GROUP_MEASURES["balanced_accuracy"]
 IMPACT_RATIO = GROUP_MEASURES["impact_ratio"]
+EFFECTIVE_SIZE = GROUP_MEASURES["effective_n"]
+WEIGHTED_RATE = GROUP_MEASURES["weighted_selection_rate"]
 P_VALUE = GROUP_MEASURES["p_value"]
 PARITY_RATIO = GAPS["demographic_parity_ratio"]
 # What sums a model up, in trends and beside other models.

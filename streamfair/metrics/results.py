@@ -101,6 +101,8 @@ class AttributeResult(Figures):
         The groups that are outside a limit, the worst first.
     obstacles
         What keeps the status from being `ok`, whatever the gaps.
+    alone_or_combined
+        Where some people are in several groups, the figures with those counted in each of their groups.
 
     Examples
     --------
@@ -126,6 +128,7 @@ class AttributeResult(Figures):
     selective: bool
     findings: tuple[Finding, ...]
     obstacles: tuple[Obstacle, ...]
+    alone_or_combined: "AttributeResult | None" = field(default=None, kw_only=True)
     # What searches other columns for segments, which is done only when they are asked for.
     searcher: Callable[[], Segments] | None = field(default=None, compare=False, kw_only=True)
 
@@ -174,6 +177,7 @@ class AttributeResult(Figures):
             "status": self.status,
             "findings": [finding.to_dict() for finding in self.findings],
             "obstacles": [{"reason": own.reason, "text": own.text} for own in self.obstacles],
+            **({"alone_or_combined": self.alone_or_combined.to_dict()} if self.alone_or_combined else {}),
             **(self.search.to_dict() if self.search else {}),
         }
 

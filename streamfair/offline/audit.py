@@ -25,7 +25,7 @@ from streamfair.events import Fields, Group
 from streamfair.events.fields import Value
 from streamfair.metrics import Rule
 from streamfair.metrics.segments import Segments
-from streamfair.offline import arguments, explaining, outputs, sanity_checks
+from streamfair.offline import arguments, explaining, outputs, sanity_checks, size_checks
 from streamfair.offline.arguments import Names, Probabilities, Values
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, title_of
 from streamfair.offline.sampling import sample
@@ -197,6 +197,7 @@ def audit(
     ):
         settings = _without_expiry(_turned_to(source, settings, hooks))
         request.check(settings)
+        settings = size_checks.without_totals(settings, make_mappers(settings)["source"], hooks.note)
         # A file may be sorted by group or outcome, which would mislead the sequential alerts.
         settings = replace(
             settings,
@@ -332,6 +333,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
 
     with hooks.open_runner(config, keep_history) as runner:
         snapshot = runner.run(show=watch)
+    size_checks.check_sizes(snapshot.tally, runner.mappers["source"])
     for mapper in runner.mappers.values():
         sanity_checks.check_outcomes(mapper)
     coder = runner.mappers["source"].outcomes.get("label")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from streamfair._columns.groups import MAX_GROUPS, is_group
+from streamfair._columns.shares import PROBABLE
 from streamfair.errors import InputError
 from streamfair.events import EventMapper, Outcome
 from streamfair.events.fields import canonical_keys
@@ -143,20 +144,21 @@ def check_groups(attribute: str, counts: Counts) -> None:
 
 def check_even_rejections(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
     """Raise if rows without a listed decision fall mostly on one group, since they could be its denials."""
+    or_weight = "" if mapper.fields.weight is None else ", or have no usable weight"
     for attribute, undecided in mapper.undecided.items():
         counts = totals[attribute]
         n_counted = counts.cells[:, DECISIONS].sum(1)
         for group, n in undecided.items():
             row = counts.find(group)
-            if n < _MANY_REJECTED or group is None or (row is None and not is_group(group)):
+            if n < _MANY_REJECTED or group in (None, PROBABLE) or (row is None and not is_group(str(group))):
                 continue
             own = 0 if row is None else n_counted[row]
             others = undecided.total() - n
             if n / (n + own) > others / max(others + n_counted.sum() - own, 1) + _UNEVEN:
                 raise InputError(
                     f"{n:,} of the {n + own:,.0f} rows of {attribute} {group!r} have a decision that "
-                    "is blank or not listed, far more than in the other groups, and they could be its "
-                    "denials. List each value as favorable, unfavorable or one to leave out "
+                    f"is blank or not listed{or_weight}, far more than in the other groups, and they "
+                    "could be its denials. List each value as favorable, unfavorable or one to leave out "
                     '(--leave-out "" for a blank).'
                 )
 

@@ -20,6 +20,8 @@ _JOINS = {
     "people_rejected": "Records of people that were rejected",
 }
 _SKIPS = {
+    "total_row": "the row is a total of other rows; declare the value if it is a real group",
+    "zero_weight": "a weight of 0 puts the row outside the sample",
     "deleted": "a row was deleted from the table; its decision stays counted",
     "no_rows": "the record holds no rows",
     "no_response": "a request's response did not come within `pair_retention`, as when the model fails",

@@ -108,7 +108,7 @@ def selection_table(
     return Table(title, note, ["Group", *titles, "Status"], rows)
 
 
-def _topic_table(result: AttributeResult, topic: Topic, title: str, narrow: bool = False) -> Table:
+def topic_table(result: AttributeResult, topic: Topic, title: str, narrow: bool = False) -> Table:
     """A column for each measure of a topic that some group has a value for."""
     groups = result.groups
     measures = [own for own in _tabulated(topic) if any(group[own] is not None for group in groups.values())]
@@ -131,12 +131,12 @@ def error_tables(result: AttributeResult, narrow: bool = False) -> list[Block]:
     """A `narrow` table has two decimals in place of intervals."""
     if not has_labels(result):
         return [Text("There are no error rates: they need enough decisions whose true outcome is known.")]
-    table = _topic_table(result, "labels", "Error rates", narrow)
+    table = topic_table(result, "labels", "Error rates", narrow)
     return [table, Text(SELECTIVE_REASON)] if result.selective else [table]
 
 
 def score_table(result: AttributeResult) -> Table:
-    return _topic_table(result, "scores", "Scores")
+    return topic_table(result, "scores", "Scores")
 
 
 def revision_tables(result: AttributeResult) -> list[Block]:

@@ -15,6 +15,7 @@ from streamfair.metrics.registry import IMPACT_RATIO, SELECTION_RATE, Measure
 from streamfair.metrics.rules import worst
 from streamfair.metrics.windows import ALL
 from streamfair.report import groups, trends
+from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, local
 from streamfair.report.health import banners, pipeline, window_name
 from streamfair.report.live_history import Request, Trail
@@ -158,6 +159,7 @@ class LivePage:
             *(Text(obstacle.text, "too_few") for obstacle in now.obstacles if live.slice != POOLED),
             *_hidden(live, choice.window),
             *groups.not_compared(now),
+            *estimate_blocks(now, limit),
         ]
         errors = [*chart(registry.TRUE_POSITIVE_RATE), *chart(registry.FALSE_POSITIVE_RATE)]
         return [

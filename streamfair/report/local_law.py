@@ -13,6 +13,8 @@ def law_blocks(report: Report) -> list[Block]:
         "These are the figures that the law's bias audit publishes. They are not that audit, which an "
         "independent auditor makes. Each ratio divides by the highest rate."
     )
+    if len(report.local_law[POOLED]) < len(report.config.attributes):
+        text += " The law counts people by their stated category, so weights and probabilities give no table."
     if not report.config.intersections:
         text += (
             " The law also asks for the intersection of sex and race or ethnicity: add it with --intersect, "

@@ -8,6 +8,7 @@ from streamfair.alerts import Accepted
 from streamfair.config import Config
 from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
+from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
 from streamfair.report.explanations import segment_blocks
 from streamfair.report.local_law import law_blocks, law_table
@@ -131,6 +132,7 @@ def _attribute(report: Report, name: str) -> list[Block]:
     least = report.config.min_group_size
     limit = groups.limit_of(report.config.policy(model), name)
     blocks = [groups.selection_table(result, limit), *groups.not_compared(result)]
+    blocks += estimate_blocks(result, limit)
     if report.trend:
         days = report.period.days.get((model, name), {})
         unit, counts = thicken(days, trends.leading_groups(result), least, report.trend.unit)

@@ -110,6 +110,8 @@ def _attribute(place: Row, result: AttributeResult) -> Iterator[Row]:
     for name, group in result.groups.items():
         yield from _figures(place._replace(group=name), group)
         yield place._replace(group=name, measure="status", value=group.status)
+    for name, group in result.alone_or_combined.groups.items() if result.alone_or_combined else ():
+        yield from _figures(place._replace(table="alone_or_combined", group=name), group)
     for spelling, n in result.non_answers.items():
         yield place._replace(table="non_answers", group=spelling, measure="n", value=n)
     for finding in result.findings:

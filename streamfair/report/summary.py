@@ -3,6 +3,7 @@
 from streamfair.config.tables import PRODUCTION
 from streamfair.metrics import AttributeResult, Policy
 from streamfair.report import groups
+from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import firing_banner, tally_blocks
 from streamfair.report.explanations import segment_blocks
 from streamfair.report.opening import report_opening
@@ -61,6 +62,7 @@ def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
     return [
         groups.selection_table(result, groups.limit_of(policy, result.name), title=""),
         *groups.not_compared(result),
+        *estimate_blocks(result, groups.limit_of(policy, result.name)),
         *(groups.error_tables(result, narrow=True) if groups.has_labels(result) else ()),
         *groups.revision_tables(result),
         groups.gap_table(result, policy.min_group_size),

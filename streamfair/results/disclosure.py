@@ -59,6 +59,7 @@ def disclose(
             for name, group in result.groups.items()
             if name in names
         },
+        alone_or_combined=None,  # Beside the groups' own figures, it would tell of small combinations.
         reference=result.reference and named(result.reference),
         non_answers={spelling: n for spelling, n in result.non_answers.items() if n >= least},
         left_out={
@@ -73,7 +74,7 @@ def disclose(
 
 def hidden_sizes(counts: Counts, policy: Policy, names: Collection[str]) -> list[int]:
     """The number of decisions of each group that has some, and whose counts may not be shown."""
-    sizes = counts.cells[c.FIRST_GROUP :, c.DECISIONS].sum(1).astype(int).tolist()
+    sizes = counts.cells[c.FIRST_GROUP :, c.DECISIONS].sum(1).round().astype(int).tolist()
     return [
         n
         for group, n in zip(counts.groups[c.FIRST_GROUP :], sizes, strict=True)

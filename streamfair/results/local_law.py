@@ -59,12 +59,18 @@ class LawTable:
 def local_law_144(
     period: HistoryRange, slice_name: str = POOLED, exclude_small: bool = False
 ) -> dict[str, LawTable]:
-    """The table of each attribute. With `exclude_small`, a category under 2% gets no ratio and sets none."""
+    """The table of each attribute. With `exclude_small`, a category under 2% gets no ratio and sets none.
+
+    The law counts applicants by their stated category, so weights and probabilities give no table.
+    """
     config = period.config
     model = config.models[0]
     favors_high = config.policy(model).high_scores_favor
+    spec = config.monitor_spec(model)
     tables = {}
     for name, counts in pool(config, period.tables, model, slice_name).items():
+        if spec.weighted or spec.probable_part(name):
+            continue
         histograms = [
             pair
             for (own_slice, attribute), groups in period.scores.items()

@@ -12,13 +12,13 @@ from streamfair.config.tables import PRODUCTION, Config
 from streamfair.metrics import Counts, intervals
 from streamfair.metrics import counts as c
 from streamfair.metrics.comparison import Comparison
-from streamfair.metrics.rates import RATES
 from streamfair.results.changes import EQUAL_RATES, Approvals, Change, Limit, Replacement
 from streamfair.results.conclusion import describe
 from streamfair.results.limits import limit_of, verdict_of
 from streamfair.state import State
 
 _SAME_EVENTS = 0.01  # the share by which two models' numbers of decisions may differ
+_Trials = tuple[Array, Array]  # hits and events
 _SELECTION = "selection_rate"
 
 
@@ -159,44 +159,46 @@ def compare_shadow(
 
 
 def _n_decisions(counts: Counts) -> int:
-    return int(counts.cells[:, c.DECISIONS].sum())
+    return round(counts.cells[:, c.DECISIONS].sum())
 
 
-def _change(rate: str, before: Array | None, after: Array) -> Change:
-    """From two rows of counts. They are taken as independent, which makes the interval wider than need be."""
-    hits, n = RATES[rate].trials(after)
+def _change(before: _Trials | None, after: _Trials) -> Change:
+    """The two are taken as independent, which makes the interval wider than need be."""
+    hits, n = after
     if before is None:
         return Change(None, float(hits / n))
-    old_hits, old_n = RATES[rate].trials(before)
+    old_hits, old_n = before
     _, low, high = intervals.difference(hits, n, old_hits, old_n, intervals.critical_value())
     return Change(float(old_hits / old_n), float(hits / n), (float(low), float(high)))
 
 
-def _everyone(rate: str, groups: Comparison | None) -> Array | None:
-    """The sum of all rows, if a rate can be measured on it."""
-    if groups is None or not groups.is_measurable(rate):
+def _trials(rate: str, groups: Comparison | None, name: str) -> _Trials | None:
+    """Those of a group, if it is large enough to be compared."""
+    row = None if groups is None else groups.row_of(name)
+    if groups is None or row is None or not groups.is_compared(rate)[row]:
         return None
-    cells: Array = groups.counts.cells.sum(0)
-    return cells if RATES[rate].counts(cells)[1] >= max(groups.policy.min_group_size, 1) else None
+    hits, n = groups.own_trials(rate)
+    return hits[row], n[row]
+
+
+def _everyone(rate: str, groups: Comparison | None) -> _Trials | None:
+    pooled = groups and Comparison("", groups.counts.everyone(), groups.policy, groups.selective)
+    return _trials(rate, pooled, "all")
 
 
 def _overall_change(rate: str, before: Comparison | None, after: Comparison) -> Change:
-    cells = _everyone(rate, after)
-    return Change(None, None) if cells is None else _change(rate, _everyone(rate, before), cells)
+    trials = _everyone(rate, after)
+    return Change(None, None) if trials is None else _change(_everyone(rate, before), trials)
 
 
 def _group_changes(
     before: Comparison | None, after: Comparison, names: Collection[str] | None
 ) -> dict[str, Change]:
-    changes = {}
-    for row in np.flatnonzero(after.is_compared(_SELECTION)).tolist():
-        name = after.names[row]
-        old = None
-        if before and (old_row := before.row_of(name)) is not None:
-            old = before.cells[old_row] if before.is_compared(_SELECTION)[old_row] else None
-        if names is None or name in names:
-            changes[name] = _change(_SELECTION, old, after.cells[row])
-    return {name: changes[name] for name in sorted(changes, key=str.casefold)}
+    return {
+        name: _change(_trials(_SELECTION, before, name), trials)
+        for name in sorted(after.names, key=str.casefold)
+        if (names is None or name in names) and (trials := _trials(_SELECTION, after, name))
+    }
 
 
 def _impact_ratio(groups: Comparison | None) -> float | None:
@@ -205,11 +207,13 @@ def _impact_ratio(groups: Comparison | None) -> float | None:
 
 
 def _approvals(config: Config, counts: Counts) -> Approvals | None:
-    cells = counts.cells.sum(0)
+    people = counts.cells.sum(0)
+    n_approved = max(people[c.FAVORABLE], people[c.TP] + people[c.FP])
+    if config.fields.label is None or n_approved < max(config.min_group_size, 1):
+        return None
+    cells = c.in_weights(people)
     labeled = cells[c.TP] + cells[c.FP]
     approved = max(cells[c.FAVORABLE], labeled)
-    if config.fields.label is None or approved < max(config.min_group_size, 1):
-        return None
     unverifiable = float(1 - labeled / approved)
     good = float(cells[c.TP] / approved)
     return Approvals(unverifiable, (good, good + unverifiable))
