@@ -25,6 +25,11 @@ class Column:
     bins: Bins
     codes: Array
 
+    def table(self, codes: Array, n_codes: int, people: Array | None) -> Array:
+        """The people in each bin that have each of some other codes."""
+        cells = self.codes.astype(np.intp) * n_codes + codes
+        return np.bincount(cells, people, len(self.bins) * n_codes).reshape(len(self.bins), n_codes)
+
     def meets(self, run: int, rows: Array | slice = slice(None)) -> Array:
         """Whether each of some rows meets a condition."""
         first, last = self.bins.runs[run].tolist()

@@ -1,11 +1,13 @@
 """How surely a group fares worse in a segment than its overall gap explains."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.explain.bins import Bins
 from streamfair.metrics import intervals
 from streamfair.metrics.segments import Condition, Segment
 
@@ -38,6 +40,26 @@ class Sides(NamedTuple):
         """Half a decision of each kind is added, so it is neither 0 nor 1."""
         rate: Array = (self.rate * self.effective + 0.5) / (self.effective + 1)
         return rate
+
+    def total(self) -> "Sides":
+        """Added over the last axis, which is that of the bins."""
+        return Sides(*(own.sum(-1) for own in self))
+
+    def at(self, bins: Array | int) -> "Sides":
+        return Sides(*(own[..., bins] for own in self))
+
+    def within(self, bins: Bins) -> "Sides":
+        """Added over each condition."""
+        return Sides(*bins.within(np.array(self)))
+
+    def side(self, side: int) -> "Sides":
+        return Sides(*(own[side] for own in self))
+
+    def outcomes(self) -> Array:
+        """By bin, about how many people had an unfavorable decision and a favorable one."""
+        outcomes = np.array([1 - self.rate, self.rate]) * self.people
+        by_bin: Array = outcomes.reshape(2, -1, outcomes.shape[-1]).sum(1).T
+        return by_bin
 
     def without(self, part: "Sides") -> "Sides":
         return Sides(*(whole - own for whole, own in zip(self, part, strict=True)))
@@ -91,6 +113,30 @@ class EvenGap:
         own, other = sides.smoothed_rate
         is_material: Array = _odds(own) <= MATERIAL_ODDS * _odds(self.floor(other))
         return is_material
+
+
+def may_show(inside: Sides, whole: Sides, min_size: int) -> Array:
+    """For each condition, whether both sides are large in it, and no small rest can be told by subtraction."""
+    rest = whole.people[:, None] - inside.people
+    is_large = (inside.people >= max(min_size, 1)) & ((rest >= min_size) | (rest < 1))
+    shown: Array = is_large.all(0)
+    return shown
+
+
+def standing_out(bins: Bins, sides: Sides, min_size: int, least_score: float) -> Iterator[tuple[int, float]]:
+    """The conditions on one column under which the gap is clearly wider, with their scores. None overlap.
+
+    `sides` has the sums by bin. A score is the evidence, less the condition's cost.
+    """
+    gap = EvenGap.of(sides.total(), sides)
+    inside = sides.within(bins)
+    is_eligible = may_show(inside, sides.total(), min_size) & gap.is_material(inside)
+    scores = np.where(is_eligible, gap.evidence(inside) - bins.costs, -np.inf)
+    first, last = bins.runs.T
+    while scores.max(initial=-np.inf) >= least_score:
+        run = int(scores.argmax())
+        yield run, float(scores[run])
+        scores[(first <= last[run]) & (last >= first[run])] = -np.inf
 
 
 def make_segment(

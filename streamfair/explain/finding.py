@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from streamfair._columns.arrays import Array, as_column, check_aligned
 from streamfair._columns.groups import FIRST_GROUP, GroupIndex
 from streamfair.explain import screening
 from streamfair.explain.columns import Column, Values, cut
+from streamfair.explain.evidence import Sides
 from streamfair.explain.search import Found, GroupSearch, Rows
 from streamfair.metrics.segments import Segments
 
@@ -79,8 +80,9 @@ class SegmentSearch:
     def _admit(self, name: str, values: Values) -> None:
         rows = self._rows
         ways = cut(name, values, rows.people)
-        fault = screening.fault_of(values, ways[0], rows.favorable, rows.people)
-        if fault:
+        if screening.is_serial(values):
+            self._skipped[name] = screening.TOO_VARIED
+        elif fault := screening.fault_of(ways[0].bins, ways[0].table(rows.favorable, 2, rows.people)):
             self._skipped[name] = fault
         else:
             self._columns += [Column(own.bins, own.codes.astype(np.uint16)) for own in ways]
@@ -107,30 +109,22 @@ class SegmentSearch:
         check_aligned({"favorable": self._rows.favorable, "groups": groups})
         index = GroupIndex(declared)
         codes = index.rows_of(groups)
-        codes = np.maximum(index.compared[codes] - FIRST_GROUP, -1)
-        known = np.flatnonzero(codes >= 0)
+        codes = index.compared[codes]
+        known = np.flatnonzero(codes >= FIRST_GROUP)
         rows = self._rows
         if rows.person is None:
-            person = screening.likely_persons(self._possible_persons.values(), codes)
+            person = screening.likely_persons(self._possible_persons.values(), codes - FIRST_GROUP)
             rows = Rows(rows.favorable, rows.people, rows.weight, person)
         rows = rows[known]
         columns = [Column(own.bins, own.codes[known]) for own in self._columns]
         skipped = self._skipped | {
             own.bins.column: screening.RESTATES_GROUP
             for own in columns
-            if screening.restates(own, codes[known], rows.people)
+            if screening.restates(own.table(codes[known], len(index.names), rows.people))
         }
         columns = [own for own in columns if own.bins.column not in (*skipped, *without)]
-        named = index.find(reference)
-        found = search_groups(
-            columns,
-            rows,
-            codes[known],
-            index.names[FIRST_GROUP:],
-            None if named is None else named - FIRST_GROUP,
-            min_size,
-            chance,
-        )
+        pairs = list(comparisons(_totals(rows, codes[known]), index.names, index.find(reference), min_size))
+        found = _search_pairs(columns, rows, codes[known], pairs, min_size, chance) if columns and pairs else []
         searched = list(dict.fromkeys(own.bins.column for own in columns))
         skipped = {name: why for name, why in skipped.items() if name not in without}
         return Segments([own.segment for own in strongest(found)], searched, skipped)
@@ -140,54 +134,54 @@ def strongest(found: Sequence[Found]) -> list[Found]:
     return sorted(found, key=lambda own: -own.score)[:MAX_FOUND]
 
 
-def search_groups(
-    columns: Sequence[Column],
-    rows: Rows,
-    groups: Array,
-    names: Sequence[str],
-    reference: int | None,
-    min_size: int,
-    chance: float,
+class Pair(NamedTuple):
+    """A group and those that it is compared with, as rows of the groups, and the names of the two sides."""
+
+    group: int
+    others: list[int]
+    names: tuple[str, str]
+
+
+def comparisons(totals: Sides, names: Sequence[str], reference: int | None, min_size: int) -> Iterator[Pair]:
+    """Each group with its other side. Were unlike groups put together, their mix would pass for a segment."""
+    by_size = np.argsort(-totals.people, kind="stable")
+    large = by_size[(totals.people[by_size] >= max(min_size, 1)) & (by_size >= FIRST_GROUP)].tolist()
+    for group in large[:MAX_GROUPS]:
+        others = [other for other in large if other != group and reference in (None, other)]
+        if not others:
+            continue
+        low, high = np.sort(np.broadcast_arrays(totals.rate[others], totals.rate[others[0]]), axis=0)
+        others = np.compress((low >= _ALIKE * high) & (1 - high >= _ALIKE * (1 - low)), others).tolist()
+        against = ", ".join(names[other] for other in others[:_MAX_NAMED])
+        if len(others) > _MAX_NAMED:
+            against += f" and {len(others) - _MAX_NAMED} more"
+        yield Pair(group, others, (names[group], against))
+
+
+def _totals(rows: Rows, groups: Array) -> Sides:
+    """By group. The squares are not needed to pair the groups up."""
+    amounts = np.ones(len(groups)) if rows.amounts is None else rows.amounts
+    amount = np.bincount(groups, amounts)
+    return Sides(np.bincount(groups, rows.people), amount, np.bincount(groups, amounts * rows.favorable), amount)
+
+
+def _search_pairs(
+    columns: Sequence[Column], rows: Rows, groups: Array, pairs: Sequence[Pair], min_size: int, chance: float
 ) -> list[Found]:
-    """The segments of all groups. `groups` and `reference` are places in `names`."""
-    if not (columns and len(groups)):
-        return []
-    pairs = list(_comparisons(rows, groups, reference, min_size))
     strata = _strata(columns, rows)
     found: list[Found] = []
-    for group, others in pairs:
-        own = np.flatnonzero(np.isin(groups, [group, *others]))
+    for pair in pairs:
+        own = np.flatnonzero(np.isin(groups, [pair.group, *pair.others]))
         search = GroupSearch(
             [Column(column.bins, column.codes[own]) for column in columns],
             rows[own],
-            groups[own] != group,
+            groups[own] != pair.group,
             strata[own],
             min_size,
             math.log(len(pairs)),
         )
-        against = ", ".join(names[other] for other in others[:_MAX_NAMED])
-        if len(others) > _MAX_NAMED:
-            against += f" and {len(others) - _MAX_NAMED} more"
-        found += search.run((names[group], against), -math.log(chance))
+        found += search.run(pair.names, -math.log(chance))
     return found
-
-
-def _comparisons(
-    rows: Rows, groups: Array, reference: int | None, min_size: int
-) -> Iterator[tuple[int, list[int]]]:
-    """Each group with its other side. Were unlike groups put together, their mix would pass for a segment."""
-    sizes = np.bincount(groups, rows.people)
-    amounts = np.ones(len(groups)) if rows.amounts is None else rows.amounts
-    totals = np.bincount(groups, amounts)
-    rates = np.bincount(groups, amounts * rows.favorable) / np.where(totals > 0, totals, 1)
-    by_size = np.argsort(-sizes, kind="stable")
-    large = by_size[sizes[by_size] >= max(min_size, 1)].tolist()
-    for group in large[:MAX_GROUPS]:
-        others = [other for other in large if other != group and reference in (None, other)]
-        if others:
-            ends = np.sort(np.broadcast_arrays(rates[others], rates[others[0]]), axis=0)
-            is_alike = (ends[0] >= _ALIKE * ends[1]) & (1 - ends[1] >= _ALIKE * (1 - ends[0]))
-            yield group, np.array(others)[is_alike].tolist()
 
 
 def _strata(columns: Sequence[Column], rows: Rows) -> Array:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.explain.columns import Column, Values
+from streamfair.explain.bins import Bins
+from streamfair.explain.columns import Values
 
 TOO_VARIED = "an id or free text"
 CONSTANT = "one value"
@@ -21,20 +22,19 @@ _SAME_GROUP = 0.9  # of the way from chance to always, that two rows of one pers
 _MIN_REPEATS = 0.05  # the share of rows that repeat a value, under which it matters little
 
 
-def fault_of(values: Values, column: Column, favorable: Array, people: Array | None) -> str | None:
-    """Why a column is not to be searched, whatever the attribute."""
-    sizes = np.bincount(column.codes, people, len(column.bins))
-    is_nameless = not column.bins.edges and not any(column.bins.names)
-    if _is_serial(values) or (is_nameless and sizes[-1]):
+def fault_of(bins: Bins, outcomes: Array) -> str | None:
+    """Why a column is not to be searched, given the unfavorable and the favorable decisions in each bin."""
+    sizes = outcomes.sum(1)
+    if sizes[-1] and not (bins.edges or any(bins.names)):
         return TOO_VARIED
     if np.count_nonzero(sizes) < 2:
         return CONSTANT
-    if restates(column, favorable, people) or _follows_decision(column, favorable, people):
+    if restates(outcomes) or follows_decision(bins, outcomes):
         return RESTATES_DECISION
     return None
 
 
-def _is_serial(values: Values) -> bool:
+def is_serial(values: Values) -> bool:
     """Ranges of row numbers would only tell how the file is sorted."""
     numbers = values.numbers
     if values.are_dates or not (numbers % 1 == 0).all() or len(numbers) < _MIN_PERSONS:
@@ -44,25 +44,21 @@ def _is_serial(values: Values) -> bool:
     return bool((steps > 0).all() or (is_dense and len(np.unique(numbers)) == len(numbers)))
 
 
-def restates(column: Column, target: Array, people: Array | None) -> bool:
-    """Whether a column's bins all but give away some codes (Goodman and Kruskal's tau)."""
-    n_codes = int(target.max(initial=0)) + 1
-    cells = np.bincount(column.codes.astype(np.intp) * n_codes + target, people, len(column.bins) * n_codes)
-    table = cells.reshape(-1, n_codes) / max(cells.sum(), 1)
-    table = table[table.any(1)]
+def restates(table: Array) -> bool:
+    """Whether the row of a table of people all but gives away the column (Goodman and Kruskal's tau)."""
+    table = table[table.sum(1) > 0] / max(table.sum(), 1)
     unaided = 1 - np.square(table.sum(0)).sum()
     aided = 1 - (np.square(table).sum(1) / table.sum(1)).sum()
-    return bool(unaided > 0 and aided < (1 - _RESTATED) * unaided)
+    return bool(np.count_nonzero(table.sum(0)) > 1 and aided < (1 - _RESTATED) * unaided)
 
 
-def _follows_decision(column: Column, favorable: Array, people: Array | None) -> bool:
-    """Whether it has a value after only one of the outcomes, as a reason for denial or a loan's rate does."""
-    bins = column.bins
+def follows_decision(bins: Bins, outcomes: Array) -> bool:
+    """Whether a column has a value after only one outcome, as a reason for denial or a loan's rate does."""
     if None not in bins.names:
         return False
-    has_value = column.codes != bins.n_ranges + bins.names.index(None)
-    _, with_value = table = np.bincount(2 * has_value + favorable, people, 4).reshape(2, 2)
-    expected = with_value.sum() * table.sum(0) / table.sum()
+    totals = outcomes.sum(0)
+    with_value = totals - outcomes[bins.n_ranges + bins.names.index(None)]
+    expected = with_value.sum() * totals / max(totals.sum(), 1)
     return bool(((expected >= _MIN_EXPECTED) & (with_value < _ONE_SIDED * expected)).any())
 
 

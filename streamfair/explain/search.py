@@ -144,7 +144,7 @@ class GroupSearch:
             bins = column.bins
             if bins.column in used:
                 continue
-            sides = Sides(*bins.within(np.array(self._tally(self._cells[place], len(bins), rows))))
+            sides = self._tally(self._cells[place], len(bins), rows).within(bins)
             evidence = np.where(sides.people.min(0) >= self._min_size, self._gap.evidence(sides), 0)
             scores = np.where(evidence > 0, evidence - bins.costs - cost, -np.inf)
             is_material = self._gap.is_material(sides)
@@ -182,7 +182,7 @@ class GroupSearch:
 
     def _sides(self, rows: Array) -> Sides:
         """The totals of some rows, where a person weighs by the rows that they have among these."""
-        sides = Sides(*np.array(self._tally(self._kinds, 1, rows))[..., 0])
+        sides = self._tally(self._kinds, 1, rows).total()
         if self._rows.person is None:
             return sides
         return sides._replace(squares=np.bincount(self._kinds[rows] // 2, _squares(self._rows[rows]), 2))

@@ -1,0 +1,104 @@
+"""The segments that lead each cause of a breach."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.explain.bins import Bins
+from streamfair.explain.causes import Model, Move
+from streamfair.explain.evidence import Sides, make_segment, may_show, standing_out
+from streamfair.explain.explanation import Shift
+from streamfair.explain.finding import FALSE_FINDING_CHANCE
+
+_MAX_SHIFTS = 3  # of one cause
+_CLEAR = 2  # standard errors, by which a segment's gap has widened
+_SHRINKING = 0.5  # A split is named by the side that the group has moved into, unless that is much the worse.
+
+
+@dataclass(frozen=True)
+class Periods:
+    """The sums of two sides by slot, since a breach began and, if its gap has changed, before that."""
+
+    layout: Sequence[tuple[Bins, Array]]
+    names: tuple[str, str]
+    min_size: int
+    before: Sides | None
+    after: Sides
+
+    def of_treatment(self) -> list[Shift]:
+        """Where the gap is wider than it is overall, and wider than it was."""
+        found = []
+        for bins, slots in self.layout:
+            least = math.log(len(self.layout) / FALSE_FINDING_CHANCE)
+            found += [
+                (score, self._shift("treatment", bins, slots, run))
+                for run, score in standing_out(bins, self.after.at(slots), self.min_size, least)
+                if self._has_widened(bins, slots, run)
+            ]
+        return [shift for _, shift in sorted(found, key=lambda own: -own[0])[:_MAX_SHIFTS]]
+
+    def _has_widened(self, bins: Bins, slots: Array, run: int) -> bool:
+        if self.before is None:
+            return True
+        periods = [own.at(slots).within(bins).at(run) for own in (self.before, self.after)]
+        if periods[0].people.min() < self.min_size:
+            return True  # The segment is new.
+        rates = np.array([own.smoothed_rate for own in periods])
+        variance = (rates * (1 - rates) / [own.effective for own in periods]).sum()
+        before, after = rates[:, 1] - rates[:, 0]
+        return bool(after - before > _CLEAR * np.sqrt(variance))
+
+    def of_mix(self, columns: Sequence[str], moves: Sequence[Move], models: Sequence[Model]) -> list[Shift]:
+        """For each of some columns, the split in two that accounts for most of its part. The group moves first."""
+        shifts = []
+        layout = {bins.column: (bins, slots) for bins, slots in self.layout}
+        for bins, slots in map(layout.__getitem__, columns[:_MAX_SHIFTS]):
+            parts = sum(_split(bins, slots, move, model) for move, model in zip(moves, models, strict=True))
+            start, end = bins.within(moves[0].shares()[:, slots])
+            after = self.after.at(slots)
+            parts = np.where(end > start, 1, _SHRINKING) * parts * may_show(after.within(bins), after.total(), self.min_size)
+            if parts.max(initial=0) > 0:
+                shifts.append(self._shift("mix", bins, slots, int(parts.argmax())))
+        return shifts
+
+    def _shift(self, cause: Literal["mix", "treatment"], bins: Bins, slots: Array, run: int) -> Shift:
+        whole = self.after.at(slots).total()
+        inside = self.after.at(slots).within(bins).at(run)
+        segment = make_segment({bins.column: bins.condition(run)}, self.names, inside, whole, self.min_size)
+        share, against_share = (inside.amount / whole.amount).tolist()
+        shares_before = [None, None]
+        ratio_before = None
+        if self.before is not None:
+            whole = self.before.at(slots).total()
+            inside = self.before.at(slots).within(bins).at(run)
+            sizes = np.array([inside.people, whole.people - inside.people])
+            is_shown = ((sizes == 0) | (sizes >= self.min_size)).all(0)
+            shares_before = np.where(is_shown, inside.amount / whole.amount, None).tolist()
+            ratio_before = inside.impact_ratio(self.min_size) if is_shown.all() else None
+        return Shift(
+            **msgspec.structs.asdict(segment),
+            cause=cause,
+            share=share,
+            against_share=against_share,
+            share_before=shares_before[0],
+            against_share_before=shares_before[1],
+            impact_ratio_before=ratio_before,
+        )
+
+
+def _split(bins: Bins, slots: Array, move: Move, model: Model) -> Array:
+    """For each condition, the mix that a move would have if the column had only that condition's two sides."""
+    shares = move.shares()[:, slots]
+    usual = shares.mean(0)
+    effects = model.effects[slots] - usual @ model.effects[slots]
+    start, end = bins.within(shares)
+    inside = (start + end) / 2
+    spread = inside * (1 - inside)
+    contrast = bins.within(usual * effects) / np.where(spread > 0, spread, np.inf)
+    mix: Array = move.widening * (end - start) * contrast
+    return mix

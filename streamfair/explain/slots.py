@@ -1,0 +1,127 @@
+"""A stream's context as a few slots for each column, which stay the same once they are given out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.covariates import NO_CATEGORY, Covariate
+from streamfair.explain.bins import Bins, quantile_edges
+from streamfair.state import State
+
+MAX_COLUMNS = 20
+SAMPLE = 200  # the first numbers of a column, which set its ranges
+_QUANTILES = np.array([3, *range(10, 91, 10), 97]) / 100
+_FEW_NUMBERS = 20  # distinct ones in the sample, up to which numbers are names
+_ALL_NAMES = 240  # shared among the columns
+_LEAST_NAMES = 24
+_MOST_NAMES = 64
+
+
+@dataclass
+class _Column:
+    rest: int  # the slot of what has none of its own
+    sample: list[float] = field(default_factory=list)
+    edges: list[float] | None = None  # None until the sample is full, and empty if numbers are names
+    first_range: int = 0  # a slot
+    names: dict[str | None, int] = field(default_factory=dict)  # with their slots; None is a missing value
+
+
+class Slots:
+    """Numbers the bins of all columns in one series from 0, as they come into use."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.n_slots = 0
+        self._max_names = min(max(_ALL_NAMES // len(columns), _LEAST_NAMES), _MOST_NAMES)
+        self._columns = {name: _Column(rest=self._new(1)[0]) for name in columns}
+
+    def _new(self, n: int) -> list[int]:
+        self.n_slots += n
+        return list(range(self.n_slots - n, self.n_slots))
+
+    def __call__(self, name: str, values: Covariate) -> Array:
+        """Each value's slot."""
+        column = self._columns[name]
+        is_number = ~np.isnan(values.numbers)
+        sampled = np.zeros(0, np.intp)
+        if column.edges is None:
+            sampled = np.flatnonzero(is_number)[: SAMPLE - len(column.sample)]
+            self._sample(column, values.numbers[sampled].tolist())
+        if column.edges and is_number.all():
+            slots = _ranges(column, values.numbers)
+        else:
+            slots = self._names(column, values, is_number, sampled)
+            if column.edges:
+                slots = np.where(is_number, _ranges(column, values.numbers), slots)
+        slots[sampled] = column.rest
+        return slots
+
+    def _sample(self, column: _Column, numbers: list[float]) -> None:
+        column.sample = sorted(column.sample + numbers)  # so that no value can be traced to its event
+        if len(column.sample) < SAMPLE:
+            return
+        column.edges = []
+        if len(set(column.sample)) > _FEW_NUMBERS:
+            column.edges = quantile_edges(np.array(column.sample), quantiles=_QUANTILES).tolist()
+            column.first_range = self._new(len(column.edges) + 1)[0]
+        column.sample = []
+
+    def _names(self, column: _Column, values: Covariate, is_number: Array, sampled: Array) -> Array:
+        """The slots of what lies in no range. Names are admitted in the order in which they come."""
+        codes = values.codes - NO_CATEGORY
+        names = [None, *values.categories]
+        if column.edges == [] and is_number.any():
+            places, numbers = factorize(values.numbers)
+            codes = np.where(is_number, len(names) + places, codes)
+            names += [f"{number:.12g}" for number in numbers]
+            is_named = np.ones(len(values), bool)
+            is_named[sampled] = False
+        else:
+            is_named = ~is_number
+        if len(column.names) < self._max_names:
+            for code in factorize(codes[is_named])[1]:
+                if names[code] not in column.names and len(column.names) < self._max_names:
+                    [column.names[names[code]]] = self._new(1)
+        slots: Array = np.array([column.names.get(name, column.rest) for name in names])[codes]
+        return slots
+
+    def layout(self) -> list[tuple[Bins, Array]]:
+        """Each column's bins, and the slot of each bin."""
+        layout = []
+        for name, column in self._columns.items():
+            bins = Bins(name, column.edges or (), list(column.names))
+            ranges = range(column.first_range, column.first_range + bins.n_ranges)
+            layout.append((bins, np.array([*ranges, *column.names.values(), column.rest])))
+        return layout
+
+    def state(self) -> State:
+        return {
+            "n_slots": self.n_slots,
+            "columns": {
+                name: {
+                    "rest": column.rest,
+                    "sample": column.sample,
+                    "edges": column.edges,
+                    "first_range": column.first_range,
+                    "names": list(column.names.items()),
+                }
+                for name, column in self._columns.items()
+            },
+        }
+
+    def restore(self, state: State) -> None:
+        self.n_slots = state["n_slots"]
+        for name, own in state["columns"].items():
+            edges = None if own["edges"] is None else list(own["edges"])
+            self._columns[name] = _Column(
+                own["rest"], list(own["sample"]), edges, own["first_range"], dict(own["names"])
+            )
+
+
+def _ranges(column: _Column, numbers: Array) -> Array:
+    """With so few edges, counting those passed is quicker than a binary search."""
+    passed = np.zeros(len(numbers), np.int8)
+    for edge in column.edges or ():
+        passed += (numbers >= edge).view(np.int8)
+    return passed.astype(np.intp) + column.first_range
