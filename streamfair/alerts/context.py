@@ -40,7 +40,9 @@ class ContextMemory:
 
     def __init__(self) -> None:
         self.grid = ChangePointGrid(0)  # Its columns run over the kinds of sums, and within each the slots.
-        self._latest = np.zeros((_PLAIN_SUMS, 0, 0))  # by kind, slot and group, the sums since the last moment
+        self._latest = np.zeros(
+            (_PLAIN_SUMS, 0, 0)
+        )  # by kind, slot and group, the sums since the last moment
         # By group, slot and slot, the amounts of this epoch and of the one before.
         self._pairs = np.zeros((0, 0, 0))
         self._earlier_pairs = np.zeros((0, 0, 0))

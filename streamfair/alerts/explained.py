@@ -84,7 +84,9 @@ class ExplainedAlertSet(AlertSet):
             super().add(batch, groups)
             self._review_if_due(int(counted[-1]))
 
-    def _remember(self, batch: EventBatch, groups: Mapping[str, Array], counted: Array, events: Array) -> None:
+    def _remember(
+        self, batch: EventBatch, groups: Mapping[str, Array], counted: Array, events: Array
+    ) -> None:
         """`counted` has the decisions before the first row and after each, and `events` each row's number."""
         steps = counted // STEP
         ends = events[np.diff(steps) > 0]

@@ -53,7 +53,10 @@ class BreachExplainer:
             first = min(moments[min(np.searchsorted(events, since), len(moments) - 1)], end)
             before = self.memory.between(self.pair, first, end)
             if self._is_large(before) and self._is_large(after):
-                moves = [self._move(before.side(0), after.side(0), -1), self._move(before.side(1), after.side(1), 1)]
+                moves = [
+                    self._move(before.side(0), after.side(0), -1),
+                    self._move(before.side(1), after.side(1), 1),
+                ]
                 if standard_errors(moves) > _CLEAR_CHANGE:
                     models = [self._model([side], [first, end, start]) for side in (0, 1)]
                     return self._explanation(before, after, moves, models)
@@ -84,7 +87,9 @@ class BreachExplainer:
         pairs = sum(self.memory.pairs(self.pair[side]) for side in sides)
         whole = Sides(*np.sum(parts, 0))
         # A column that follows the decision would explain any gap away.
-        usable = [slots for bins, slots in self.layout if not follows_decision(bins, whole.at(slots).outcomes())]
+        usable = [
+            slots for bins, slots in self.layout if not follows_decision(bins, whole.at(slots).outcomes())
+        ]
         return Model.fit(pairs, parts, usable)
 
     def _explanation(
@@ -93,7 +98,10 @@ class BreachExplainer:
         mix = round(mix_share(moves, models), _DIGITS)
         by_slot = np.sum([move.mix(model) for move, model in zip(moves, models, strict=True)], 0)
         scale = mix / by_slot.sum() if mix else 0
-        shares = {bins.column: round(float(scale * by_slot[slots].sum()), _DIGITS) + 0.0 for bins, slots in self.layout}
+        shares = {
+            bins.column: round(float(scale * by_slot[slots].sum()), _DIGITS) + 0.0
+            for bins, slots in self.layout
+        }
         columns = dict(sorted(shares.items(), key=lambda own: -own[1]))
         periods = Periods(self.layout, (self.breach.group, self.breach.against), self.min_size, before, after)
         of_mix = periods.of_mix([name for name, share in columns.items() if share >= LEADING], moves, models)

@@ -124,7 +124,9 @@ class SegmentSearch:
         }
         columns = [own for own in columns if own.bins.column not in (*skipped, *without)]
         pairs = list(comparisons(_totals(rows, codes[known]), index.names, index.find(reference), min_size))
-        found = _search_pairs(columns, rows, codes[known], pairs, min_size, chance) if columns and pairs else []
+        found = (
+            _search_pairs(columns, rows, codes[known], pairs, min_size, chance) if columns and pairs else []
+        )
         searched = list(dict.fromkeys(own.bins.column for own in columns))
         skipped = {name: why for name, why in skipped.items() if name not in without}
         return Segments([own.segment for own in strongest(found)], searched, skipped)
@@ -162,7 +164,9 @@ def _totals(rows: Rows, groups: Array) -> Sides:
     """By group. The squares are not needed to pair the groups up."""
     amounts = np.ones(len(groups)) if rows.amounts is None else rows.amounts
     amount = np.bincount(groups, amounts)
-    return Sides(np.bincount(groups, rows.people), amount, np.bincount(groups, amounts * rows.favorable), amount)
+    return Sides(
+        np.bincount(groups, rows.people), amount, np.bincount(groups, amounts * rows.favorable), amount
+    )
 
 
 def _search_pairs(

@@ -61,7 +61,11 @@ class Periods:
             parts = sum(_split(bins, slots, move, model) for move, model in zip(moves, models, strict=True))
             start, end = bins.within(moves[0].shares()[:, slots])
             after = self.after.at(slots)
-            parts = np.where(end > start, 1, _SHRINKING) * parts * may_show(after.within(bins), after.total(), self.min_size)
+            parts = (
+                np.where(end > start, 1, _SHRINKING)
+                * parts
+                * may_show(after.within(bins), after.total(), self.min_size)
+            )
             if parts.max(initial=0) > 0:
                 shifts.append(self._shift("mix", bins, slots, int(parts.argmax())))
         return shifts
