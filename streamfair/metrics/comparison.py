@@ -7,6 +7,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
 from streamfair.metrics import intervals
+from streamfair.metrics.amounts.comparison import AmountComparison
 from streamfair.metrics.counts import Counts
 from streamfair.metrics.estimates import estimate
 from streamfair.metrics.intervals import Estimate
@@ -49,6 +50,11 @@ class Comparison:
         self._counted: dict[str, tuple[Array, Array]] = {}
         self._compared: dict[str, Array] = {}
 
+    @cached_property
+    def amounts(self) -> AmountComparison:
+        """Their amounts, if the policy watches one."""
+        return AmountComparison(self)
+
     def row_of(self, group: str) -> int | None:
         row = self.counts.find(group)
         return None if row is None else row - c.FIRST_GROUP
@@ -60,6 +66,8 @@ class Comparison:
     def is_measurable(self, rate: str) -> bool:
         """Under selective labels, a model in shadow lacks the labels of the approvals that are its alone."""
         own = RATES[rate]
+        if not self.policy.has_decisions:
+            return rate == "base_rate"
         return not (
             self.selective and (own.needs_labels if self.policy.in_shadow else own.needs_labeled_denials)
         )
@@ -162,6 +170,8 @@ class Comparison:
     @cached_property
     def reference(self) -> int | None:
         """The row of the named reference, or else of the compared group that is selected most often."""
+        if self.policy.amount and not self.policy.has_decisions:
+            return self.amounts.reference
         hits, n = self.counted("selection_rate")
         if np.count_nonzero(n) < 2:
             return None

@@ -34,9 +34,13 @@ def rate(hits: Array, n: Array, z: float) -> Estimate:
 
 def difference(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Estimate:
     """Rate a minus rate b (Newcombe 1998)."""
-    a = rate(hits_a, n_a, z)
-    b = rate(hits_b, n_b, z)
-    value = rate_difference(hits_a, n_a, hits_b, n_b)
+    exact = rate_difference(hits_a, n_a, hits_b, n_b)
+    return difference_of(rate(hits_a, n_a, z), rate(hits_b, n_b, z), exact)
+
+
+def difference_of(a: Estimate, b: Estimate, value: Array | None = None) -> Estimate:
+    """One estimate minus another, with bounds recovered from theirs. `value` is it with less rounding."""
+    value = a.value - b.value if value is None else value
     below = np.hypot(a.value - a.low, b.high - b.value)
     above = np.hypot(a.high - a.value, b.value - b.low)
     return Estimate(value, value - below, value + above)
@@ -44,10 +48,13 @@ def difference(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -
 
 def ratio(hits_a: Array, n_a: Array, hits_b: Array, n_b: Array, z: float) -> Estimate:
     """Rate a over rate b (Donner and Zou 2012)."""
-    a = rate(hits_a, n_a, z)
-    b = rate(hits_b, n_b, z)
-    high = divide(np.ones(1), _ratio_low(b, a))
-    return Estimate(rate_ratio(hits_a, n_a, hits_b, n_b), _ratio_low(a, b), high)
+    _, low, high = ratio_of(rate(hits_a, n_a, z), rate(hits_b, n_b, z))
+    return Estimate(rate_ratio(hits_a, n_a, hits_b, n_b), low, high)
+
+
+def ratio_of(a: Estimate, b: Estimate) -> Estimate:
+    """One estimate over another, neither of which has a bound under zero."""
+    return Estimate(divide(a.value, b.value), _ratio_low(a, b), divide(np.ones(1), _ratio_low(b, a)))
 
 
 def p_values(hits: Array, n: Array, other_hits: Array, other_n: Array) -> Array:

@@ -6,11 +6,14 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
+from streamfair.metrics.amounts.findings import apply_amount_rule
+from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
+from streamfair.metrics.amounts.obstacles import AmountSummary, amount_obstacles
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.counts import Counts
 from streamfair.metrics.findings import Finding, apply_rule, with_nulls
 from streamfair.metrics.intervals import Estimate
-from streamfair.metrics.obstacles import SEVERAL_GROUPS, find_obstacles
+from streamfair.metrics.obstacles import SEVERAL_GROUPS, Obstacle, find_obstacles
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.registry import GAP_RATES, GAPS, GROUP_MEASURES, Measure
 from streamfair.metrics.results import AttributeResult, Figures, GroupResult, overall_status
@@ -29,23 +32,21 @@ def assess(
     if selective is None:
         selective = selective_labels(counts.cells)
     groups = Comparison(attribute, counts, policy, selective)
-    statuses: dict[str, list[Status]] = {}
-    findings: list[Finding] = []
-    for rule in policy.rate_rules_for(attribute):
-        statuses[rule.name], found = apply_rule(rule, groups)
-        findings += found
+    statuses, findings = _apply_rules(groups)
     obstacles = find_obstacles(groups, statuses, rejected_share)
+    amount = AmountSummary.of(groups.amounts) if policy.amount else None
+    if amount and not obstacles:
+        obstacles += tuple(amount_obstacles(groups.amounts, amount, statuses))
     each = alone_or_combined(attribute, counts)
     of_each = each and assess(attribute, each, policy, selective, rejected_share)
     if of_each and of_each.status == "breach" and all(own.status != "breach" for own in findings):
         obstacles += (SEVERAL_GROUPS,)
-    in_sight = not any(obstacle.affects_every_rule for obstacle in obstacles)
     (gaps,) = _compute(GAPS.values(), groups, n_rows=1)
     return AttributeResult(
         values=gaps.values,
         intervals=gaps.intervals,
         name=attribute,
-        groups=_group_results(groups, statuses, in_sight),
+        groups=_group_results(groups, statuses, obstacles),
         reference=None if groups.reference is None else groups.names[groups.reference],
         unknown=_decisions(counts.cells[c.UNKNOWN]),
         non_answers=_non_answers(counts),
@@ -54,8 +55,22 @@ def assess(
         selective=selective,
         findings=tuple(sorted(findings, key=lambda own: (own.status != "breach", -own.excess, own.group))),
         obstacles=obstacles,
+        amount=amount,
+        has_decisions=policy.has_decisions,
         alone_or_combined=of_each,
     )
+
+
+def _apply_rules(groups: Comparison) -> tuple[dict[str, list[Status]], list[Finding]]:
+    """Each group's status by rule, and what was found."""
+    statuses: dict[str, list[Status]] = {}
+    findings: list[Finding] = []
+    for rule in groups.policy.rules_for(groups.attribute):
+        statuses[rule.name], found = (
+            apply_amount_rule(rule, groups.amounts) if rule.is_on_amount else apply_rule(rule, groups)
+        )
+        findings += found
+    return statuses, findings
 
 
 def overall(counts: Counts, selective: bool | None = None, in_shadow: bool = False) -> GroupResult:
@@ -83,11 +98,18 @@ def _compute(measures: Iterable[Measure], groups: Comparison, n_rows: int) -> li
 
 
 def _group_results(
-    groups: Comparison, statuses: Mapping[str, Sequence[Status]], in_sight: bool
+    groups: Comparison, statuses: Mapping[str, Sequence[Status]], obstacles: Sequence[Obstacle]
 ) -> dict[str, GroupResult]:
+    in_sight = {
+        rule.name: not any(
+            own.affects_every_rule or (rule.is_on_amount and own.is_about_amounts) for own in obstacles
+        )
+        for rule in groups.policy.rules
+    }
+    measures = ALL_GROUP_MEASURES if groups.policy.amount else GROUP_MEASURES
     results = {}
-    for row, figures in enumerate(_compute(GROUP_MEASURES.values(), groups, len(groups.names))):
-        rules = {rule: overall_status([column[row]], in_sight) for rule, column in statuses.items()}
+    for row, figures in enumerate(_compute(measures.values(), groups, len(groups.names))):
+        rules = {rule: overall_status([column[row]], in_sight[rule]) for rule, column in statuses.items()}
         results[groups.names[row]] = GroupResult(figures.values, figures.intervals, rules)
     return {name: results[name] for name in sorted(results, key=str.casefold)}
 

@@ -20,6 +20,9 @@ Reason = Literal[
     "one_outcome",
     "imprecise_groups",
     "several_groups",
+    "missing_amounts",
+    "extreme_amounts",
+    "placeholder_amounts",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _BULK = 0.5  # the share of the records that may go uncompared
@@ -39,6 +42,11 @@ class Obstacle:
         """The other obstacles show in the statuses of the rules that they affect."""
         return self.reason in ("rejected", "no_group", "small_groups", "one_outcome")
 
+    @property
+    def is_about_amounts(self) -> bool:
+        """These affect the rules on the amount."""
+        return self.reason in ("missing_amounts", "extreme_amounts", "placeholder_amounts")
+
 
 SEVERAL_GROUPS = Obstacle(
     "several_groups",
@@ -52,7 +60,7 @@ def find_obstacles(
 ) -> tuple[Obstacle, ...]:
     """`statuses` holds each group's status by rule. Records that were skipped on purpose play no part."""
     obstacles = [*_unseen_bulk(groups, rejected_share), *_missing_references(groups), *_imprecise(groups)]
-    if obstacles:
+    if obstacles or not groups.policy.has_decisions:
         return tuple(obstacles)
     if groups.is_compared("selection_rate").sum() < 2:
         least = groups.policy.min_group_size
@@ -64,16 +72,13 @@ def find_obstacles(
 def _unseen_bulk(groups: Comparison, rejected_share: float) -> Iterator[Obstacle]:
     """Where most records were not compared, for one cause or several, name the largest."""
     sizes = groups.total(c.DECISIONS)
-    is_compared = groups.is_compared("selection_rate")
+    is_small = sizes < max(groups.policy.min_group_size, 1)
+    is_compared = groups.is_compared("selection_rate") if groups.policy.has_decisions else ~is_small
     counted = groups.counts.cells[:, c.DECISIONS].sum()
     per_decision = (1 - rejected_share) / max(counted, 1)
     no_group = (counted - sizes.sum()) * per_decision
     # With under two groups to compare, their being small is told as `nothing_compared`.
-    small = (
-        sizes[sizes < max(groups.policy.min_group_size, 1)].sum() * per_decision
-        if is_compared.sum() > 1
-        else 0
-    )
+    small = sizes[is_small].sum() * per_decision if is_compared.sum() > 1 else 0
     unseen = rejected_share + no_group + small
     if round(unseen, 12) <= _BULK:
         return

@@ -12,7 +12,7 @@ from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.rates import RATES, Rate, divide
 
-Topic = Literal["decisions", "labels", "scores", "revisions", "estimates"]
+Topic = Literal["decisions", "labels", "scores", "revisions", "estimates", "amounts", "spread", "errors"]
 COUNT = ","
 PERCENT = ".1%"
 
@@ -56,12 +56,18 @@ class Measure:
 
 def _count(name: str, title: str, meaning: str, columns: tuple[int, ...]) -> Measure:
     whole = c.DECISIONS if columns[0] in c.DECISIONS else c.LABELS
+
+    def count(groups: Comparison) -> Array:
+        if columns != whole and not groups.policy.has_decisions:
+            return np.full(len(groups.names), np.nan)
+        return np.rint(groups.total(columns)).astype(np.int64)
+
     return Measure(
         name,
         title,
         meaning,
         "decisions" if whole == c.DECISIONS else "labels",
-        lambda groups: np.rint(groups.total(columns)).astype(np.int64),
+        count,
         form=COUNT,
         rests_on=whole,
         tabulated=columns == whole,

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from streamfair.errors import InputError
+from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
+from streamfair.metrics.amounts.obstacles import AmountSummary
 from streamfair.metrics.findings import Finding, Interval
 from streamfair.metrics.obstacles import Obstacle
 from streamfair.metrics.rates import SELECTIVE_REASON
@@ -101,6 +103,8 @@ class AttributeResult(Figures):
         The groups that are outside a limit, the worst first.
     obstacles
         What keeps the status from being `ok`, whatever the gaps.
+    amount, has_decisions
+        With an amount, what holds for all groups' amounts, and whether there are decisions beside it.
     alone_or_combined
         Where some people are in several groups, the figures with those counted in each of their groups.
 
@@ -128,6 +132,8 @@ class AttributeResult(Figures):
     selective: bool
     findings: tuple[Finding, ...]
     obstacles: tuple[Obstacle, ...]
+    amount: AmountSummary | None = field(default=None, kw_only=True)
+    has_decisions: bool = field(default=True, kw_only=True)
     alone_or_combined: "AttributeResult | None" = field(default=None, kw_only=True)
     # What searches other columns for segments, which is done only when they are asked for.
     searcher: Callable[[], Segments] | None = field(default=None, compare=False, kw_only=True)
@@ -177,6 +183,7 @@ class AttributeResult(Figures):
             "status": self.status,
             "findings": [finding.to_dict() for finding in self.findings],
             "obstacles": [{"reason": own.reason, "text": own.text} for own in self.obstacles],
+            **({"amount": self.amount.to_dict()} if self.amount else {}),
             **({"alone_or_combined": self.alone_or_combined.to_dict()} if self.alone_or_combined else {}),
             **(self.search.to_dict() if self.search else {}),
         }
@@ -200,7 +207,11 @@ def group_frame(results: Iterable[AttributeResult]) -> "pd.DataFrame":
         for result in results
         for name, group in result.groups.items()
     ]
-    types = {name: int if measure.form == COUNT else float for name, measure in GROUP_MEASURES.items()}
+    measures = ALL_GROUP_MEASURES if any(result.amount for result in results) else GROUP_MEASURES
+    types = {
+        name: int if measure.form == COUNT and all(row[name] is not None for row in rows) else float
+        for name, measure in measures.items()
+    }
     frame = pd.DataFrame(rows, columns=["attribute", "group", *types, "status"]).astype(types)
     if len(results) > 1:
         return frame.set_index(["attribute", "group"])

@@ -4,14 +4,15 @@ A group is named once it has reached the minimum size, or if it is declared. A f
 events behind it reach that size. The spelling of a non-answer is treated as the name of a group is.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from heapq import nlargest
 
 from streamfair._columns.arrays import Array
 from streamfair.metrics import AttributeResult, Counts, GroupResult, Policy
 from streamfair.metrics import counts as c
-from streamfair.metrics.registry import GROUP_MEASURES
+from streamfair.metrics.amounts.measures import AMOUNT_MEASURES
+from streamfair.metrics.registry import GROUP_MEASURES, Measure
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 
@@ -47,26 +48,28 @@ def disclose(
     """The result of `counts` with only the named groups, and only the figures that may be shown."""
     least = _least(policy)
     rows = dict(zip(counts.groups, counts.cells, strict=True))
-    reference = None if result.reference is None else rows[result.reference]
-
-    def named(group: str) -> str:
-        return group if group in names else _UNNAMED
+    amount = result.amount
+    references = dict.fromkeys(GROUP_MEASURES.values(), rows.get(result.reference or ""))
+    if amount:
+        references |= dict.fromkeys(AMOUNT_MEASURES.values(), rows.get(amount.reference or ""))
+        amount = replace(amount, reference=amount.reference and _named(amount.reference, names))
 
     return replace(
         result,
         groups={
-            name: _disclose_group(group, rows[name], reference, least)
+            name: _disclose_group(group, rows[name], references, least)
             for name, group in result.groups.items()
             if name in names
         },
         alone_or_combined=None,  # Beside the groups' own figures, it would tell of small combinations.
-        reference=result.reference and named(result.reference),
+        reference=result.reference and _named(result.reference, names),
+        amount=amount,
         non_answers={spelling: n for spelling, n in result.non_answers.items() if n >= least},
         left_out={
             rate: [name for name in groups if name in names] for rate, groups in result.left_out.items()
         },
         findings=tuple(
-            replace(finding, group=named(finding.group), against=named(finding.against))
+            replace(finding, group=_named(finding.group, names), against=_named(finding.against, names))
             for finding in result.findings
         ),
     )
@@ -82,17 +85,25 @@ def hidden_sizes(counts: Counts, policy: Policy, names: Collection[str]) -> list
     ]
 
 
+def _named(group: str, names: Collection[str]) -> str:
+    return group if group in names else _UNNAMED
+
+
 def _least(policy: Policy) -> int:
     return max(policy.min_group_size, 1)
 
 
-def _disclose_group(group: GroupResult, cells: Array, reference: Array | None, least: int) -> GroupResult:
+def _disclose_group(
+    group: GroupResult, cells: Array, references: Mapping[Measure, Array | None], least: int
+) -> GroupResult:
+    """`references` has each measure, with the cells of the group that it is taken against."""
+
     def is_enough(row: Array | None, columns: tuple[int, ...]) -> bool:
         return row is not None and sum(row[column] for column in columns) >= least
 
     shown = {
-        name
-        for name, measure in GROUP_MEASURES.items()
+        measure.name
+        for measure, reference in references.items()
         if is_enough(cells, measure.rests_on)
         and (not measure.relative or is_enough(reference, measure.rests_on))
     }

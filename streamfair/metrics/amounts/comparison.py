@@ -1,0 +1,190 @@
+"""The amounts of one attribute's groups side by side."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.metrics import counts as c
+from streamfair.metrics import intervals
+from streamfair.metrics.amounts.histograms import Histogram, read_histograms
+from streamfair.metrics.amounts.means import Means, pick, positive
+from streamfair.metrics.intervals import Estimate
+from streamfair.metrics.rates import divide
+from streamfair.metrics.rules import comparisons
+
+if TYPE_CHECKING:
+    from streamfair.metrics.comparison import Comparison
+
+QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
+_CANCELED = 1e-9  # the share of a mean square under which a variance is lost in its rounding
+_SAME = 1e-11  # the share by which the means of equal amounts can differ through rounding
+
+
+class AmountComparison:
+    """Every array has a value for each of the groups, and NaN where that is undefined.
+
+    Means come from the table of counts, and the shape of each group's amounts from its histogram. Methods
+    that take `rows` and `others` compare those pairwise, as NumPy broadcasts them.
+    """
+
+    def __init__(self, groups: "Comparison") -> None:
+        assert groups.policy.amount is not None
+        self.groups = groups
+        self.high_is_favorable = groups.policy.amount.high_is_favorable
+        self.rows = np.arange(len(groups.names))
+        self.n = groups.sizes[:, c.N_AMOUNTS]
+        by_name = {name: own for name, own in read_histograms(groups.counts.sums).items() if len(own)}
+        self.everyone = Histogram.pool(list(by_name.values())) if by_name else None
+        self.histograms = [
+            by_name.get(name) if n > 0 else None for name, n in zip(groups.names, self.n, strict=True)
+        ]
+
+    def _average(self, column: int, weight: int) -> Array:
+        cells = self.groups.cells
+        is_defined = (self.groups.sizes[:, weight] > 0) & (cells[:, weight] > 0)
+        return divide(cells[:, column], np.where(is_defined, cells[:, weight], 0))
+
+    @cached_property
+    def mean(self) -> Array:
+        return self._average(c.SUM_AMOUNT, c.N_AMOUNTS)
+
+    @cached_property
+    def variance(self) -> Array:
+        """Without the correction for the sample's size. A probable group is given everyone's."""
+        if self.everyone is None:
+            return _spread(self.mean, self.mean, self._average(c.SUM_AMOUNT_SQ, c.N_AMOUNTS))
+        return np.where(np.isnan(self.mean), np.nan, self._of_shapes(lambda own: own.variance))
+
+    @property
+    def deviation(self) -> Array:
+        deviation: Array = np.sqrt(self.variance * divide(self.n, np.maximum(self.n - 1, 0)))
+        return deviation
+
+    def _of_shapes(self, figure: Callable[[Histogram], float]) -> Array:
+        shapes = [own or self.everyone for own in self.histograms]
+        return np.array([figure(own) if own else np.nan for own in shapes])
+
+    @cached_property
+    def means(self) -> Means:
+        n = self.groups.effective_size(c.N_AMOUNTS)
+        spread = self.variance
+        if self.groups.estimates is not None:
+            spread = np.fmax(
+                spread, self._influential_spread(self.mean, c.N_AMOUNTS, c.SUM_AMOUNT, c.SUM_AMOUNT_SQ)
+            )
+        return Means.of(self.mean, n, spread, self.variance, self._of_shapes(Histogram.third_moment))
+
+    @cached_property
+    def biases(self) -> Means:
+        """The mean errors. These have no offset, so plain sums of powers serve."""
+        bias, square, cube = (
+            self._average(column, c.N_ERRORS) for column in (c.SUM_ERROR, c.SUM_ERROR_SQ, c.SUM_ERROR_CUBE)
+        )
+        variance = spread = np.maximum(square - bias**2, 0)
+        if self.groups.estimates is not None:
+            spread = np.fmax(spread, self._influential_spread(bias, c.N_ERRORS, c.SUM_ERROR, c.SUM_ERROR_SQ))
+        third = np.where(variance > _CANCELED**0.5 * square, cube - 3 * bias * variance - bias**3, 0)
+        return Means.of(bias, self.groups.effective_size(c.N_ERRORS), spread, variance, third)
+
+    def _influential_spread(self, mean: Array, weight: int, total: int, squares: int) -> Array:
+        """The mean squared distance from the estimate, with events weighted as they add to its variance."""
+        assert self.groups.estimates is not None
+        table = self.groups.estimates.influence
+        return _spread(mean, *(divide(table[:, column], table[:, weight]) for column in (total, squares)))
+
+    @cached_property
+    def is_compared(self) -> Array:
+        """Which groups have enough amounts. It takes two to have a spread."""
+        is_large = self.n >= max(self.groups.policy.min_group_size, 2)
+        is_precise = self.groups.is_precise(self.means.n * c.design_effect(self.groups.sizes, c.DECISIONS))
+        compared: Array = is_large & is_precise & ~np.isnan(self.variance)
+        return compared
+
+    @cached_property
+    def reference(self) -> int | None:
+        """The row of the named reference, or else of the compared group whose mean is the most favorable."""
+        groups = self.groups
+        if np.count_nonzero(self.n) < 2:
+            return None
+        if groups.attribute in groups.policy.references:
+            return groups.row_of(groups.policy.references[groups.attribute])
+        merit = self.mean if self.high_is_favorable else -self.mean
+        rows = np.flatnonzero(self.is_compared).tolist()
+        return max(
+            rows, key=lambda row: (merit[row], self.n[row], groups.names[row].casefold()), default=None
+        )
+
+    def _bounds_for_pairs(self, means: Means, z: float) -> Estimate:
+        return means._replace(error_variance=means.error_variance * self.groups.overlap).bounds(z)
+
+    def difference(self, rows: Array, others: Array, z: float) -> Estimate:
+        bounds = self._bounds_for_pairs(self.means, z)
+        value, low, high = intervals.difference_of(pick(bounds, rows), pick(bounds, others))
+        is_flat = self.variance[rows] + self.variance[others] == 0
+        is_same = (rows == others) | (is_flat & (np.abs(value) <= _SAME * np.abs(self.mean[rows])))
+        return Estimate(*(np.where(is_same & ~np.isnan(value), 0.0, own) for own in (value, low, high)))
+
+    def ratio(self, rows: Array, others: Array, z: float) -> Estimate:
+        bounds = positive(self._bounds_for_pairs(self.means, z))
+        return intervals.ratio_of(pick(bounds, rows), pick(bounds, others))
+
+    def pooled_deviation(self, rows: Array, others: Array) -> Array:
+        squares = self.n * self.variance
+        freedom = np.maximum(self.n[rows] + self.n[others] - 2, 0)
+        deviation: Array = np.sqrt(divide(squares[rows] + squares[others], freedom))
+        return deviation
+
+    def standardized(self, rows: Array, others: Array, z: float) -> Estimate:
+        """The difference in pooled standard deviations (Cohen's d), whose bounds allow for theirs."""
+        deviation = self.pooled_deviation(rows, others)
+        value, low, high = (divide(own, deviation) for own in self.difference(rows, others, z))
+        unsure = np.nan_to_num(
+            divide(self.n**2 * (self._of_shapes(Histogram.fourth_moment) - self.variance**2), self.means.n)
+        )
+        squares = (self.n * self.variance)[rows] + (self.n * self.variance)[others]
+        divisor_reach = z * value * divide(np.sqrt(np.maximum(unsure[rows] + unsure[others], 0)), 2 * squares)
+        return Estimate(
+            value, value - np.hypot(value - low, divisor_reach), value + np.hypot(high - value, divisor_reach)
+        )
+
+    def p_values(self, rows: Array, others: Array) -> Array:
+        """One comparison at a time. A p-value is under 0.05 where the 95% interval leaves out zero."""
+        z = intervals.critical_value()
+        value, low, high = self.difference(rows, others, z)
+        reach = np.where(value > 0, value - low, high - value)
+        scores = np.where((reach == 0) & (value != 0), np.inf, divide(z * np.abs(value), reach))
+        return np.array([math.erfc(score / math.sqrt(2)) for score in scores])
+
+    def with_reference(self) -> tuple[Array, Array, float] | None:
+        """Each row, the reference's beside it, and the z at which all their intervals hold at once."""
+        if self.reference is None:
+            return None
+        is_named = self.groups.attribute in self.groups.policy.references
+        z = intervals.critical_value(comparisons(int(self.is_compared.sum()), is_named))
+        return self.rows, np.full(len(self.rows), self.reference), z
+
+    def bias_difference(self, rows: Array, others: Array, z: float) -> Estimate:
+        bounds = self._bounds_for_pairs(self.biases, z)
+        return intervals.difference_of(pick(bounds, rows), pick(bounds, others))
+
+    def mean_error(self, column: int) -> Array:
+        return np.maximum(self._average(column, c.N_ERRORS), 0)
+
+    @cached_property
+    def quantiles(self) -> Array:
+        """A row for each group, and a column for each of `QUANTILES`."""
+        quantiles = np.full((len(self.rows), len(QUANTILES)), np.nan)
+        for row, histogram in enumerate(self.histograms):
+            if histogram:
+                quantiles[row] = histogram.quantiles(QUANTILES, self.n[row])
+        return quantiles
+
+
+def _spread(center: Array, mean: Array, mean_square: Array) -> Array:
+    """The mean squared distance from a center, or NaN where rounding has canceled it."""
+    spread = mean_square - mean**2 + (mean - center) ** 2
+    return np.where(spread >= _CANCELED * mean_square, spread, np.nan)

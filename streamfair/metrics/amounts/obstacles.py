@@ -1,0 +1,166 @@
+"""What keeps the verdict on an amount from being `ok`, although no gap was seen."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.metrics import counts as c
+from streamfair.metrics.amounts.comparison import AmountComparison
+from streamfair.metrics.amounts.findings import amount_form, compared_rows
+from streamfair.metrics.amounts.histograms import Histogram
+from streamfair.metrics.obstacles import Obstacle
+from streamfair.metrics.rates import divide
+from streamfair.metrics.rules import STANDARDIZED_AMOUNT, Rule, Status
+
+_BULK = 0.5  # the share of the amounts that may be missing
+_UNEVEN = 0.15  # by which that share may be larger in one group than in the rest
+_FAR = 3  # widths of the middle half, past which an amount is far out (Tukey 1977)
+_DOMINANT = 2  # how many times larger the far amounts must make the standard deviation
+_MATCH = 0.02  # the share by which the denials and the amounts that stand in for them may differ in number
+_LIST_THEM = "list them with --no-amount, or under `ignore` in fields.amount"
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The amounts outside `low` to `high`, which are few and make up most of the spread."""
+
+    low: float
+    high: float
+    share: float
+
+    @classmethod
+    def find(cls, everyone: Histogram | None) -> Self | None:
+        if everyone is None:
+            return None
+        for tail in (0.25, 0.1, 0.01):  # Most amounts may be one and the same, such as a fee of zero.
+            first, last = everyone.means[np.searchsorted(everyone.shares.cumsum(), [tail, 1 - tail])]
+            if last > first:
+                low = float(first - _FAR * (last - first))
+                high = float(last + _FAR * (last - first))
+                share = float(everyone.shares[(everyone.means < low) | (everyone.means > high)].sum())
+                dominate = everyone.variance > _DOMINANT**2 * everyone.clipped(low, high).variance
+                return cls(low, high, share) if dominate else None
+        return None
+
+    def __str__(self) -> str:
+        form = amount_form(self.high - self.low)
+        return (
+            f"The {100 * self.share:.2g}% of the amounts that lie outside {self.low:{form}} to "
+            f"{self.high:{form}} make up most of the spread, and pull the means. If they are placeholders, "
+            f"{_LIST_THEM}."
+        )
+
+
+@dataclass(frozen=True)
+class AmountSummary:
+    """What holds for the amounts of all of an attribute's groups.
+
+    `reference` is the group that differences are from, and `deviation` is everyone's standard deviation.
+    """
+
+    reference: str | None
+    high_is_favorable: bool
+    deviation: float | None
+    extremes: Extremes | None
+
+    @classmethod
+    def of(cls, amounts: AmountComparison) -> Self:
+        reference = None if amounts.reference is None else amounts.groups.names[amounts.reference]
+        deviation = amounts.everyone.variance**0.5 if amounts.everyone else None
+        return cls(reference, amounts.high_is_favorable, deviation, Extremes.find(amounts.everyone))
+
+    def to_dict(self) -> dict[str, Any]:
+        extremes = self.extremes and str(self.extremes)
+        return {
+            "reference": self.reference,
+            "high_is_favorable": self.high_is_favorable,
+            "extremes": extremes,
+        }
+
+
+def amount_obstacles(
+    amounts: AmountComparison, summary: AmountSummary, statuses: Mapping[str, Sequence[Status]]
+) -> list[Obstacle]:
+    """`statuses` holds each group's status by rule."""
+    if obstacles := list(_missing(amounts)):
+        return obstacles
+    groups = amounts.groups
+    for rule in groups.policy.amount_rules_for(groups.attribute):
+        if set(statuses[rule.name]) <= {"too_few"}:
+            obstacles.append(_untested(rule, amounts))
+        elif summary.extremes and _hides_a_gap(rule, amounts, summary.extremes, statuses[rule.name]):
+            text = (
+                f"Extreme amounts hide a gap among the others from the rule {rule.name}. If they are "
+                f"placeholders, {_LIST_THEM}. If they are real, set a limit in the amount's own units."
+            )
+            obstacles.append(Obstacle("extreme_amounts", text))
+    if not obstacles and not amounts.variance[amounts.is_compared].any():
+        text = (
+            "The amounts do not vary within any group, or vary too little for their size. Check the column."
+        )
+        obstacles.append(Obstacle("untested_rule", text))
+    return [*obstacles, *_placeholders(amounts)]
+
+
+def _missing(amounts: AmountComparison) -> Iterator[Obstacle]:
+    """Every favorable decision should have an amount. The unfavorable ones may have none."""
+    groups = amounts.groups
+    expected = groups.sizes[:, c.FAVORABLE]
+    missing = np.maximum(expected - amounts.n, 0)
+    which = "favorable decisions" if groups.policy.has_decisions else "events"
+    remedy = "Check the amount's column. Where a blank stands for zero, write 0."
+    if missing.sum() > _BULK * expected.sum():
+        text = f"{missing.sum() / expected.sum():.0%} of the {which} have no amount that can be read."
+        yield Obstacle("missing_amounts", f"{text} {remedy}")
+        return
+    of_others = divide(missing.sum() - missing, expected.sum() - expected)
+    is_many = missing >= max(groups.policy.min_group_size, 1)
+    if (is_many & (divide(missing, expected) > of_others + _UNEVEN)).any():
+        text = f"One group's {which} lack an amount far more often than the others', which could hide a gap."
+        yield Obstacle("missing_amounts", f"{text} {remedy}")
+
+
+def _untested(rule: Rule, amounts: AmountComparison) -> Obstacle:
+    policy = amounts.groups.policy
+    reference = policy.reference_for(rule, amounts.groups.attribute)
+    needed = "two groups" if reference is None else f"the reference {reference!r} and another group"
+    cause = f"It needs {needed} with {max(policy.min_group_size, 2):,} amounts each"
+    cause += ", and with means above zero." if rule.ratio else "."
+    return Obstacle("untested_rule", f"The rule {rule.name} could not be tested. {cause}")
+
+
+def _hides_a_gap(
+    rule: Rule, amounts: AmountComparison, extremes: Extremes, statuses: Sequence[Status]
+) -> bool:
+    """Whether a group that is `ok` would be outside the limit if the extreme amounts were pulled in."""
+    if rule.measure != STANDARDIZED_AMOUNT:
+        return False
+    if not any(amounts.histograms):  # Probable groups have none, so nothing tells.
+        return "ok" in statuses
+    clipped = [own and own.clipped(extremes.low, extremes.high) for own in amounts.histograms]
+    means, variances = np.array([(own.mean, own.variance) if own else (np.nan, np.nan) for own in clipped]).T
+    rows, others = compared_rows(rule, amounts)
+    rows = rows[[statuses[row] == "ok" for row in rows]][:, None]
+    n = amounts.n
+    deviation = np.sqrt((n[rows] * variances[rows] + n[others] * variances[others]) / (n[rows] + n[others]))
+    shortfall: Array = (means[others] - means[rows]) * (1 if amounts.high_is_favorable else -1)
+    return bool((shortfall > rule.limit * deviation).any())
+
+
+def _placeholders(amounts: AmountComparison) -> Iterator[Obstacle]:
+    """A price of zero for everyone who was denied would make the most denied group look the best treated."""
+    groups = amounts.groups
+    everyone = amounts.everyone
+    if everyone is None or not groups.policy.has_decisions or amounts.high_is_favorable:
+        return
+    totals = c.in_weights(groups.counts.cells).sum(0)
+    denials = divide(totals[c.UNFAVORABLE], totals[c.AMOUNT_WEIGHT])
+    zeros = everyone.shares[everyone.means == 0].sum()
+    if zeros and abs(zeros - denials) <= _MATCH * denials:
+        text = (
+            f"As many amounts are 0 as decisions are unfavorable. If those zeros are no price, {_LIST_THEM}."
+        )
+        yield Obstacle("placeholder_amounts", text)
