@@ -1,42 +1,31 @@
 """All the alerts of one monitor: every rule on every attribute, under one false-alarm budget."""
 
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import FIRST_GROUP, UNKNOWN
-from streamfair.alerts.accepted import Accepted
-from streamfair.alerts.betting import Budget
 from streamfair.alerts.blindness import BlindSpots, Topic
+from streamfair.alerts.contrasts.tracker import ContrastTracker, ProbableGroups
 from streamfair.alerts.events import AlertEvents, Stamps
 from streamfair.alerts.looks import LOOK
+from streamfair.alerts.measures import Measures
 from streamfair.alerts.records import Blindness, Breach, Drift, Moment, Transition
-from streamfair.alerts.trackers import HasGroups, RateTracker, RuleTracker, good_rate
-from streamfair.metrics import DENIALS, EventBatch, Policy
+from streamfair.alerts.settings import AlertSettings, make_trackers
+from streamfair.alerts.trackers import HasGroups, RuleTracker
+from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import KINDS, cells_by_kind, is_labeled, is_late
 from streamfair.metrics.rates import RATES, are_selective
 from streamfair.state import State
 
-DENIALS_WEIGHT = 0.1  # of the default rule on denials in the budget, where any other rule weighs 1
 MAX_TRANSITIONS = 10_000  # kept for a caller that never drains them
 _MAX_HELD_EVENTS = 65_536
 _MAX_HELD_BATCHES = 1_000
-
-
-@dataclass(frozen=True)
-class AlertSettings:
-    """What the alerts of one monitor watch. A budget with a chance of 0 turns them all off."""
-
-    policy: Policy
-    budget: Budget
-    accepted: Sequence[Accepted] = ()
-    declared: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    finds_blind_spots: bool = True
 
 
 class AlertSet:
@@ -48,13 +37,19 @@ class AlertSet:
         settings: AlertSettings,
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
-        self._attributes = attributes
+        self._attributes = dict(attributes) | {
+            name: ProbableGroups(attributes[name], *own) for name, own in settings.probable.items()
+        }
         self._wall_clock = wall_clock
         self._is_on = settings.budget.chance > 0
-        self._rates = _make_trackers(attributes, settings) if self._is_on else []
+        self._rates = make_trackers(self._attributes, settings) if self._is_on else []
         self._rules = [rule for rate in self._rates for rule in rate.rules]
         self._finds_blind_spots = self._is_on and settings.finds_blind_spots
-        self._expected = _expected_groups(self._rules, settings.declared)
+        expected = _expected_groups(self._rules, settings.declared)
+        self._expected = {own: expected[own] for own in expected if own.attribute not in settings.probable}
+        self._needs_measures = any(isinstance(rate, ContrastTracker) for rate in self._rates)
+        self._controls = settings.policy.controls
+        self._n_shares = {part: len(names) for part, names in settings.probable.values()}
         self._blind_spots = BlindSpots()
         self._held: list[AlertEvents] = []
         self._n_held = 0
@@ -66,7 +61,7 @@ class AlertSet:
         """Take events and their groups' rows. A batch that is not ordered is one look."""
         if not self._is_on:
             return
-        events = AlertEvents.of(batch, groups)
+        events = AlertEvents.of(batch, groups, self._measures(batch))
         if not batch.ordered:
             multiplicity = np.ones(len(batch)) if batch.multiplicity is None else batch.multiplicity
             self._weigh(events, multiplicity[batch.is_original])
@@ -75,6 +70,9 @@ class AlertSet:
         self._n_held += len(events)
         if self._n_held >= _MAX_HELD_EVENTS or len(self._held) >= _MAX_HELD_BATCHES:
             self._weigh_held()
+
+    def _measures(self, batch: EventBatch) -> Measures | None:
+        return Measures.of(batch, self._controls, self._n_shares) if self._needs_measures else None
 
     def is_due(self, n_more: int) -> bool:
         """Whether alerts could change if that many more events were added."""
@@ -101,7 +99,7 @@ class AlertSet:
         stamps = Stamps.after(self._now.event, events.time, multiplicity)
         self._now = stamps.moment(-1)
         is_selective = None
-        if any(RATES[rate.measure].needs_labeled_denials for rate in self._rates):
+        if any(RATES[rate.measure].needs_labeled_denials for rate in self._rates if rate.measure in RATES):
             is_selective = self._find_selective(events.production_kind, multiplicity)
         transitions = self._find_blind_spots(events, stamps) if self._finds_blind_spots else []
         now = self._wall_clock()
@@ -179,12 +177,14 @@ class AlertSet:
     def state(self) -> State:
         if self._held:
             self._weigh_held()
+        measures = self._held[0].measures if self._n_held else None
         return {
             "event": self._now.event,
             "time": self._now.time,
             "held": self._held[0].state() if self._n_held else None,
+            "held_measures": measures and {self._layout: measures.state()},
             "production_kinds": self._production_kinds,
-            "series": {(rate.name, rate.measure): rate.series.state() for rate in self._rates},
+            "series": {rate.key: rate.series.state() for rate in self._rates},
             "rules": {rule.key: rule.state() for rule in self._rules},
             "blind_spots": self._blind_spots.state(),
             "transitions": msgspec.to_builtins(list(self._transitions)),
@@ -193,14 +193,14 @@ class AlertSet:
     def restore(self, state: State) -> None:
         """Continue from a state. New or changed rules start afresh, and alerts that no longer apply lapse."""
         self._now = Moment(state["event"], state["time"])
-        self._held = [AlertEvents.from_state(state["held"], list(self._attributes))] if state["held"] else []
+        self._held = [self._restore_held(state)] if state["held"] else []
         self._n_held = sum(map(len, self._held))
         self._production_kinds = state["production_kinds"].copy()
         self._transitions.clear()
         self._transitions += msgspec.convert(state["transitions"], list[Transition])
         for rate in self._rates:
-            if (rate.name, rate.measure) in state["series"]:
-                rate.series.restore(state["series"][rate.name, rate.measure])
+            if rate.key in state["series"]:
+                rate.series.restore(state["series"][rate.key])
         saved_rules = dict(state["rules"])
         for rule in self._rules:
             if rule.key in saved_rules:
@@ -213,26 +213,22 @@ class AlertSet:
             if not self._is_watched(topic):
                 self._transitions += self._blind_spots.drop(topic, self._now)
 
+    @property
+    def _layout(self) -> str:
+        """What the columns of its measures stand for."""
+        return msgspec.json.encode([self._controls, self._n_shares]).decode()
+
+    def _restore_held(self, state: State) -> AlertEvents:
+        """Events that were held under other settings have no amounts, controls or shares."""
+        events = AlertEvents.from_state(state["held"], list(self._attributes))
+        stored = (state.get("held_measures") or {}).get(self._layout)
+        if stored and self._needs_measures:
+            return replace(events, measures=Measures.from_state(stored))
+        return replace(events, measures=self._measures(EventBatch.of_kinds(events.kind)))
+
     def _is_watched(self, topic: Topic) -> bool:
         unknown_groups = [Topic("unknown_groups", name) for name in self._attributes]
         return self._finds_blind_spots and topic in (Topic("silent_labels"), *unknown_groups, *self._expected)
-
-
-def _make_trackers(attributes: Mapping[str, HasGroups], settings: AlertSettings) -> list[RateTracker]:
-    """Share the budget out over the rules on each attribute, and gather the rules that are on one rate."""
-    policy = settings.policy
-    weights = {
-        (name, rule): DENIALS_WEIGHT if rule == DENIALS else 1
-        for name in attributes
-        for rule in policy.rate_rules_for(name)
-    }
-    by_rate: dict[tuple[str, str], list[RuleTracker]] = defaultdict(list)
-    for (name, rule), weight in weights.items():
-        budget = settings.budget.part(weight / sum(weights.values()))
-        # A move in the denials is a move in the approvals, which is announced once.
-        tracker = RuleTracker(rule, name, policy, budget, settings.accepted, finds_drift=rule != DENIALS)
-        by_rate[name, good_rate(rule.measure)].append(tracker)
-    return [RateTracker(measure, name, attributes[name], rules) for (name, measure), rules in by_rate.items()]
 
 
 def _expected_groups(

@@ -14,11 +14,10 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.alerts.breach import BreachTest
-from streamfair.alerts.describing import standard_errors_past
 from streamfair.alerts.events import Stamps
 from streamfair.alerts.looks import Outcomes
 from streamfair.alerts.records import Blindness, Breach, Moment, Transition
-from streamfair.alerts.target import RuleTarget
+from streamfair.alerts.target import RuleTarget, standard_errors_past
 from streamfair.metrics.counts import widen
 from streamfair.state import State
 

@@ -6,7 +6,7 @@ most what was paid in (Ville's inequality).
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,6 +47,18 @@ class Budget:
         return total
 
 
+class Bets(Protocol):
+    """What some groups can bet on against their comparators, in arrays of shape (groups, looks)."""
+
+    @property
+    def is_met(self) -> Array:
+        """The looks in which both can be compared."""
+
+    def can_fall_below(self, line: Line) -> Array: ...
+
+    def log_returns(self, line: Line, sizes: Array) -> Array: ...
+
+
 class Pairs(NamedTuple):
     """Some groups' counts beside their comparators', in arrays of shape (groups, looks)."""
 
@@ -76,6 +88,17 @@ def log_returns(line: Line, bet_sizes: Array, pairs: Pairs) -> Array:
         + (n - hits) * np.log(1 + bet_sizes * (down * center))
     )
     return returns
+
+
+class CountBets(NamedTuple):
+    pairs: Pairs
+    is_met: Array
+
+    def can_fall_below(self, line: Line) -> Array:
+        return line.floor(self.pairs.other_rate) > 0
+
+    def log_returns(self, line: Line, sizes: Array) -> Array:
+        return log_returns(line, sizes, self.pairs)
 
 
 class Wealth:

@@ -10,9 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.alerts import comparators
-from streamfair.alerts.betting import BET_SIZES, Budget, Pairs, Wealth, log_returns
-from streamfair.alerts.comparators import NO_COMPARATOR
+from streamfair.alerts.betting import BET_SIZES, Bets, Budget, Wealth
 from streamfair.alerts.fading import LOG_ZERO, log_or_zero
 from streamfair.alerts.ladder import Ladder
 from streamfair.alerts.looks import LOOK
@@ -63,8 +61,8 @@ class BreachTest:
             self._aim(target, group)
         n_before = self._n_events
         self._n_events += looks.n.sum()
-        if not self.firing and target.line(target.limit).floor(evidence.recent.rate.max()) <= 0:
-            return []  # No rate can fall below zero, so no one would bet.
+        if not self.firing and not evidence.may_break(target.line(target.limit)):
+            return []
         terms = self._terms(target, evidence, n_before)
         groups = np.arange(len(looks.n))
         rises = self._bet_to_fire(target, evidence, terms, groups)
@@ -124,12 +122,12 @@ class BreachTest:
     def _terms(self, target: RuleTarget, evidence: Evidence, n_before: float) -> _Terms:
         n = evidence.looks.n
         n_events = n.sum(0)
-        is_large = (evidence.totals >= target.min_size) & target.are_groups[:, None]
+        is_large = evidence.is_large(target.min_size) & target.are_groups[:, None]
         allowed = is_large & target.comparators[:, None]
         # The budget of a look goes to the groups in it, so the parts shrink as groups appear.
         to_fire = self._budget.payments(n_before, n_events) / np.maximum(np.count_nonzero(n, axis=0), 1)
         return _Terms(
-            comparator=comparators.choose(evidence.recent, allowed, target.line(target.limit)),
+            comparator=evidence.choose(allowed, target.line(target.limit)),
             may_move=is_large & (evidence.totals.sum(0) >= _MIN_EVENTS),
             log_payment_to_fire=log_or_zero(to_fire),
             log_payment_to_resolve=log_or_zero(np.minimum(n_events / PATIENCE, _MAX_PAYMENT_TO_RESOLVE)),
@@ -145,8 +143,9 @@ class BreachTest:
         limits = self._next_limit[groups, None]
         has_next = ~np.isnan(limits)
         line = target.line(np.where(has_next, limits, target.limit))
-        pairs, bets = _meet(evidence, groups, terms.comparator[groups], self._aimed_at)
-        bets &= has_next & (line.floor(pairs.other_rate) > 0)
+        pairs = evidence.meet(groups, terms.comparator[groups])
+        is_due = evidence.looks.event > self._aimed_at[groups, None]
+        bets = pairs.is_met & is_due & has_next & pairs.can_fall_below(line)
         won = _play(
             self._to_fire, groups, line, _SIZES, pairs, bets, terms.log_payment_to_fire, terms.log_goal
         )
@@ -164,7 +163,8 @@ class BreachTest:
         breaches = [self.firing[group].steps[-1] for group in groups]
         line = target.line(np.array([[breach.limit] for breach in breaches]))
         named = np.array([[target.names.index(breach.against)] for breach in breaches])
-        pairs, bets = _meet(evidence, groups, named, self._moved_at)
+        pairs = evidence.meet(groups, named)
+        bets = pairs.is_met & (event > self._moved_at[groups, None])
         payment = terms.log_payment_to_resolve
         won = _play(self._to_resolve, groups, line, -_SIZES, pairs, bets, payment, terms.log_goal)
         compared_at = np.maximum.accumulate(np.where(bets, event, self._compared_at[groups, None]), axis=1)
@@ -217,23 +217,12 @@ class BreachTest:
         self.firing = {group: Ladder.from_state(group, own) for group, own in state["firing"].items()}
 
 
-def _meet(evidence: Evidence, groups: Array, comparator: Array, after: Array) -> tuple[Pairs, Array]:
-    """The counts of `groups` and their comparators, and the looks that hold both, after each one's event."""
-    looks = evidence.looks
-    other = comparator, np.arange(len(looks))
-    pairs = Pairs(
-        looks.hits[groups], looks.n[groups], looks.hits[other], looks.n[other], evidence.recent.rate[other]
-    )
-    is_due = looks.event > after[groups, None]
-    return pairs, is_due & (comparator != NO_COMPARATOR) & (pairs.n > 0) & (pairs.other_n > 0)
-
-
 def _play(
     wealth: Wealth,
     groups: Array,
     line: Line,
     sizes: Array,
-    pairs: Pairs,
+    pairs: Bets,
     bets: Array,
     log_payment: Array,
     log_goal: Array,
@@ -241,7 +230,7 @@ def _play(
     """Bet in the looks that `bets` marks. Returns those of them after which the wealth is at its goal."""
     if not bets.any():
         return bets
-    returns = log_returns(line, sizes, pairs)
+    returns = pairs.log_returns(line, sizes)
     returns[:, ~bets] = 0
     won: Array = bets & wealth.bet(groups, returns, np.where(bets, log_payment, LOG_ZERO), log_goal)
     return won

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.alerts.measures import Measures
 from streamfair.alerts.records import Moment
 from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import FIRST_VISIT
@@ -52,9 +53,10 @@ class AlertEvents:
     time: Array  # 0 is unknown
     decision_visit: Array  # as in `EventBatch`
     label_visit: Array
+    measures: Measures | None = None  # if any rule is on an estimate
 
     @classmethod
-    def of(cls, batch: EventBatch, groups: Mapping[str, Array]) -> "AlertEvents":
+    def of(cls, batch: EventBatch, groups: Mapping[str, Array], measures: Measures | None) -> "AlertEvents":
         kind = production_kind = batch.kinds()
         if batch.production_decision is not None:
             production_kind = replace(batch, decision=batch.production_decision).kinds()
@@ -66,6 +68,7 @@ class AlertEvents:
             decision_visit=first_visits if batch.decision_visit is None else batch.decision_visit,
             label_visit=first_visits if batch.label_visit is None else batch.label_visit,
             groups={name: rows.astype(np.int16) for name, rows in groups.items()},
+            measures=measures,
         )
         return events if batch.previous_label is None else events[batch.is_original]
 
@@ -75,7 +78,8 @@ class AlertEvents:
             return parts[0]
         columns = map(np.concatenate, zip(*(part._columns() for part in parts), strict=True))
         groups = {name: np.concatenate([part.groups[name] for part in parts]) for name in parts[0].groups}
-        return cls(groups, *columns)
+        measured = [part.measures for part in parts if part.measures]
+        return replace(cls(groups, *columns), measures=Measures.concat(measured) if measured else None)
 
     def _columns(self) -> list[Array]:
         return [self.kind, self.production_kind, self.time, self.decision_visit, self.label_visit]
@@ -85,7 +89,8 @@ class AlertEvents:
 
     def __getitem__(self, which: Array | slice) -> "AlertEvents":
         groups = {name: rows[which] for name, rows in self.groups.items()}
-        return AlertEvents(groups, *(column[which] for column in self._columns()))
+        events = AlertEvents(groups, *(column[which] for column in self._columns()))
+        return replace(events, measures=self.measures[which]) if self.measures else events
 
     def state(self) -> State:
         return {

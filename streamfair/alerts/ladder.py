@@ -5,7 +5,7 @@ import math
 import msgspec
 import numpy as np
 
-from streamfair.alerts.describing import counts_since_alarm, describe_breach
+from streamfair.alerts.describing import describe_breach, since_alarm
 from streamfair.alerts.records import Breach, Moment, Transition
 from streamfair.alerts.series import Evidence
 from streamfair.alerts.target import Gap, RuleTarget
@@ -57,13 +57,14 @@ class Ladder:
         breach = self.steps[-1]
         present = self.next_limit(target)
         for look in np.flatnonzero((is_due & (looks.event > after))[:before]).tolist():
-            counts = counts_since_alarm(target, evidence.grid, breach, look - len(looks))
-            if counts is None:
+            since = since_alarm(target, evidence.grid, breach, look - len(looks))
+            if since is None:
                 continue
+            stretches, place = since
             # The interval can only move the limit further away, so it is not needed unless the value passes.
-            value = target.value(*counts)
+            value = stretches.value(place)
             if _is_much_nearer(target, target.worse_limit(Gap(value, value, value), breach.limit), present):
-                limit = target.worse_limit(target.gap(*counts), breach.limit)
+                limit = target.worse_limit(stretches.gap(place), breach.limit)
                 if _is_much_nearer(target, limit, present):
                     self._revised_limit = limit
                     return int(look)

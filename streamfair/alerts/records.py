@@ -80,6 +80,8 @@ class Breach(Alert, frozen=True, tag="breach"):
     The first breach of a group has `step` 1, and its `limit` is the rule's. Each time that the gap gets
     clearly worse, or passes an accepted level, there is a new breach with the next step and the level passed.
     `current` is the gap over the group's latest decisions, and `accepted` is set while the gap is accepted.
+    A figure that is adjusted, weighted, of probable groups or of an amount has no `hits`. `adjusted_for`
+    names the controls.
 
     Examples
     --------
@@ -92,16 +94,22 @@ class Breach(Alert, frozen=True, tag="breach"):
     """
 
     limit: float
-    hits: int
+    hits: int | None
     n: int
-    against_hits: int
+    against_hits: int | None
     against_n: int
     step: int = 1
     current: float | None = None
     accepted: Accepted | None = None
+    adjusted_for: tuple[str, ...] = ()
 
     def _detail(self) -> str:
-        parts = [f"{self.hits:,} of {self.n:,} to {self.against_hits:,} of {self.against_n:,}"]
+        if self.hits is None:
+            parts = [f"from {self.n:,} and {self.against_n:,} events"]
+        else:
+            parts = [f"{self.hits:,} of {self.n:,} to {self.against_hits:,} of {self.against_n:,}"]
+        if self.adjusted_for:
+            parts.insert(0, f"adjusted for {' and '.join(self.adjusted_for)}")
         if self.step > 1:
             parts.append(f"worse than before and past {_figure(self.limit)}")
         if self.accepted:
@@ -155,4 +163,6 @@ class Transition(msgspec.Struct, frozen=True):
 
 
 def _figure(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3g}"
+    if value is None:
+        return "undefined"
+    return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"

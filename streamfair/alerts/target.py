@@ -7,12 +7,13 @@ rule on the unfavorable rate, their hits are the favorable decisions.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.alerts.accepted import Accepted
+from streamfair.alerts.grid import ChangePointGrid
 from streamfair.alerts.records import Breach
 from streamfair.metrics import Rule, intervals
 from streamfair.metrics.rates import RATES, rate_difference, rate_ratio
@@ -42,6 +43,27 @@ class Gap(NamedTuple):
     high: float | None
 
 
+class Stretches(Protocol):
+    """A group and its comparator over some stretches of events, which all end at one point of a grid."""
+
+    @property
+    def starts(self) -> Array:
+        """The point at which each begins."""
+
+    @property
+    def n(self) -> Array:
+        """The events of the two, in the shape (2, stretches)."""
+
+    def errors_past(self, line: Line) -> Array:
+        """By how many standard errors the group is past a line in each."""
+
+    def hits(self, place: int) -> tuple[int, int] | None: ...
+
+    def value(self, place: int) -> float | None: ...
+
+    def gap(self, place: int, dispersion: float = 1) -> Gap: ...
+
+
 @dataclass(frozen=True)
 class RuleTarget:
     """A rule, and the groups of one attribute as they now stand. Groups are numbered from 0."""
@@ -53,6 +75,7 @@ class RuleTarget:
     comparators: Array  # for each group, whether others may be compared with it
     min_size: int
     accepted: Mapping[int, Accepted]
+    adjusted_for: tuple[str, ...] = ()
 
     @property
     def scale(self) -> Literal["ratio", "difference"]:
@@ -91,6 +114,13 @@ class RuleTarget:
         estimate = compare(hits[0], n[0], hits[1], n[1], intervals.critical_value())
         return Gap(*(part.item() if np.isfinite(part) else None for part in estimate))
 
+    def stretches(self, grid: ChangePointGrid, pair: tuple[int, int], end: int) -> Stretches:
+        """A pair's events from each earlier point of a grid to the point `end`."""
+        starts = grid.kept(end)[:-1]
+        totals = grid.totals[:, list(pair)]
+        good, n = totals[..., [end]] - totals[..., starts]
+        return _CountStretches(self, starts, good, n)
+
     def is_past(self, level: float, other: float) -> bool:
         """Whether one level stands for a wider gap than another."""
         return level > other if self.scale == "difference" else level < other
@@ -113,3 +143,36 @@ class RuleTarget:
             level = 1 / max(max(value, 1 / limit) / WORSE_RATIO, high)
         level = round(level, 3)
         return level if 0 < level < 1 else np.nan
+
+
+class _CountStretches(NamedTuple):
+    target: RuleTarget
+    starts: Array
+    good: Array
+    n: Array
+
+    def errors_past(self, line: Line) -> Array:
+        return standard_errors_past(line, self.good, self.n)
+
+    def _counts(self, place: int) -> tuple[Array, Array]:
+        return self.target.measured(self.good[:, place], self.n[:, place]), self.n[:, place]
+
+    def hits(self, place: int) -> tuple[int, int]:
+        own, other = self._counts(place)[0]
+        return int(own), int(other)
+
+    def value(self, place: int) -> float | None:
+        return self.target.value(*self._counts(place))
+
+    def gap(self, place: int, dispersion: float = 1) -> Gap:
+        hits, n = self._counts(place)
+        return self.target.gap(hits / dispersion, n / dispersion)
+
+
+def standard_errors_past(line: Line, hits: Array, n: Array) -> Array:
+    """By how many a group is past a line. The first axis of the counts holds it and its comparator."""
+    rate, other_rate = (hits + 0.5) / (n + 1)
+    pooled = (hits.sum(0) + 0.5) / (n.sum(0) + 1)
+    variance = pooled * (1 - pooled) * (1 / (n[0] + 1) + line.slope**2 / (n[1] + 1))
+    score: Array = (line.floor(other_rate) - rate) / np.sqrt(variance)
+    return score

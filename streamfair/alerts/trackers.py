@@ -1,5 +1,6 @@
 """The tests of each rule on one attribute, and the looks that feed them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Protocol
@@ -17,6 +18,7 @@ from streamfair.alerts.breach import BreachTest
 from streamfair.alerts.describing import current_gap
 from streamfair.alerts.drift import DriftTest
 from streamfair.alerts.events import AlertEvents, Stamps
+from streamfair.alerts.grid import ChangePointGrid
 from streamfair.alerts.looks import Outcomes
 from streamfair.alerts.records import Alert, Breach, Moment, Transition
 from streamfair.alerts.series import Evidence, LookSeries
@@ -45,7 +47,12 @@ class RuleTracker:
         budget: Budget,
         accepted: Iterable[Accepted],
         finds_drift: bool,
+        basis: str | None = None,
     ) -> None:
+        """`basis` names whatever else than controls makes the rule's figure an estimate."""
+        self.basis = basis
+        self.adjusted_for = policy.controls if policy.adjusts(rule) else ()
+        self._policy = policy
         self.rule = rule
         self.attribute = attribute
         self.reference = literal_text(rule.reference) or literal_text(policy.references.get(attribute))
@@ -70,6 +77,8 @@ class RuleTracker:
             "ratio": None if rule.ratio is None else float(rule.ratio),
             "difference": None if rule.difference is None else float(rule.difference),
             "reference": self.reference,
+            "controls": self.adjusted_for or None,
+            "basis": self.basis,
         }
         given = {name: part for name, part in parts.items() if part is not None}
         return msgspec.json.encode(given, order="sorted").decode()
@@ -84,7 +93,16 @@ class RuleTracker:
         in_force.sort(key=lambda gap: gap.level, reverse=self.rule.ratio is not None)
         accepted = {row - FIRST_GROUP: gap for gap in in_force if (row := index.find(gap.group))}
         names = index.names[FIRST_GROUP:]
-        return RuleTarget(self.rule, self.attribute, names, are_groups, comparators, self._min_size, accepted)
+        return RuleTarget(
+            self.rule,
+            self.attribute,
+            names,
+            are_groups,
+            comparators,
+            self._min_size,
+            accepted,
+            self.adjusted_for,
+        )
 
     def update(self, target: RuleTarget, evidence: Evidence) -> list[Transition]:
         transitions = self.breach.update(target, evidence)
@@ -134,56 +152,62 @@ def good_rate(measure: str) -> str:
     return next(alike, measure)
 
 
-class RateTracker:
-    """One rate on one attribute, with the rules that are on it or on its complement."""
+def outcomes_of(measure: str, events: AlertEvents, is_selective: Array | None) -> tuple[Array, Array, Array]:
+    """Which events a rate counts, which of them are good for the group, and which kind of visit each is.
 
-    def __init__(self, measure: str, name: str, attribute: HasGroups, rules: Sequence[RuleTracker]) -> None:
+    `is_selective` marks the events that came while next to no denial was getting a label.
+    """
+    rate = RATES[measure]
+    kind = events.kind.astype(np.intp)
+    is_counted, is_good = (np.array(table)[kind] for table in _TABLES[measure])
+    if is_selective is not None and rate.needs_labeled_denials:
+        is_counted &= ~is_selective
+    return is_counted, is_good, events.decision_visit if rate.among == DECISIONS else events.label_visit
+
+
+class Series(Protocol):
+    grid: ChangePointGrid
+
+    def drop_waiting(self) -> None: ...
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+
+class MeasureTracker(ABC):
+    """One measure on one attribute, with the rules that share its looks."""
+
+    def __init__(
+        self, measure: str, name: str, attribute: HasGroups, rules: Sequence[RuleTracker], series: Series
+    ) -> None:
         self.measure = measure
         self.name = name
         self.rules = rules
-        self.series = LookSeries()
+        self.series = series
         self._attribute = attribute
-        self._is_counted, self._is_good = map(np.array, _TABLES[measure])
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """What its looks are stored under."""
+        return self.name, self.measure
+
+    @abstractmethod
     def update(
         self, events: AlertEvents, stamps: Stamps, is_selective: Array | None, now: float
-    ) -> list[Transition]:
-        """`is_selective` marks the events that came while next to no denial was getting a label."""
-        rate = RATES[self.measure]
-        visit = events.decision_visit if rate.among == DECISIONS else events.label_visit
-        rows = events.groups[self.name]
-        kind = events.kind.astype(np.intp)
-        is_counted = self._is_counted[kind] & (rows >= FIRST_GROUP)
-        if is_selective is not None and rate.needs_labeled_denials:
-            is_counted &= ~is_selective
-        outcomes = Outcomes(rows - FIRST_GROUP, self._is_good[kind], stamps)
-        index = self._attribute.groups
-        n_groups = len(index.names) - FIRST_GROUP
-        targets = [rule.target(index, now) for rule in self.rules]
-        changes: list[list[Transition]] = [[] for _ in self.rules]
-        for evidence in self._looks(outcomes, is_counted, visit, n_groups):
-            for rule, target, own in zip(self.rules, targets, changes, strict=True):
-                own += rule.update(target, evidence)
-        if is_counted.any():
-            blocks = Blocks.of(outcomes.where(is_counted), n_groups)
-            for rule, target, own in zip(self.rules, targets, changes, strict=True):
-                own += rule.backstop.update(target, blocks, rule.breach, own)
-        return [change for own in changes for change in own]
+    ) -> list[Transition]: ...
 
-    def _looks(
-        self, outcomes: Outcomes, is_counted: Array, visit: Array, n_groups: int
-    ) -> Iterator[Evidence]:
-        """The evidence in each person's first event of a round. What was gathered ends with its round."""
+    def _rounds(self, is_counted: Array, visit: Array, is_merged: bool) -> Iterator[tuple[slice, Array]]:
+        """Each round's events, and which are a person's first in it. Evidence ends with its round."""
         new_rounds = np.flatnonzero(visit == NEW_ROUND).tolist()
-        if new_rounds and outcomes.stamps.multiplicity is not None:
+        if new_rounds and is_merged:
             self.drop_evidence()  # Merged counts cannot be cut into two rounds.
             return
         is_evidence = is_counted & (visit != REPEAT_VISIT)
         for number, (start, end) in enumerate(pairwise([0, *new_rounds, len(visit)])):
             if number:
                 self.drop_evidence()
-            in_round = outcomes.select(slice(start, end)).where(is_evidence[start:end])
-            yield from self.series.update(in_round, n_groups)
+            yield slice(start, end), is_evidence[start:end]
 
     def drop_evidence(self) -> None:
         """Start afresh, so that no test holds two events of a person who now counts again."""
@@ -219,3 +243,33 @@ class RateTracker:
 
     def _rules_in_breach(self) -> list[RuleTracker]:
         return [rule for rule in self.rules if rule.breach.firing]
+
+
+class RateTracker(MeasureTracker):
+    """One plain rate, with the rules that are on it or on its complement."""
+
+    series: LookSeries
+
+    def __init__(self, measure: str, name: str, attribute: HasGroups, rules: Sequence[RuleTracker]) -> None:
+        super().__init__(measure, name, attribute, rules, LookSeries())
+
+    def update(
+        self, events: AlertEvents, stamps: Stamps, is_selective: Array | None, now: float
+    ) -> list[Transition]:
+        is_counted, is_good, visit = outcomes_of(self.measure, events, is_selective)
+        rows = events.groups[self.name]
+        is_counted &= rows >= FIRST_GROUP
+        outcomes = Outcomes(rows - FIRST_GROUP, is_good, stamps)
+        index = self._attribute.groups
+        n_groups = len(index.names) - FIRST_GROUP
+        targets = [rule.target(index, now) for rule in self.rules]
+        changes: list[list[Transition]] = [[] for _ in self.rules]
+        for span, is_evidence in self._rounds(is_counted, visit, stamps.multiplicity is not None):
+            for evidence in self.series.update(outcomes.select(span).where(is_evidence), n_groups):
+                for rule, target, own in zip(self.rules, targets, changes, strict=True):
+                    own += rule.update(target, evidence)
+        if is_counted.any():
+            blocks = Blocks.of(outcomes.where(is_counted), n_groups)
+            for rule, target, own in zip(self.rules, targets, changes, strict=True):
+                own += rule.backstop.update(target, blocks, rule.breach, own)
+        return [change for own in changes for change in own]

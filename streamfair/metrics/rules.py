@@ -41,6 +41,9 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         The one attribute that the rule covers. By default it covers all.
     reference
         Compare each group with this one. By default: the attribute's reference, or else every pair.
+    adjusted
+        Where there are controls, a rule on the selection rate, the unfavorable rate or an amount bears on
+        the adjusted figure. False keeps it on the raw one.
 
     Examples
     --------
@@ -56,6 +59,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     difference: float | None = None
     attribute: str | None = None
     reference: str | None = None
+    adjusted: bool = True
 
     def __post_init__(self) -> None:
         if self.measure not in RATES and not self.is_on_amount:
@@ -143,6 +147,7 @@ class Policy:
     in_shadow: bool = False  # whether another model's decisions settle who gets a label
     amount: AmountPolicy | None = None
     has_decisions: bool = True  # If not, each event is counted as a favorable decision, and there is no rate.
+    controls: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.min_group_size < 0:
@@ -168,6 +173,11 @@ class Policy:
 
     def amount_rules_for(self, attribute: str) -> list[Rule]:
         return [rule for rule in self.rules_for(attribute) if rule.is_on_amount]
+
+    def adjusts(self, rule: Rule) -> bool:
+        """Whether a rule bears on the adjusted figure. Rates that need labels are never adjusted."""
+        is_adjustable = rule.is_on_amount or not RATES[rule.measure].needs_labels
+        return bool(self.controls) and rule.adjusted and is_adjustable
 
     def reference_for(self, rule: Rule, attribute: str) -> str | None:
         """The group that a rule compares the others with, or None if it compares every pair."""

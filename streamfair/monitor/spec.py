@@ -1,7 +1,7 @@
 """What a monitor counts and how it judges the counts, apart from any counts."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import msgspec
@@ -10,8 +10,8 @@ import numpy as np
 from streamfair._columns.groups import GroupIndex, in_place
 from streamfair._columns.values import literal_text
 from streamfair.alerts import Accepted
-from streamfair.alerts.alert_set import AlertSettings
 from streamfair.alerts.betting import EARLY_SHARE, Budget
+from streamfair.alerts.settings import AlertSettings
 from streamfair.errors import InputError
 from streamfair.metrics import Counts, Policy, Rule
 from streamfair.metrics.counts import WIDTH
@@ -42,6 +42,7 @@ class MonitorSpec:
     weighted: bool = False
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "policy", replace(self.policy, controls=self.controls))
         rules = self.policy.rules
         self.check_attributes([*self.policy.references, *self.declared, *(rule.attribute for rule in rules)])
         if len({rule.name for rule in rules}) < len(rules):
@@ -123,8 +124,11 @@ class MonitorSpec:
 
     def alert_settings(self) -> AlertSettings:
         budget = Budget(self.false_alarm_chance, self.per_events, self.early_share)
+        parts = {name: self.probable_part(name) for name in self.attributes}
+        probable = {name: (part, self.probable[part]) for name, part in parts.items() if part}
+        declared = self._declared_names()
         return AlertSettings(
-            self.policy, budget, self.accepted, self._declared_names(), self.finds_blind_spots
+            self.policy, budget, self.accepted, declared, self.finds_blind_spots, self.weighted, probable
         )
 
     def _declared_names(self) -> dict[str, list[str]]:

@@ -1,0 +1,81 @@
+"""The events that a test on estimates weighs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.state import State
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Arrays whose leading axes run over events, or over looks and the events in each."""
+
+    outcome: Array  # turned so that a high one is good for the person
+    groups: Array  # (..., places): the person's group, or each group that they may be in
+    shares: Array  # (..., places): the chance of each
+    weight: Array
+    count: Array  # of the people that the row stands for
+    numbers: Array  # (..., controls), as in `Measures`
+    levels: Array
+    event: Array
+    time: Array
+
+    def _map(self, change: Callable[[Array], Array]) -> Self:
+        return type(self)(*(change(getattr(self, field.name)) for field in fields(self)))
+
+    @classmethod
+    def concat(cls, first: Self | None, second: Self) -> Self:
+        if not first:
+            return second
+        pairs = ((getattr(first, field.name), getattr(second, field.name)) for field in fields(cls))
+        return cls(*map(np.concatenate, pairs))
+
+    def __len__(self) -> int:
+        return len(self.outcome)
+
+    def __getitem__(self, which: Array | slice) -> Self:
+        return self._map(lambda column: column[which])
+
+    def copy(self) -> Self:
+        """Trials that keep no larger array in memory."""
+        return self._map(np.copy)
+
+    def in_looks(self, n_looks: int) -> Self:
+        size = len(self) // n_looks
+        return self._map(lambda column: column.reshape(n_looks, size, *column.shape[1:]))
+
+    @property
+    def are_probable(self) -> bool:
+        return bool(self.groups.shape[-1] > 1)
+
+    @property
+    def likeliest(self) -> Array:
+        """Each person's group. For probable groups it serves to notice repeats, and never to estimate."""
+        if not self.are_probable:
+            return self.groups[..., 0]
+        return np.take_along_axis(self.groups, self.shares.argmax(-1)[..., None], -1)[..., 0]
+
+    def membership(self, n_groups: int) -> Array:
+        """Each person's share in each group, along a last axis."""
+        if self.groups.shape[-1] == n_groups and (self.groups[..., 0] == 0).all():
+            return self.shares
+        matrix = np.zeros((*self.outcome.shape, n_groups))
+        np.put_along_axis(matrix, self.groups, self.shares, -1)
+        return matrix
+
+    def state(self) -> State:
+        return {name: getattr(self, name) for name in _STORED}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(**{name: state[name].copy() for name in _STORED})
+
+
+_STORED: Sequence[str] = (
+    *("outcome", "groups", "shares", "weight", "count"),
+    *("numbers", "levels", "event", "time"),
+)
