@@ -150,7 +150,7 @@ class GroupIndex(dict[Any, int]):
         """The row of each value of a column, admitting those that are new."""
         try:
             return map_distinct(column, self.__getitem__, np.intp)
-        except (TypeError, pa.ArrowNotImplementedError):  # Lists cannot be hashed.
+        except (TypeError, pa.ArrowException):  # Lists cannot be hashed.
             return map_distinct(list(map(self.hashable, listed_values(column))), self.__getitem__, np.intp)
 
     def find(self, value: Any) -> int | None:

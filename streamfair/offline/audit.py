@@ -192,7 +192,7 @@ def audit(
         explain=explain,
     )
     with (
-        as_source(data, reading, () if explain else paths) as source,
+        as_source(data, reading, () if explain or count else paths) as source,
         tempfile.TemporaryDirectory() as scratch,
     ):
         settings = _without_expiry(_turned_to(source, settings, hooks))
