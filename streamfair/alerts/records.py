@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from streamfair.alerts.accepted import Accepted
+from streamfair.explain.explanation import Explanation
 
 BlindReason = Literal[
     "unknown_groups", "missing_group", "silent_slice", "silent_labels", "missing_feature", "unconfirmed_gap"
@@ -80,6 +81,7 @@ class Breach(Alert, frozen=True, tag="breach"):
     The first breach of a group has `step` 1, and its `limit` is the rule's. Each time that the gap gets
     clearly worse, or passes an accepted level, there is a new breach with the next step and the level passed.
     `current` is the gap over the group's latest decisions, and `accepted` is set while the gap is accepted.
+    With `context`, `explanation` says why the gap has changed.
     A figure that is adjusted, weighted, of probable groups or of an amount has no `hits`. `adjusted_for`
     names the controls.
 
@@ -101,6 +103,12 @@ class Breach(Alert, frozen=True, tag="breach"):
     step: int = 1
     current: float | None = None
     accepted: Accepted | None = None
+    explanation: Explanation | None = None
+
+    def __str__(self) -> str:
+        finding = super().__str__()
+        return f"{finding}. {self.explanation.summary.removesuffix('.')}" if self.explanation else finding
+
     adjusted_for: tuple[str, ...] = ()
 
     def _detail(self) -> str:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins
 from streamfair.explain.evidence import Sides, make_segment, standing_out
 from streamfair.explain.finding import FALSE_FINDING_CHANCE, comparisons, strongest
 from streamfair.explain.search import Found
-from streamfair.metrics import Counts, EventBatch, Policy
+from streamfair.metrics import AttributeResult, Counts, EventBatch, Policy
 from streamfair.metrics.counts import DECISIONS, design_effect
 from streamfair.metrics.segments import Segments
 from streamfair.metrics.sums import OVERFLOWED, Sums
@@ -109,7 +109,16 @@ def _steps(numbers: Array) -> Array:
     return found
 
 
-def context_segments(name: str, counts: Counts, columns: Sequence[str], policy: Policy) -> Segments:
+def with_segments(
+    result: AttributeResult, counts: Counts, columns: Sequence[str], policy: Policy
+) -> AttributeResult:
+    """A result that can search the context in `counts`, if there is any."""
+    if not columns:
+        return result
+    return replace(result, searcher=partial(_segments, result.name, counts, columns, policy))
+
+
+def _segments(name: str, counts: Counts, columns: Sequence[str], policy: Policy) -> Segments:
     """The values and ranges of one column at a time in which a group fares worst."""
     tables = {}
     skipped = {}

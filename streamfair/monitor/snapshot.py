@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from streamfair.alerts import Blindness, Breach, Drift
 from streamfair.errors import InputError
+from streamfair.explain.context import with_segments
 from streamfair.metrics import AttributeResult, Counts, Policy, assess
 from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.rules import Status
+from streamfair.metrics.windows import ALL
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +46,7 @@ class Snapshot:
     evidence: Mapping[tuple[str, str, str], float] = field(default_factory=dict)
     blind_spots: Sequence[Blindness] = ()
     retired: bool = False  # whether it is of a slice that has fallen silent
+    context: Sequence[str] = ()  # the columns in which the totals are searched for segments
 
     @cached_property
     def _results(self) -> dict[str, dict[str, AttributeResult]]:
@@ -56,7 +59,12 @@ class Snapshot:
             raise InputError(f"There is no window {window!r}. Use one of: {', '.join(self.counts)}.")
         if window not in self._results:
             self._results[window] = {
-                name: assess(name, counts, self.policy, self.selective)
+                name: with_segments(
+                    assess(name, counts, self.policy, self.selective),
+                    self.counts[ALL][name],
+                    self.context,
+                    self.policy,
+                )
                 for name, counts in self.counts[window].items()
             }
         return self._results[window]

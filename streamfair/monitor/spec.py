@@ -13,6 +13,8 @@ from streamfair.alerts import Accepted
 from streamfair.alerts.betting import EARLY_SHARE, Budget
 from streamfair.alerts.settings import AlertSettings
 from streamfair.errors import InputError
+from streamfair.explain.context import ContextSummer
+from streamfair.explain.slots import MAX_COLUMNS
 from streamfair.metrics import Counts, Policy, Rule
 from streamfair.metrics.counts import WIDTH
 from streamfair.metrics.rules import AmountPolicy
@@ -53,6 +55,8 @@ class MonitorSpec:
                 f"({self.per_events}) be at least 1, as in 0.05 and 1_000_000."
             )
         self._check_probable()
+        if len(self.context) > MAX_COLUMNS:
+            raise InputError(f"context takes up to {MAX_COLUMNS} columns. Keep those that bear on decisions.")
         for size in self.windows:
             check_window(size)
         self.check_attributes(gap.attribute for gap in self.accepted)
@@ -120,6 +124,8 @@ class MonitorSpec:
         summers: list[Summer] = []
         if part := self.probable_part(attribute):
             summers.append(ShareSummer(part, self.probable[part]))
+        if self.policy.has_decisions and not self.probable_part(attribute):
+            summers += map(ContextSummer, dict.fromkeys(self.context))
         return summers
 
     def alert_settings(self) -> AlertSettings:

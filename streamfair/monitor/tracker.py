@@ -10,6 +10,7 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.clock import Clock
 from streamfair.alerts import AlertSet, Transition
+from streamfair.alerts.explained import ExplainedAlertSet
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch
 from streamfair.metrics.rates import selective_labels
@@ -27,7 +28,7 @@ class Tracker:
     def __init__(self, spec: MonitorSpec, wall_clock: Callable[[], float] = time.time) -> None:
         self.spec = spec
         self.attributes = {name: Attribute(name, spec) for name in spec.attributes}
-        self.alerts = AlertSet(self.attributes, spec.alert_settings(), wall_clock)
+        self.alerts = _make_alerts(self.attributes, spec, wall_clock)
         self.persons = PersonMemory()
         self.counted = 0
         self._wall_clock = wall_clock
@@ -78,7 +79,7 @@ class Tracker:
     def _start_weighing(self) -> None:
         self.spec = replace(self.spec, weighted=True)
         earlier = self.alerts.state()
-        self.alerts = AlertSet(self.attributes, self.spec.alert_settings(), self._wall_clock)
+        self.alerts = _make_alerts(self.attributes, self.spec, self._wall_clock)
         self.alerts.restore(earlier)
 
     def _advance_clocks(self, batch: EventBatch, wall_time: float) -> None:
@@ -149,6 +150,7 @@ class Tracker:
             drifts=self.alerts.drifts,
             blind_spots=self.alerts.blind_spots,
             evidence=self.alerts.evidence(),
+            context=self.spec.context,
         )
 
     def merge(self, other: "Tracker") -> None:
@@ -182,6 +184,14 @@ class Tracker:
         self.alerts.restore(state["alerts"])
         if state["persons"]:
             self.persons.restore(state["persons"])
+
+
+def _make_alerts(
+    attributes: Mapping[str, Attribute], spec: MonitorSpec, wall_clock: Callable[[], float]
+) -> AlertSet:
+    if spec.context and spec.false_alarm_chance:
+        return ExplainedAlertSet(attributes, spec.alert_settings(), spec.context, wall_clock)
+    return AlertSet(attributes, spec.alert_settings(), wall_clock)
 
 
 def forget_in_state(state: State, person_hashes: Array) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from streamfair.config.tables import Config
 from streamfair.errors import InputError
+from streamfair.explain.context import with_segments
 from streamfair.metrics import AttributeResult, Counts, assess
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.results import group_frame, overall_status
@@ -64,7 +65,12 @@ class Assessment:
             selective = any(selective_labels(own.cells) for own in counts[config.models[0]].values())
             return {
                 model: {
-                    name: assess(name, own, config.policy(model), selective, tally.rejected_share)
+                    name: with_segments(
+                        assess(name, own, config.policy(model), selective, tally.rejected_share),
+                        own,
+                        config.fields.context,
+                        config.policy(model),
+                    )
                     for name, own in counts[model].items()
                 }
                 for model in config.models
