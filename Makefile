@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo quick test bounds lint bench
+.PHONY: demo quick test bounds lint docs bench
 
 demo: .venv/has-core
 	$(BIN)/streamfair demo
@@ -11,7 +11,7 @@ quick: .venv/has-quick
 	$(BIN)/pytest --quick --numprocesses 2 --dist loadfile
 
 # Many tests wait for servers, so three workers keep two cores busy.
-test: lint bounds
+test: lint bounds docs
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # Kernels check no bounds, so here they are compiled to, and run on every estimator and at their limits.
@@ -25,6 +25,10 @@ lint: .venv/has-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, as a site in site/. A broken link, a page outside the navigation or a faulty docstring fails it.
+docs: .venv/has-test
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir .cache/doctrees docs site
 
 bench: .venv/has-test
 	$(BIN)/pip install --quiet --no-deps capymoa  # for its MOA jar alone

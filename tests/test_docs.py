@@ -2,11 +2,17 @@
 
 import doctest
 import io
+import logging
 import re
 import shlex
 import shutil
+import signal
+import socket
+import subprocess
+import sys
 import tomllib
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +21,7 @@ import typer
 from streamfair.cli import app
 from streamfair.config import load_config
 from streamfair.engine.connectors import connector_options
-from tests.support.streams import streamfair, toml
+from tests.support.streams import COMMAND, toml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,36 +37,99 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
-def examples(page):
-    """Each Python or shell block, with its output if a `text` block follows it."""
-    pattern = r"^```(python|sh)\n(.*?)^```\n(?:\n(?:[^\n`]*:\n\n)?```text\n(.*?)^```)?"
-    return re.findall(pattern, page.read_text(), re.S | re.M)
+def steps(page):
+    """Each block: the name to save it under, if any, its language, its text, and the output that follows."""
+    name = r"(?:\bas\s`([\w.-]+)`:\n\n)?"
+    output = r"(?:\n(?:[^\n`]*:\n\n)?```text\n(.*?)^```\n)?"
+    return re.findall(rf"{name}^```([^\n]*)\n(.*?)^```\n{output}", page.read_text(), re.S | re.M)
 
 
-def run_shell(code):
-    printed = ""
-    for line in code.replace("\\\n", "").splitlines():
-        program, *words = shlex.split(line, comments=True) or [""]
-        if program.endswith("streamfair") and (NEEDS_A_CLUSTER.intersection(words) or words[0] == "serve"):
+def commands(code):
+    """The words of each command. One goes on past a backslash, and while a quote is open."""
+    pending = ""
+    for line in code.replace("\\\n", "").splitlines(keepends=True):
+        pending += line
+        with suppress(ValueError):
+            words = shlex.split(pending, comments=True)
+            pending = ""
+            if words:
+                yield words
+
+
+class Shell:
+    """Runs a page's commands. A server gets a free port, and runs until the page ends."""
+
+    def __init__(self, page, servers, capfd):
+        self._has_client = "\ncurl " in page.read_text()
+        self._servers = servers
+        self._capfd = capfd
+        self._addresses = {}
+
+    def run(self, code):
+        self._capfd.readouterr()
+        for program, *words in commands(code):
+            if program.endswith("streamfair"):
+                self._streamfair(words)
+            elif program == "curl" or (program == "python" and words[0].startswith("examples/")):
+                self._other(sys.executable if program == "python" else program, words)
+        return self._capfd.readouterr().out
+
+    def _streamfair(self, words):
+        is_server = words[0] == "serve" or (words[0] == "run" and "--until-end" not in words)
+        if is_server and self._has_client:
+            self._start(words)
+        elif is_server or NEEDS_A_CLUSTER.intersection(words):
             typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
-        elif program.endswith("streamfair"):
-            done = streamfair(*words)
-            assert done.returncode == 0, f"{line}\n{done.stderr}"
-            printed += done.stdout
-    return printed
+        else:
+            assert not app(words, standalone_mode=False), words
+
+    def _start(self, words):
+        shown = words[words.index("--listen") + 1]
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._addresses[shown] = f"127.0.0.1:{free.getsockname()[1]}"
+        words = [self._addresses.get(word, word) for word in words]
+        server = self._servers.enter_context(subprocess.Popen([*COMMAND, *words], stdout=subprocess.DEVNULL))
+        self._servers.callback(server.terminate)
+
+    def _other(self, program, words):
+        for shown, address in self._addresses.items():
+            words = [word.replace(shown, address) for word in words]
+        if program == "curl":
+            if not shutil.which(program):
+                pytest.skip("curl is not on PATH")
+            words += ["--noproxy", "*", "--retry", "90", "--retry-delay", "1", "--retry-connrefused"]
+        subprocess.run([program, *words], check=True)
+
+
+@pytest.fixture
+def shell(page, capfd, monkeypatch, request):
+    """Commands run in this process, which is much quicker, so the log that they set up is put back."""
+    for logger in map(logging.getLogger, ("streamfair", "streamfair_connectors")):
+        request.addfinalizer(partial(logger.setLevel, logger.level))
+        for setting in ("handlers", "propagate"):
+            monkeypatch.setattr(logger, setting, getattr(logger, setting))
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    with ExitStack() as servers:
+        yield Shell(page, servers, capfd)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pages("```(python|sh)")
-def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch, request):
+def test_examples_print_what_the_page_shows(page, shell, tmp_path, monkeypatch, request):
     """Python's output must be shown, and a command's may be. In either, `...` stands for anything."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("*.state*"))
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for language, code, shown in examples(page):
+    for file, language, code, shown in steps(page):
+        if file:
+            (tmp_path / file).write_text(code)
+        if language not in ("python", "sh"):
+            continue
         for name in re.findall(r"\b(?:adult|hmda|law)\.parquet", code):
             shutil.copyfile(request.getfixturevalue("data") / name, tmp_path / name)
         if language == "sh":
-            printed = run_shell(code)
+            printed = shell.run(code)
         else:
             with redirect_stdout(io.StringIO()) as output:
                 exec(code, namespace)

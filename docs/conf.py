@@ -1,0 +1,24 @@
+"""How Sphinx builds this folder into a site. `make docs` runs it."""
+
+from streamfair import __version__
+
+project = "streamfair"
+release = __version__
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_heading_anchors = 3  # so that a link to a heading is written as it is on GitHub
+smartquotes = False  # It would turn the two hyphens of an option into a dash.
+
+default_role = "code"  # Docstrings put names in single backticks.
+autodoc_default_options = {"members": True, "show-inheritance": True}
+autodoc_member_order = "bysource"
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+autodoc_preserve_defaults = True
+napoleon_use_ivar = True
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = f"streamfair {release}"
+html_copy_source = False
+html_show_copyright = False
