@@ -4,12 +4,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import FIRST_GROUP, UNKNOWN
+from streamfair.alerts import tables
 from streamfair.alerts.blindness import BlindSpots, Topic
 from streamfair.alerts.contrasts.tracker import ContrastTracker, ProbableGroups
 from streamfair.alerts.events import AlertEvents, Stamps
@@ -53,6 +55,8 @@ class AlertSet:
         self._blind_spots = BlindSpots()
         self._held: list[AlertEvents] = []
         self._n_held = 0
+        self._held_counts: Array | None = None  # of the held rows, from the first row that has a count
+        self._counted_at = wall_clock()
         self._now = Moment(0, None)
         self._production_kinds = np.zeros(len(KINDS))  # how many events of each kind there have been
         self._transitions: deque[Transition] = deque(maxlen=MAX_TRANSITIONS)
@@ -66,32 +70,55 @@ class AlertSet:
             multiplicity = np.ones(len(batch)) if batch.multiplicity is None else batch.multiplicity
             self._weigh(events, multiplicity[batch.is_original])
             return
+        if batch.multiplicity is not None or self._held_counts is not None:
+            self._hold_counts(batch)
         self._held.append(events)
         self._n_held += len(events)
         if self._n_held >= _MAX_HELD_EVENTS or len(self._held) >= _MAX_HELD_BATCHES:
             self._weigh_held()
+
+    def _hold_counts(self, batch: EventBatch) -> None:
+        earlier = np.ones(self._n_held) if self._held_counts is None else self._held_counts
+        counts = np.ones(len(batch)) if batch.multiplicity is None else batch.multiplicity
+        self._held_counts = np.concatenate([earlier, counts[batch.is_original]])
+        self._counted_at = self._wall_clock()
+
+    def end_table(self) -> None:
+        """Weigh all counted rows that are held, since their last table is whole."""
+        if self._held_counts is not None and self._n_held:
+            self._weigh_held()
+            self._weigh(self._held.pop(), self._held_counts)
+            self._held_counts = np.zeros(0)
+            self._n_held = 0
 
     def _measures(self, batch: EventBatch) -> Measures | None:
         return Measures.of(batch, self._controls, self._n_shares) if self._needs_measures else None
 
     def is_due(self, n_more: int) -> bool:
         """Whether alerts could change if that many more events were added."""
-        return self._is_on and self._n_held + n_more >= LOOK
+        least = LOOK if self._held_counts is None else 1
+        return self._is_on and self._n_held + n_more >= least
 
     def update(self) -> None:
         """Bring the alerts up to date with the events and with the date."""
         if self.is_due(0):
             self._weigh_held()
         now = self._wall_clock()
+        if now - self._counted_at >= tables.PATIENCE:
+            self.end_table()
         for rate in self._rates:
             self._transitions += [Transition("firing", self._now, breach) for breach in rate.review(now)]
 
     def _weigh_held(self) -> None:
         events = AlertEvents.concat(self._held)
-        n_whole = len(events) // LOOK * LOOK
+        counts = self._held_counts
+        ends = [len(events) // LOOK * LOOK] if counts is None else tables.look_ends(events.time, counts)
+        n_whole = max(ends, default=0)
         self._held = [events[np.arange(n_whole, len(events))]]  # A slice would keep all of them in memory.
         self._n_held -= n_whole
-        self._weigh(events[:n_whole], None)
+        self._held_counts = None if counts is None else counts[n_whole:].copy()
+        for start, end in pairwise([0, *ends]):
+            self._weigh(events[start:end], None if counts is None else counts[start:end])
 
     def _weigh(self, events: AlertEvents, multiplicity: Array | None) -> None:
         if not len(events):
@@ -183,6 +210,7 @@ class AlertSet:
             "time": self._now.time,
             "held": self._held[0].state() if self._n_held else None,
             "held_measures": measures and {self._layout: measures.state()},
+            "held_counts": self._held_counts,
             "production_kinds": self._production_kinds,
             "series": {rate.key: rate.series.state() for rate in self._rates},
             "rules": {rule.key: rule.state() for rule in self._rules},
@@ -195,6 +223,7 @@ class AlertSet:
         self._now = Moment(state["event"], state["time"])
         self._held = [self._restore_held(state)] if state["held"] else []
         self._n_held = sum(map(len, self._held))
+        self._held_counts = state.get("held_counts")
         self._production_kinds = state["production_kinds"].copy()
         self._transitions.clear()
         self._transitions += msgspec.convert(state["transitions"], list[Transition])

@@ -273,6 +273,8 @@ class Monitor:
             self._fit(decision is not None, amount is not None)
             self._buffer.flush()
             self._tracker.add(batch, members)
+            if count is not None and time is None:  # Nothing else can tell where the table ends.
+                self._tracker.alerts.end_table()
 
     def _checked(self, columns: Mapping[str, Any], late: bool) -> EventBatch:
         if "decision" in columns:
@@ -302,7 +304,7 @@ class Monitor:
         return amounts.with_amounts(batch, amounts.checked_amounts(columns["amount"]), labels)
 
     def _update_alerts(self) -> None:
-        if self._tracker.alerts.is_due(len(self._buffer)):
+        if self._buffer.sizes.has_counts or self._tracker.alerts.is_due(len(self._buffer)):
             self._buffer.flush()
         self._tracker.alerts.update()
 

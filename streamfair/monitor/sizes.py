@@ -1,5 +1,6 @@
 """The counts, weights and probabilities that callers pass from Python: their checks, and their buffer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -121,8 +122,11 @@ class SizeBuffer:
     def __init__(self, probable: Probable) -> None:
         self._probable = probable
         self._numbers: list[float] = []
+        self.has_counts = False  # whether any event has had one
 
     def append(self, size: tuple[float, float], chances: Sequence[float]) -> None:
+        count, _ = size
+        self.has_counts |= not math.isnan(count)
         self._numbers += size
         self._numbers += chances
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 RACES = ["white", "black", "hispanic", "asian", "native", "multiple"]
 RACE_SHARES = np.array([0.62, 0.13, 0.16, 0.06, 0.01, 0.02])
@@ -44,3 +45,13 @@ def population(rng, n, rates, vagueness=None, spread=None, kept_favorable=1.0):
         weight = rng.lognormal(0, spread, n) / np.where(decision, kept_favorable, 1)
     by_name = dict(zip(names, chances.T.copy(), strict=True)) if vagueness else None
     return People(decision, np.array(names, object)[code], by_name, weight)
+
+
+def hourly_tables(rng, n, rates, n_tables):
+    """Tables of `n` people, with a counted row for each race and decision. A rate may differ by table."""
+    shares = RACE_SHARES[: len(rates)] / RACE_SHARES[: len(rates)].sum()
+    sizes = rng.multinomial(n, shares, n_tables)
+    approved = rng.binomial(sizes, np.column_stack([np.broadcast_to(rate, n_tables) for rate in rates]))
+    cells = [1.7e9 + 3_600 * np.arange(n_tables), [True, False], RACES[: len(rates)]]
+    rows = pd.MultiIndex.from_product(cells).to_frame(index=False, name=["time", "decision", "race"])
+    return rows.assign(people=np.hstack([approved, sizes - approved]).ravel())

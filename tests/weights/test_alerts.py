@@ -1,0 +1,46 @@
+"""Sequential alerts on counted rows, weights and probabilities."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from streamfair import Monitor
+from tests.support.populations import hourly_tables, population
+
+
+def transitions(monitor):
+    return [(own.state, own.at.event, own.alert.group) for own in monitor.drain_transitions()]
+
+
+def feed(monitor, rows):
+    monitor.update_many(decision=rows.decision, groups=rows, count=rows.people, time=rows.time)
+
+
+def test_tables_are_weighed_whole_however_they_are_batched_or_saved():
+    rng = np.random.default_rng(0)
+    rows = hourly_tables(rng, 20_000, [0.6, np.repeat([0.485, 0.4], 15)], n_tables=30)
+    whole, cut = Monitor(["race"]), Monitor(["race"])
+    feed(whole, rows)
+    for start in range(0, len(rows), 7):
+        feed(cut, rows[start : start + 7])
+        cut = pickle.loads(pickle.dumps(cut))
+    found = transitions(whole)
+    assert found[0] in [("firing", table * 20_000, "black") for table in (16, 17)]
+    assert transitions(cut) == found
+
+
+def test_a_call_with_no_times_is_a_table():
+    monitor = Monitor(["race"], "24h")
+    rows = hourly_tables(np.random.default_rng(0), 20_000, [0.6, 0.3], n_tables=1)
+    monitor.update_many(decision=rows.decision, groups=rows, count=rows.people)
+    assert {breach.group for breach in monitor.breaches} == {"black"}
+
+
+@pytest.mark.parametrize("design", [{"spread": 0.5, "kept_favorable": 0.3}, {"vagueness": 1}])
+def test_a_gap_alerts_and_one_inside_the_limit_does_not(design):
+    for rate, in_breach in [(0.5, set()), (0.3, {"black"})]:
+        people = population(np.random.default_rng(0), 30_000, [0.6, rate], **design)
+        monitor = Monitor(["race"], probabilities=people.chances and {"race": list(people.chances)})
+        monitor.update_many(**people.columns())
+        assert {breach.group for breach in monitor.breaches} == in_breach
