@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair._columns.times import duration
 from streamfair.config import PRODUCTION, Config
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.connectors import Sink
 from streamfair.events import DropReason, EventMapper, Events, FieldFault
+from streamfair.joins.batch import Keyed
 from streamfair.joins.erasure import ErasureList
-from streamfair.joins.hashing import IdHasher, person_hashes
-from streamfair.joins.matching import Keyed, LabelJoin
+from streamfair.joins.hashing import IdHasher, key_prefixes
+from streamfair.joins.matching import LabelJoin
 from streamfair.joins.pairs import Pairing, erase_from_halves
 from streamfair.joins.people import PeopleJoin
 from streamfair.joins.store import SqliteJoinStore
@@ -43,7 +45,9 @@ class Pipeline:
         self._output = output
         self._db = store.db
         self._hasher = IdHasher(store.salt)
-        self.erasures = ErasureList(store, self._hasher, tally, maps_people=config.fields.person is not None)
+        saved_join = saved.get("join", {})
+        self._entries = SqliteJoinStore(store.db, tally, saved_join.get("store", {}))
+        self.erasures = ErasureList(store, self._entries, maps_people=config.fields.person is not None)
 
         self._pairing: Pairing | None = None
         if config.source_format.is_paired:
@@ -56,8 +60,6 @@ class Pipeline:
 
         self._join: LabelJoin | None = None
         if config.fields.id is not None:
-            saved_join = saved.get("join", {})
-            self._entries = SqliteJoinStore(store.db, tally, saved_join.get("store", {}))
             self._join = LabelJoin(config, self._entries, tally, saved_join.get("matching", {}))
             if config.fields.person is not None and self._entries.people_from is None:
                 self._entries.people_from = self._join.next_number
@@ -124,13 +126,14 @@ class Pipeline:
         people = None
         if decisions and decisions.has("person"):
             people = self._hasher.person_keys(decisions.person)
-            decisions = decisions.with_columns({"person_hash": person_hashes(people)})
+            decisions = decisions.with_columns({"person_hash": key_prefixes(people)})
         if self._join is None or not (decisions or labels):
             return decisions
         if decisions:
             decisions = self._mark_too_late(decisions)
         joined = self._join(self._keyed(decisions, people), self._keyed(labels))
-        self._accounts.note_repeats(joined.repeats)
+        if joined.repeats:
+            self._accounts.note_repeats(joined.repeats.time, joined.repeats.multiplicity)
         return joined.events
 
     def _mark_too_late(self, decisions: Events) -> Events:
@@ -138,7 +141,7 @@ class Pipeline:
         faults = np.where(too_late, np.uint16(FieldFault.too_late), np.uint16(0))
         return decisions.with_columns({"field_faults": decisions.field_faults | faults})
 
-    def _keyed(self, events: Events | None, people: list[bytes | None] | None = None) -> Keyed | None:
+    def _keyed(self, events: Events | None, people: Array | None = None) -> Keyed | None:
         if not events:
             return None
         return Keyed(events, self._hasher.decision_keys(events.id), people)
@@ -171,15 +174,16 @@ class Pipeline:
             self._save_halves(self._pairing)
         join = {}
         if self._join:
-            self._entries.save(self._join.take_changes())
+            self._join.flush()
+            self._entries.save()
             # A backlog need not be in order of time, so what it still holds may need any entry.
             if not self._checkpointer.catching_up:
                 self._entries.expire(self._join.clock.settled, self._join.retention)
             join = {"matching": self._join.state(), "store": self._entries.state()}
-        if erased := self.erasures.erase():
-            self._checkpointer.monitors.forget(person_hashes(erased))
+        if len(erased := self.erasures.erase()):
+            self._checkpointer.monitors.forget(key_prefixes(erased))
             if self._pairing:
-                erase_from_halves(self._db, self._hasher, self._pairing.state(), set(erased))
+                erase_from_halves(self._db, self._hasher, self._pairing.state(), erased)
         return {
             "pairing": self._pairing.state() if self._pairing else {},
             "join": join,

@@ -10,10 +10,10 @@ import pyarrow as pa
 from streamfair.config import Config
 from streamfair.errors import InputError, RunError
 from streamfair.events import values
-from streamfair.joins.entries import decode_body
 from streamfair.joins.erasure import ErasureList, ErasureRequest
-from streamfair.joins.hashing import IdHasher, person_hashes
+from streamfair.joins.hashing import IdHasher, has_key, key_array, key_prefixes
 from streamfair.joins.pairs import erase_from_halves
+from streamfair.joins.store import SqliteJoinStore
 from streamfair.monitor.tracker import forget_in_state
 from streamfair.state.store import InUseError, Store, copy_state, open_store
 
@@ -51,7 +51,7 @@ def forget(config: Config, person: str, patience: float = 60) -> int:
             f"`forget` cannot erase from a state that runs with --{runner}. There a decision is erased when "
             "its retention ends, or with the state and the checkpoint folder."
         )
-    request = ErasureRequest(hasher.person_keys(ids)[0] or b"", hasher.decision_keys(ids)[0] or b"")
+    request = ErasureRequest(hasher.person_keys(ids).tobytes(), hasher.decision_keys(ids).tobytes())
     _carry_out(request, store.path, "fields.person" in mapped, time.monotonic() + patience)
     with open_store(config.state_path, owner=False) as store, store.transaction(write=False):
         return _count_erased(store, request)
@@ -79,11 +79,11 @@ def _erase_as_owner(store: Store, maps_people: bool) -> None:
     with store.transaction():
         saved = store.load()
         tally = Counter[str](saved["accounts"]["joins"])
-        erasures = ErasureList(store, IdHasher(store.salt), tally, maps_people)
+        erasures = ErasureList(store, SqliteJoinStore(store.db, tally, {}), maps_people)
         keys = erasures.erase()
         if saved.get("pairing"):
-            erase_from_halves(store.db, IdHasher(store.salt), saved["pairing"], set(keys))
-        erased = person_hashes(keys)
+            erase_from_halves(store.db, IdHasher(store.salt), saved["pairing"], keys)
+        erased = key_prefixes(keys)
         for tracker in saved["monitors"]["trackers"].values():
             forget_in_state(tracker, erased)
         saved["accounts"]["joins"] = dict(tally)
@@ -95,16 +95,19 @@ def _count_erased(store: Store, request: ErasureRequest) -> int:
     erased = dict(store.db.execute("SELECT key, erased FROM forgotten WHERE key IN (?, ?)", request))
     if request.person not in erased:
         return int(erased[request.decision])
-    is_decision = store.db.execute("SELECT 1 FROM join_entries WHERE key = ?", [request.decision]).fetchone()
-    if is_decision and not erased[request.person]:
+    stored = SqliteJoinStore(store.db, Counter(), store.load()["join"].get("store", {}))
+    if not erased[request.person] and len(stored.find(key_array([request.decision]))):
         raise RunError(
             "Nothing was erased: no stored person has this id, but a decision does. With fields.person set, "
             "give the id of the person whom that decision is about."
         )
-    people_from = store.load()["join"].get("store", {}).get("people_from") or 0
-    query = "SELECT body FROM join_entries WHERE number < ? AND person IS NULL"
-    bodies = (decode_body(body) for [body] in store.db.execute(query, [people_from]))
-    if unlinked := sum(1 for body in bodies if body.decisions):
+    unlinked = 0
+    for entries in stored.scan() if stored.people_from else ():
+        is_older = (
+            entries.is_first & entries.values("is_decided") & (entries.values("number") < stored.people_from)
+        )
+        unlinked += int((is_older & ~has_key(entries.values("person"))).sum())
+    if unlinked:
         raise RunError(
             f"Erased {erased[request.person]:,} of the person's stored rows, but {unlinked:,} decisions were "
             "stored before fields.person was set, and any of them could be this person's. Run `forget` with "

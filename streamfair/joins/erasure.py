@@ -5,7 +5,6 @@ The owner removes that file once the rows are gone from the database and from it
 """
 
 import glob
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +12,9 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.events import Events
-from streamfair.joins.hashing import IdHasher
-from streamfair.joins.store import delete_entries
+from streamfair.joins.entries import OTHER_PEOPLE, Entries
+from streamfair.joins.hashing import IdHasher, are_among, has_key, key_array
+from streamfair.joins.store import SqliteJoinStore
 from streamfair.state.store import Store
 
 _MARK = "-forget-"
@@ -39,29 +39,38 @@ class ErasureRequest(NamedTuple):
 class ErasureList:
     """The keys of forgotten people and decisions."""
 
-    def __init__(self, store: Store, hasher: IdHasher, tally: Counter[str], maps_people: bool) -> None:
+    def __init__(self, store: Store, entries: SqliteJoinStore, maps_people: bool) -> None:
         self._store = store
         self._db = store.db
-        self._hasher = hasher
-        self._tally = tally
+        self._entries = entries
+        self._hasher = IdHasher(store.salt)
         self._maps_people = maps_people
-        self._forgotten = {key for (key,) in self._db.execute("SELECT key FROM forgotten")}
-        self._linked: set[bytes] = set()  # forgotten people's decisions, whose labels name only the decision
+        self._forgotten = key_array(key for (key,) in self._db.execute("SELECT key FROM forgotten"))
+        # Forgotten people's decisions, whose labels name only the decision. They are not saved yet.
+        self._linked: set[bytes] = set()
         self._unscrubbed: set[ErasureRequest] = set()
 
     def find_forgotten(self, events: Events, are_people: bool = False) -> Array:
         """Which of the events belong to a forgotten person or decision."""
-        if not self._forgotten:
+        if not len(self._forgotten):
             return np.zeros(len(events), bool)
         hash_ids = self._hasher.person_keys if are_people else self._hasher.decision_keys
-        found = []
-        for key, person in zip(hash_ids(events.id), self._hasher.person_keys(events.person), strict=True):
-            if person in self._forgotten and key is not None:
-                self._linked.add(key)
-            found.append(person in self._forgotten or key in self._forgotten or key in self._linked)
-        return np.array(found, bool)
+        keys = hash_ids(events.id)
+        found = are_among(keys, np.concatenate([self._forgotten, key_array(self._linked)]))
+        if not events.has("person"):
+            return found
+        is_theirs = are_among(self._hasher.person_keys(events.person), self._forgotten)
+        linked: set[bytes] = set()
+        # An id is theirs from the row that names them on, and so wherever batches are cut.
+        for row in np.flatnonzero(are_among(keys, keys[is_theirs])).tolist():
+            if is_theirs[row]:
+                linked.add(keys[row].tobytes())
+            found[row] |= keys[row].tobytes() in linked
+        self._linked |= linked
+        either: Array = found | is_theirs
+        return either
 
-    def erase(self) -> list[bytes]:
+    def erase(self) -> Array:
         """Carry out the open requests, and return the keys that they erased.
 
         Call it in a transaction, after the entries and people are saved.
@@ -72,35 +81,44 @@ class ErasureList:
         erased = [key for (key,) in self._db.execute("SELECT key FROM forgotten WHERE erased IS NULL")]
         for key in erased:
             self._db.execute("UPDATE forgotten SET erased = ? WHERE key = ?", [self._delete(key), key])
-            self._forgotten.add(key)
-        if linked := self._linked - self._forgotten:
-            self._db.executemany("INSERT OR IGNORE INTO forgotten VALUES (?, 0)", [[key] for key in linked])
-            # A label may have come before the decision that showed whose it is.
-            delete_entries(self._db, self._tally, "waiting AND key IN (SELECT key FROM forgotten)")
-            self._forgotten |= linked
+        if erased or self._linked:
+            self._save_linked()
+        return key_array(erased)
+
+    def _save_linked(self) -> None:
+        self._db.executemany("INSERT OR IGNORE INTO forgotten VALUES (?, 0)", [[key] for key in self._linked])
+        self._forgotten = key_array(key for (key,) in self._db.execute("SELECT key FROM forgotten"))
+        linked = key_array(self._linked)
         self._linked.clear()
-        return erased
+        # A label may have come before the decision that showed whose it is.
+        stored = self._entries.find(linked)
+        if (is_waiting := stored.values("waiting")).any():
+            self._entries.erase(stored.values("key")[is_waiting])
 
     def _meant_key(self, request: ErasureRequest) -> bytes:
         """With people mapped, an id is a decision's only if no person has it and that decision has none."""
         if not self._maps_people:
             return request.decision
-        is_person, is_decision = self._db.execute(
-            "SELECT EXISTS (SELECT 1 FROM join_entries WHERE instr(person, ?1)) "
-            "OR EXISTS (SELECT 1 FROM people WHERE key = ?1) "
-            "OR EXISTS (SELECT 1 FROM forgotten WHERE key = ?1), "
-            "EXISTS (SELECT 1 FROM join_entries WHERE key = ?2 AND person IS NULL AND NOT waiting)",
-            request,
+        stored = self._entries.find(key_array([request.decision]))
+        if not (stored.is_first & ~has_key(stored.values("person")) & ~stored.values("waiting")).any():
+            return request.person
+        (is_person,) = self._db.execute(
+            "SELECT EXISTS (SELECT 1 FROM people WHERE key = ?1) "
+            "OR EXISTS (SELECT 1 FROM forgotten WHERE key = ?1)",
+            [request.person],
         ).fetchone()
-        return request.decision if is_decision and not is_person else request.person
+        if is_person or any(_names(entries, request.person).any() for entries in self._entries.scan()):
+            return request.person
+        return request.decision
 
     def _delete(self, key: bytes) -> int:
-        own = "instr(person, ?1) OR key = ?1"
-        self._linked.update(
-            row[0] for row in self._db.execute(f"SELECT key FROM join_entries WHERE {own}", [key])
-        )
-        entries = delete_entries(self._db, self._tally, own, key)
-        return entries + self._db.execute("DELETE FROM people WHERE key = ?", [key]).rowcount
+        own = set(self._entries.find(key_array([key])).values("key").tolist())
+        for entries in self._entries.scan(with_superseded=True):
+            own.update(entries.values("key")[_names(entries, key)].tolist())
+        n_entries = int(self._entries.find(key_array(own)).is_first.sum())
+        self._entries.erase(key_array([key, *own]))
+        self._linked |= own
+        return n_entries + self._db.execute("DELETE FROM people WHERE key = ?", [key]).rowcount
 
     def finish(self) -> None:
         """Close the requests once no copy of their rows is left. Call it after the transaction."""
@@ -108,3 +126,12 @@ class ErasureList:
             for request in self._unscrubbed:
                 request.path(self._store.path).unlink(missing_ok=True)
             self._unscrubbed.clear()
+
+
+def _names(entries: Entries, person: bytes) -> Array:
+    """Which rows name a person."""
+    import pyarrow.compute as pc
+
+    is_other = pc.match_substring(entries.text(OTHER_PEOPLE), person.hex()).fill_null(False)
+    is_named: Array = are_among(entries.values("person"), key_array([person])) | np.asarray(is_other)
+    return is_named

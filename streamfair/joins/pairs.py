@@ -87,7 +87,7 @@ class Pairing:
             pa.array([f"{own.scope}\n{own.id}" for own in decoded], pa.string())
         )
         pairs = []
-        for row, (key, half) in enumerate(zip(filter(None, keys), decoded, strict=True)):
+        for row, (key, half) in enumerate(zip(keys.tolist(), decoded, strict=True)):
             stored = self._find(key)
             other = _decode_half(stored) if stored else None
             if other is None:
@@ -179,16 +179,17 @@ def _scalar(value: Any) -> Any:
     return None if isinstance(value, list) else value
 
 
-def erase_from_halves(db: sqlite3.Connection, hasher: IdHasher, saved: State, erased: set[bytes]) -> None:
+def erase_from_halves(db: sqlite3.Connection, hasher: IdHasher, saved: State, erased: Array) -> None:
     """Empty the stored rows whose person or id has one of these keys. `saved` is the pairing's state."""
+    erased_keys = set(erased.tolist())
     for key, body in db.execute("SELECT key, body FROM halves WHERE body != ?", [_PAIRED]).fetchall():
         half = _decode_half(body)
         people = hasher.person_keys(values.ids([_scalar(row.get(saved["person_path"])) for row in half.rows]))
         ids = [_scalar(row.get(saved["id_path"])) for row in half.rows]
         if saved["id_path"] == PAIR_ID:
             ids = numbered_ids([half.id] * len(ids), np.zeros(len(ids), np.intp))
-        own_keys = zip(people, hasher.decision_keys(values.ids(ids)), strict=True)
-        found = [row for row, keys in enumerate(own_keys) if not erased.isdisjoint(keys)]
+        own_keys = zip(people.tolist(), hasher.decision_keys(values.ids(ids)).tolist(), strict=True)
+        found = [row for row, keys in enumerate(own_keys) if not erased_keys.isdisjoint(keys)]
         for row in found:
             half.rows[row] = {_FORGOTTEN: True}
         if len(found) == len(half.rows):

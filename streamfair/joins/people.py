@@ -12,7 +12,7 @@ from streamfair.events import DropReason, Events
 from streamfair.events.reasons import is_rejected
 from streamfair.events.schema import GROUP
 from streamfair.events.values import coded
-from streamfair.joins.hashing import IdHasher
+from streamfair.joins.hashing import IdHasher, keys_to_arrow
 
 
 class PeopleJoin:
@@ -30,7 +30,7 @@ class PeopleJoin:
     def update(self, people: Events) -> None:
         """Take rows of the people source. The latest stands, and a tombstone deletes."""
         self._tally["people_rejected"] += int(is_rejected(people.drop_reason).sum())
-        keys = self._hasher.person_keys(people.id)
+        keys = to_list(keys_to_arrow(self._hasher.person_keys(people.id)))
         groups = zip(*(to_list(people.group(name)) for name in self.attributes), strict=True)
         for key, reason, own in zip(keys, people.drop_reason.tolist(), groups, strict=True):
             if key is None:
@@ -42,7 +42,7 @@ class PeopleJoin:
 
     def join(self, decisions: Events) -> Events:
         """Add the people's groups to decisions. Someone who is not known yet has unknown groups."""
-        codes, keys = factorize(self._hasher.person_keys(decisions.person))
+        codes, keys = factorize(keys_to_arrow(self._hasher.person_keys(decisions.person)))
         bodies = [self._find(key) for key in keys]
         is_missing = np.array([body is None for body in bodies], bool)
         self._tally["people_missing"] += int(is_missing[codes].sum())

@@ -1,18 +1,38 @@
-"""A join's entries in the state file."""
+"""A join's entries in the state file.
+
+Rows are written once, in blocks, and a row's *address* is its block and its place there. A changed entry is
+written anew, and its old rows are marked as *superseded*. A block is deleted, and the rows that still stand
+are moved, when most of it is superseded or when anything in it must be erased.
+"""
 
 import sqlite3
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 
-import msgspec
 import numpy as np
 
-from streamfair.joins.entries import JoinEntry, Retention, decode_body, encode_body, ended
-from streamfair.joins.index import KeyIndex
+from streamfair._columns.arrays import Array
+from streamfair.errors import RunError
+from streamfair.joins.entries import Entries, Retention
+from streamfair.joins.hashing import are_among
+from streamfair.joins.index import MAX_ADDRESS, KeyIndex, ranges
 from streamfair.state import State
+from streamfair.state.blocks import BLOCK_BYTES, MAX_ROWS, Block, BlockTable, pack, row_counts, unpack
 
-_INDEXED_AT_ONCE = 250_000  # rows
+_AT_ONCE = 1_000  # blocks that are read into memory
+_THIN = BLOCK_BYTES / 3  # the bytes of standing rows under which a block is worth moving
+_FEW_THIN = 8  # blocks, which are left alone
+_SUMMARY = np.dtype(
+    [
+        ("n_rows", "i2"),  # 0 where there is no block
+        ("n_standing", "i2"),
+        ("bytes_a_row", "f4"),
+        # The earliest `seen_at` of its rows, and of its open rows. Those that are superseded count too.
+        ("oldest", "f8"),
+        ("oldest_open", "f8"),
+        ("superseded", "u1", MAX_ROWS // 8),  # a bit for each row
+    ]
+)
 
 
 class SqliteJoinStore:
@@ -21,88 +41,173 @@ class SqliteJoinStore:
     def __init__(self, db: sqlite3.Connection, tally: Counter[str], saved: State) -> None:
         self._db = db
         self._tally = tally
-        self._closed_before: float = saved.get("closed_before", -np.inf)
         # The number of the first entry that was stored while a person was mapped.
         self.people_from: int | None = saved.get("people_from")
         self.deleted_before: float = saved.get("deleted_before", -np.inf)  # ids of earlier times may be gone
+        self._table = BlockTable(db)
+        self._unsaved: dict[int, Block] = {}
+        self._marked: set[int] = set()  # the blocks with rows that were superseded since the last save
         self._index = KeyIndex()
-        self._last_indexed = -1
-        rows = db.execute("SELECT key, number FROM join_entries ORDER BY number")
-        while chunk := rows.fetchmany(_INDEXED_AT_ONCE):
-            self._add_to_index([row[0] for row in chunk], [row[1] for row in chunk])
-        db.create_function("closed", 1, _closed, deterministic=True)
+        numbers = self._table.numbers()
+        self._summaries = np.zeros(numbers.max(initial=-1) + 1, _SUMMARY)  # by block
+        for number, bits in db.execute("SELECT number, bits FROM join_superseded"):
+            self._summaries["superseded"][number] = np.frombuffer(bits, np.uint8)
+        for own, blocks in self._blocks(numbers):
+            counts = row_counts(blocks)
+            self._note(own, blocks, counts, Entries(unpack(blocks, np.arange(counts.sum()))))
 
-    def _add_to_index(self, keys: list[bytes], numbers: list[int]) -> None:
-        if keys:
-            self._index.add(keys, numbers)
-            self._last_indexed = numbers[-1]
+    def take(self, keys: Array) -> Entries:
+        addresses = self._index.find(keys, remove=True)
+        numbers, places = np.divmod(addresses, MAX_ROWS)
+        touched, n_taken = np.unique(numbers, return_counts=True)
+        is_taken = np.zeros((len(touched), MAX_ROWS), bool)
+        is_taken[np.repeat(np.arange(len(touched)), n_taken), places] = True
+        self._summaries["superseded"][touched] |= np.packbits(is_taken, axis=1)
+        self._summaries["n_standing"][touched] -= n_taken
+        self._marked.update(touched.tolist())
+        parts = []
+        for own, blocks in self._blocks(touched):
+            counts = self._summaries["n_rows"][own]
+            block, place = np.nonzero(is_taken[touched.searchsorted(own)])
+            parts.append(Entries(unpack(blocks, (np.cumsum(counts) - counts)[block] + place)))
+        return Entries.concat(parts)
 
-    def load(self, keys: Sequence[bytes]) -> Iterator[JoinEntry]:
-        rows = self._db.execute(
-            "SELECT number, key, person, seen_at, body, pending, waiting FROM join_entries "
-            "WHERE number IN (SELECT value FROM json_each(?))",
-            [msgspec.json.encode(self._index.find(keys)).decode()],
-        )
-        for number, key, person, seen_at, body, pending, waiting in rows:
-            yield JoinEntry(number, key, person, seen_at, decode_body(body), pending, waiting)
+    def put(self, entries: Entries) -> None:
+        if not len(entries):
+            return
+        seen_at = entries.values("seen_at")
+        if (seen_at[1:] < seen_at[:-1]).any():  # Rows that end together share blocks.
+            entries = entries[np.argsort(seen_at, kind="stable")]
+        entries = entries.trimmed()
+        blocks, starts = pack(entries.columns)
+        numbers = self._free_numbers(len(blocks))
+        self._unsaved.update(zip(numbers.tolist(), blocks, strict=True))
+        self._note(numbers, blocks, np.diff(starts, append=len(entries)), entries)
 
-    def save(self, entries: Sequence[JoinEntry]) -> None:
-        """Write changed and new entries. The new ones stand in the order of their numbers."""
-        # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
-        rows = [
-            (
-                e.number,
-                bytearray(e.key),
-                e.person,
-                e.seen_at,
-                e.pending,
-                e.waiting,
-                bytearray(encode_body(e.body)),
-            )
-            for e in entries
-        ]
-        self._db.executemany("REPLACE INTO join_entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-        new = [entry for entry in entries if entry.number > self._last_indexed]
-        self._add_to_index([entry.key for entry in new], [entry.number for entry in new])
+    def _free_numbers(self, n: int) -> Array:
+        free = np.flatnonzero(self._summaries["n_rows"] == 0)[:n]
+        if len(free) < n:
+            more = np.zeros(n + len(self._summaries) // 4, _SUMMARY)
+            self._summaries = np.concatenate([self._summaries, more])
+            return self._free_numbers(n)
+        if (free[-1] + 1) * MAX_ROWS > MAX_ADDRESS:
+            raise RunError("The state cannot hold more ids. Shorten id_retention or the labels' retention.")
+        return free
+
+    def _note(self, numbers: Array, blocks: list[Block], counts: Array, entries: Entries) -> None:
+        """Summarize and index blocks, which hold these entries."""
+        starts = np.cumsum(counts) - counts
+        seen_at = entries.values("seen_at")
+        summaries = self._summaries
+        summaries["n_rows"][numbers] = counts
+        summaries["bytes_a_row"][numbers] = [len(own.records) + len(own.texts) for own in blocks] / counts
+        summaries["oldest"][numbers] = np.minimum.reduceat(seen_at, starts)
+        open_since = np.where(entries.is_open, seen_at, np.inf)
+        summaries["oldest_open"][numbers] = np.minimum.reduceat(open_since, starts)
+        addresses, stands = self._rows_of(numbers)
+        summaries["n_standing"][numbers] = np.add.reduceat(stands, starts)
+        self._index.add(entries.values("key")[stands], addresses[stands])
+
+    def _rows_of(self, numbers: Array) -> tuple[Array, Array]:
+        """The address of each row of these blocks, and whether it stands."""
+        counts = self._summaries["n_rows"][numbers]
+        superseded = np.unpackbits(self._summaries["superseded"][numbers], axis=1).view(bool)
+        return ranges(numbers * MAX_ROWS, counts), ~superseded[np.arange(MAX_ROWS) < counts[:, None]]
+
+    def _blocks(self, numbers: Array) -> Iterator[tuple[Array, list[Block]]]:
+        """Blocks with their numbers, some of one layout at a time."""
+        for start in range(0, len(numbers), _AT_ONCE):
+            wanted = numbers[start : start + _AT_ONCE].tolist()
+            found = {number: self._unsaved[number] for number in wanted if number in self._unsaved}
+            found.update(self._table.read([number for number in wanted if number not in found]))
+            if len(found) < len(wanted):
+                raise sqlite3.DatabaseError("a block of its ids is missing")
+            by_layout = defaultdict[int, list[int]](list)
+            for number, block in found.items():
+                by_layout[id(block.layout)].append(number)
+            for own in by_layout.values():
+                yield np.array(own), [found[number] for number in own]
+
+    def _read(self, numbers: Array) -> Iterator[tuple[Entries, Array, Array]]:
+        """All rows of blocks, with their addresses and whether they stand."""
+        for own, blocks in self._blocks(numbers):
+            addresses, stands = self._rows_of(own)
+            yield Entries(unpack(blocks, np.arange(len(addresses)))), addresses, stands
+
+    def scan(self, with_superseded: bool = False) -> Iterator[Entries]:
+        """All rows, some at a time."""
+        for entries, _, stands in self._read(np.flatnonzero(self._summaries["n_rows"])):
+            yield entries if with_superseded else entries[stands]
+
+    def find(self, keys: Array) -> Entries:
+        """The entries of a few keys, which stay in the store."""
+        numbers = np.unique(self._index.find(keys) // MAX_ROWS)
+        found = Entries.concat([entries[stands] for entries, _, stands in self._read(numbers)])
+        return found[are_among(found.values("key"), keys)]
+
+    def save(self) -> None:
+        """Call it, and each method below, in a transaction."""
+        summaries = self._summaries
+        is_block = summaries["n_rows"] > 0
+        self._delete(np.flatnonzero(is_block & (summaries["n_standing"] == 0)))
+        standing_bytes = summaries["n_standing"] * summaries["bytes_a_row"]
+        thin = np.flatnonzero((standing_bytes > 0) & (standing_bytes < _THIN))
+        if len(thin) > _FEW_THIN:
+            self._rewrite(thin, lambda entries: entries)
+        self._write()
+        marked = sorted(self._marked)
+        bits = map(bytearray, self._summaries["superseded"][marked])
+        self._db.executemany("REPLACE INTO join_superseded VALUES (?, ?)", zip(marked, bits, strict=True))
+        self._marked.clear()
 
     def expire(self, now: float, retention: Retention) -> None:
         """Delete the entries whose retention has ended, and close those that have waited long enough."""
-        if delete_entries(self._db, self._tally, "seen_at < ?", now - retention.ids):
-            self.deleted_before = now - retention.ids
-            (oldest,) = self._db.execute("SELECT min(number) FROM join_entries").fetchone()
-            self._index.drop_before(self._last_indexed + 1 if oldest is None else oldest)
-        cut = now - retention.labels
-        if retention.labels < retention.ids and cut > self._closed_before:
-            self._close("seen_at >= ? AND seen_at < ?", self._closed_before, cut)
-            self._closed_before = cut
+        delete_before = now - retention.ids
+        close_before = now - retention.labels
 
-    def _close(self, condition: str, *values: Any) -> None:
-        _tally_ended(self._db, self._tally, condition, *values)
-        self._db.execute(
-            f"UPDATE join_entries SET pending = 0, waiting = 0, body = closed(body) WHERE {condition}", values
+        def expired(entries: Entries) -> Entries:
+            kept = entries.expired(delete_before, close_before, self._tally)
+            if len(kept) < len(entries):
+                self.deleted_before = delete_before
+            return kept
+
+        summaries = self._summaries
+        is_due = (summaries["oldest"] < delete_before) | (summaries["oldest_open"] < close_before)
+        self._rewrite(np.flatnonzero(is_due & (summaries["n_rows"] > 0)), expired)
+
+    def erase(self, keys: Array) -> None:
+        """Leave no row of these keys, superseded or not."""
+        holding = [np.zeros(0, np.int64)]
+        for entries, addresses, _ in self._read(np.flatnonzero(self._summaries["n_rows"])):
+            holding.append(addresses[are_among(entries.values("key"), keys)] // MAX_ROWS)
+        self._rewrite(
+            np.unique(np.concatenate(holding)),
+            lambda entries: entries.without(are_among(entries.values("key"), keys), self._tally),
         )
 
+    def _rewrite(self, numbers: Array, change: Callable[[Entries], Entries]) -> None:
+        """Delete blocks, and store what `change` leaves of their standing rows."""
+        for start in range(0, len(numbers), _AT_ONCE):
+            own = numbers[start : start + _AT_ONCE]
+            parts = []
+            for entries, addresses, stands in self._read(own):
+                parts.append(entries[stands])
+                self._index.remove(parts[-1].values("key"), addresses[stands])
+            self._delete(own)
+            self.put(change(Entries.concat(parts)))
+            self._write()
+
+    def _delete(self, numbers: Array) -> None:
+        deleted = numbers.tolist()
+        self._table.delete(deleted)
+        self._marked.difference_update(deleted)
+        for number in deleted:
+            self._unsaved.pop(number, None)
+        self._summaries[numbers] = 0
+
+    def _write(self) -> None:
+        self._table.write(self._unsaved)
+        self._unsaved.clear()
+
     def state(self) -> State:
-        return {
-            "closed_before": self._closed_before,
-            "deleted_before": self.deleted_before,
-            "people_from": self.people_from,
-        }
-
-
-def delete_entries(db: sqlite3.Connection, tally: Counter[str], condition: str, *values: Any) -> int:
-    """Returns how many went. Those that never met their other half count as expired or orphaned."""
-    _tally_ended(db, tally, condition, *values)
-    return db.execute(f"DELETE FROM join_entries WHERE {condition}", values).rowcount
-
-
-def _tally_ended(db: sqlite3.Connection, tally: Counter[str], condition: str, *values: Any) -> None:
-    query = f"SELECT total(pending), total(waiting) FROM join_entries WHERE {condition}"
-    pending, waiting = db.execute(query, values).fetchone()
-    tally.update(ended(int(pending), int(waiting)))
-
-
-def _closed(data: bytes) -> bytes:
-    body = decode_body(data)
-    body.close()
-    return encode_body(body)
+        return {"deleted_before": self.deleted_before, "people_from": self.people_from}

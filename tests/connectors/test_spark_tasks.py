@@ -17,17 +17,19 @@ from streamfair.engine import Service
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.mappers import make_mappers
 from streamfair.events import Records
-from streamfair.joins.entries import Retention, decode_body
+from streamfair.joins.carried import carried_names
+from streamfair.joins.entries import Retention
 from streamfair.results.history import read_history
 from streamfair.state import decode_state, encode_state
 from streamfair.state.store import open_store
 from streamfair_connectors.spark.counting import BucketCounter
+from streamfair_connectors.spark.entry_rows import EntryRows
 from streamfair_connectors.spark.join_task import JoinTask, SweepTask
 from streamfair_connectors.spark.limits import for_spark
 from streamfair_connectors.spark.map_task import MapTask
 from streamfair_connectors.spark.ordering import Partition, Progress
 from streamfair_connectors.spark.reports import Report
-from streamfair_connectors.spark.rows import ENTRIES, HASH, EventRows, fit
+from streamfair_connectors.spark.rows import HASH, EventRows, fit
 from streamfair_connectors.spark.timekeeping import MergedClock
 from tests.connectors.spark_streams import CONFIG, DAY, assert_same, assert_same_windows, loans
 from tests.support import feeds
@@ -92,7 +94,8 @@ class Driver:
         self.counter = BucketCounter(config, self.checkpointer, make_mappers(config), {})
         self.progress = {}
         self.waiting = []
-        self.entries = ENTRIES.empty_table()
+        self.entry_rows = EntryRows(carried_names(EventRows(config).names))
+        self.entries = self.entry_rows.schema.empty_table()
         self.join_state = {}
         self.time = MergedClock({})
         self.version = 0
@@ -123,11 +126,11 @@ class Driver:
         self.waiting = [events.filter(pc.invert(is_due))]
         rows = pa.concat_tables([events.filter(is_due), self.entries], promote_options="default")
         self.version += 1
-        task = JoinTask(self.config, self.join_state, self.time.clock.state(), self.version, self.audit)
+        task = JoinTask(self.config, self.entry_rows, self.join_state, self.time.clock.state(), self.version, self.audit)
         reports = []
         for number in range(n_tasks):
             entries, own = self._run(
-                task, rows.filter(rows["prefix"].to_numpy() % n_tasks == number), ENTRIES
+                task, rows.filter(rows["prefix"].to_numpy() % n_tasks == number), self.entry_rows.schema
             )
             self.entries = pa.concat_tables([self.entries, entries])
             reports += own
@@ -136,11 +139,12 @@ class Driver:
         self.counter.add(reports)
 
     def expire(self):
-        newest = {key: row for row, key in enumerate(self.entries[HASH].to_pylist())}
+        versions = self.entries.select([HASH, "version"]).to_pandas()
+        is_newest = versions.version == versions.groupby(HASH).version.transform("max")
         retention = Retention.of(self.config)
         now = self.time.clock.settled
-        task = SweepTask(now - retention.ids, -np.inf, now - retention.labels)
-        self.entries, reports = self._run(task, self.entries.take(list(newest.values())), ENTRIES)
+        task = SweepTask(self.entry_rows, now - retention.ids, now - retention.labels)
+        self.entries, reports = self._run(task, self.entries.filter(is_newest.to_numpy()), self.entry_rows.schema)
         self.counter.add(reports)
 
     def restart(self):
@@ -199,8 +203,7 @@ def test_an_untidy_stream_gives_the_figures_of_one_process(config, single, seed,
     with driver_of(config) as driver:
         driver.stream(topics, n_batches, n_tasks)
         assert_agree(driver.results(), expected)
-    bodies = [decode_body(body) for body in driver.entries["body"].to_pylist()]
-    has_groups = np.array([any(decision.details for decision in body.decisions) for body in bodies])
+    has_groups = np.asarray(driver.entry_rows.to_entries(driver.entries).text("carried group:sex").is_valid())
     is_over = driver.entries["seen_at"].to_numpy() < driver.time.clock.settled - 2 * DAY / 1000
     assert is_over.any() and has_groups.any() and not (has_groups & is_over).any()
 

@@ -201,8 +201,8 @@ def test_retention_expires_decisions_and_orphans_labels(tmp_path):
     # The clock is the median of the last whole block of 41 decisions, which is decision 963.
     assert (result["expired"], result["pending"]) == (663 - 10, 1_000 - 663)
     with closing(sqlite3.connect(tmp_path / "loans.state")) as db:
-        with_groups = db.execute("SELECT count(*) FROM join_entries WHERE instr(body, CAST('male' AS BLOB))")
-        assert with_groups.fetchone() == (1_000 - 663,)
+        texts = b"".join(texts for (texts,) in db.execute("SELECT texts FROM join_blocks"))
+    assert texts.count(b"male") == 1_000 - 663
 
 
 def test_a_raised_retention_applies_to_what_is_pending(tmp_path):

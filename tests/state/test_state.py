@@ -4,6 +4,7 @@ import resource
 import sqlite3
 import stat
 import threading
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamfair.engine import Service
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.upkeep import forget
 from streamfair.errors import InputError, RunError
+from streamfair.joins.store import SqliteJoinStore
 from streamfair.results.history import read_history
 from streamfair.state.store import open_store
 from streamfair_connectors.files import FileSource
@@ -183,9 +185,12 @@ def with_people(folder, source):
     )
 
 
-def stored(folder, table):
+def stored(folder):
+    """The keys of the decisions and people that the state has rows of, each with how many."""
     with closing(sqlite3.connect(folder / "loans.state")) as db:
-        return set(db.execute(f"SELECT key, body FROM {table}"))
+        parts = SqliteJoinStore(db, Counter(), {}).scan(with_superseded=True)
+        decisions = [key for entries in parts for key in entries.values("key").tolist()]
+        return Counter([*decisions, *(key for (key,) in db.execute("SELECT key FROM people"))])
 
 
 def test_people_are_joined_and_no_more_is_stored_than_is_needed(tmp_path, source):
@@ -204,7 +209,7 @@ def test_people_are_joined_and_no_more_is_stored_than_is_needed(tmp_path, source
 def test_a_forgotten_person_is_gone_and_stays_gone(tmp_path, source, running):
     config = load_config(path := with_people(tmp_path, source))
     run(path)
-    before = stored(tmp_path, "join_entries") | stored(tmp_path, "people")
+    before = stored(tmp_path)
     if running:
         with Service.open(config) as service:
             thread = threading.Thread(target=service.run, args=[stop := threading.Event()])
@@ -215,10 +220,10 @@ def test_a_forgotten_person_is_gone_and_stays_gone(tmp_path, source, running):
             thread.join()
     else:
         erased = forget(config, "person-7")
-    gone = before - stored(tmp_path, "join_entries") - stored(tmp_path, "people")
+    gone = before - stored(tmp_path)
     assert erased == len(gone) == 3  # two decisions and the attributes
     data = b"".join(file.read_bytes() for file in tmp_path.glob("loans.state*"))
-    assert not any(body in data for _, body in gone if len(body) > 10)
+    assert [data.count(key) for key in gone] == [1, 1, 1]  # in the list of those to skip
 
     people = (tmp_path / "people.jsonl").read_text()
     (tmp_path / "people.jsonl").write_text(json.dumps({"key": "new", "sex": "F"}) + "\n" + people)
@@ -226,6 +231,4 @@ def test_a_forgotten_person_is_gone_and_stays_gone(tmp_path, source, running):
     lines(tmp_path / "labels.jsonl", EVENTS[14:16], "a")
     result = run(path).to_dict()
     assert (result["reasons"], result["labels"]["skipped"], result["pending"]) == ({"forgotten": 2}, 2, 198)
-    assert not {key for key, _ in gone} & {
-        key for key, _ in stored(tmp_path, "join_entries") | stored(tmp_path, "people")
-    }
+    assert not gone & stored(tmp_path)

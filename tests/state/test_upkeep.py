@@ -43,13 +43,13 @@ def test_forget_does_not_claim_an_erasure_that_a_reader_holds_up(tmp_path):
     config = load_config(waiting_for_labels(tmp_path, EVENTS, PERSON))
 
     def is_stored():  # The time of a decision stands in its own row alone.
-        mark = struct.pack(">d", EVENTS[18]["at"])
+        mark = struct.pack("<d", EVENTS[18]["at"])
         return any(mark in file.read_bytes() for file in tmp_path.glob("loans.state*"))
 
     with running(config) as service:
         with closing(sqlite3.connect(config.state_path, isolation_level=None)) as reader:
             reader.execute("BEGIN")
-            reader.execute("SELECT count(*) FROM join_entries").fetchall()
+            reader.execute("SELECT count(*) FROM join_blocks").fetchall()
             with pytest.raises(RunError, match="not erased yet"):
                 forget(config, "person-9", patience=1)
             saved_at = service.snapshot.saved_at

@@ -11,14 +11,16 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from streamfair.config import Config
+from streamfair.joins.carried import carried_names
 from streamfair.joins.entries import Retention
 from streamfair.state import State, decode_state
+from streamfair_connectors.spark.entry_rows import EntryRows
 from streamfair_connectors.spark.folders import Folders, WaitingEvents
 from streamfair_connectors.spark.internals import Folder
 from streamfair_connectors.spark.join_task import JoinTask, SweepTask
 from streamfair_connectors.spark.map_task import MapTask
 from streamfair_connectors.spark.reports import Report
-from streamfair_connectors.spark.rows import ENTRIES, HASH, EventRows
+from streamfair_connectors.spark.rows import HASH, EventRows
 from streamfair_connectors.spark.timekeeping import MergedClock
 from streamfair_connectors.spark.upgrade import rewrite_format_1
 
@@ -43,9 +45,11 @@ class Jobs:
         self._config = config
         self._audit = audit
         self._retention = Retention.of(config)
+        # The columns only grow, so that what was stored under an earlier config is kept.
+        self._entry_rows = EntryRows([*saved.get("carried", ()), *carried_names(EventRows(config).names)])
         self.folders = Folders(self._spark, root, saved.get("folders", {}))
         if self.folders.format == 1:
-            rewrite_format_1(self.folders, saved["format_1"], self._retention)
+            rewrite_format_1(self.folders, saved["format_1"], self._retention, self._entry_rows)
         self._matching: State = saved.get("matching", {})
         self._time = MergedClock(saved.get("time", {}))  # the join's
         self._closed_before: float = saved.get("closed_before", -np.inf)
@@ -70,7 +74,9 @@ class Jobs:
         n_tasks = max(n_worthwhile, 1 + n_events // _JOIN_ROWS)
         rows = self._with_entries(self._events(due, limit), n_events).repartition(n_tasks, "prefix")
         clock = self._time.clock.state()
-        task = JoinTask(self._config, self._matching, clock, self.folders.next_number, self._audit)
+        task = JoinTask(
+            self._config, self._entry_rows, self._matching, clock, self.folders.next_number, self._audit
+        )
         reports = self._store_entries(rows, task.__call__)
         for name, own in due.items():
             self.folders.events[name] = own._replace(joined_before=limit)
@@ -91,7 +97,7 @@ class Jobs:
         return reduce(DataFrame.union, parts).where(watermark < limit)
 
     def _with_entries(self, events: DataFrame, n_events: int) -> DataFrame:
-        entries = self.folders.read(self.folders.entries, ENTRIES)
+        entries = self.folders.read(self.folders.entries, self._entry_rows.schema)
         if self.folders.entries:
             keys = events.select("prefix")
             if n_events <= _BROADCAST_ROWS:
@@ -107,11 +113,13 @@ class Jobs:
             return []
         self._swept_at = now
         close_before = max(self._closed_before, now - self._retention.labels)
-        task = SweepTask(now - self._retention.ids, self._closed_before, close_before)
-        self._closed_before = close_before
+        task = SweepTask(self._entry_rows, now - self._retention.ids, close_before)
         seen_at = sql.col("seen_at")
-        is_due = (seen_at < task.delete_before) | ((seen_at >= task.close_from) & (seen_at < close_before))
-        if self.folders.read(self.folders.entries, ENTRIES).where(is_due).isEmpty():
+        is_due = (seen_at < task.delete_before) | (
+            (seen_at >= self._closed_before) & (seen_at < close_before)
+        )
+        self._closed_before = close_before
+        if self.folders.read(self.folders.entries, self._entry_rows.schema).where(is_due).isEmpty():
             return []
         return self._rewrite(list(self.folders.entries), task)
 
@@ -122,17 +130,17 @@ class Jobs:
             return []
         sizes = list(self.folders.entries.values())
         outweighed = (place for place, size in enumerate(sizes) if size <= sum(sizes[place + 1 :]))
-        return self._rewrite(names[next(outweighed, len(names) - 2) :], SweepTask())
+        return self._rewrite(names[next(outweighed, len(names) - 2) :], SweepTask(self._entry_rows))
 
     def _rewrite(self, names: list[str], task: SweepTask) -> list[Report]:
         """Put the last version of each entry, as the task leaves it, in one folder."""
         n_tasks = 1 + sum(self.folders.entries.pop(name) for name in names) // _SWEEP_ROWS
-        rows = self.folders.read(names, ENTRIES).repartition(n_tasks, "prefix")
+        rows = self.folders.read(names, self._entry_rows.schema).repartition(n_tasks, "prefix")
         rows = rows.withColumn("newest", sql.max("version").over(Window.partitionBy("prefix", HASH)))
         return self._store_entries(rows.where("version = newest").drop("newest"), task.__call__)
 
     def _store_entries(self, rows: DataFrame, task: Task) -> list[Report]:
-        name, reports = self._store("entries", rows, task, ENTRIES)
+        name, reports = self._store("entries", rows, task, self._entry_rows.schema)
         if n_rows := _n_rows(reports):
             self.folders.entries[name] = n_rows
         return reports
@@ -144,6 +152,7 @@ class Jobs:
     def state(self) -> State:
         return {
             "folders": self.folders.state(),
+            "carried": self._entry_rows.carried,
             "matching": self._matching,
             "time": self._time.state(),
             "closed_before": self._closed_before,

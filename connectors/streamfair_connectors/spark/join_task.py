@@ -1,6 +1,5 @@
 """What executors run on the rows of some ids: the engine's join, and the end of its retentions."""
 
-import gc
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -13,25 +12,17 @@ from streamfair._columns.arrays import Array
 from streamfair.config import Config
 from streamfair.engine.sorting import audit_order
 from streamfair.events import Events
-from streamfair.joins.entries import decode_body, encode_body, ended
-from streamfair.joins.matching import Keyed, LabelJoin
+from streamfair.joins.batch import Keyed
+from streamfair.joins.hashing import keys_from_arrow
+from streamfair.joins.matching import LabelJoin
 from streamfair.state import State, encode_state
+from streamfair_connectors.spark.entry_rows import EntryRows, TaskEntries
 from streamfair_connectors.spark.merging import Merger
 from streamfair_connectors.spark.reports import Counts, JoinState, Report
-from streamfair_connectors.spark.rows import (
-    ENTRIES,
-    HASH,
-    EventRows,
-    StoredEntries,
-    entry_rows,
-    fit,
-    keys_of,
-    to_bytes,
-)
+from streamfair_connectors.spark.rows import HASH, EventRows, to_bytes
 from streamfair_connectors.spark.timekeeping import LastTimes
 
 _STEP = 50_000  # events that are joined at once
-_GC_THRESHOLD = 200_000  # Entries hold no cycles, and looking for them would take a fifth of the time.
 
 
 @dataclass(frozen=True)
@@ -42,6 +33,7 @@ class JoinTask:
     """
 
     config: Config
+    entry_rows: EntryRows
     saved: State  # of the join
     clock: State  # which goes by the decisions of all tasks, and so stands in for the saved one
     version: int  # of the entries that it writes
@@ -51,20 +43,20 @@ class JoinTask:
         received = list(batches)
         if not received:
             return
-        gc.set_threshold(_GC_THRESHOLD)
         rows = pa.Table.from_batches(received).combine_chunks()
         is_entry = np.asarray(rows["version"].is_valid())
         tally = Counter[str]()
-        join = LabelJoin(self.config, StoredEntries(rows.filter(is_entry)), tally, self.saved)
+        store = TaskEntries(self.entry_rows.newest_entries(rows.filter(is_entry)))
+        join = LabelJoin(self.config, store, tally, self.saved)
         join.clock.restore(self.clock)
         report = self._join(join, rows.filter(~is_entry))
-        # A key may have an entry that has ended, and then a new one.
-        entries = list({entry.key: entry for entry in join.take_changes()}.values())
-        if entries and not self.audit:
+        if not self.audit:
+            join.flush()
+            entries = store.changed()
             report.n_rows = len(entries)
-            yield from entry_rows(entries, self.version)
+            yield from self.entry_rows.to_rows(entries, np.full(len(entries), self.version))
         report.joins = dict(tally)
-        yield from report.to_rows(ENTRIES)
+        yield from report.to_rows(self.entry_rows.schema)
 
     def _join(self, join: LabelJoin, rows: pa.Table) -> Report:
         merger = Merger(self.config)
@@ -78,8 +70,8 @@ class JoinTask:
             joined = join(_keyed(events[step[~is_label[step]]]), _keyed(events[step[is_label[step]]]))
             if joined.events:
                 counts.add(joined.events)
-            if len(joined.repeats):
-                repeats.append(Events.of({"time": joined.repeats}))
+            if joined.repeats:
+                repeats.append(joined.repeats)
         report = counts.take_report()
         if repeats:
             report.repeats = to_bytes(merger.records(repeats))
@@ -98,7 +90,9 @@ class JoinTask:
 
 
 def _keyed(events: Events) -> Keyed | None:
-    return Keyed(Events(events.table.drop_columns(HASH)), keys_of(events.table)) if events else None
+    if not events:
+        return None
+    return Keyed(Events(events.table.drop_columns(HASH)), keys_from_arrow(events.table[HASH]))
 
 
 @dataclass(frozen=True)
@@ -108,32 +102,17 @@ class SweepTask:
     Each limit is a value of `seen_at`. With the defaults, no entry changes.
     """
 
+    entry_rows: EntryRows
     delete_before: float = -np.inf
-    close_from: float = -np.inf  # Earlier ones have been closed already.
     close_before: float = -np.inf
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tally = Counter[str]()
         n_rows = 0
         for batch in batches:
-            seen_at, pending, waiting = (
-                np.asarray(batch[name]) for name in ("seen_at", "pending", "waiting")
-            )
-            deleted = seen_at < self.delete_before
-            closed = ~deleted & (seen_at >= self.close_from) & (seen_at < self.close_before)
-            changed = deleted | closed
-            tally.update(ended(int(pending[changed].sum()), int(waiting[changed].sum())))
-            n_rows += int(np.count_nonzero(~deleted))
-            yield batch.filter(~changed)
-            if closed.any():
-                yield from _closed(batch.filter(closed))
-        yield from Report(joins=dict(tally), n_rows=n_rows).to_rows(ENTRIES)
-
-
-def _closed(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
-    bodies = [decode_body(data) for data in rows["body"].to_pylist()]
-    for body in bodies:
-        body.close()
-    none = np.zeros(len(rows), np.int8)
-    changes = {"body": [encode_body(body) for body in bodies], "pending": none, "waiting": none}
-    return fit(dict(zip(rows.schema.names, rows.columns, strict=True)) | changes, ENTRIES)
+            rows = pa.Table.from_batches([batch])
+            kept = rows.filter(rows["seen_at"].to_numpy() >= self.delete_before)
+            entries = self.entry_rows.to_entries(rows).expired(self.delete_before, self.close_before, tally)
+            n_rows += len(entries)
+            yield from self.entry_rows.to_rows(entries, kept["version"].to_numpy())
+        yield from Report(joins=dict(tally), n_rows=n_rows).to_rows(self.entry_rows.schema)

@@ -1,9 +1,9 @@
-"""Events and the join's entries as the rows that Spark shuffles and stores.
+"""Events as the rows that Spark shuffles and stores.
 
 A task yields rows to pass on, and rows that hold only a `report` for the driver.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,12 @@ from streamfair.config import Config
 from streamfair.engine.mappers import make_mappers
 from streamfair.events import Events, Records
 from streamfair.events.schema import TEXT
-from streamfair.joins.entries import JoinEntry, decode_body, encode_body
-from streamfair.joins.hashing import IdHasher, key_prefixes
+from streamfair.joins.hashing import IdHasher, has_key, key_prefixes, keys_from_arrow, keys_to_arrow
 
 HASH = "hash"  # the column that mapped events have in place of `id`: its key, or null
 REPORTS = pa.schema({"report": pa.binary()})
 # Spark shuffles and looks up by the start of the key, as a number is quicker.
-_KEYED = {"report": pa.binary(), "prefix": pa.int64(), HASH: pa.binary()}
-ENTRIES = pa.schema(
-    _KEYED
-    | {"version": pa.int64(), "seen_at": pa.float64(), "pending": pa.int8(), "waiting": pa.int8()}
-    | {"body": pa.binary()}
-)
+KEYED = {"report": pa.binary(), "prefix": pa.int64(), HASH: pa.binary()}
 _SPARK_TYPES = {TEXT: pa.string(), pa.uint8(): pa.int16()}  # for the types that Spark lacks
 _NOT_PASSED_ON = ("id", "person", "drop_reason")
 
@@ -34,14 +28,9 @@ def without_ids(events: Events, hasher: IdHasher) -> Events:
     """The events with `HASH` in place of their ids, so that they may be stored."""
     keys = pa.nulls(len(events), pa.binary())
     if events.has("id"):
-        keys = pa.array(hasher.decision_keys(events.id), pa.binary())
+        keys = keys_to_arrow(hasher.decision_keys(events.id)).cast(pa.binary())
     ids = [name for name in ("id", "person") if events.has(name)]
     return Events(events.table.drop_columns(ids).append_column(HASH, keys))
-
-
-def keys_of(rows: pa.Table) -> list[Any]:
-    keys: list[Any] = rows[HASH].to_numpy().tolist()
-    return keys
 
 
 def spark_name(column: str) -> str:
@@ -69,60 +58,28 @@ class EventRows:
         tombstone = Records(np.zeros(1, np.int64), np.zeros(1, np.int64), pa.nulls(1, pa.binary()))
         samples = [mapper(tombstone) for mapper in make_mappers(config).values()]
         mapped = dict.fromkeys(name for sample in samples for name in sample.table.column_names)
-        self._names = [name for name in (*mapped, "watermark") if name not in _NOT_PASSED_ON]
-        types = {spark_name(name): Events.type_of(name) for name in self._names}
+        self.names = [name for name in (*mapped, "watermark") if name not in _NOT_PASSED_ON]
+        types = {spark_name(name): Events.type_of(name) for name in self.names}
         columns = {name: _SPARK_TYPES.get(kind, kind) for name, kind in types.items()}
-        self.schema = pa.schema(_KEYED | {"is_label": pa.bool_()} | columns)
+        self.schema = pa.schema(KEYED | {"is_label": pa.bool_()} | columns)
 
     def to_rows(self, events: Events, are_labels: bool) -> list[pa.RecordBatch]:
         keys = events.column(HASH)
-        prefixes = events.offset.copy()  # Decisions without an id may go to any task.
-        prefixes[np.asarray(keys.is_valid())] = key_prefixes(keys.drop_null().to_numpy().tolist())
-        columns = {spark_name(name): events.column(name) for name in self._names}
+        own = keys_from_arrow(keys)
+        prefixes = np.where(has_key(own), key_prefixes(own), events.offset)  # With no id, any task will do.
+        columns = {spark_name(name): events.column(name) for name in self.names}
         columns["watermark"] = events.watermark  # An audit's have none, and a null passes no comparison.
         is_label = np.full(len(events), are_labels)
         return fit(columns | {"prefix": prefixes, HASH: keys, "is_label": is_label}, self.schema)
 
     def to_events(self, rows: pa.Table) -> Events:
         """A number is null where its source does not map it, or did not when the row was stored."""
-        columns = {name: rows[spark_name(name)].cast(Events.type_of(name)) for name in self._names}
+        columns = {name: rows[spark_name(name)].cast(Events.type_of(name)) for name in self.names}
         unmapped = Events(rows.select([HASH]))
         for name, column in columns.items():
             if column.null_count and name in Events.TYPES and column.type != TEXT:
                 columns[name] = pc.coalesce(column, pa.array(getattr(unmapped, name)))
         return Events(pa.table(columns | {HASH: rows[HASH]}))
-
-
-class StoredEntries:
-    """A `JoinStore` of the rows that one task was sent. It hands each entry out once."""
-
-    def __init__(self, rows: pa.Table) -> None:
-        rows = rows.sort_by("version")
-        columns = [rows[name].to_numpy().tolist() for name in ("seen_at", "body", "pending", "waiting")]
-        self._newest = dict(zip(keys_of(rows), zip(*columns, strict=True), strict=True))
-
-    def load(self, keys: Sequence[bytes]) -> list[JoinEntry]:
-        entries = []
-        for key in self._newest.keys() & keys:
-            seen_at, body, pending, waiting = self._newest.pop(key)
-            # Entries are numbered for windows of the last events and for learners, and Spark has neither.
-            entries.append(JoinEntry(0, key, None, seen_at, decode_body(body), pending, waiting))
-        return entries
-
-
-def entry_rows(entries: Sequence[JoinEntry], version: int) -> list[pa.RecordBatch]:
-    """Rows of `ENTRIES`, for entries of distinct keys."""
-    keys = [entry.key for entry in entries]
-    columns = {
-        "prefix": key_prefixes(keys).copy(),
-        HASH: pa.array(keys, pa.binary()),
-        "version": np.full(len(entries), version),
-        "seen_at": pa.array([entry.seen_at for entry in entries], pa.float64()),
-        "pending": pa.array([entry.pending for entry in entries], pa.int8()),
-        "waiting": pa.array([entry.waiting for entry in entries], pa.int8()),
-        "body": pa.array([encode_body(entry.body) for entry in entries], pa.binary()),
-    }
-    return fit(columns, ENTRIES)
 
 
 def to_bytes(events: Events) -> bytes:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfair._columns.times import DAY
 from streamfair.state.codec import State
-from streamfair.state.migrations import estimators, monitor, spark
+from streamfair.state.migrations import entries, estimators, monitor, spark
 
 _TABLE_CHANGES = (
     "ALTER TABLE counts RENAME COLUMN scored TO n_scored",
@@ -16,9 +16,6 @@ _TABLE_CHANGES = (
     "ALTER TABLE counts RENAME COLUMN probability TO sum_proba",
     "ALTER TABLE scores ADD COLUMN thinned INTEGER DEFAULT 0",
     "CREATE INDEX scores_to_thin ON scores (day) WHERE thinned = 0",
-    "DROP INDEX cases_by_end",
-    "ALTER TABLE cases RENAME TO join_entries",
-    "ALTER TABLE join_entries RENAME COLUMN until TO seen_at",
 )
 _LEARNER_KEYS = ("group", "type", "name", "features", "preprocess")
 
@@ -26,9 +23,8 @@ _LEARNER_KEYS = ("group", "type", "name", "features", "preprocess")
 def from_format_1(db: sqlite3.Connection, old: State) -> State:
     for statement in _TABLE_CHANGES:
         db.execute(statement)
-    if old:
-        db.execute("UPDATE join_entries SET seen_at = seen_at - ?", [_retention(db, old)])
-    db.execute("CREATE INDEX join_entries_by_time ON join_entries (seen_at)")
+    join = _join(db, old) if old.get("join") else {}
+    entries.table_from_format_1(db, old["join"]["layout"] if join else [], _retention(db, old) if join else 0)
     if not old:
         return {}
     trackers = {key: monitor.from_format_1(state) for key, state in old["monitors"].items()}
@@ -50,8 +46,8 @@ def from_format_1(db: sqlite3.Connection, old: State) -> State:
         "sources": old["sources"],
     }
     if "spark" in old:
-        return spark.from_format_1(old, new, join_from_format_1(old["spark"]["plan"]["join"]))
-    return new | {"join": _join(db, old), "people": old["people"], "learner": _learner(old)}
+        return spark.from_format_1(old, new, join_from_format_1(old["spark"]["plan"]["join"], old["meaning"]))
+    return new | {"join": join, "people": old["people"], "learner": _learner(old)}
 
 
 def _retention(db: sqlite3.Connection, old: State) -> float:
@@ -60,9 +56,7 @@ def _retention(db: sqlite3.Connection, old: State) -> float:
     The newest decision's ends one retention after a time that is at most the join's latest. So this is never
     too long, and no id is dropped sooner than it would have been.
     """
-    newest = db.execute(
-        "SELECT seen_at FROM join_entries WHERE NOT waiting ORDER BY number DESC LIMIT 1"
-    ).fetchone()
+    newest = db.execute("SELECT until FROM cases WHERE NOT waiting ORDER BY number DESC LIMIT 1").fetchone()
     if "labels" not in old["meaning"]:
         return DAY
     if newest is None:
@@ -71,28 +65,26 @@ def _retention(db: sqlite3.Connection, old: State) -> float:
     return float(max(newest[0] - max(clock["now"], *clock["recent"]), 0))
 
 
-def join_from_format_1(old: State) -> State:
+def join_from_format_1(old: State, meaning: State) -> State:
     """The state of the label join, wherever its entries are kept."""
     recent = old["clock"]["recent"]
     return {
         "next_number": old["count"],
         "clock": {"settled": old["clock"]["now"], "recent": recent[np.isfinite(recent)], "unsettled": 0},
-        "layout": old["layout"],
+        "slices": list(meaning["fields.slice"]),
         "learner": old["learner"],
         "served_from": old["since"],
     }
 
 
 def _join(db: sqlite3.Connection, old: State) -> State:
-    if not old["join"]:
-        return {}
     with_people = None
     if "fields.person" in old["meaning"]:
-        first = db.execute("SELECT min(number) FROM join_entries WHERE person IS NOT NULL").fetchone()[0]
+        first = db.execute("SELECT min(number) FROM cases WHERE person IS NOT NULL").fetchone()[0]
         with_people = old["join"]["count"] if first is None else first
     return {
-        "matching": join_from_format_1(old["join"]),
-        "store": {"closed_before": -np.inf, "people_from": with_people},
+        "matching": join_from_format_1(old["join"], old["meaning"]),
+        "store": {"people_from": with_people},
     }
 
 

@@ -1,7 +1,7 @@
 """What a Spark monitor keeps of its own, from format 1 to format 2.
 
 The Parquet folders are out of reach here. So the step leaves notes in the state, with which the runner
-rewrites the folders when it next starts, by `event_columns`, `ENTRY_COLUMNS` and `former_retention`.
+rewrites the folders when it next starts, by `event_columns`, `former_retention` and `entries.py`.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from streamfair.state.codec import State
 
-ENTRY_COLUMNS = {"id": "hash", "until": "seen_at"}
 _EVENT_COLUMNS = {"id": "hash", "turn": "watermark"}
 _HELD_COLUMNS = {"previous": "previous_label", "weight": "multiplicity", "since": "held_since"}
 _GROUP = "group:"
@@ -53,10 +52,15 @@ def _runner(old: State, monitors: State, matching: State) -> State:
                 "entries": plan["cases"],
                 "next_number": own["batch"] + 1,
             },
+            "carried": [name for name in plan["join"]["layout"] if name != "time"],
             "matching": matching,
             "time": {"clock": matching["clock"], "last_time": None},
             "closed_before": -np.inf,
-            "format_1": {"groups": _groups(old), "now": max(join_clock["now"], *join_clock["recent"])},
+            "format_1": {
+                "groups": _groups(old),
+                "now": max(join_clock["now"], *join_clock["recent"]),
+                "layout": plan["join"]["layout"],
+            },
         },
     }
 

@@ -1,0 +1,172 @@
+"""Rows of named columns, packed into blocks that each fill a page of the state file.
+
+A block has its rows' numbers as packed records, and then their texts, end to end. A text's place in the
+record holds its length. The `Layout` that names the fields is stored once for all blocks that share it.
+"""
+
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfair._columns.arrays import Array
+
+Column = Array | pa.Array  # numbers or keys in NumPy, and text in Arrow
+
+MAX_ROWS = 128  # of one block
+BLOCK_BYTES = 4_000  # what one page of SQLite holds, with room for its headers
+_OVERFLOW_BYTES = 4_092  # what each further page of a long row holds
+_NULL_LENGTH = -1
+
+
+class Field(NamedTuple):
+    name: str
+    dtype: str  # as NumPy spells it
+    is_text: bool
+
+
+Layout = tuple[Field, ...]
+
+
+class Block(NamedTuple):
+    layout: Layout
+    records: bytes
+    texts: bytes
+
+
+def pack(columns: Mapping[str, Column]) -> tuple[list[Block], Array]:
+    """Returns the blocks, and the row at which each starts."""
+    texts = {name: column for name, column in columns.items() if isinstance(column, pa.Array)}
+    lengths = {name: _lengths(column) for name, column in texts.items()}
+    fields = {**columns, **lengths}
+    layout = tuple(Field(name, column.dtype.str, name in texts) for name, column in fields.items())
+    records = np.empty(len(next(iter(fields.values()))), _dtype(layout))
+    for name, column in fields.items():
+        records[name] = column
+    text_data, text_starts = _joined(list(texts.values()), len(records))
+    width = records.itemsize
+    cuts = _cuts(text_starts + width * np.arange(len(text_starts)))
+    record_data = records.tobytes()
+    blocks = [
+        Block(layout, record_data[start * width : stop * width], text_data[text_start:text_stop])
+        for (start, stop), (text_start, text_stop) in zip(
+            pairwise(cuts), pairwise(text_starts[cuts].tolist()), strict=True
+        )
+    ]
+    return blocks, np.array(cuts[:-1], np.int64)
+
+
+def _dtype(layout: Layout) -> np.dtype[np.void]:
+    return np.dtype([(field.name, field.dtype) for field in layout])
+
+
+def _lengths(text: pa.Array) -> Array:
+    """In the narrowest type that holds them."""
+    import pyarrow.compute as pc
+
+    lengths: Array = pc.binary_length(text).fill_null(_NULL_LENGTH).to_numpy()
+    return lengths.astype(np.min_scalar_type(_NULL_LENGTH - int(lengths.max(initial=0))))
+
+
+def _joined(texts: Sequence[pa.Array], n_rows: int) -> tuple[bytes, Array]:
+    """All texts, row by row, and where each row starts and the last ends."""
+    if not texts:
+        return b"", np.zeros(n_rows + 1, np.int64)
+    import pyarrow.compute as pc
+
+    _, starts, data = pc.binary_join_element_wise(*texts, "", null_handling="replace").buffers()
+    return data.to_pybytes(), np.frombuffer(starts, np.int32, n_rows + 1)
+
+
+def _cuts(starts: Array) -> list[int]:
+    """The rows between blocks, given the byte at which each row starts. A long row has a block to itself."""
+    places = starts.data
+    cuts = [0]
+    while (first := cuts[-1]) < len(places) - 1:
+        limit = min(first + MAX_ROWS + 1, len(places))
+        cuts.append(bisect_right(places, places[first] + BLOCK_BYTES, first + 2, limit) - 1)
+    return cuts
+
+
+def row_counts(blocks: Sequence[Block]) -> Array:
+    """How many rows each of these blocks of one layout has."""
+    return np.array([len(block.records) for block in blocks]) // _dtype(blocks[0].layout).itemsize
+
+
+def unpack(blocks: Sequence[Block], rows: Array) -> dict[str, Column]:
+    """Some rows of blocks of one layout. Rows are numbered through the blocks."""
+    layout = blocks[0].layout
+    try:
+        records = np.frombuffer(b"".join([block.records for block in blocks]), _dtype(layout))
+        chosen = records.take(rows)
+        columns: dict[str, Column] = {field.name: chosen[field.name] for field in layout}
+        if names := [field.name for field in layout if field.is_text]:
+            lengths = np.stack([records[name] for name in names], axis=1)
+            texts = _split(b"".join([block.texts for block in blocks]), lengths.ravel())
+            for place, name in enumerate(names):
+                is_null = chosen[name] == _NULL_LENGTH
+                columns[name] = texts.take(pa.array(rows * len(names) + place, mask=is_null))
+    except (ValueError, IndexError):
+        raise sqlite3.DatabaseError("a block of its ids is broken") from None
+    return columns
+
+
+def _split(data: bytes, lengths: Array) -> pa.Array:
+    starts = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(np.maximum(lengths, 0), dtype=np.int32, out=starts[1:])
+    if starts[-1] != len(data):
+        raise ValueError("The lengths are not those of the texts.")
+    return pa.StringArray.from_buffers(len(lengths), pa.py_buffer(starts), pa.py_buffer(data))
+
+
+class BlockTable:
+    """The tables `join_blocks` and `join_layouts`. Write only in a transaction."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        stored = db.execute("SELECT fields FROM join_layouts ORDER BY number")
+        self._layouts = [msgspec.json.decode(fields, type=Layout) for (fields,) in stored]
+
+    def numbers(self) -> Array:
+        return np.array([row[0] for row in self._db.execute("SELECT number FROM join_blocks")], np.int64)
+
+    def read(self, numbers: Sequence[int]) -> Iterator[tuple[int, Block]]:
+        rows = self._db.execute(
+            "SELECT number, layout, records, texts FROM json_each(?) JOIN join_blocks ON number = value",
+            [msgspec.json.encode(numbers).decode()],
+        )
+        for number, layout, records, texts in rows:
+            yield number, Block(self._layouts[layout], records, texts)
+
+    def write(self, blocks: Mapping[int, Block]) -> None:
+        """Each is padded to whole pages. SQLite leaves old bytes behind only in a page that is part empty."""
+        rows = []
+        layout: Layout = ()
+        layout_number = 0
+        for number, block in blocks.items():
+            if block.layout is not layout:
+                layout = block.layout
+                layout_number = self._number_of(layout)
+            padding = (BLOCK_BYTES - len(block.records) - len(block.texts)) % _OVERFLOW_BYTES
+            # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
+            rows.append((number, layout_number, bytearray(block.records), bytearray(block.texts), padding))
+        self._db.executemany("INSERT INTO join_blocks VALUES (?, ?, ?, ?, zeroblob(?))", rows)
+
+    def _number_of(self, layout: Layout) -> int:
+        if layout not in self._layouts:
+            fields = msgspec.json.encode(layout).decode()
+            self._db.execute("INSERT INTO join_layouts VALUES (?, ?)", [len(self._layouts), fields])
+            self._layouts.append(layout)
+        return self._layouts.index(layout)
+
+    def delete(self, numbers: Sequence[int]) -> None:
+        for table in ("join_blocks", "join_superseded"):
+            self._db.execute(
+                f"DELETE FROM {table} WHERE number IN (SELECT value FROM json_each(?))",
+                [msgspec.json.encode(numbers).decode()],
+            )
