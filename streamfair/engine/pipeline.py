@@ -55,8 +55,7 @@ class Pipeline:
 
         self.people: PeopleJoin | None = None
         if config.people is not None:
-            attributes = [name for name, group in config.groups.items() if group.source == "people"]
-            self.people = PeopleJoin(attributes, store.db, self._hasher, tally)
+            self.people = PeopleJoin(config.groups, store.db, self._hasher, tally)
 
         self._join: LabelJoin | None = None
         if config.fields.id is not None:

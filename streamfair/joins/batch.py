@@ -209,7 +209,7 @@ class JoinBatch:
 
 def _labels(events: Events) -> Array:
     """As entries hold them."""
-    values = events.column("amount_label").to_numpy() if events.has("amount_label") else events.label
+    values = events.amount_label if events.has("amount_label") else events.label
     return np.where(events.label == NO_LABEL, np.nan, values)
 
 

@@ -3,15 +3,17 @@
 Whatever the mapper puts on a decision is carried, unless it is listed here.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.values import literal_key
+from streamfair.config import Config
 from streamfair.events import Events
-from streamfair.events.schema import CATEGORY, GROUP, NO_ROW, NUMBER, SHARE, TEXT
+from streamfair.events.fields import Group
+from streamfair.events.schema import CATEGORY, GROUP, NO_ROW, NUMBER, SHARE, TEXT, share_columns
 from streamfair.joins.entries import CARRIED, Entries
 from streamfair.joins.hashing import KEY
 from streamfair.state.blocks import Column
@@ -31,6 +33,17 @@ _UNREVISED = 0  # the column of `versions` for the values that no revision chang
 
 def carried_names(names: Iterable[str]) -> list[str]:
     return [name for name in names if name not in _NOT_CARRIED]
+
+
+def always_carried(config: Config) -> list[str]:
+    """The columns of numbers without which a batch cannot be counted under this config."""
+    amounts = ["amount"] if config.fields.amounts else []
+    return amounts + all_share_columns(config.groups)
+
+
+def all_share_columns(groups: Mapping[str, Group]) -> list[str]:
+    sizes = {name: len(group.probable_groups) for name, group in groups.items() if group.probabilities}
+    return [column for name, size in sizes.items() for column in share_columns(name, size)]
 
 
 def outcome_checksums(decisions: Events) -> Array:
@@ -107,10 +120,11 @@ class CarriedColumns:
                 columns[name] = np.where(is_absent, np.nan, values.take(rows, mode="clip"))
         return columns
 
-    def to_events(self, versions: Array) -> dict[str, pa.Array]:
-        stored = self.to_stored(versions)
-        names = {name.removeprefix(CARRIED): name for name in stored}
-        return {name: _from_stored(name, stored[own]) for name, own in names.items()}
+    def to_events(self, versions: Array, wanted: Iterable[str]) -> dict[str, pa.Array]:
+        """The events' columns for these versions. Those that are `wanted` are there even if none has them."""
+        absent = dict.fromkeys(wanted, np.full(len(versions), np.nan))
+        stored = {name.removeprefix(CARRIED): column for name, column in self.to_stored(versions).items()}
+        return {name: _from_stored(name, column) for name, column in (absent | stored).items()}
 
 
 def _to_stored(column: pa.ChunkedArray) -> Column:
@@ -124,8 +138,7 @@ def _from_stored(name: str, column: Column) -> pa.Array:
         return column.cast(Events.type_of(name))
     if name in Events.TYPES:  # A decision that was stored without it has what any event without it has.
         column = np.where(np.isnan(column), getattr(Events.of({"time": column}), name), column)
-    kind = Events.type_of(name)
-    return pa.array(column, from_pandas=not pa.types.is_floating(kind)).cast(kind)
+    return pa.array(column, from_pandas=name not in Events.TYPES).cast(Events.type_of(name))
 
 
 def _comparable(column: Column) -> Array:

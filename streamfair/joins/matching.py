@@ -13,6 +13,7 @@ from streamfair.config import Config
 from streamfair.events import DropReason, Events
 from streamfair.events.schema import NO_DECISION, NO_ROW
 from streamfair.joins.batch import JoinBatch, Keyed
+from streamfair.joins.carried import always_carried
 from streamfair.joins.entries import UNMAPPED, JoinStore, Retention
 from streamfair.joins.hashing import key_prefixes
 from streamfair.metrics.batch import NO_KEY, NO_LABEL
@@ -90,7 +91,10 @@ class LabelJoin:
 
     def _labels(self, prefix: str, labels: Array) -> dict[str, Array]:
         """The events' columns for labels as entries hold them."""
-        return {f"{prefix}label": np.where(np.isnan(labels), NO_LABEL, labels).astype(np.int8)}
+        is_absent = np.isnan(labels)
+        if self._config.fields.amount_label:
+            return {f"{prefix}label": np.where(is_absent, NO_LABEL, 1), f"{prefix}amount_label": labels}
+        return {f"{prefix}label": np.where(is_absent, NO_LABEL, labels).astype(np.int8)}
 
     def _with_amendments(self, new: Events | None, batch: JoinBatch) -> Events | None:
         if not len(batch.amendments):
@@ -112,7 +116,7 @@ class LabelJoin:
         numbers = batch.numbers_of(own["row"])
         served = batch.served_decisions[own["row"]]
         columns: dict[str, Any] = {
-            **batch.carried.to_events(own["details"]),
+            **batch.carried.to_events(own["details"], always_carried(self._config)),
             **self._labels("", own["label"]),
             **self._labels("previous_", own["previous_label"]),
             "decision": np.where(own["decision"] == UNMAPPED, np.int8(NO_DECISION), own["decision"]),

@@ -2,16 +2,18 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import factorize, to_list
 from streamfair.events import DropReason, Events
+from streamfair.events.fields import Group
 from streamfair.events.reasons import is_rejected
 from streamfair.events.schema import GROUP
 from streamfair.events.values import coded
+from streamfair.joins.carried import all_share_columns
 from streamfair.joins.hashing import IdHasher, keys_to_arrow
 
 
@@ -19,9 +21,11 @@ class PeopleJoin:
     """Stores each person's groups, after aliases and bins, and nothing else about them."""
 
     def __init__(
-        self, attributes: Sequence[str], db: sqlite3.Connection, hasher: IdHasher, tally: Counter[str]
+        self, groups: Mapping[str, Group], db: sqlite3.Connection, hasher: IdHasher, tally: Counter[str]
     ) -> None:
-        self.attributes = list(attributes)
+        kept = {name: group for name, group in groups.items() if group.source == "people"}
+        self.attributes = list(kept)
+        self._shares = all_share_columns(kept)
         self._db = db
         self._hasher = hasher
         self._tally = tally
@@ -31,14 +35,16 @@ class PeopleJoin:
         """Take rows of the people source. The latest stands, and a tombstone deletes."""
         self._tally["people_rejected"] += int(is_rejected(people.drop_reason).sum())
         keys = to_list(keys_to_arrow(self._hasher.person_keys(people.id)))
-        groups = zip(*(to_list(people.group(name)) for name in self.attributes), strict=True)
+        names = [*self.attributes, *self._shares]
+        columns = [*map(people.group, self.attributes), *map(people.column, self._shares)]
+        groups = zip(*map(to_list, columns), strict=True)
         for key, reason, own in zip(keys, people.drop_reason.tolist(), groups, strict=True):
             if key is None:
                 continue
             if reason == DropReason.tombstone:
                 self._changed[key] = None
             elif reason == DropReason.none:
-                self._changed[key] = msgspec.msgpack.encode(dict(zip(self.attributes, own, strict=True)))
+                self._changed[key] = msgspec.msgpack.encode(dict(zip(names, own, strict=True)))
 
     def join(self, decisions: Events) -> Events:
         """Add the people's groups to decisions. Someone who is not known yet has unknown groups."""
@@ -46,10 +52,10 @@ class PeopleJoin:
         bodies = [self._find(key) for key in keys]
         is_missing = np.array([body is None for body in bodies], bool)
         self._tally["people_missing"] += int(is_missing[codes].sum())
-        people: list[dict[str, str]] = [msgspec.msgpack.decode(body) if body else {} for body in bodies]
-        return decisions.with_columns(
-            {GROUP + name: coded(codes, [person.get(name) for person in people]) for name in self.attributes}
-        )
+        people = [msgspec.msgpack.decode(body) if body else {} for body in bodies]
+        groups = {GROUP + name: coded(codes, [own.get(name) for own in people]) for name in self.attributes}
+        shares = {name: np.array([own.get(name, 0.0) for own in people])[codes] for name in self._shares}
+        return decisions.with_columns(groups | shares)
 
     def _find(self, key: bytes) -> bytes | None:
         if key in self._changed:

@@ -126,7 +126,9 @@ class Driver:
         self.waiting = [events.filter(pc.invert(is_due))]
         rows = pa.concat_tables([events.filter(is_due), self.entries], promote_options="default")
         self.version += 1
-        task = JoinTask(self.config, self.entry_rows, self.join_state, self.time.clock.state(), self.version, self.audit)
+        task = JoinTask(
+            self.config, self.entry_rows, self.join_state, self.time.clock.state(), self.version, self.audit
+        )
         reports = []
         for number in range(n_tasks):
             entries, own = self._run(
@@ -144,7 +146,9 @@ class Driver:
         retention = Retention.of(self.config)
         now = self.time.clock.settled
         task = SweepTask(self.entry_rows, now - retention.ids, now - retention.labels)
-        self.entries, reports = self._run(task, self.entries.filter(is_newest.to_numpy()), self.entry_rows.schema)
+        self.entries, reports = self._run(
+            task, self.entries.filter(is_newest.to_numpy()), self.entry_rows.schema
+        )
         self.counter.add(reports)
 
     def restart(self):
