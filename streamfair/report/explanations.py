@@ -2,30 +2,37 @@
 
 from collections.abc import Iterable, Sequence
 
+from streamfair.alerts import Breach
+from streamfair.explain import Explanation, Segment, Shift
 from streamfair.metrics import AttributeResult
-from streamfair.metrics.segments import Segment
+from streamfair.report import charts
 from streamfair.report.page import Block, Cell, Figure, Table, Text, figure, number
+from streamfair.results.assessment import in_slice
+from streamfair.results.record import Report
 
-_HEADER = ["Where", "Group", "Against", "Group's rate", "Their rate", "Impact ratio", "Ratio elsewhere"]
 _MAX_LISTED = 8  # columns in a sentence
+_MAX_EXPLAINED = 3  # breaches on a page
+_VISIBLE = 0.02  # the share from which a column has a bar of its own
+_CAUSES = {"mix": "Who applies", "treatment": "Treatment"}
 
 
-def segment_blocks(result: AttributeResult) -> list[Block]:
-    """What a search found for an attribute, and where it did not look."""
+def segment_blocks(result: AttributeResult, when: str = "", narrow: bool = False) -> list[Block]:
+    """What a search found for an attribute, and where it did not look. `narrow` gives sentences."""
     found = result.search
     if found is None:
         return []
+    title = f"Where a group fares worst, by {result.name} {when}".strip()
+    blocks: list[Block]
     if not found.searched:
-        blocks: list[Block] = [Text("No column could be searched for segments.", "too_few")]
-    elif found.segments:
-        note = (
-            "The gap is wider in each segment than the overall gap explains, allowing for the search. The "
-            "strongest comes first. A segment shows where to look, and not what caused the gap."
-        )
-        blocks = [_segment_table(f"Where a group fares worst, by {result.name}", note, found.segments)]
-    else:
+        blocks = [Text("No column could be searched for segments.", "too_few")]
+    elif not found.segments:
         text = "No segment stands out: nowhere is the gap clearly wider than it is overall."
         blocks = [Text(f"{text} Searched: {_listed(found.searched)}.")]
+    elif narrow:
+        sentences = (Text(f"{place}. {_sentence(own)}") for place, own in enumerate(found.segments, 1))
+        blocks = [Text(""), Text(title), *sentences]
+    else:
+        blocks = [_segment_table(title, found.segments)]
     by_reason: dict[str, list[str]] = {}
     for column, why in found.skipped.items():
         by_reason.setdefault(why, []).append(column)
@@ -44,7 +51,18 @@ def segment_banners(results: Iterable[AttributeResult]) -> list[Text]:
     ]
 
 
-def _segment_table(title: str, note: str, segments: Sequence[Segment]) -> Table:
+def _sentence(segment: Segment) -> str:
+    text = f"{segment} The ratio is {number(segment.impact_ratio, '.2f')}"
+    elsewhere = segment.impact_ratio_elsewhere
+    return f"{text}." if elsewhere is None else f"{text}, and {elsewhere:.2f} elsewhere."
+
+
+def _segment_table(title: str, segments: Sequence[Segment]) -> Table:
+    note = (
+        "The gap is wider in each segment than the overall gap explains, allowing for the search. The "
+        "strongest comes first. A segment shows where to look, and not what caused the gap."
+    )
+    header = ["Where", "Group", "Against", "Group's rate", "Their rate", "Impact ratio", "Ratio elsewhere"]
     rows: list[list[Cell]] = [
         [
             own.place,
@@ -57,9 +75,75 @@ def _segment_table(title: str, note: str, segments: Sequence[Segment]) -> Table:
         ]
         for own in segments
     ]
-    return Table(title, note, _HEADER, rows)
+    return Table(title, note, header, rows)
 
 
 def _listed(columns: Sequence[str]) -> str:
     more = len(columns) - _MAX_LISTED
     return ", ".join(columns[:_MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def explanation_blocks(breaches: Iterable[Breach]) -> list[Block]:
+    """The explanations of the first few groups that have one."""
+    return _explanations(("", breach) for breach in breaches)
+
+
+def period_explanations(report: Report) -> list[Block]:
+    """Those of the judged model's breaches: first the ones still firing, and then the latest."""
+    began = [own for own in reversed(report.changes or ()) if own.transition.state == "firing"]
+    alerts = [(own.model, own.slice, own.alert) for own in report.assessment.firing]
+    alerts += [(own.model, own.slice, own.transition.alert) for own in began]
+    return _explanations(
+        (slice_name, alert)
+        for model, slice_name, alert in alerts
+        if model == report.assessment.model and isinstance(alert, Breach)
+    )
+
+
+def _explanations(breaches: Iterable[tuple[str, Breach]]) -> list[Block]:
+    """Each breach comes after the name of its slice. A group in breach of two rules is explained once."""
+    by_subject: dict[str, list[Block]] = {}
+    for slice_name, breach in breaches:
+        subject = in_slice(f"{breach.attribute} {breach.group}", slice_name)
+        if breach.explanation and subject not in by_subject and len(by_subject) < _MAX_EXPLAINED:
+            by_subject[subject] = _explanation(subject, breach, breach.explanation)
+    return [block for blocks in by_subject.values() for block in blocks]
+
+
+def _explanation(subject: str, breach: Breach, why: Explanation) -> list[Block]:
+    gap = f"{breach.measure.replace('_', ' ')} {breach.scale} of {subject} against {breach.against}"
+    after = number(why.after, ".2f")
+    if why.basis == "change":
+        opening = f"The {gap} went from {number(why.before, '.2f')} to {after} at about {breach.start}."
+    else:
+        opening = f"The {gap} is {after}."
+    shares = {"How like applicants are treated": why.treatment}
+    shares |= {f"Who applies: {name}": share for name, share in why.columns.items() if abs(share) >= _VISIBLE}
+    rest = 1 - sum(shares.values())
+    if len(shares) == 1 or abs(rest) >= _VISIBLE:
+        shares["Who applies" if len(shares) == 1 else "Who applies: other columns"] = rest
+    note = (
+        f"Shares of the {'change' if why.basis == 'change' else 'gap'}. Applicants are alike if they agree in "
+        "the columns of `context`, so a shift in anything else shows as treatment."
+    )
+    chart = charts.bars(f"Why {subject} is in breach", note, list(shares), {"Share": [*shares.values()]}, ".0%")
+    blocks: list[Block] = [Text(f"{opening} {why}"), chart]
+    return [*blocks, _shift_table(why.segments)] if why.segments else blocks
+
+
+def _shift_table(shifts: Sequence[Shift]) -> Table:
+    def beside(now: float | None, before: float | None, form: str) -> Figure:
+        return Figure(number(now, form), "" if before is None else f"was {before:{form}}")
+
+    rows: list[list[Cell]] = [
+        [
+            own.place,
+            _CAUSES[own.cause],
+            beside(own.share, own.share_before, ".0%"),
+            beside(own.against_share, own.against_share_before, ".0%"),
+            beside(own.impact_ratio, own.impact_ratio_before, ".2f"),
+        ]
+        for own in shifts
+    ]
+    header = ["Where", "Cause", f"Share of {shifts[0].group}", f"Share of {shifts[0].against}", "Impact ratio"]
+    return Table("Leading segments", "A share is the part of a group's decisions that lie there.", header, rows)
