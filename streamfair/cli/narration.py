@@ -1,9 +1,12 @@
 """What the demo says on the terminal while it runs."""
 
 from streamfair.cli import console, tables
+from streamfair.config import PRODUCTION
 from streamfair.demo import EVENTS
 from streamfair.metrics.registry import GAPS, PARITY_RATIO
+from streamfair.report.explanations import explanation_blocks
 from streamfair.report.page import Cell, Section, Table, Text, figure, number
+from streamfair.results.assessment import POOLED
 from streamfair.results.service_snapshot import ServiceSnapshot
 
 _EVERY = 2_500  # events between lines
@@ -37,7 +40,7 @@ class Narrator:
         for (model, _), snapshot in service.snapshots.items():
             for alert in sorted([*snapshot.drifts, *snapshot.breaches], key=lambda own: own.raised.event):
                 text = f"Decision {alert.raised.event:,}: {alert.kind} in {model}. {alert}"
-                self._say(text, text, "bold red" if alert.kind == "breach" else "yellow")
+                self._say((model, alert.summary), text, "bold red" if alert.kind == "breach" else "yellow")
 
     def _say(self, topic: object, text: str, style: str | None = None) -> None:
         if topic not in self._told:
@@ -57,4 +60,5 @@ class Narrator:
         header = ["Model", "Women approved", "Men approved", *(gap.title for gap in _GAPS), "Breaches"]
         table = Table(f"By sex, over the last {window:,} decisions:", "", header, rows)
         hint = Text("Try it on your own decisions: `streamfair audit --help`, then `streamfair init --help`.")
-        tables.show([Section("", [table]), Section("", [hint])])
+        why = explanation_blocks(service.snapshots[PRODUCTION, POOLED].breaches)
+        tables.show([Section("", [table]), Section("", why), Section("", [hint])])

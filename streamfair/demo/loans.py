@@ -86,6 +86,7 @@ def loan_config(folder: Path) -> Config:
             "decision": {"path": "outcome.status", "favorable": "approved", "unfavorable": "denied"},
             "score": "score",
             "label": {"path": "repaid", "favorable": True, "unfavorable": False},
+            "context": ["employment", "applicant.income", "amount", "debt_ratio"],
         },
         "groups": {"sex": {"path": "applicant.sex"}, "age": {"path": "applicant.age", "bins": [30, 62]}},
         "windows": [5_000, "7d"],

@@ -64,6 +64,7 @@ class Checkpointer:
         self.saved = saved  # what is left is the runner's own
         self.catching_up = True  # until the runner has reached the end that its sources had at the start
         self._announcing = False
+        self._unexplained: set[tuple[TrackerKey, str]] = set()  # breaches, by their summary
 
     def count(self, model: str, batch: EventBatch, events: Events) -> None:
         """Count a model's batch. Records are accounted for with the first model's."""
@@ -128,6 +129,7 @@ class Checkpointer:
         """A backlog's alerts are not news: at its end, only lasting breaches and blind spots are logged."""
         if self._announcing:
             news = [(key, str(change)) for key, change in transitions]
+            news += [(key, f"Breach explained. {own}") for key, own in self._newly_explained(snapshot)]
         elif self.catching_up:
             news = []
         else:
@@ -139,6 +141,16 @@ class Checkpointer:
             ]
         for key, text in news:
             log.warning("%s: %s", " ".join(key).strip(), text)
+        self._unexplained = {(key, own.summary) for key, own in _breaches(snapshot) if not own.explanation}
+
+    def _newly_explained(self, snapshot: ServiceSnapshot) -> list[tuple[TrackerKey, Breach]]:
+        """An early alarm can come before there are enough decisions to explain it."""
+        explained = ((key, own) for key, own in _breaches(snapshot) if own.explanation)
+        return [(key, own) for key, own in explained if (key, own.summary) in self._unexplained]
+
+
+def _breaches(snapshot: ServiceSnapshot) -> list[tuple[TrackerKey, Breach]]:
+    return [(key, breach) for key, own in snapshot.snapshots.items() for breach in own.breaches]
 
 
 def _lasting_alerts(snapshot: Snapshot) -> list[Breach | Blindness]:

@@ -17,6 +17,7 @@ from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE
 from streamfair.events.formats.inference import DESCRIPTIONS
 from streamfair.events.records import HEADERS
 from streamfair.offline.draft_columns import Column, quoted
+from streamfair.offline.draft_context import propose_context
 from streamfair.offline.shapes import Shape, sample_rows
 
 _MAX_DESCRIBED = 200  # fields
@@ -54,7 +55,10 @@ def draft_config(name: str, source: Mapping[str, Any], written_path: str | None 
     _say(draft, "Drafted from the names of the fields. Check each line: what is favorable is never guessed.")
     draft["name"] = re.sub(r"\W+", "_", name)[:100] or "monitor"
     draft["source"] = _source(source, shape, written_path)
-    draft["fields"] = _fields(roles, shape, origins)
+    fields = _fields(roles, shape, origins)
+    asked = _of_requests(free) if shape.format in PAIRED_FORMATS else free
+    _add_context(fields, propose_context(asked, roles.decision))
+    draft["fields"] = fields
     if roles.groups:
         draft["groups"] = _groups(roles.groups)
     else:
@@ -154,6 +158,18 @@ def _fields(roles: _Roles, shape: Shape, origins: Sequence[Column]) -> Table:
     _add_path(table, "score", roles.score, "or, for a decision: { path = ..., favorable_above = 0.5 }")
     _add_outcome(table, "label", roles.label)
     return table
+
+
+def _of_requests(columns: Sequence[Column]) -> list[Column]:
+    return [
+        own for own in columns if own.path.startswith(REQUEST) and own.path.split(".")[1] not in DESCRIPTIONS
+    ]
+
+
+def _add_context(table: Table, columns: Sequence[Column]) -> None:
+    if columns:
+        _say(table, "Alerts are explained by these. Keep only what is known before the decision.")
+        table["context"] = [column.path for column in columns]
 
 
 def _add_where(table: Table, origins: Sequence[Column]) -> None:

@@ -24,6 +24,8 @@ _WORDS = {
     "decision": "decision|status|outcome|approved|predict(ions?|ed)?|result|hired|selected",
     "score": "score|probability|proba|risk",
     "group": "sex|gender|race|ethnicity|age|religion|disability|nationality|marital|veteran",
+    "private": "name|surname|email|phone|address|street|ssn|iban|dob|birth|ip|token|password",
+    "aftermath": "reason|explanation|comments?|notes?|latency|duration|version|model|threshold",
 }
 _SEXES = ({"female", "male"}, {"f", "m"}, {"woman", "man"})
 
@@ -40,7 +42,7 @@ class Column:
         self.path = path
         self.name = path.rpartition(".")[2]
         self.seen = Counter(filter(None, map(display_text, sampled)))
-        self._n_rows = len(sampled)
+        self.sampled = sampled
         spellings = {value.lower() for value in self.seen}
         if self.name.isdecimal() and any(spellings >= sexes for sexes in _SEXES):
             self.name = "sex"  # It is known only by its place in a list, and by these values.
@@ -58,11 +60,15 @@ class Column:
         return bool((timestamps.times(list(self.seen), "UTC") > _EARLIEST).all())
 
     def has_ids(self) -> bool:
-        return len(self.seen) > _MOSTLY * self._n_rows
+        return len(self.seen) > _MOSTLY * len(self.sampled)
+
+    def is_serial(self) -> bool:
+        """Whether its numbers only rise, as those of rows do."""
+        return self.has_ids() and bool((np.diff(values.numbers(list(self.seen))) > 0).all())
 
     def has_keys(self) -> bool:
         """Whether it could be a table's key, which comes again with each change of its row."""
-        return len(self.seen) * _MAX_CHANGES > self._n_rows
+        return len(self.seen) * _MAX_CHANGES > len(self.sampled)
 
     def has_groups(self) -> bool:
         return self.has_numbers() or len(self.seen) <= _MAX_GROUPS

@@ -126,7 +126,9 @@ def _explanation(subject: str, breach: Breach, why: Explanation) -> list[Block]:
         f"Shares of the {'change' if why.basis == 'change' else 'gap'}. Applicants are alike if they agree in "
         "the columns of `context`, so a shift in anything else shows as treatment."
     )
-    chart = charts.bars(f"Why {subject} is in breach", note, list(shares), {"Share": [*shares.values()]}, ".0%")
+    chart = charts.bars(
+        f"Why {subject} is in breach", note, list(shares), {"Share": [*shares.values()]}, ".0%"
+    )
     blocks: list[Block] = [Text(f"{opening} {why}"), chart]
     return [*blocks, _shift_table(why.segments)] if why.segments else blocks
 
@@ -145,5 +147,13 @@ def _shift_table(shifts: Sequence[Shift]) -> Table:
         ]
         for own in shifts
     ]
-    header = ["Where", "Cause", f"Share of {shifts[0].group}", f"Share of {shifts[0].against}", "Impact ratio"]
-    return Table("Leading segments", "A share is the part of a group's decisions that lie there.", header, rows)
+    header = [
+        "Where",
+        "Cause",
+        f"Share of {shifts[0].group}",
+        f"Share of {shifts[0].against}",
+        "Impact ratio",
+    ]
+    return Table(
+        "Leading segments", "A share is the part of a group's decisions that lie there.", header, rows
+    )

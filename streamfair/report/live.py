@@ -17,6 +17,7 @@ from streamfair.metrics.windows import ALL
 from streamfair.report import groups, trends
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, local
+from streamfair.report.explanations import explanation_blocks, segment_blocks
 from streamfair.report.health import banners, pipeline, window_name
 from streamfair.report.live_history import Request, Trail
 from streamfair.report.marks import marks_of
@@ -164,6 +165,7 @@ class LivePage:
         errors = [*chart(registry.TRUE_POSITIVE_RATE), *chart(registry.FALSE_POSITIVE_RATE)]
         return [
             Section("", selection),
+            Section("Why", [*explanation_blocks(live.breaches), *segment_blocks(now, "since the start")]),
             Section("Errors", [*errors, *groups.error_tables(now), groups.score_table(now)]),
             Section("Models", _model_table(models, choice)),
             Section("The learner", shadow_blocks(live_comparison(service, choice.window), when)),

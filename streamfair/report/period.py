@@ -10,7 +10,7 @@ from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
-from streamfair.report.explanations import segment_blocks
+from streamfair.report.explanations import period_explanations, segment_blocks
 from streamfair.report.local_law import law_blocks, law_table
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import favorable_decision, favorable_values, report_opening
@@ -43,7 +43,7 @@ def report_page(report: Report) -> str:
             Section("New York City Local Law 144", law_blocks(report) if report.shows_local_law else []),
             *(Section(f"Slice {name}", _slice(report, name)) for name in assessment.slices),
         ]
-    sections.append(Section("Alerts", alert_blocks(report, _ALERTS)))
+    sections.append(Section("Alerts", [*alert_blocks(report, _ALERTS), *period_explanations(report)]))
     sections.append(Section("What was counted", _account(report)))
     subtitle = f"{describe_period(report)}. Written on {report.written_at:%Y-%m-%d}."
     return render("Fairness report", report.title, subtitle, sections)

@@ -66,5 +66,5 @@ def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
         *(groups.error_tables(result, narrow=True) if groups.has_labels(result) else ()),
         *groups.revision_tables(result),
         groups.gap_table(result, policy.min_group_size),
-        *segment_blocks(result),
+        *segment_blocks(result, narrow=True),
     ]

@@ -8,6 +8,8 @@ from typing import Any, Self
 import msgspec
 
 from streamfair.alerts import Blindness, Breach, Drift, Transition
+from streamfair.alerts.explained import stored_explanation
+from streamfair.state import State
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class AlertChange:
     @classmethod
     def from_journal(cls, entry: Mapping[str, Any]) -> Self:
         return cls(entry["model"], entry["slice"], msgspec.convert(entry, Transition))
+
+    def explained(self, trackers: Mapping[tuple[str, str], State]) -> "AlertChange":
+        """With the latest explanation in the stored trackers. The journal has only that at the alarm."""
+        alert = self.transition.alert
+        tracker = trackers.get((self.model, self.slice))
+        if not (tracker and isinstance(alert, Breach) and self.transition.state == "firing"):
+            return self
+        explanation = stored_explanation(tracker["alerts"], alert) or alert.explanation
+        alert = msgspec.structs.replace(alert, explanation=explanation)
+        return AlertChange(self.model, self.slice, msgspec.structs.replace(self.transition, alert=alert))
 
     def to_dict(self) -> dict[str, Any]:
         transition = msgspec.json.decode(msgspec.json.encode(self.transition))

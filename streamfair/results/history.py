@@ -19,6 +19,7 @@ from streamfair.results.alerts import AlertChange, Firing, still_firing
 from streamfair.results.assessment import Assessment, Tables
 from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
+from streamfair.state import State
 from streamfair.state.history import Days, HistoryTables
 from streamfair.state.store import open_store
 from streamfair.state.sums import SumsTable
@@ -109,8 +110,8 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
             undated=history.read_undated_tallies(),
             lifetime=history.read_tallies(day_range(None, None)),
             joins=state.get("accounts", {}).get("joins", {}),
-            changes=_changes(history, start, end),
-            earlier_changes=_changes(history, None, start - timedelta(1))
+            changes=_changes(history, state, start, end),
+            earlier_changes=_changes(history, state, None, start - timedelta(1))
             if start and start > date.min
             else [],
             gaps=history.read_journal("gap", day_range(None, None)),
@@ -120,8 +121,10 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
         )
 
 
-def _changes(history: HistoryTables, start: date | None, end: date | None) -> list[AlertChange]:
-    return [AlertChange.from_journal(entry) for entry in history.read_journal("alert", day_range(start, end))]
+def _changes(history: HistoryTables, state: State, start: date | None, end: date | None) -> list[AlertChange]:
+    trackers = state.get("monitors", {}).get("trackers", {})
+    entries = history.read_journal("alert", day_range(start, end))
+    return [AlertChange.from_journal(entry).explained(trackers) for entry in entries]
 
 
 def _meant_to_count(records: dict[str, int]) -> int:
