@@ -14,6 +14,15 @@ def diagnose(
     label: options.Label = None,
     label_favorable: options.LabelFavorable = None,
     label_unfavorable: options.LabelUnfavorable = None,
+    decision: options.Decision = None,
+    favorable: options.Favorable = None,
+    unfavorable: options.Unfavorable = None,
+    leave_out: options.LeaveOut = None,
+    score: Annotated[
+        str | None, Option(metavar="COL", help="Your model's score. With a cut-off, it gives your decisions.")
+    ] = None,
+    favorable_below: options.FavorableBelow = None,
+    favorable_above: options.FavorableAbove = None,
     group: options.Groups = None,
     bins: options.Bins = None,
     declare: options.Declare = None,
@@ -29,19 +38,26 @@ def diagnose(
     out: Annotated[Path | None, Option(help="Write the diagnosis to this HTML file.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Say why a classifier trained on a file is less accurate for one group, and what to do.
+    """Say where and why one group fares worse, which features give it away, and what to do.
 
-    Every column but the label, the groups and those ignored is a feature. Several groups are compared as
-    their intersection.
+    It looks at your decisions, at the labels, and at a classifier that it trains on them. Every column that
+    has no other role, and is not ignored, is a feature. Several groups are compared as their intersection.
     """
     from streamfair.events import Fields
     from streamfair.offline import arguments, outputs
     from streamfair.offline.features import labeled_config
     from streamfair.offline.inputs import as_source
 
-    fields = Fields(label=arguments.make_label(label, label_favorable, label_unfavorable))
-    if fields.label is None:
-        raise InputError("Name the true outcome, as in --label repaid --label-favorable yes.")
+    fields = Fields(
+        decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
+        score=arguments.make_score(score, favorable_above, favorable_below),
+        label=arguments.make_label(label, label_favorable, label_unfavorable),
+    )
+    if fields.label is None and not fields.decides:
+        raise InputError(
+            "Name the true outcome, as in --label repaid --label-favorable yes, or your decisions, as in "
+            "--decision status --favorable approved, or both."
+        )
     groups = arguments.make_groups(
         group,
         options.edges(bins),

@@ -1,9 +1,13 @@
 """The figures of a diagnosis. Their fields are the keys of `Diagnosis.to_dict`. Rates are shares of 1."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from streamfair._columns.arrays import Array
+from streamfair.metrics.segments import Segment
 
+Source = Literal["decisions", "labels", "classifier"]  # of favorable outcomes
 Bounds = tuple[float | None, float | None]  # low and high
 
 
@@ -56,7 +60,7 @@ class ErrorRate(Struct):
 
 
 class Subpopulation(Struct):
-    """Rows, named by one or two conditions, among which the gap is wider than elsewhere."""
+    """Rows, named by a few conditions, among which the gap is wider than elsewhere."""
 
     description: str
     worse: ErrorRate
@@ -77,18 +81,53 @@ class Proxy(Struct):
     share_overall: float
 
 
+class Carrier(Struct):
+    feature: str
+    share: float  # of what all the features carry
+
+
+class JointProxy(Struct):
+    """How well all the features together tell one group from the others, on held-out rows."""
+
+    group: str
+    strength: float
+    auc: float
+    rows: int  # that were held out
+    features: list[Carrier]  # that carry it, most first
+
+
 class Advice(Struct):
     action: str
     text: str
 
 
-class Figures(Struct, kw_only=True):
+class Rate(Struct):
+    n: int
+    rate: float
+
+
+class Selection(Struct):
+    """Each group's share of favorable outcomes. In the gap, the worse group has the lower share."""
+
+    groups: dict[str, Rate]
+    gap: Gap
+    ratio: float  # of the worse group's share to the better one's
+    segments: list[Segment]
+
+
+class ErrorGaps(Struct):
+    """How the mistakes of some decisions fall on the groups."""
+
+    groups: dict[str, ErrorRate]
+    gap: Gap
+    other_gaps: dict[str, Gap | None]
+    subpopulations: list[Subpopulation] = field(name="slices")
+
+
+class Study(Struct, kw_only=True):
+    """The mistakes of a classifier that was trained on the rows, and their causes."""
+
     classifier: str
-    rows: int
-    sampled_from: int | None
-    unlabeled: int
-    unknown: int
-    left_out: dict[str, int]
     groups: dict[str, GroupErrors]
     gap: Gap
     other_gaps: dict[str, Gap | None]
@@ -96,7 +135,19 @@ class Figures(Struct, kw_only=True):
     gap_with_equal_rows: float | None = None
     causes: dict[str, float] | None = None
     cause: str | None = None
-    subpopulations: list[Subpopulation] = field(default_factory=list, name="slices")
+    subpopulations: list[Subpopulation] = field(name="slices")
+
+
+class Figures(Struct, kw_only=True):
+    rows: int
+    sampled_from: int | None
+    unlabeled: int
+    unknown: int
+    left_out: dict[str, int]
+    study: Study | None  # In JSON, its keys stand among these.
+    selection: dict[Source, Selection]
+    decision_errors: ErrorGaps | None
     proxies: list[Proxy]
+    proxies_together: JointProxy | None
     findings: list[str] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)

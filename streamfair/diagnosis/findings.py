@@ -1,6 +1,8 @@
 """A diagnosis in plain sentences."""
 
-from streamfair.diagnosis.figures import Advice, Figures, Gap, LastingGap
+from streamfair.diagnosis import selection_findings
+from streamfair.diagnosis.figures import Advice, ErrorGaps, Figures, Gap, LastingGap, Study
+from streamfair.metrics.proxies import STRONG
 
 _CAUSES = {
     "too_few_rows": "too few rows",
@@ -23,29 +25,22 @@ _ACTIONS = {
     ),
 }
 _WORTH_ACTING_ON = 0.25  # of the gap
-_STRONG_PROXY = 0.1
 _PROXIES_NAMED = 3
+_CARRIERS_NAMED = 5
 
 
 def findings(figures: Figures) -> list[str]:
-    sentences = _of_the_gap(figures)
-    sentences += [
-        f"The {name.replace('_', ' ')} is {_points(other.value)} higher for {other.worse} "
-        f"than for {other.better}."
-        for name, other in figures.other_gaps.items()
-        if other and other.significant
-    ]
-    sentences += [
-        f"Where {part.description}, the gap is {_points(part.gap)}. That subpopulation holds "
-        f"{part.share_of_rows:.0%} of the {figures.gap.worse} rows."
-        for part in figures.subpopulations
-    ]
-    sentences += [
-        f"{proxy.feature} is a proxy for the group: where {proxy.condition}, {proxy.share:.0%} "
-        f"of rows are {proxy.group}, against {proxy.share_overall:.0%} overall."
-        for proxy in figures.proxies[:_PROXIES_NAMED]
-        if proxy.strength >= _STRONG_PROXY
-    ]
+    """The classifier's error gap leads, unless it has none or the user's own decisions are known."""
+    study = figures.study
+    sentences = selection_findings.findings(figures)
+    if figures.decision_errors:
+        sentences += _of_the_decisions(figures.decision_errors)
+    elif {"decisions", "labels"} <= figures.selection.keys():
+        sentences.append("The errors of your decisions cannot be measured: too few of one kind have labels.")
+    if study:
+        own = [*_of_the_gap(study), *_of_other_gaps(study, "The classifier's")]
+        sentences = own + sentences if _error_gap_leads(figures) else sentences + own
+    sentences += _of_the_proxies(figures)
     if figures.left_out:
         sentences.append(f"Groups with too few rows to compare: {len(figures.left_out)}.")
     if figures.sampled_from:
@@ -53,43 +48,106 @@ def findings(figures: Figures) -> list[str]:
     return sentences
 
 
-def _of_the_gap(figures: Figures) -> list[str]:
-    gap = figures.gap
+def _error_gap_leads(figures: Figures) -> bool:
+    return bool(figures.study and figures.study.cause) and "decisions" not in figures.selection
+
+
+def _of_the_decisions(errors: ErrorGaps) -> list[str]:
+    gap = errors.gap
     rates = " and ".join(
-        f"{figures.groups[name].error:.1%} of {name} rows" for name in (gap.worse, gap.better)
+        f"{errors.groups[name].error:.1%} of {name} rows" for name in (gap.worse, gap.better)
     )
-    if figures.causes is None or figures.cause is None:
+    chance = "more than chance explains" if gap.significant else "which chance could explain"
+    return [
+        f"Your decisions are wrong on {rates}: a gap of {_estimate(gap)}, {chance}.",
+        *_of_other_gaps(errors, "Their"),
+    ]
+
+
+def _of_other_gaps(errors: ErrorGaps | Study, whose: str) -> list[str]:
+    sentences = [
+        f"{whose} {name.replace('_', ' ')} is {_points(other.value)} higher for {other.worse} "
+        f"than for {other.better}."
+        for name, other in errors.other_gaps.items()
+        if other and other.significant
+    ]
+    return sentences + [
+        f"Where {part.description}, the error gap is {_points(part.gap)}. That subpopulation holds "
+        f"{part.share_of_rows:.0%} of the {errors.gap.worse} rows."
+        for part in errors.subpopulations
+    ]
+
+
+def _of_the_proxies(figures: Figures) -> list[str]:
+    sentences = []
+    joint = figures.proxies_together
+    if joint and joint.strength >= STRONG:
+        carriers = ", ".join(carrier.feature for carrier in joint.features[:_CARRIERS_NAMED])
+        sentences.append(
+            f"Together the features explain {joint.strength:.0%} of who is {joint.group}, on held-out rows "
+            f"(AUC {joint.auc:.2f})." + (f" It is carried most by {carriers}." if carriers else "")
+        )
+    return sentences + [
+        f"{proxy.feature} is a proxy that alone explains {proxy.strength:.0%}: where {proxy.condition}, "
+        f"{proxy.share:.0%} of rows are {proxy.group}, against {proxy.share_overall:.0%} overall."
+        for proxy in figures.proxies[:_PROXIES_NAMED]
+        if proxy.strength >= STRONG
+    ]
+
+
+def _of_the_gap(study: Study) -> list[str]:
+    gap = study.gap
+    rates = " and ".join(f"{study.groups[name].error:.1%} of {name} rows" for name in (gap.worse, gap.better))
+    if study.causes is None or study.cause is None:
         return [
-            f"No error gap was found. The classifier is wrong on {rates}.",
+            f"No error gap was found in the classifier, which is wrong on {rates}.",
             f"Chance explains the difference of {_estimate(gap)}.",
         ]
-    split = ", ".join(f"{_points(figures.causes[cause])} from {words}" for cause, words in _CAUSES.items())
+    split = ", ".join(f"{_points(study.causes[cause])} from {words}" for cause, words in _CAUSES.items())
     sentences = [
         f"The classifier is wrong on {rates}: a gap of {_estimate(gap)}, more than chance explains.",
-        f"The main cause is {_CAUSES[figures.cause]}. The gap splits into about {split}.",
-        f"With unlimited rows, the learning curves put the gap at {_estimate(figures.lasting_gap)}.",
+        f"The main cause is {_CAUSES[study.cause]}. The gap splits into about {split}.",
+        f"With unlimited rows, the learning curves put the gap at {_estimate(study.lasting_gap)}.",
     ]
-    level = figures.gap_with_equal_rows
+    level = study.gap_with_equal_rows
     if level is not None:
         sentence = f"With as few {gap.better} rows as {gap.worse} rows to learn from, it is {_points(level)}."
-        if level < figures.lasting_gap.low:
+        if level < study.lasting_gap.low:
             sentence += " Trust this over the curves, which stay flat while a group is very small."
         sentences.append(sentence)
     return sentences
 
 
 def advice(figures: Figures) -> list[Advice]:
-    """What to do, most useful first."""
-    parts = figures.causes
-    if parts is None:
-        return [Advice("none", "There is no error gap to close. Keep monitoring the decisions.")]
+    """What to do, most useful first. It is to do nothing only if no gap of any kind was found."""
+    steps = selection_findings.advice(figures)
+    steps += _on_errors(figures.decision_errors, "your decisions'")
+    if study := figures.study:
+        own = _on_causes(study) or _on_errors(study, "the classifier's")
+        steps = own + steps if _error_gap_leads(figures) else steps + own
+    return steps or [
+        Advice("none", "No gap was found, overall or in any segment. Keep monitoring the decisions.")
+    ]
+
+
+def _on_errors(errors: ErrorGaps | Study | None, whose: str) -> list[Advice]:
+    gaps = {"error_rate": errors.gap, **errors.other_gaps} if errors else {}
+    for name, gap in gaps.items():
+        if gap and gap.significant:
+            text = f"Review {whose} mistakes on {gap.worse}, whose {name.replace('_', ' ')} is higher."
+            return [Advice("review_errors", text)]
+    return []
+
+
+def _on_causes(study: Study) -> list[Advice]:
+    parts = study.causes or {}
     steps = []
     for cause in sorted(parts, key=parts.__getitem__, reverse=True):
-        if parts[cause] >= _WORTH_ACTING_ON * figures.gap.value:
+        if parts[cause] >= _WORTH_ACTING_ON * study.gap.value:
             action, text = _ACTIONS[cause]
-            steps.append(Advice(action, text.format(worse=figures.gap.worse)))
-    if figures.subpopulations:
-        steps[0].text += f" Start where {figures.subpopulations[0].description}."
+            steps.append(Advice(action, text.format(worse=study.gap.worse)))
+    if study.subpopulations:
+        steps[0].text += f" Start where {study.subpopulations[0].description}."
     return steps
 
 

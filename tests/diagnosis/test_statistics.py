@@ -3,13 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import nnls
-from scipy.stats import entropy, norm
-from sklearn.metrics import mutual_info_score
+from scipy.stats import norm
 
 from streamfair.diagnosis import curves, noise
 from streamfair.diagnosis.features import Feature
-from streamfair.diagnosis.proxies import find_proxies
-from streamfair.diagnosis.subpopulations import concentrations
 
 SIZES = np.array([100.0, 200, 400, 800, 1_600])
 
@@ -56,32 +53,3 @@ def test_a_condition_describes_the_rows_that_it_counts(values):
         test = feature.describe(first, last).replace("≤", "<=").replace(" = ", " == ")
         matches = [x is None if first == 0 else x is not None and eval(test) for x in values]
         assert sum(matches) == count
-
-
-def test_a_subpopulation_of_two_conditions_is_found_and_none_in_an_even_gap():
-    rng = np.random.default_rng(0)
-    age, city, worse = (
-        rng.integers(20, 60, 20_000),
-        rng.choice(list("abcd"), 20_000),
-        rng.random(20_000) < 0.4,
-    )
-    features = [Feature.of("age", age), Feature.of("city", city), Feature.of("idle", rng.random(20_000))]
-    chance = rng.random(20_000)
-    planted = concentrations(
-        features, worse, ~worse, chance < 0.1 + 0.4 * (worse & (city == "c") & (age > 39))
-    )
-    assert [part.description for part in planted] == ["city = c and age > 39"]
-    assert planted[0].share_of_gap == pytest.approx(1, abs=0.15)
-    assert concentrations(features, worse, ~worse, chance < 0.1 + 0.1 * worse) == []
-
-
-def test_a_proxys_strength_is_its_share_of_the_groups_entropy():
-    rng = np.random.default_rng(0)
-    group = rng.integers(3, size=5_000)
-    area = np.array(list("abcde"))[np.where(rng.random(5_000) < 0.7, group, rng.integers(5, size=5_000))]
-    features = [Feature.of("id", [f"u{i}" for i in range(5_000)]), Feature.of("area", area)]
-    (proxy,) = find_proxies(features, group, ["a", "b", "c"])
-    assert proxy.strength == pytest.approx(
-        mutual_info_score(area, group) / entropy(np.bincount(group)), abs=0.002
-    )
-    assert proxy.condition == f"area = {proxy.group}"

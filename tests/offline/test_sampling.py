@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from streamfair.events import Events, Fields, Group, Outcome
-from streamfair.offline.diagnosis import read_labeled
+from streamfair.offline.diagnosis import read_rows
 from streamfair.offline.features import labeled_config
 from streamfair.offline.inputs import as_source
 from streamfair.offline.scan import RandomSample
@@ -24,6 +24,6 @@ def test_a_diagnosis_reads_a_sample_of_the_labeled_rows():
     frame = pd.DataFrame({"group": ["a", "b"] * 1_500, "x": range(3_000), "y": ["yes", "no", None] * 1_000})
     with as_source(frame, {}) as source:
         fields = Fields(label=Outcome(path="y", favorable="yes"))
-        rows = read_labeled(labeled_config(source, fields, {"group": Group(path="group")}), max_rows=500)
-    assert (len(rows.events), rows.n_labeled, rows.tally["counted"]) == (500, 2_000, 3_000)
+        rows = read_rows(labeled_config(source, fields, {"group": Group(path="group")}), max_rows=500)
+    assert (len(rows.events), rows.n_usable, rows.tally["counted"]) == (500, 2_000, 3_000)
     assert set(rows.events.label) == {0, 1}
