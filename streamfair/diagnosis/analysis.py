@@ -43,7 +43,7 @@ class Diagnosis:
             groups: {name: {n, rate}}     the share of favorable outcomes
             gap, ratio                    like the gap below; the worse group has the lower rate
             segments}                     as in `audit --explain`; the classifier's are not sought
-        decision_errors        {groups: {name: {n, error}}, gap, other_gaps, slices} of your decisions, or None
+        decision_errors        {groups: {name: {n, error}}, gap, other_gaps, slices} of yours, or None
         classifier    its name. Without labels, this and the keys down to slices are None.
         groups        {name: {
             n, error, error_interval: [low, high], false_positive_rate, false_negative_rate,

@@ -71,8 +71,8 @@ def _describe_rows(figures: Figures) -> str:
     sample = f", drawn at random from {figures['sampled_from']:,}" if figures["sampled_from"] else ""
     lacking = "label" if "decisions" not in figures["selection"] else "decision or label"
     text = (
-        f"It rests on {figures['rows']:,} rows{sample}. Set aside: {figures['unlabeled']:,} with no {lacking}, "
-        f"and {figures['unknown']:,} with no group."
+        f"It rests on {figures['rows']:,} rows{sample}. Set aside: {figures['unlabeled']:,} with no "
+        f"{lacking}, and {figures['unknown']:,} with no group."
     )
     if figures["classifier"]:
         text += f" Copies of {figures['classifier']} were tested on labeled rows that they had not seen."
@@ -245,8 +245,8 @@ def _together(figures: Figures) -> list[Block]:
     if joint is None:
         return []
     text = Text(
-        f"On {joint['rows']:,} held-out rows, all the features together explain {joint['strength']:.0%} of who "
-        f"is {joint['group']}, with an AUC of {joint['auc']:.2f}."
+        f"On {joint['rows']:,} held-out rows, all the features together explain {joint['strength']:.0%} of "
+        f"who is {joint['group']}, with an AUC of {joint['auc']:.2f}."
     )
     carriers = {own["feature"]: own["share"] for own in joint["features"][:_PROXIES]}
     if not carriers:
