@@ -1,5 +1,6 @@
 """Gaps that someone has reviewed and decided to live with for a while."""
 
+import math
 from datetime import UTC, date, datetime
 
 import msgspec
@@ -23,6 +24,8 @@ class Accepted(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         The last day on which it is accepted, in UTC.
     rule
         The name of the rule. By default, the rules on the selection rate.
+    outcome
+        In a config, the stage or named outcome that it holds for. By default, the stream's own decision.
 
     Examples
     --------
@@ -38,12 +41,14 @@ class Accepted(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     ratio: float | None = None
     difference: float | None = None
     rule: str | None = None
+    outcome: str | None = None
 
     def __post_init__(self) -> None:
         which = f"The accepted gap of {self.attribute} {self.group}"
         if (self.ratio is None) == (self.difference is None):
             raise InputError(f"{which} needs either a ratio or a difference as its level.")
-        if not 0 < self.level < 1:
+        is_in_units = self.rule is not None and self.scale == "difference"  # An amount's may be any size.
+        if not 0 < self.level < (math.inf if is_in_units else 1):
             raise InputError(f"{which} needs a level between 0 and 1, as in ratio = 0.7.")
         if not self.reason.strip():
             raise InputError(f"{which} needs a reason, which reports will show.")
@@ -65,7 +70,8 @@ class Accepted(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
             return False
         if self.ratio is not None:
             return rule.ratio is not None and self.level < rule.ratio
-        return rule.difference is not None and self.level > rule.difference
+        is_possible = rule.is_on_amount or self.level < 1
+        return rule.difference is not None and self.level > rule.difference and is_possible
 
     def has_expired(self, now: float) -> bool:
         return datetime.fromtimestamp(now, UTC).date() > self.until

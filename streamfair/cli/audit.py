@@ -32,6 +32,16 @@ def audit(
     ] = None,
     favorable_below: options.FavorableBelow = None,
     favorable_above: options.FavorableAbove = None,
+    stage: Annotated[
+        Texts,
+        Option(metavar="COL=V", help="A stage of a funnel, and the value that passes. Repeat in order."),
+    ] = None,
+    furthest_stage: Annotated[
+        Texts, Option(metavar="COL=V,V,V", help="A funnel as one column, with its stages in order.")
+    ] = None,
+    outcome: Annotated[
+        Texts, Option(metavar="NAME:COL=V,V", help="One more outcome, with its favorable values.")
+    ] = None,
     amount: Annotated[
         str | None, Option(metavar="COL", help="A price, a limit or pay. It needs no decision.")
     ] = None,
@@ -109,6 +119,9 @@ def audit(
             score=score,
             favorable_above=favorable_above,
             favorable_below=favorable_below,
+            stages=options.lists("--stage", stage),
+            furthest_stage=options.comma_lists("--furthest-stage", furthest_stage),
+            outcomes=options.outcomes(outcome),
             amount=amount,
             lower_is_favorable=lower_is_favorable,
             amount_limit=amount_limit,
@@ -123,10 +136,7 @@ def audit(
             reference=options.pairs("--reference", reference),
             intersect=intersect,
             controls=control,
-            probabilities={
-                name: [column.strip() for column in text.split(",")]
-                for name, text in options.pairs("--probabilities", probabilities).items()
-            },
+            probabilities=options.comma_lists("--probabilities", probabilities),
             count=count,
             weight=weight,
             explain=explain,

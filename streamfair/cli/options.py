@@ -107,6 +107,22 @@ def pairs(flag: str, given: Texts) -> dict[str, str]:
     return {name: values[0] for name, values in found.items()}
 
 
+def comma_lists(flag: str, given: Texts) -> dict[str, list[str]]:
+    """The same, for an option of the form NAME=A,B,C."""
+    return {name: [item.strip() for item in text.split(",")] for name, text in pairs(flag, given).items()}
+
+
+def outcomes(given: Texts) -> dict[str, dict[str, list[str]]]:
+    """By name, each outcome's column with its favorable values. With no name, the column's will do."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for named, values in comma_lists("--outcome", given).items():
+        name, _, column = named.partition(":")
+        if name in found:
+            raise InputError(f"Two outcomes are named {name!r}. Give each its own name.")
+        found[name] = {column or name: values}
+    return found
+
+
 def edges(bins: Texts) -> dict[str, list[float]]:
     texts = pairs("--bins", bins)
     try:

@@ -17,6 +17,7 @@ from streamfair.events import Amount, Fields, Group
 from streamfair.events.fields import Filter
 from streamfair.events.records import RECORD
 from streamfair.metrics import DEFAULT_RULES, Policy, Rule
+from streamfair.metrics.rates import RATES
 from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.spec import MonitorSpec
@@ -73,7 +74,7 @@ class LearnerConfig(Settings, frozen=True):
     options: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        if self.model == PRODUCTION:
+        if self.model.partition("/")[0] == PRODUCTION:
             raise InputError(
                 f"The stream's own decisions are named {PRODUCTION!r}. Give the learner another name."
             )
@@ -165,7 +166,8 @@ class Config(Settings, frozen=True):
         self._check_format()
         if self.learner is not None:
             self._check_learner(self.learner)
-        self.monitor_spec(PRODUCTION)  # it checks the windows, rules and budget
+        for model in (PRODUCTION, *self.outcome_models):
+            self.monitor_spec(model)  # it checks the windows, rules and budget
 
     def _take_score_as_amount(self) -> None:
         """A score from which nothing makes a decision is compared as it is."""
@@ -178,18 +180,28 @@ class Config(Settings, frozen=True):
         """There must be something to assess, and what each rule is about."""
         fields = self.fields
         if not fields.is_judged and self.learner is None:
-            raise InputError("Set fields.decision, fields.score or fields.amount, or add a [learner].")
+            raise InputError(
+                "Set fields.decision, fields.score, fields.amount or fields.stages, or add a [learner]."
+            )
         if fields.is_judged and not fields.decides and self.learner:
             raise InputError(
                 "A [learner] runs beside decisions. Set fields.decision, or take one of them out."
             )
-        for rule in self.policy(self.models[0]).rules:
+        for rule in self.rules:
             if rule.is_on_amount and not fields.amount:
                 raise InputError(f"The rule {rule.name!r} is about an amount. Set fields.amount.")
-            if not rule.is_on_amount and fields.is_judged and not fields.decides:
+            is_on_decisions = not rule.is_on_amount and rule not in DEFAULT_RULES
+            if is_on_decisions and fields.is_judged and not (fields.decides or fields.outcomes):
                 raise InputError(
                     f"The rule {rule.name!r} is about decisions, and there are none. Set fields.decision, or "
                     'give it measure = "mean_amount".'
+                )
+
+        for gap in self.accepted:
+            if gap.outcome is not None and gap.outcome not in fields.named_outcomes:
+                names = suggest(gap.outcome, fields.named_outcomes)
+                raise InputError(
+                    f"An accepted gap names {gap.outcome!r}, which is no stage or outcome. {names}"
                 )
 
     def _check_groups(self) -> None:
@@ -213,7 +225,7 @@ class Config(Settings, frozen=True):
 
     def _check_format(self) -> None:
         fields = self.fields
-        specs = [fields.decision, fields.scored]
+        specs = [fields.decision, fields.scored, *fields.named_outcomes.values()]
         if self.labels is None:
             specs.append(fields.label)
         paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where, *fields.covariates]
@@ -231,7 +243,7 @@ class Config(Settings, frozen=True):
             raise InputError(
                 "A learner decides on one person at a time. Leave out fields.count or [learner]."
             )
-        specs = [fields.decision, fields.scored, fields.label]
+        specs = [fields.decision, fields.scored, fields.label, *fields.named_outcomes.values()]
         paths = [fields.id, fields.person, fields.time, *(spec.path for spec in specs if spec)]
         paths += fields.amount_paths
         paths += [path for group in self.groups.values() for path in group.paths]
@@ -247,10 +259,20 @@ class Config(Settings, frozen=True):
     @property
     def models(self) -> list[str]:
         """The names of the decision-makers: the stream's own first, if it has decisions."""
-        models = [PRODUCTION] if self.fields.is_judged else []
+        models = [PRODUCTION, *self.outcome_models] if self.fields.is_judged else []
         if self.learner is not None:
             models.append(self.learner.model)
         return models
+
+    @property
+    def outcome_models(self) -> dict[str, str]:
+        """Each stage and named outcome is counted as a model. This has its name, by that of the model."""
+        return {model_of(name): name for name in self.fields.named_outcomes}
+
+    @property
+    def judged_models(self) -> list[str]:
+        """Those that the verdict is about, which a learner in shadow is not."""
+        return [self.models[0], *self.outcome_models]
 
     @property
     def attributes(self) -> dict[str, tuple[str, ...]]:
@@ -277,27 +299,37 @@ class Config(Settings, frozen=True):
 
     def policy(self, model: str) -> Policy:
         """How one model's counts are judged."""
-        rules = self.rules
+        rules = tuple(rule for rule in self.rules if self._judges(rule, model))
+        is_learner = self.learner is not None and model == self.learner.model
         high_scores_favor = True
         if model == PRODUCTION and self.fields.scored:
             high_scores_favor = self.fields.scored.favors_high
-        if model != PRODUCTION and self.learner and self.learner.flags_outliers:
+        if is_learner and self.learner and self.learner.flags_outliers:
             rules = tuple(map(_on_flag_rates, rules))
             high_scores_favor = False
         references = {
             name: text for name, group in self.groups.items() if (text := literal_text(group.reference))
         }
-        in_shadow = model != PRODUCTION and self.fields.decides
+        in_shadow = is_learner and self.fields.decides
         amount = self.fields.amounts if model == PRODUCTION else None
         return Policy(
-            rules if model == self.models[0] else tuple(rule for rule in rules if not rule.is_on_amount),
+            rules,
             self.min_group_size,
             references,
             high_scores_favor,
             in_shadow,
             amount=amount and AmountPolicy(amount.high_is_favorable),
+            outcome=self.outcome_models.get(model),
             has_decisions=model != PRODUCTION or self.fields.decides or not self.fields.is_judged,
         )
+
+    def _judges(self, rule: Rule, model: str) -> bool:
+        """Only the stream's own decisions have an amount, and a named outcome has no label."""
+        if rule.is_on_amount:
+            return model == PRODUCTION
+        if model in self.outcome_models:
+            return not RATES[rule.measure].needs_labels
+        return model != PRODUCTION or self.fields.decides or not self.fields.is_judged
 
     def monitor_spec(self, model: str, budget_share: float = 1) -> MonitorSpec:
         """The settings of one model's monitor, which gets that share of the false-alarm budget."""
@@ -308,12 +340,17 @@ class Config(Settings, frozen=True):
             declared={name: tuple(group.declared) for name, group in self.groups.items()},
             false_alarm_chance=self.alerts.false_alarm_chance * budget_share,
             per_events=self.alerts.per_events,
-            accepted=self.accepted if model == PRODUCTION else (),
+            accepted=tuple(gap for gap in self.accepted if model_of(gap.outcome) == model),
             controls=self.fields.controls,
             context=self.fields.context,
             probable={name: own.probable_groups for name, own in self.groups.items() if own.probabilities},
             weighted=self.fields.weight is not None,
         )
+
+
+def model_of(outcome: str | None) -> str:
+    """The model that a named outcome is counted as. None stands for the stream's own decision."""
+    return PRODUCTION if outcome is None else f"{PRODUCTION}/{outcome}"
 
 
 def _on_flag_rates(rule: Rule) -> Rule:

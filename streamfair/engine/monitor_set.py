@@ -13,6 +13,7 @@ from streamfair._columns.groups import GroupIndex
 from streamfair.alerts import Transition
 from streamfair.config import Config
 from streamfair.engine.history import HistoryWriter
+from streamfair.engine.outcomes import outcome_batch
 from streamfair.engine.stream_watch import StreamWatch
 from streamfair.events import Events
 from streamfair.events.schema import GROUP
@@ -77,9 +78,9 @@ class MonitorSet:
         What is paid at the start would be paid again for each new slice, so slices go without that.
         """
         is_first_model = model == self._models[0]
-        share = 1.0
-        if len(self._models) > 1:
-            share = 1 - SHADOW_SHARE if is_first_model else SHADOW_SHARE
+        judged = self._config.judged_models
+        in_shadow = SHADOW_SHARE if len(self._models) > len(judged) else 0
+        share = (1 - in_shadow) / len(judged) if model in judged else in_shadow
         if self._config.fields.slices:
             share *= 1 - SLICES_SHARE if slice_name == UNSLICED else SLICES_SHARE
         # Every model sees the same groups and labels, so one of them tells of those that go missing.
@@ -87,7 +88,15 @@ class MonitorSet:
         return spec if slice_name == UNSLICED else replace(spec, early_share=0)
 
     def count(self, model: str, batch: EventBatch, events: Events) -> None:
-        """Count a model's batch, whose groups and slices are in `events`."""
+        """Count a model's batch, whose groups, slices and named outcomes are in `events`."""
+        self._count(model, batch, events)
+        if model == self._models[0]:
+            for outcome_model, name in self._config.outcome_models.items():
+                own, own_events = outcome_batch(name, batch, events)
+                if len(own):
+                    self._count(outcome_model, own, own_events)
+
+    def _count(self, model: str, batch: EventBatch, events: Events) -> None:
         is_first_model = model == self._models[0]
         if is_first_model and batch.time is not None and batch.ordered:
             self.clock.advance(batch.time[batch.is_new_decision], self._wall_clock())

@@ -13,6 +13,7 @@ from streamfair.errors import InputError
 from streamfair.settings import Settings
 
 Value = str | int | float | bool
+MAX_OUTCOMES = 20
 Filter = dict[str, Value | tuple[Value, ...]]
 
 
@@ -69,6 +70,37 @@ class Amount(Settings, frozen=True):
     high_is_favorable: bool = True
     ignore: Value | tuple[Value, ...] = ()
     label: str | None = None
+
+
+class FurthestStage(Settings, frozen=True):
+    """A funnel as one column, which holds the last of the stages in `order` that someone reached.
+
+    Everyone is at the first, so each later stage is an outcome.
+    """
+
+    path: str
+    order: tuple[Value, ...]
+    ignore: Value | tuple[Value, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 2 <= len(self.order) == len(canonical_keys(self.order)):
+            raise InputError(
+                f"List two or more stages of {self.path!r}, each once and from the first to the last, as in "
+                "applied, screened, hired."
+            )
+
+    @property
+    def stages(self) -> dict[str, Outcome]:
+        return {
+            str(stage): Outcome(
+                path=self.path,
+                favorable=self.order[place:],
+                unfavorable=self.order[:place],
+                ignore=self.ignore,
+            )
+            for place, stage in enumerate(self.order)
+            if place
+        }
 
 
 class Group(Settings, frozen=True):
@@ -150,6 +182,9 @@ class Fields(Settings, frozen=True):
     time_format: str | None = None
     decision: Outcome | None = None
     score: str | Score | None = None
+    stages: dict[str, Outcome] = {}
+    furthest_stage: FurthestStage | None = None
+    outcomes: dict[str, Outcome] = {}
     amount: str | Amount | None = None
     label: Outcome | None = None
     count: str | None = None
@@ -176,6 +211,25 @@ class Fields(Settings, frozen=True):
             raise InputError("Give either a decision or a score with a cut-off, not both.")
         if self.label and self.amount_label:
             raise InputError("Give either a yes-or-no label or the amount's label, not both.")
+        self._check_outcomes()
+
+    def _check_outcomes(self) -> None:
+        if self.stages and self.furthest_stage:
+            raise InputError("Give a funnel either as a column for each stage or as the furthest stage.")
+        if both := self.funnel.keys() & self.outcomes.keys():
+            raise InputError(f"{both.pop()!r} names a stage and an outcome. Rename one.")
+        if len(self.named_outcomes) > MAX_OUTCOMES or not all(map(str.strip, self.named_outcomes)):
+            raise InputError(f"Give at most {MAX_OUTCOMES} stages and outcomes, and each a name.")
+
+    @property
+    def funnel(self) -> dict[str, Outcome]:
+        """The stages in order, however they were given."""
+        return self.furthest_stage.stages if self.furthest_stage else self.stages
+
+    @property
+    def named_outcomes(self) -> dict[str, Outcome]:
+        """The stages, and then the other outcomes."""
+        return self.funnel | self.outcomes
 
     @property
     def scored(self) -> Score | None:
@@ -197,7 +251,7 @@ class Fields(Settings, frozen=True):
     @property
     def is_judged(self) -> bool:
         """Whether the stream holds anything to assess, apart from what a learner makes of it."""
-        return self.decides or self.amount is not None
+        return self.decides or self.amount is not None or bool(self.outcomes)
 
     @property
     def slices(self) -> tuple[str, ...]:
@@ -215,5 +269,5 @@ class Fields(Settings, frozen=True):
 
     @property
     def decides(self) -> bool:
-        """Whether the stream has decisions of its own."""
-        return bool(self.decision or (self.scored and self.scored.cut_off is not None))
+        """Whether the stream has decisions of its own. A funnel's is whether the last stage was passed."""
+        return bool(self.decision or self.funnel or (self.scored and self.scored.cut_off is not None))

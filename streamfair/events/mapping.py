@@ -28,6 +28,7 @@ from streamfair.events.outcomes import FAVORABLE, IGNORED, MISSING, UNLISTED, Ou
 from streamfair.events.reasons import DropReason, FieldFault, is_rejected
 from streamfair.events.records import Records, Wanted
 from streamfair.events.schema import CATEGORY, GROUP, NUMBER, Events
+from streamfair.events.stages import OutcomeReader
 from streamfair.metrics.counts import MAX_SCORE, round_scores
 
 Content = Literal["decisions", "labels", "people"]
@@ -94,6 +95,8 @@ class EventMapper:
         self._wall_clock = wall_clock
         specs = {"decision": fields.decision, "label": fields.label}
         self.outcomes = {role: OutcomeCoder(spec) for role, spec in specs.items() if spec}
+        self._read_outcomes = OutcomeReader(fields)
+        self.outcomes |= self._read_outcomes.coders
         self.amounts = _amount_readers(fields, content)
         self.origins = Origins(origins)
         self._changed_at = unpack.changed_at if unpack else None
@@ -177,6 +180,8 @@ class EventMapper:
             columns["decision"] = _decisions(coder(raw[coder.spec.path], findings.kept), findings)
         if score := self.fields.scored:
             columns |= _scores(raw[score.path], score, findings)
+        if self._read_outcomes.coders:
+            columns |= self._named_outcomes(raw, findings, has_decision="decision" in columns)
         if coder := self.outcomes.get("label"):
             columns["label"] = self._labels(coder(raw[coder.spec.path], findings.kept), findings)
         columns |= self._amounts(raw, findings)
@@ -204,6 +209,16 @@ class EventMapper:
         for reason, rows in dropped.items():
             findings.drop(rows, reason)
         return columns
+
+    def _named_outcomes(
+        self, raw: Mapping[str, Any], findings: _Findings, has_decision: bool
+    ) -> dict[str, Array]:
+        columns, whole_funnel, is_unlisted, is_out_of_order = self._read_outcomes(raw, findings.kept)
+        findings.set_aside(is_unlisted, FieldFault.unknown_outcome)
+        findings.set_aside(is_out_of_order, FieldFault.out_of_order)
+        if whole_funnel is None or has_decision:
+            return columns
+        return columns | {"decision": _decisions(whole_funnel, findings)}
 
     def _labels(self, codes: Array, findings: _Findings) -> Array:
         if self.content == "labels":

@@ -91,6 +91,8 @@ class FieldFault(IntFlag):
     no_amount = auto()
     bad_amount = auto()
     bad_amount_label = auto()
+    unknown_outcome = auto()
+    out_of_order = auto()
     bad_probabilities = auto()
 
 
@@ -100,6 +102,8 @@ CONSEQUENCES = {
     "future_time": f"{REMEDIES['future_time']}. Without a record timestamp it is in no day or span of time",
     "unknown_label": f"{REMEDIES['unknown_label']}, so the decision has no label",
     "bad_score": f"{REMEDIES['bad_score']}, so the decision has no score",
+    "unknown_outcome": "a stage or an outcome has a value that is not listed, and is not counted there",
+    "out_of_order": "it passed a stage after failing an earlier one, and is not counted at the later stage",
     "no_amount": "nothing at the amount's path, or a value that is listed as no amount",
     "bad_amount": "the amount is no number, could be read in two ways, or is over 1e15",
     "bad_amount_label": "the amount's label is no number, could be read in two ways, or is over 1e15",

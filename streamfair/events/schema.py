@@ -21,7 +21,8 @@ GROUP = "group:"  # and an attribute's name
 NUMBER = "number:"  # and the path of a feature or a covariate
 CATEGORY = "category:"  # and the path of a feature or a covariate
 SHARE = "share:"  # and an attribute's name, a colon, and the place of one of its probable groups
-_FAMILY_TYPES = {GROUP: TEXT, NUMBER: pa.float64(), CATEGORY: TEXT, SHARE: pa.float64()}
+OUTCOME = "outcome:"  # and its name: 1 is favorable, and NO_DECISION is none
+_FAMILY_TYPES = {OUTCOME: pa.int8(), GROUP: TEXT, NUMBER: pa.float64(), CATEGORY: TEXT, SHARE: pa.float64()}
 
 
 def share_columns(attribute: str, n_groups: int) -> list[str]:

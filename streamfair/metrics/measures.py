@@ -55,6 +55,7 @@ def assess(
         selective=selective,
         findings=tuple(sorted(findings, key=lambda own: (own.status != "breach", -own.excess, own.group))),
         obstacles=obstacles,
+        outcome=policy.outcome,
         amount=amount,
         has_decisions=policy.has_decisions,
         alone_or_combined=of_each,

@@ -103,6 +103,8 @@ class AttributeResult(Figures):
         The groups that are outside a limit, the worst first.
     obstacles
         What keeps the status from being `ok`, whatever the gaps.
+    outcome
+        The stage or named outcome that the figures are about, or None for the stream's own decision.
     amount, has_decisions
         With an amount, what holds for all groups' amounts, and whether there are decisions beside it.
     alone_or_combined
@@ -132,6 +134,7 @@ class AttributeResult(Figures):
     selective: bool
     findings: tuple[Finding, ...]
     obstacles: tuple[Obstacle, ...]
+    outcome: str | None = field(default=None, kw_only=True)
     amount: AmountSummary | None = field(default=None, kw_only=True)
     has_decisions: bool = field(default=True, kw_only=True)
     alone_or_combined: "AttributeResult | None" = field(default=None, kw_only=True)
@@ -149,6 +152,11 @@ class AttributeResult(Figures):
         return self.search.segments if self.search else ()
 
     @property
+    def title(self) -> str:
+        """The attribute, and the outcome if it is a named one."""
+        return self.name if self.outcome is None else f"{self.name} at {self.outcome}"
+
+    @property
     def conclusive(self) -> bool:
         """Whether enough was seen for the absence of a gap to mean something."""
         return not self.obstacles
@@ -163,7 +171,7 @@ class AttributeResult(Figures):
         return group_frame([self])
 
     def __repr__(self) -> str:
-        return " ".join([f"{self.name}: {self.status}.", *self.explanation])
+        return " ".join([f"{self.title}: {self.status}.", *self.explanation])
 
     @property
     def explanation(self) -> list[str]:

@@ -146,6 +146,7 @@ class Policy:
     high_scores_favor: bool = True
     in_shadow: bool = False  # whether another model's decisions settle who gets a label
     amount: AmountPolicy | None = None
+    outcome: str | None = None  # the stage or named outcome that stands in for the decision
     has_decisions: bool = True  # If not, each event is counted as a favorable decision, and there is no rate.
     controls: tuple[str, ...] = ()
 

@@ -16,6 +16,7 @@ from streamfair.errors import InputError
 from streamfair.explain.context import ContextSummer
 from streamfair.explain.slots import MAX_COLUMNS
 from streamfair.metrics import Counts, Policy, Rule
+from streamfair.metrics.amounts.histograms import COARSE, FINE
 from streamfair.metrics.counts import WIDTH
 from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.shares import ShareSummer
@@ -126,6 +127,8 @@ class MonitorSpec:
             summers.append(ShareSummer(part, self.probable[part]))
         if self.policy.has_decisions and not self.probable_part(attribute):
             summers += map(ContextSummer, dict.fromkeys(self.context))
+        if self.policy.amount:
+            summers += [FINE, COARSE] if self.windows else [FINE]
         return summers
 
     def alert_settings(self) -> AlertSettings:

@@ -28,6 +28,7 @@ from streamfair.metrics.segments import Segments
 from streamfair.offline import arguments, explaining, outputs, sanity_checks, size_checks
 from streamfair.offline.arguments import Names, Probabilities, Values
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, title_of
+from streamfair.offline.outcome_arguments import OutcomeArguments
 from streamfair.offline.sampling import sample
 from streamfair.offline.scan import Progress, no_progress
 from streamfair.results.assessment import Assessment
@@ -67,6 +68,9 @@ def audit(
     score: str | None = None,
     favorable_above: float | None = None,
     favorable_below: float | None = None,
+    stages: Mapping[str, Values] | None = None,
+    furthest_stage: Mapping[str, Sequence[Value]] | None = None,
+    outcomes: Mapping[str, Mapping[str, Values]] | None = None,
     amount: str | None = None,
     lower_is_favorable: bool = False,
     amount_limit: float | None = None,
@@ -114,6 +118,11 @@ def audit(
         decision. `unfavorable` is needed only if several other values occur.
     score, favorable_above, favorable_below
         A score. With a strict cut-off, it gives the decision.
+    stages, furthest_stage
+        A funnel. Give each stage's column with the values that pass it, in order. Or give the one column that
+        holds the furthest stage reached, with the stages from the first to the last.
+    outcomes
+        More yes-or-no outcomes: by name, a column with its favorable values.
     amount, lower_is_favorable, amount_limit, no_amount
         A price, a limit or pay, which needs no decision; whether less of it is better for the person; by how
         many of its units two groups' means may differ; and placeholders that are no amount.
@@ -155,10 +164,11 @@ def audit(
     {'female': 0.3, 'male': 0.5}
     """
     hooks = hooks or Hooks()
+    several = OutcomeArguments(stages, furthest_stage, outcomes)
     if config is None:
         is_numeric = not listed(label_favorable) and not listed(label_unfavorable)
         fields = Fields(
-            decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
+            decision=several.make_decision(decision, favorable, unfavorable, leave_out),
             score=arguments.make_score(score, favorable_above, favorable_below),
             label=None if is_numeric else arguments.make_label(label, label_favorable, label_unfavorable),
             controls=listed(controls),
@@ -168,6 +178,7 @@ def audit(
             time=time,
             time_format=time_format,
         )
+        fields = several.add_to(fields, unfavorable, leave_out)
         fields = arguments.with_amount(
             fields, amount, lower_is_favorable, no_amount, label if is_numeric else None
         )
@@ -177,7 +188,7 @@ def audit(
     else:
         columns = [groups, controls, decision, score, label, person, time, time_format, intersect or None]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
-        values += [amount, lower_is_favorable or None, amount_limit, no_amount]
+        values += [amount, lower_is_favorable or None, amount_limit, no_amount, several or None]
         by_attribute = [given or None for given in (bins, declare, non_answers, reference, probabilities)]
         _refuse_beside_config([*columns, count, weight, *values, label_unfavorable, *by_attribute])
         settings = load_config(Path(config))
@@ -345,6 +356,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
             replace(config, fields=replace(config.fields, label=label)), scratch, keep_history, hooks
         )
     _check_figures(snapshot)
+    sanity_checks.check_amounts(runner.mappers["source"], pooled_counts(snapshot))
     if any(runner.mappers["source"].undecided.values()) and snapshot.assessment().status == "ok":
         sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))
     for mapper in runner.mappers.values():

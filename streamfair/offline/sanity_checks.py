@@ -12,7 +12,7 @@ from streamfair.events import EventMapper, Outcome
 from streamfair.events.fields import canonical_keys
 from streamfair.events.outcomes import OutcomeCoder
 from streamfair.events.reasons import REMEDIES
-from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, OVERFLOW, Counts
+from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, N_AMOUNTS, OVERFLOW, Counts
 from streamfair.results.tally import Tally
 
 _HOPELESS = 20  # unlisted values, past which the rest of the file cannot make a decision's column right
@@ -36,15 +36,14 @@ def check_outcomes(mapper: EventMapper) -> None:
     for outcome in mapper.outcomes.values():
         if outcome.unlisted and not outcome.favored:
             raise InputError(outcome.absence())
+    for role, coder in mapper.outcomes.items():
+        if role != "label" and is_ambiguous(coder):
+            raise InputError(
+                f"{_other_values(coder)} Name the unfavorable ones with --unfavorable; the rest are then "
+                "left out and counted."
+            )
     coder = mapper.outcomes.get("decision")
-    if coder is None:
-        return
-    if is_ambiguous(coder):
-        raise InputError(
-            f"{_other_values(coder)} Name the unfavorable ones with --unfavorable; the rest are then left "
-            "out and counted."
-        )
-    if _lacks_unfavorable(coder):
+    if coder and _lacks_unfavorable(coder):
         raise InputError(f"{_absent_unfavorable(coder)} List each as unfavorable, or as one to leave out.")
 
 
@@ -56,9 +55,21 @@ def outcome_notes(mapper: EventMapper) -> list[str]:
         if _lacks_unfavorable(coder):
             notes.append(_absent_unfavorable(coder))
         if coder.unlisted and coder.spec.unfavorable is not None:
-            fate = "Left out" if role == "decision" else "Counted without a label"
+            fate = "Counted without a label" if role == "label" else "Left out"
             notes.append(f"{fate} for their {coder.spec.path!r}: {coder.listing(coder.unlisted)}.")
-    return notes
+    for reader in mapper.amounts.values():
+        if reader.unreadable:
+            listing = ", ".join(f"{text!r} ({n:,})" for text, n in reader.unreadable.most_common())
+            notes.append(f"Counted without their {reader.path!r}, which is no number: {listing}.")
+    return list(dict.fromkeys(notes))
+
+
+def check_amounts(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
+    """Raise if an amount is mapped, and no event has one."""
+    reader = mapper.amounts.get("amount")
+    if reader and not any(counts.cells[:, N_AMOUNTS].any() for counts in totals.values()):
+        examples = ", ".join(map(repr, reader.unreadable)) or "nothing but blanks and placeholders"
+        raise InputError(f"No value of {reader.path!r} is an amount. It holds {examples}. Check the column.")
 
 
 def is_ambiguous(coder: OutcomeCoder) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from streamfair.config.tables import Config
+from streamfair.config.tables import Config, model_of
 from streamfair.errors import InputError
 from streamfair.explain.context import with_segments
 from streamfair.metrics import AttributeResult, Counts, assess
+from streamfair.metrics.funnel import Funnel
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.rules import Status
@@ -27,6 +28,8 @@ _ALERT_KEYS = {"breach": "breaches", "drift": "drifts", "blindness": "blind_spot
 @dataclass(frozen=True, repr=False)
 class Assessment:
     """All that was counted, and the verdict of one look at it. The verdict is about the first model.
+
+    Stages and named outcomes are part of the verdict too. Their results are in `outcomes`.
 
     Attributes
     ----------
@@ -95,6 +98,21 @@ class Assessment:
         return self.models[self.model]
 
     @property
+    def outcomes(self) -> ByModel:
+        """The results of each stage and named outcome, by attribute."""
+        return {name: self.models[model] for model, name in self.config.outcome_models.items()}
+
+    @property
+    def funnels(self) -> dict[str, Funnel]:
+        """By attribute, where each group drops out. It is empty unless there are stages."""
+        stages = self.config.fields.funnel
+        return {
+            name: Funnel.of({stage: self.models[model_of(stage)][name] for stage in stages}, whole.reference)
+            for name, whole in self.attributes.items()
+            if stages
+        }
+
+    @property
     def by_group(self) -> "pd.DataFrame":
         """A row for each group and a column for each measure, as in Fairlearn. It needs pandas."""
         return group_frame(self.attributes.values())
@@ -102,8 +120,9 @@ class Assessment:
     def judged(self) -> Iterator[tuple[str, AttributeResult]]:
         """The results that the verdict rests on, each after the name of its slice. The pooled come first."""
         for slice_name, models in {POOLED: self.models, **self.slices}.items():
-            for result in models[self.model].values():
-                yield slice_name, result
+            for model in self.config.judged_models:
+                for result in models[model].values():
+                    yield slice_name, result
 
     @property
     def obstacles(self) -> list[str]:
@@ -113,12 +132,19 @@ class Assessment:
         """
         least = self.config.min_group_size
         unseen = [
-            f"By {in_slice(result.name, slice_name)}: {obstacle.text}"
+            f"By {in_slice(result.title, slice_name)}: {obstacle.text}"
             for slice_name, result in self.judged()
             for obstacle in result.obstacles
             if slice_name == POOLED or (obstacle.reason == "no_group" and result.unknown >= least)
         ]
-        blind = [own for own in self.firing if own.model == self.model and own.alert.kind == "blindness"]
+        unseen += [
+            f"By {name}: {text}" for name, own in self.funnels.items() for text in own.obstacles(least)
+        ]
+        blind = [
+            own
+            for own in self.firing
+            if own.model in self.config.judged_models and own.alert.kind == "blindness"
+        ]
         return unseen + [f"A blind spot in {in_slice(own.model, own.slice)}: {own.alert}." for own in blind]
 
     @property
@@ -139,30 +165,38 @@ class Assessment:
 
     def __repr__(self) -> str:
         heading = f"Assessment of {self.tally.counted:,} decisions: {self.status}"
-        return "\n".join([heading, *(f"  {result!r}" for result in self.attributes.values())])
+        return "\n".join([heading, *(f"  {result!r}" for place, result in self.judged() if place == POOLED)])
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         result = {"status": self.status, "conclusive": self.conclusive, **self.tally.to_dict()}
         for kind, key in _ALERT_KEYS.items():
             result[key] = [own.to_dict() for own in self.firing if own.alert.kind == kind]
-        result |= {"model": self.model, **_models_to_dict(self.models)}
+        result |= {"model": self.model, **_models_to_dict(self.config, self.models)}
+        if funnels := self.funnels:
+            result["funnels"] = {name: funnel.to_dict() for name, funnel in funnels.items()}
         if self.learner:
             result["restatements"] = self.learner.state()["restatements"]
             result["comparison"] = self.comparison and self.comparison.to_dict()
         if self.slices:
-            result["slices"] = {name: _models_to_dict(models) for name, models in self.slices.items()}
+            result["slices"] = {
+                name: _models_to_dict(self.config, models) for name, models in self.slices.items()
+            }
         return result
 
 
-def _models_to_dict(models: ByModel) -> dict[str, Any]:
-    """`attributes` for the first model, and the same under `models` for any others."""
+def _models_to_dict(config: Config, models: ByModel) -> dict[str, Any]:
+    """`attributes` for the first model, and the same under `outcomes` and `models` for any others."""
     plain = {
         model: {"attributes": {name: result.to_dict() for name, result in results.items()}}
         for model, results in models.items()
     }
     first = plain.pop(next(iter(plain)))
-    return {**first, "models": plain} if plain else first
+    others = {
+        "outcomes": {name: plain.pop(model) for model, name in config.outcome_models.items()},
+        "models": plain,
+    }
+    return first | {key: own for key, own in others.items() if own}
 
 
 def in_slice(name: str, slice_name: str) -> str:

@@ -16,6 +16,7 @@ _TABLES = (
 )
 _FIELDS = (
     *("id", "id_retention", "time", "time_format"),
+    *("amount", "stages", "furthest_stage", "outcomes"),
     *("rows", "decision", "score", "label", "slice", "where"),
 )
 _REMEDIES = {

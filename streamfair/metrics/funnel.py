@@ -1,0 +1,118 @@
+"""Where in a funnel each group drops out."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+from streamfair.metrics.registry import SELECTED, SELECTION_RATE
+from streamfair.metrics.results import AttributeResult, GroupResult
+
+_BULK = 0.5  # the share of those who reached a stage that may have no outcome in it
+_UNEVEN = 0.15  # by which that share may be larger in one group than in the rest
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One group at one stage. `ratio` is its rate over that of the funnel's reference."""
+
+    n: int
+    passed: int
+    no_outcome: int  # of those who passed the stage before
+    rate: float | None
+    ratio: float | None
+    is_behind: bool  # whether its rate is clearly under the reference's
+
+
+@dataclass(frozen=True)
+class Funnel:
+    """One attribute's groups through the stages. Every ratio divides by the rate of the same group.
+
+    Attributes
+    ----------
+    reference
+        The named reference, or else the group that passes the whole funnel most often.
+    groups
+        Each group's `Passage`, by stage.
+
+    Examples
+    --------
+    >>> from streamfair import audit
+    >>> reached = ["applied"] * 100 + ["screened"] * 80 + ["hired"] * 20  # the women
+    >>> reached += ["applied"] * 100 + ["screened"] * 50 + ["hired"] * 50
+    >>> columns = {"sex": ["female"] * 200 + ["male"] * 200, "reached": reached}
+    >>> result = audit(columns, groups="sex", furthest_stage={"reached": ["applied", "screened", "hired"]})
+    >>> funnel = result.funnels["sex"]
+    >>> funnel.drops_out_at("female"), funnel.groups["female"]["hired"].ratio
+    ('hired', 0.4)
+    """
+
+    stages: tuple[str, ...]
+    reference: str | None
+    groups: Mapping[str, Mapping[str, Passage]]
+
+    @classmethod
+    def of(cls, stages: Mapping[str, AttributeResult], reference: str | None) -> Self:
+        """From one attribute's results by stage, in order."""
+        names = sorted({name for result in stages.values() for name in result.groups}, key=str.casefold)
+        groups: dict[str, dict[str, Passage]] = {name: {} for name in names}
+        for earlier, (stage, result) in zip([None, *stages.values()], stages.items(), strict=False):
+            for name in names:
+                n_before = _passed(earlier.groups.get(name)) if earlier else 0
+                groups[name][stage] = _passage(
+                    result.groups.get(name), result.groups.get(reference or ""), n_before
+                )
+        return cls(tuple(stages), reference, groups)
+
+    def drops_out_at(self, group: str) -> str | None:
+        """The stage with the group's lowest ratio, among those at which it is clearly behind."""
+        behind = {stage: own.ratio or 0 for stage, own in self.groups[group].items() if own.is_behind}
+        return min(behind, key=behind.__getitem__, default=None)
+
+    def obstacles(self, least: int) -> Iterator[str]:
+        """A sentence for each stage at which blanks could be failures. `least` is the minimum group size."""
+        for _, stage in pairwise(self.stages):
+            passages = [own[stage] for own in self.groups.values()]
+            n_blank = sum(own.no_outcome for own in passages)
+            n_reached = n_blank + sum(own.n for own in passages)
+            is_uneven = any(
+                own.no_outcome / (own.no_outcome + own.n)
+                > (n_blank - own.no_outcome) / max(n_reached - own.no_outcome - own.n, 1) + _UNEVEN
+                for own in passages
+                if own.no_outcome >= max(least, 1)
+            )
+            has_failures = any(own.passed < own.n for own in passages)
+            if is_uneven or n_blank > _BULK * n_reached or (n_blank and not has_failures):
+                yield (
+                    f"{n_blank:,} of the {n_reached:,} who reached {stage} have no outcome there, and they "
+                    'could be its failures. If a blank means "no", list "" as unfavorable.'
+                )
+
+    def to_dict(self) -> dict[str, Any]:
+        groups = {
+            name: {
+                "drops_out_at": self.drops_out_at(name),
+                "stages": {stage: asdict(own) for stage, own in passages.items()},
+            }
+            for name, passages in self.groups.items()
+        }
+        return {"stages": list(self.stages), "reference": self.reference, "groups": groups}
+
+
+def _passed(group: GroupResult | None) -> int:
+    return int(group[SELECTED] or 0) if group else 0
+
+
+def _passage(group: GroupResult | None, reference: GroupResult | None, n_before: int) -> Passage:
+    if group is None:
+        return Passage(0, 0, n_before, None, None, False)
+    rate = group.selection_rate
+    ratio = None
+    is_behind = False
+    if rate is not None and reference and reference.selection_rate:
+        ratio = rate / reference.selection_rate
+        _, highest = group.interval(SELECTION_RATE) or (None, None)
+        lowest, _ = reference.interval(SELECTION_RATE) or (None, None)
+        are_apart = highest is not None and lowest is not None and highest < lowest
+        is_behind = are_apart or (ratio < 1 and group.status == "breach")
+    return Passage(group.n, _passed(group), max(n_before - group.n, 0), rate, ratio, is_behind)
