@@ -7,15 +7,13 @@ release = __version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3  # so that a link to a heading is written as it is on GitHub
-smartquotes = False  # It would turn the two hyphens of an option into a dash.
 
 default_role = "code"  # Docstrings put names in single backticks.
-autodoc_default_options = {"members": True, "show-inheritance": True}
+autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
+autodoc_typehints = "none"
 autodoc_preserve_defaults = True
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # which lets one entry name several
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"

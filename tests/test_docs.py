@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 import typer
 
+import streamfair
 from streamfair.cli import app
 from streamfair.config import load_config
 from streamfair.engine.connectors import connector_options
@@ -161,3 +162,9 @@ def test_links(page):
         assert path.exists(), target
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text()
+    for name in set(streamfair.__all__) - {"__version__"}:
+        assert re.search(rf"^\.\. auto\w+:: (streamfair\.)?{name}\b", reference, re.M), name
