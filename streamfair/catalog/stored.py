@@ -21,19 +21,19 @@ def restore_estimator(saved: State) -> Any:
 
 
 def resume_estimator(config: Config, spec: LearnerConfig, saved: State) -> Any:
-    """The stored estimator, unless the config has changed one of its parameters.
-
-    A parameter that the config neither names nor named is not compared, so its default is free to change.
-    """
-    wanted = make_estimator(config, spec)
-    estimator = restore_estimator(saved)
-    changes = dict.fromkeys(_changes(estimator, wanted, {*spec.options, *saved["options"]}))
-    if changes:
+    """The stored estimator, unless the config has changed one of its parameters."""
+    if changes := parameter_changes(config, spec, saved):
         raise InputError(
             f"The config changes the learner {spec.model!r} that is stored in {config.state_path}: "
-            f"{'; '.join(changes)}. Undo that, or set a new learner.name to train one afresh."
+            f"{'; '.join(changes)}. Undo that, or run the service with it first."
         )
-    return estimator
+    return restore_estimator(saved)
+
+
+def parameter_changes(config: Config, spec: LearnerConfig, saved: State) -> list[str]:
+    """One that the config neither names nor named is not compared, so its default is free to change."""
+    named = {*spec.options, *saved["options"]}
+    return list(dict.fromkeys(_changes(restore_estimator(saved), make_estimator(config, spec), named)))
 
 
 def start_estimator(config: Config, spec: LearnerConfig) -> Any:

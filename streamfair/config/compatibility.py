@@ -1,4 +1,4 @@
-"""The parts of a config that give stored counts their meaning, and so may not change under them.
+"""The parts of a config that give stored counts their meaning. `changes` compares them.
 
 Each part is written out key by key, since it is stored. A key that is added later must be None by default:
 an absent key and None are the same.
@@ -10,15 +10,14 @@ from typing import Any
 import msgspec
 
 from streamfair.config.tables import Config, ConnectorConfig, LabelsConfig, LearnerConfig, PeopleConfig
-from streamfair.errors import InputError
 from streamfair.events import Group, Outcome, Score
-from streamfair.events.fields import Filter, canonical_keys
+from streamfair.events.fields import Amount, Filter, canonical_keys
 from streamfair.settings.plugins import find_connector
 from streamfair.state import State
 
 
 def meaning(config: Config) -> State:
-    """A section that is absent here may be added or removed. One that is present must stay the same."""
+    """By section. One that is absent here has nothing counted for it, and what was counted stays as it is."""
     fields = config.fields
     shape = config.source_format
     sections: State = {
@@ -30,6 +29,8 @@ def meaning(config: Config) -> State:
         "fields.rows": fields.rows,
         "fields.count": fields.count,
         "fields.weight": fields.weight,
+        "fields.controls": fields.controls or None,
+        "fields.stages": list(fields.funnel) or None,
         "fields.repeats": None if fields.repeats == "first" else fields.repeats,
         "source.format": None if shape.format == "json" else {"name": shape.format, "columns": shape.columns},
     }
@@ -38,8 +39,10 @@ def meaning(config: Config) -> State:
         "fields.person": fields.person,
         "fields.score": _score(fields.scored),
         "fields.label": _outcome(fields.label),
+        "fields.amount": _amount(fields.amounts),
     }
     sections |= {name: value for name, value in optional.items() if value is not None}
+    sections |= {f"fields.outcomes.{name}": _outcome(own) for name, own in fields.named_outcomes.items()}
     sections |= {name: _source(name, source) for name, source in config.sources.items()}
     sections |= {f"groups.{name}": _group(group) for name, group in config.groups.items()}
     if config.learner is not None:
@@ -54,40 +57,6 @@ def fingerprint(config: Config) -> str:
     if config.learner is not None:
         judged.append(config.learner.options)
     return hashlib.sha256(msgspec.json.encode(judged, order="sorted")).hexdigest()[:16]
-
-
-def check_compatible(saved: State, config: Config) -> State:
-    """Refuse a change of meaning. Returns all sections so far, as the history outlives those removed."""
-    current = meaning(config)
-    if saved:  # A state from before these keys existed was counted with their defaults.
-        saved = (
-            dict.fromkeys(("fields.count", "fields.weight", "fields.rows", "fields.repeats", "source.format"))
-            | saved
-        )
-    for name in ("fields.id", "fields.person"):
-        if name in saved:  # Rows that are stored under an id need it in order to expire, and to be forgotten.
-            current.setdefault(name, None)
-    changes = [
-        change for name in current if name in saved for change in _changes(name, saved[name], current[name])
-    ]
-    if changes:
-        raise InputError(
-            f"The config changes what the counts in {config.state_path} mean: {'; '.join(changes)}. Undo "
-            "that, or set another [state] path to count afresh. A changed attribute or learner may instead "
-            "take a new name."
-        )
-    return saved | current
-
-
-def _changes(name: str, before: Any, now: Any) -> list[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        keys = dict.fromkeys([*before, *now])
-        return [change for key in keys for change in _changes(f"{name}.{key}", before.get(key), now.get(key))]
-    return [] if before == now else [f"{name} was {_show(before)} and is now {_show(now)}"]
-
-
-def _show(value: Any) -> str:
-    return "unset" if value is None else msgspec.json.encode(value).decode()
 
 
 def _values(values: Any) -> list[str]:
@@ -112,6 +81,17 @@ def _score(spec: Score | None) -> State | None:
         "favorable_above": spec.favorable_above,
         "favorable_below": spec.favorable_below,
         "high_is_favorable": spec.high_is_favorable,
+    }
+
+
+def _amount(spec: Amount | None) -> State | None:
+    if spec is None:
+        return None
+    return {
+        "path": spec.path,
+        "high_is_favorable": spec.high_is_favorable,
+        "ignore": _values(spec.ignore),
+        "label": spec.label,
     }
 
 

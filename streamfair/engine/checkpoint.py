@@ -8,10 +8,10 @@ import msgspec
 
 from streamfair.alerts import Blindness, Breach, Transition
 from streamfair.config import Config
-from streamfair.config.compatibility import check_compatible
 from streamfair.engine.accounts import Accounts
 from streamfair.engine.history import HistoryWriter
 from streamfair.engine.monitor_set import MonitorSet, TrackerKey
+from streamfair.engine.periods import Periods
 from streamfair.errors import InputError
 from streamfair.events import Events
 from streamfair.metrics import EventBatch
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Checkpointer:
-    """Owns what every runner counts: the accounts, the monitors and the history.
+    """Owns what every runner counts: the accounts, the monitors, the history and its periods.
 
     Parameters
     ----------
@@ -57,10 +57,14 @@ class Checkpointer:
         self._runner = runner
         self._thin_scores = thin_scores
         self._wall_clock = wall_clock
-        self._meaning = check_compatible(saved.pop("meaning", {}), config)
-        self._history = HistoryWriter(store, config.timezone) if keep_history else None
+        self.periods = Periods(config, saved)
+        self._history = None
+        if keep_history:
+            self._history = HistoryWriter(store, config.timezone, self.periods.earlier_timezones)
         self.accounts = Accounts(saved.pop("accounts", {}), self._history, wall_clock)
         self.monitors = MonitorSet(config, saved.pop("monitors", {}), self._history, wall_clock)
+        self.periods.restart_evidence(self.monitors)
+        self.note_lost("config", self.periods.carried.losses)
         self.saved = saved  # what is left is the runner's own
         self.catching_up = True  # until the runner has reached the end that its sources had at the start
         self._announcing = False
@@ -70,6 +74,7 @@ class Checkpointer:
         """Count a model's batch. Records are accounted for with the first model's."""
         if model == self._config.models[0]:
             self.accounts.note_counted(events, batch.is_new_decision)
+            self.periods.note_counted(events.time[batch.is_new_decision])
         self.monitors.count(model, batch, events)
 
     def note_lost(self, source: str, losses: list[str]) -> None:
@@ -92,6 +97,7 @@ class Checkpointer:
                 self._save_history(self._history, transitions)
             self._store.save(state | self._state())
         snapshot = self._snapshot(lag)
+        self.periods.announce()
         self._announce(transitions, snapshot)
         return snapshot
 
@@ -106,7 +112,8 @@ class Checkpointer:
     def _state(self) -> State:
         return {
             "runner": self._runner,
-            "meaning": self._meaning,
+            "meaning": self.periods.carried.changes.meaning,
+            "changes": self.periods.state(),
             "accounts": self.accounts.state(),
             "monitors": self.monitors.state(),
         }
@@ -123,6 +130,7 @@ class Checkpointer:
             last_event_time=self.accounts.last_event_time,
             last_read_at=self.accounts.last_read_at,
             saved_at=self._wall_clock(),
+            periods=tuple(self.periods.periods),
         )
 
     def _announce(self, transitions: list[tuple[TrackerKey, Transition]], snapshot: ServiceSnapshot) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from streamfair.catalog import resume_estimator
 from streamfair.catalog.exported import write_exported
 from streamfair.config import Config
-from streamfair.config.compatibility import check_compatible
+from streamfair.config.changes import Changes
 from streamfair.errors import InputError
 from streamfair.learners import version_of
 from streamfair.results.shadow import Standing
@@ -22,7 +22,11 @@ def export(config: Config, out: Path) -> str:
     _check_out(out)
     with open_store(config.state_path, owner=False) as store, store.transaction(write=False):
         state = store.load()
-    check_compatible(state.get("meaning", {}), config)
+    if changes := Changes(state.get("meaning", {}), config).texts:
+        raise InputError(
+            f"The learner was trained with another config: {'; '.join(changes)}. Export it with that one, or "
+            "run the service with this one first."
+        )
     saved = state.get("learner", {})
     if saved.get("model") != spec.model:
         raise InputError(

@@ -40,13 +40,16 @@ class _Scores(NamedTuple):
 class HistoryWriter:
     """Labels, too, are filed under the day of their decision."""
 
-    def __init__(self, store: Store, timezone: str) -> None:
+    def __init__(
+        self, store: Store, timezone: str, earlier_timezones: Sequence[tuple[float, str]] = ()
+    ) -> None:
         self._tables = HistoryTables(store.db, COLUMNS)
         self._sums_table = SumsTable(store.db)
         with store.transaction():
             self._tables.add_missing_columns()
             self._sums_table.create()
         self._timezone = timezone
+        self._earlier_timezones = earlier_timezones
         self._group_names: dict[_Table, Sequence[str]] = {}
         self._counts: dict[_Table, Buckets] = defaultdict(Buckets)
         self._sums: dict[_Table, SumBuckets] = {}
@@ -64,7 +67,7 @@ class HistoryWriter:
         """File a batch of one model and slice, as each attribute of its tracker counted it."""
         times = batch.time if batch.decided_at is None else batch.decided_at
         assert times is not None
-        days = day_numbers(times, self._timezone)
+        days = self._days(times)
         for name, (rows, summands) in grouped.items():
             table = _Table(*key, name)
             self._group_names[table] = summands.groups
@@ -81,7 +84,7 @@ class HistoryWriter:
 
     def tally(self, name: str, times: Array, multiplicity: Array | None = None) -> None:
         """Add records with these times to a tally."""
-        days = day_numbers(times, self._timezone)
+        days = self._days(times)
         first = days.min()
         counts = np.bincount(days - first, multiplicity)
         for offset in np.flatnonzero(counts).tolist():
@@ -91,7 +94,15 @@ class HistoryWriter:
         self._journal.append((self._day(time), kind, body))
 
     def _day(self, time: float) -> int:
-        return int(day_numbers(np.array([time]), self._timezone)[0])
+        return int(self._days(np.array([time]))[0])
+
+    def _days(self, times: Array) -> Array:
+        """A time keeps the day that it had in the zone of its period, so a late label finds its decision."""
+        days = day_numbers(times, self._timezone)
+        for until, timezone in reversed(self._earlier_timezones):
+            if (earlier := times <= until).any():
+                days[earlier] = day_numbers(times[earlier], timezone)
+        return days
 
     def save(self) -> None:
         """Call it in a transaction."""

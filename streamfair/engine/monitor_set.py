@@ -1,7 +1,7 @@
 """The trackers of a service: one for each model on the whole stream, and on each slice."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.clock import Clock
-from streamfair._columns.groups import GroupIndex
+from streamfair._columns.groups import RESERVED, UNKNOWN, GroupIndex
 from streamfair.alerts import Transition
 from streamfair.config import Config
 from streamfair.engine.history import HistoryWriter
@@ -52,6 +52,7 @@ class MonitorSet:
         self._slices = GroupIndex(limit=MAX_SLICES, stored=saved.get("slices", ()))
         self._watch = StreamWatch(config, saved.get("watch", {}))
         self._trackers: dict[TrackerKey, Tracker] = {}
+        self._lapses: list[tuple[TrackerKey, Transition]] = []  # of trackers that are gone
         self._dormant = dict(saved.get("trackers", {}))  # Those of a removed learner wait for its return.
         for key in [key for key in self._dormant if key[0] in self._models]:
             self._tracker(*key).restore(self._dormant.pop(key))
@@ -130,6 +131,32 @@ class MonitorSet:
         if self._history:
             self._history.add(key, batch, grouped, keep_scores=key[0] == self._models[0])
 
+    def restart_evidence(
+        self, model: str, attributes: Collection[str], of_labels: bool, after: float
+    ) -> None:
+        for key, tracker in self._trackers.items():
+            if key[0] == model:
+                tracker.restart_evidence(attributes, of_labels, after)
+
+    def change_slices(self) -> None:
+        """Retire the slices so far. What was counted without slices becomes the unknown slice's."""
+        sliced = [key for key in self._trackers if key[1] != UNSLICED]
+        for key in sliced:
+            self._trackers[key].retire()
+            self._trackers[key].restart_evidence(self._config.attributes, False, self.clock.latest)
+        self._watch.retire_all(self._slices.names if self._config.fields.slices else ())
+        if not self._config.fields.slices:  # The history keeps their counts.
+            self._lapses = [
+                (key, own) for key in sliced for own in self._trackers.pop(key).drain_transitions()
+            ]
+            self._dormant = {key: own for key, own in self._dormant.items() if key[1] == UNSLICED}
+            self._slices = GroupIndex(limit=MAX_SLICES)
+        elif not sliced:
+            for (model, _), whole in list(self._trackers.items()):
+                if whole.counted:
+                    self._tracker(model, RESERVED[UNKNOWN]).merge(whole)
+                    self._tracker(model, RESERVED[UNKNOWN]).retire()
+
     def set_clocks(self, decisions: Clock, labels: Clock) -> None:
         """Take the time from the runner, since merged events have no order to tell it by."""
         self.clock.restore(decisions.state())
@@ -152,6 +179,8 @@ class MonitorSet:
         transitions = [
             (key, change) for key, tracker in self._trackers.items() for change in tracker.drain_transitions()
         ]
+        transitions += self._lapses
+        self._lapses = []
         return transitions + [((self._models[0], UNSLICED), change) for change in self._watch.drain()]
 
     def snapshots(self) -> dict[TrackerKey, Snapshot]:

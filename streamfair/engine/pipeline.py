@@ -112,6 +112,10 @@ class Pipeline:
         events = self._mark_forgotten(events)
         self._accounts.note_source_records(events)
         kept = events.drop_reason == DropReason.none
+        deleted_before = self._entries.deleted_before if self._join else np.inf
+        if (repeats := self._checkpointer.periods.counted_before(events, deleted_before)) is not None:
+            self._accounts.note_repeats(events.time[repeats], events.multiplicity[repeats])
+            kept &= ~repeats
         if self._config.fields.repeats == "latest":  # An outcome to ignore withdraws an earlier decision.
             kept |= (events.drop_reason == DropReason.ignored_value) & np.asarray(events.id.is_valid())
         return events[kept]

@@ -155,5 +155,7 @@ class Service:
         self._checkpoint_due = time.monotonic() + max(INTERVAL, time.monotonic() - started)
 
     def _save(self) -> State:
-        sources = {source.name: source.state() for source in self._sources}
+        sources = {
+            source.name: source.state() | {"unread": sum(source.lag().values())} for source in self._sources
+        }
         return self._pipeline.save() | {"sources": self._saved_sources | sources}

@@ -93,6 +93,14 @@ class StreamWatch:
         self.retired |= retiring
         return retiring
 
+    def retire_all(self, names: Sequence[str]) -> None:
+        """Stop expecting any slice. Those with these names stand as retired until they come again."""
+        for topic in self._checks.topics:
+            if topic.reason == "silent_slice":
+                self._transitions += self._checks.drop(topic, self._now)
+        self._last_times = {}
+        self.retired = set(names)
+
     @property
     def blind_spots(self) -> list[Blindness]:
         return list(self._checks.firing.values()) if self._is_on else []

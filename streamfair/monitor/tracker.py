@@ -1,7 +1,7 @@
 """Count one model's checked events by attribute and window, and run its alerts on them."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.clock import Clock
+from streamfair._columns.groups import UNKNOWN
 from streamfair.alerts import AlertSet, Transition
 from streamfair.alerts.explained import ExplainedAlertSet
 from streamfair.errors import InputError
-from streamfair.metrics import EventBatch
-from streamfair.metrics.rates import selective_labels
+from streamfair.metrics import EventBatch, Rule
+from streamfair.metrics.rates import RATES, selective_labels
+from streamfair.metrics.registry import GROUP_MEASURES
 from streamfair.metrics.windows import ALL, Now, Times
 from streamfair.monitor.attribute import Attribute, Grouped
 from streamfair.monitor.persons import PersonMemory
@@ -34,6 +36,7 @@ class Tracker:
         self._wall_clock = wall_clock
         self._clock = Clock()
         self._label_clock = Clock()
+        self._evidence_after: dict[str, float] = {}  # by attribute, the time at which it last started afresh
         self._dormant: State = {}  # restored attributes that it no longer has, kept in case they return
 
     def add(self, batch: EventBatch, groups: Mapping[str, Any]) -> dict[str, Grouped]:
@@ -61,7 +64,13 @@ class Tracker:
         grouped = {
             name: attribute.add(batch, rows[name], times) for name, attribute in self.attributes.items()
         }
-        self.alerts.add(batch, {name: own.summands.rows for name, own in grouped.items()})
+        compared = {name: own.summands.rows for name, own in grouped.items()}
+        if batch.late is not None and batch.decided_at is not None:
+            # The label of a decision from before a fresh start is counted, and is no evidence.
+            for name in compared.keys() & self._evidence_after.keys():
+                is_earlier = batch.late & (batch.decided_at <= self._evidence_after[name])
+                compared[name] = np.where(is_earlier, UNKNOWN, compared[name])
+        self.alerts.add(batch, compared)
         self.counted += batch.n_decisions
         return grouped
 
@@ -121,6 +130,25 @@ class Tracker:
             sums = state["sums"] and state["sums"] | {"decisions": {}}
             emptied.restore(state | {"decisions": {}, "sums": sums})
 
+    def restart_evidence(self, attributes: Collection[str], of_labels: bool, after: float) -> None:
+        """Start the alerts afresh at the event time `after`: on some attributes, and `of_labels` on all.
+
+        Alerts that lack a rule or an attribute drop its evidence as they are restored, so the state is passed
+        through such alerts.
+        """
+        if not (attributes or of_labels):
+            return
+        settings = self.spec.alert_settings()
+        rules = tuple(rule for rule in settings.policy.rules if not (of_labels and _needs_labels(rule)))
+        others = {name: own for name, own in self.attributes.items() if name not in attributes}
+        rest = AlertSet(
+            others, replace(settings, policy=replace(settings.policy, rules=rules)), self._wall_clock
+        )
+        rest.restore(self.alerts.state())
+        self.alerts = AlertSet(self.attributes, settings, self._wall_clock)
+        self.alerts.restore(rest.state())
+        self._evidence_after |= dict.fromkeys(attributes, after)
+
     def drain_transitions(self) -> list[Transition]:
         """The alerts that began or ended since the last call, in stream order."""
         self.alerts.update()
@@ -170,6 +198,7 @@ class Tracker:
             "clock": self._clock.state(),
             "label_clock": self._label_clock.state(),
             "alerts": self.alerts.state(),
+            "evidence_after": dict(self._evidence_after),
             "persons": self.persons.state(),
         }
 
@@ -182,6 +211,7 @@ class Tracker:
         self._clock.restore(state["clock"])
         self._label_clock.restore(state["label_clock"])
         self.alerts.restore(state["alerts"])
+        self._evidence_after = dict(state.get("evidence_after", {}))
         if state["persons"]:
             self.persons.restore(state["persons"])
 
@@ -201,6 +231,10 @@ def forget_in_state(state: State, person_hashes: Array) -> None:
         memory.restore(state["persons"])
         memory.forget(person_hashes)
         state["persons"] = memory.state()
+
+
+def _needs_labels(rule: Rule) -> bool:
+    return rule.measure in RATES and GROUP_MEASURES[rule.measure].topic == "labels"
 
 
 def _times(decisions: float, labels: float, wall: float) -> Times:

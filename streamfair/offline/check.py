@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from logging import getLogger
 from typing import Any
 
 import msgspec
@@ -12,8 +13,8 @@ from msgspec.structs import replace
 from streamfair._columns.arrays import Array, to_list
 from streamfair._columns.groups import FIRST_GROUP, RESERVED, UNKNOWN, GroupIndex, members
 from streamfair.config import Config, ConnectorConfig
-from streamfair.config.compatibility import check_compatible
 from streamfair.engine import proxies
+from streamfair.engine.carry_over import CarryOver
 from streamfair.engine.connectors import make_sink
 from streamfair.engine.mappers import make_mappers
 from streamfair.engine.references import absent_references
@@ -27,6 +28,8 @@ from streamfair.offline.scan import Batch, PairScan, RandomSample, scan
 from streamfair.offline.shapes import WITH_HEADERS, Shape, recognise
 from streamfair.results.tally import Tally
 from streamfair.state.store import open_store
+
+log = getLogger(__name__)
 
 _N_DECODED = 5
 _N_REJECTED = 3  # for each reason
@@ -249,7 +252,8 @@ def _check_state_and_learner(config: Config) -> None:
     if config.state_path.exists():
         with open_store(config.state_path, owner=False) as store:
             saved = store.load()
-        check_compatible(saved.get("meaning", {}), config)
+        if changes := CarryOver(config, saved).texts:
+            log.warning("This config would start a new period: %s.", "; ".join(changes))
     if config.learner is not None:
         from streamfair.engine.shadow import ShadowLearner  # It brings in Numba.
 

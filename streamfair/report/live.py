@@ -23,6 +23,7 @@ from streamfair.report.live_history import Request, Trail
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import live_opening
 from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, render
+from streamfair.report.periods import period_table
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import status_tile
 from streamfair.results.assessment import POOLED, in_slice
@@ -91,6 +92,7 @@ class LivePage:
                     sections.append(
                         Section("Alerts", [alert_table(period.changes, config.timezone, _ALERTS)])
                     )
+            sections.append(Section("", period_table(service.periods)))
             sections.append(Section("Pipeline", pipeline(service, self._wall_clock())))
         saved = local(service.saved_at, config.timezone, "%Y-%m-%d %H:%M:%S")
         subtitle = f"{service.account.counted:,} decisions, as of {saved} {config.timezone}"

@@ -13,9 +13,14 @@ _TO_THE_SECOND = "%Y-%m-%d %H:%M:%S"
 
 
 def marks_of(period: HistoryRange, model: str, attribute: str, slice_name: str = POOLED) -> list[Mark]:
-    """When an attribute's breaches and drifts began and ended. The pool shows those of every slice."""
+    """When an attribute's breaches and drifts began and ended, and when the config changed.
+
+    The pool shows the alerts of every slice.
+    """
     changes = (own for own in period.changes if own.model == model and slice_name in (POOLED, own.slice))
-    return _alert_marks(changes, attribute, period.config.timezone)
+    timezone = period.config.timezone
+    starts = (Mark("config", local(own.start, timezone, _TO_THE_SECOND), own.text) for own in period.periods)
+    return [*_alert_marks(changes, attribute, timezone), *starts]
 
 
 def _alert_marks(changes: Iterable[AlertChange], attribute: str, timezone: str) -> list[Mark]:

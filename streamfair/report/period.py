@@ -15,6 +15,7 @@ from streamfair.report.local_law import law_blocks, law_table
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import favorable_decision, favorable_values, report_opening
 from streamfair.report.page import Block, Section, Table, Text, Tile, Tiles, number, render
+from streamfair.report.periods import period_notices, period_table
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import STATUS_KEY, abridged, rule_text, status_tile, verdict
 from streamfair.results.record import Report
@@ -44,6 +45,7 @@ def report_page(report: Report) -> str:
             *(Section(f"Slice {name}", _slice(report, name)) for name in assessment.slices),
         ]
     sections.append(Section("Alerts", [*alert_blocks(report, _ALERTS), *period_explanations(report)]))
+    sections.append(Section("", period_table(report.period.periods)))
     sections.append(Section("What was counted", _account(report)))
     subtitle = f"{describe_period(report)}. Written on {report.written_at:%Y-%m-%d}."
     return render("Fairness report", report.title, subtitle, sections)
@@ -55,6 +57,7 @@ def _summary(report: Report) -> list[Block]:
         report_opening(assessment),
         *verdict(assessment),
         *_breach_alerts(report),
+        *period_notices(report.period),
         *restatement_banners(assessment.learner),
     ]
     if not assessment.tally.counted:

@@ -84,6 +84,8 @@ def _account(report: Report) -> Iterator[Row]:
     yield from _values(Row("labels"), tally.labels or {})
     for source, offsets in report.period.offsets.items():
         yield from _values(Row("offsets"), {f"{source} partition {p}": n for p, n in offsets.items()})
+    for period in report.period.periods:
+        yield from (Row("config_changes", measure=str(period.day), value=text) for text in period.changes)
     for text in report.lost:
         yield Row("lost", value=text)
 

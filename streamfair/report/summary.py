@@ -9,6 +9,7 @@ from streamfair.report.explanations import segment_blocks
 from streamfair.report.opening import report_opening
 from streamfair.report.page import Block, Section, Text
 from streamfair.report.period import alert_blocks, describe_period, lost_banners
+from streamfair.report.periods import period_notices, period_table
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import STATUS_KEY, finding_banners, verdict
 from streamfair.results.assessment import POOLED, Assessment, in_slice
@@ -34,6 +35,7 @@ def report_sections(report: Report) -> list[Section]:
         heading,
         *_figures(assessment),
         Section("Alerts", alert_blocks(report, _ALERTS)),
+        Section("", [*period_table(report.period.periods), *period_notices(report.period)]),
         _verdict(assessment),
         Section("", [*lost_banners(report), Text(more)]),
     ]

@@ -1,6 +1,7 @@
 """Read a period back from the history. It is safe while the service runs."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Any, TypeVar
@@ -9,17 +10,20 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.times import UNDATED, day_range, to_date
-from streamfair.config.compatibility import check_compatible, fingerprint
+from streamfair.config.changes import Changes
+from streamfair.config.compatibility import fingerprint
 from streamfair.config.tables import Config
 from streamfair.metrics import Counts
-from streamfair.metrics.counts import COLUMNS, RESERVED, WIDTH
+from streamfair.metrics.counts import COLUMNS, RESERVED, UNKNOWN, WIDTH
 from streamfair.metrics.shares import spread
 from streamfair.metrics.sums import Sums, merge_tables
 from streamfair.results.alerts import AlertChange, Firing, still_firing
-from streamfair.results.assessment import Assessment, Tables
+from streamfair.results.assessment import POOLED, Assessment, Tables
+from streamfair.results.periods import Period, stored_periods
 from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
 from streamfair.state import State
+from streamfair.state.histograms import merge_histograms
 from streamfair.state.history import Days, HistoryTables
 from streamfair.state.store import open_store
 from streamfair.state.sums import SumsTable
@@ -49,6 +53,9 @@ class HistoryRange:
     offsets: dict[str, dict[int, int]]  # by source and partition, where reading has got to
     fingerprint: str  # of the config
     learner: Standing | None = None
+    periods: Sequence[Period] = ()  # the changes to the config on these days
+    later_periods: Sequence[Period] = ()
+    untried_changes: Sequence[str] = ()  # of `config`, which the monitor has not run with
 
     @property
     def active_days(self) -> list[date]:
@@ -82,7 +89,8 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
     within = day_range(start, end)
     with open_store(config.state_path, owner=False) as store, store.transaction(write=False):
         state = store.load()
-        check_compatible(state.get("meaning", {}), config)
+        changes = Changes(state.get("meaning", {}), config)
+        periods = [own for own in stored_periods(state) if own.day >= (start or date.min)]
         history = HistoryTables(store.db, COLUMNS)
         spec = config.monitor_spec(config.models[0])
         declared = {name: spec.group_index(name).declared_keys for name in spec.attributes}
@@ -98,13 +106,16 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
                 days[model, attribute][to_date(day)] = _counts(
                     cells, declared.get(attribute, frozenset()), sums
                 )
+        scores = history.read_scores(within)
+        if any(slice_name != POOLED for _, slice_name in tables):
+            _file_under_unknown_slice(tables, scores)
         return HistoryRange(
             config=config,
             start=start,
             end=end,
             tables=dict(tables),
             days=dict(days),
-            scores=history.read_scores(within),
+            scores=scores,
             scores_are_exact=not history.has_thinned_scores(within),
             tally=history.read_tallies(within),
             undated=history.read_undated_tallies(),
@@ -117,8 +128,26 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
             gaps=history.read_journal("gap", day_range(None, None)),
             offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
             fingerprint=fingerprint(config),
+            periods=[own for own in periods if own.day <= (end or date.max)],
+            later_periods=[own for own in periods if own.day > (end or date.max)],
+            untried_changes=changes.texts,
             learner=Standing.from_state(config, state.get("learner", {})) if config.learner else None,
         )
+
+
+def _file_under_unknown_slice(
+    tables: dict[tuple[str, str], dict[str, Counts]], scores: dict[tuple[str, str], dict[str, Array]]
+) -> None:
+    """Beside slices, what was counted while the config had none is one more slice, and not their sum."""
+    unknown = RESERVED[UNKNOWN]
+    for model in [model for model, slice_name in tables if slice_name == POOLED]:
+        own = tables.setdefault((model, unknown), {})
+        for name, counts in tables.pop((model, POOLED)).items():
+            own[name] = Counts.merge([own[name], counts]) if name in own else counts
+    for name in [name for slice_name, name in scores if slice_name == POOLED]:
+        groups = scores.setdefault((unknown, name), {})
+        for group, histogram in scores.pop((POOLED, name)).items():
+            groups[group] = merge_histograms([groups[group], histogram]) if group in groups else histogram
 
 
 def _changes(history: HistoryTables, state: State, start: date | None, end: date | None) -> list[AlertChange]:

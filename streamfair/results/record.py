@@ -62,6 +62,7 @@ class Report:
             "alerts": None if self.changes is None else self.period.alerts,
             "firing_at_start": [firing.to_dict() for firing in self.firing_at_start],
             "accepted": msgspec.to_builtins(self.config.accepted),
+            "periods": [period.to_dict() for period in self.period.periods],
             "lost": self.period.gaps,
             "offsets": self.period.offsets,
             "config_hash": self.period.fingerprint,

@@ -10,6 +10,7 @@ from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.alerts import Firing
 from streamfair.results.assessment import Assessment
+from streamfair.results.periods import Period
 from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
 
@@ -32,6 +33,7 @@ class ServiceSnapshot:
     saved_at: float
     boundaries: Mapping[str, float] = field(default_factory=dict)  # of the learner, by group
     learner: Standing | None = None
+    periods: tuple[Period, ...] = ()  # one for each change to what is counted
 
     @property
     def account(self) -> Tally:

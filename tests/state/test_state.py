@@ -20,7 +20,7 @@ from streamfair.results.history import read_history
 from streamfair.state.store import open_store
 from streamfair_connectors.files import FileSource
 from tests.support.servers import wait_for
-from tests.support.streams import FIELDS, cells, config_file, lines, loans, naive, run, streamfair
+from tests.support.streams import cells, config_file, lines, loans, naive, run, streamfair
 
 EVENTS = list(loans(400))
 SEX = {"sex": {"path": "applicant.sex"}}
@@ -77,30 +77,6 @@ def test_a_second_process_is_refused(tmp_path, source):
     with Service.open(load_config(path)):
         second = streamfair("run", path, "--until-end")
     assert second.returncode == 1 and "Another process is using" in second.stderr
-
-
-@pytest.mark.parametrize(
-    ("change", "named"),
-    [
-        (
-            {
-                "fields": {
-                    "decision": FIELDS["decision"] | {"favorable": ["denied"], "unfavorable": ["approved"]}
-                }
-            },
-            "fields.decision.favorable",
-        ),
-        ({"fields": {"slice": "version"}}, "fields.slice"),
-        ({"groups": {"sex": {"path": "job"}}}, 'groups.sex.path was "applicant.sex" and is now "job"'),
-        ({"timezone": "Asia/Tokyo"}, "timezone"),
-    ],
-)
-def test_a_change_of_meaning_is_refused_by_name(tmp_path, source, change, named):
-    run(config_file(tmp_path, source))
-    before = (tmp_path / "loans.state").read_bytes()
-    with pytest.raises(InputError, match=named):
-        run(config_file(tmp_path, source, **change))
-    assert (tmp_path / "loans.state").read_bytes() == before
 
 
 def test_adding_a_rule_a_window_an_attribute_and_a_learner_just_works(tmp_path, source):

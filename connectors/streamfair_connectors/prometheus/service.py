@@ -67,6 +67,8 @@ def _pipeline(service: ServiceSnapshot) -> Samples:
         yield "set_aside_total", {"fault": fault}, tally.set_aside.get(fault, 0)
     for (source, partition), n in service.lag.items():
         yield "lag_records", {"source": source, "partition": str(partition)}, n
+    if service.periods:
+        yield "period_start_timestamp_seconds", {}, service.periods[-1].start
     yield "catching_up", {}, service.catching_up
     yield "rejecting", {}, service.rejecting
     yield "stale", {}, service.stale

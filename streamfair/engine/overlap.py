@@ -1,0 +1,81 @@
+"""When one source takes over from another, know by their times the decisions that both hold."""
+
+from typing import Self
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.state import State
+
+_LATEST = 64  # seconds whose decisions are remembered; it takes as many stray times to misplace the end
+
+
+class CountedTimes:
+    """The span of the times counted: the earliest second, and how many decisions each of the latest had."""
+
+    def __init__(self, earliest: float, seconds: Array, sizes: Array) -> None:
+        self.earliest = earliest
+        self.seconds = seconds  # rising
+        self.sizes = sizes
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.inf, np.zeros(0), np.zeros(0, np.int64))
+
+    @classmethod
+    def up_to(cls, time: float) -> Self:
+        """Of a state that kept only how far it had got."""
+        return cls(-np.inf, np.floor([time + 1]), np.zeros(1, np.int64))
+
+    def add(self, times: Array) -> None:
+        seconds = np.floor(times[~np.isnan(times)])
+        self.earliest = float(seconds.min(initial=self.earliest))
+        seconds, sizes = np.unique(seconds, return_counts=True)
+        merged, places = np.unique(np.concatenate([self.seconds, seconds[-_LATEST:]]), return_inverse=True)
+        self.seconds = merged[-_LATEST:]
+        totals = np.bincount(places, np.concatenate([self.sizes, sizes[-_LATEST:]]))
+        self.sizes = totals[-_LATEST:].astype(np.int64)
+
+    def state(self) -> State:
+        return {"earliest": self.earliest, "seconds": self.seconds, "sizes": self.sizes}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(state["earliest"], state["seconds"].copy(), state["sizes"].copy())
+
+
+class Overlap:
+    """Of a new source's decisions, those inside the span of `counted` are taken to be counted already.
+
+    In each of the span's latest seconds, only as many are as were counted then. So the rest of a second that
+    the old source ended in is new, and a stray late time in it hides nothing but itself.
+    """
+
+    def __init__(self, counted: CountedTimes, is_seen: bool = False) -> None:
+        self._unmet = counted  # Its sizes fall as the decisions come again.
+        self._is_seen = is_seen  # whether the new source has reached back before the span's last second
+
+    def __call__(self, times: Array) -> Array:
+        """Take the times of decisions in the merged order, and tell which of them were counted."""
+        unmet = self._unmet
+        seconds = np.floor(times)
+        inside = (seconds >= unmet.earliest) & (seconds <= unmet.seconds[-1])
+        if not inside.any():
+            return inside
+        is_counted: Array = inside & (seconds < unmet.seconds[0])
+        # Where decisions share their times, a source that begins in the last second is continuing it.
+        is_seen = np.logical_or.accumulate(inside & (seconds < unmet.seconds[-1])) | self._is_seen
+        self._is_seen = bool(is_seen[-1])
+        may_repeat = is_seen if unmet.sizes.max() > 1 else inside
+        for place in np.flatnonzero(np.isin(unmet.seconds, seconds)).tolist():
+            again = np.flatnonzero(may_repeat & (seconds == unmet.seconds[place]))[: unmet.sizes[place]]
+            is_counted[again] = True
+            unmet.sizes[place] -= len(again)
+        return is_counted
+
+    def state(self) -> State:
+        return {"unmet": self._unmet.state(), "is_seen": self._is_seen}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(CountedTimes.from_state(state["unmet"]), state["is_seen"])

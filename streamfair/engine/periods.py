@@ -1,0 +1,122 @@
+"""Start a dated period when the config changes what is counted."""
+
+from dataclasses import replace
+from logging import getLogger
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.config import PRODUCTION, Config
+from streamfair.engine.carry_over import CarryOver
+from streamfair.engine.monitor_set import MonitorSet
+from streamfair.engine.overlap import CountedTimes, Overlap
+from streamfair.events import DropReason, Events
+from streamfair.joins.entries import Retention
+from streamfair.results.periods import Period, stored_periods, time_reached
+from streamfair.state import State
+
+log = getLogger(__name__)
+
+
+class Periods:
+    """Make it before anything else reads the checkpoint `saved`, since it fits that to the config.
+
+    Attributes
+    ----------
+    earlier_timezones
+        Each zone that was in force before the config's, after the time up to which it was.
+    """
+
+    def __init__(self, config: Config, saved: State) -> None:
+        kept = saved.get("changes", {})
+        self.carried = CarryOver(config, saved)
+        self.periods = stored_periods(saved)
+        self.earlier_timezones: list[tuple[float, str]] = [tuple(own) for own in kept.get("timezones", ())]
+        self._config = config
+        self._reached = time_reached(saved)
+        self._counted = CountedTimes.empty() if self._reached is None else CountedTimes.up_to(self._reached)
+        if kept:
+            self._counted = CountedTimes.from_state(kept["counted"])
+        self._overlap = Overlap.from_state(kept["overlap"]) if kept.get("overlap") else None
+        self._ids_after: float = kept.get(
+            "ids_after", -np.inf
+        )  # Earlier decisions are not known by their id.
+        self._has_begun = False
+        if self.carried.texts and self._reached is not None:
+            self._begin(self._reached)
+
+    def _begin(self, reached: float) -> None:
+        changes = self.carried.changes
+        self._has_begun = True
+        self.periods.append(
+            Period(reached, None, self._config.timezone, tuple(self.carried.texts), self._restarted())
+        )
+        if changes.earlier_timezone:
+            self.earlier_timezones.append((reached, changes.earlier_timezone))
+        # A revision bears its decision's time, so only its id can tell it from a repeat.
+        keeps_ids = changes.alters("fields.id") and self._config.fields.repeats == "latest"
+        if "fields.id" in changes and not keeps_ids:
+            self._ids_after = float(self._counted.seconds.max(initial=reached)) + 1
+        if changes.streams("source"):
+            counted = CountedTimes.from_state(self._counted.state())
+            self._overlap = Overlap(counted) if changes.has_times and len(counted.seconds) else None
+
+    def _restarted(self) -> tuple[str, ...]:
+        changes = self.carried.changes
+        others = {
+            "the rules that need labels": changes.alters_labels,
+            "the slices": "fields.slice" in changes and bool(self._config.fields.slices),
+            "the learner": self.carried.replaces_learner,
+        }
+        return (*changes.restarted_attributes, *changes.altered_outcomes, *filter(others.get, others))
+
+    def restart_evidence(self, monitors: MonitorSet) -> None:
+        """Drop what the alerts have gathered, where it was about something else."""
+        changes = self.carried.changes
+        config = self._config
+        if "fields.slice" in changes:
+            monitors.change_slices()
+        if not self._has_begun:
+            return
+        renewed = [f"{PRODUCTION}/{name}" for name in changes.altered_outcomes]
+        if config.learner and self.carried.replaces_learner:
+            renewed.append(config.learner.model)
+        for model in config.models:
+            attributes = list(config.attributes) if model in renewed else changes.restarted_attributes
+            monitors.restart_evidence(model, attributes, changes.alters_labels, self.periods[-1].after)
+
+    def announce(self) -> None:
+        """Call it once the new period has been saved."""
+        if self._has_begun:
+            self._has_begun = False
+            log.warning("The config has changed, so a new period begins: %s", self.periods[-1].text)
+
+    def note_counted(self, times: Array) -> None:
+        """Take the times of new decisions."""
+        self._counted.add(times)
+        for place, period in enumerate(self.periods):
+            if period.first is None and (later := times[times >= period.after]).size:
+                self.periods[place] = replace(period, first=float(later[0]))
+
+    def counted_before(self, decisions: Events, ids_deleted_before: float) -> Array | None:
+        """Which decisions an earlier source gave too, of those that the join cannot know by their id."""
+        if self._overlap is None:
+            return None
+        times = np.where(decisions.drop_reason == DropReason.none, decisions.time, np.nan)
+        is_counted = self._overlap(times)
+        if self._config.fields.id is None or not is_counted.any():
+            return is_counted
+        # A record that was sent long after its event finds its id's retention at an end.
+        outlived_before = np.nan_to_num(decisions.record_time) - Retention.of(self._config).ids
+        is_remembered = times >= np.maximum(outlived_before, max(ids_deleted_before, self._ids_after))
+        by_time: Array = is_counted & ~(is_remembered & np.asarray(decisions.id.is_valid()))
+        return by_time
+
+    def state(self) -> State:
+        return self.carried.state() | {
+            "periods": [period.state() for period in self.periods],
+            "timezones": self.earlier_timezones,
+            "counted": self._counted.state(),
+            "overlap": self._overlap.state() if self._overlap else None,
+            "ids_after": self._ids_after,
+        }

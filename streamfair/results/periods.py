@@ -1,0 +1,69 @@
+"""The dated changes to what a monitor counts."""
+
+import math
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from streamfair._columns.clock import Clock
+from streamfair.state import State
+
+
+@dataclass(frozen=True)
+class Period:
+    """The stretch of a stream that begins with a change to the config. Its times are event times."""
+
+    after: float  # the time that the stream had reached before the change
+    first: float | None  # the time of the first decision after it, once there is one
+    timezone: str
+    changes: tuple[str, ...]
+    restarted: tuple[str, ...]  # what the evidence of alerts started afresh for, in words
+
+    @property
+    def start(self) -> float:
+        return self.after if self.first is None else self.first
+
+    @property
+    def day(self) -> date:
+        return datetime.fromtimestamp(self.start, ZoneInfo(self.timezone)).date()
+
+    @property
+    def text(self) -> str:
+        return f"{'; '.join(self.changes)}."
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "from": str(self.day),
+            "start": self.start,
+            "changes": list(self.changes),
+            "evidence_restarted": list(self.restarted),
+        }
+
+    def state(self) -> State:
+        return {
+            "after": self.after,
+            "first": self.first,
+            "timezone": self.timezone,
+            "changes": self.changes,
+            "restarted": self.restarted,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        changes = tuple(state["changes"])
+        return cls(state["after"], state["first"], state["timezone"], changes, tuple(state["restarted"]))
+
+
+def stored_periods(checkpoint: State) -> list[Period]:
+    return [Period.from_state(own) for own in checkpoint.get("changes", {}).get("periods", ())]
+
+
+def time_reached(checkpoint: State) -> float | None:
+    """The event time up to which a checkpoint has counted, if it has counted a decision."""
+    accounts = checkpoint.get("accounts", {})
+    if not accounts.get("tally", {}).get("counted"):
+        return None
+    clock = Clock()
+    clock.restore(checkpoint["monitors"]["clock"])
+    return clock.latest if math.isfinite(clock.latest) else float(accounts["last_read_at"])

@@ -1,0 +1,351 @@
+"""A changed config starts a dated period, and the counts go on."""
+
+import csv
+import json
+import random
+from collections import Counter
+from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from streamfair.config import load_config
+from streamfair.engine import Service
+from streamfair.engine.overlap import CountedTimes, Overlap
+from streamfair.errors import InputError
+from streamfair.report import LivePage
+from streamfair.report.period import report_page
+from streamfair.report.spreadsheet import report_csv
+from streamfair.results.history import read_history
+from streamfair.results.record import make_report
+from streamfair_connectors.ingest.messages import read_messages
+from streamfair_connectors.prometheus import exposition
+from tests.report.pages import words
+from tests.support.streams import START, cells, config_file, lines, loans, naive, run
+
+DAY = 86_400
+SEX = {"path": "applicant.sex"}
+CELLS = ("n", "selected", "true_positives", "false_positives", "true_negatives", "false_negatives")
+
+
+def report_of(path, start=None, end=None):
+    return make_report(read_history(load_config(path), start, end), "Loans")
+
+
+def a_year(rng):
+    """Decisions with repeats, and labels that come up to 50 days later, some of them twice."""
+    decisions, labels = [], []
+    for i in range(3_650):
+        at = START + i * DAY // 10
+        event = {
+            "id": f"loan-{i}",
+            "at": at,
+            "sex": rng.choice(["female", "F", "male", "male"]),
+            "age": rng.randrange(18, 80),
+            "region": rng.choice(["north", "south"]),
+            "status": rng.choice(["approved", "conditional", "denied", "denied"]),
+        }
+        decisions.append(event)
+        for later in sorted(rng.randrange(1, 50 * DAY) for _ in range(rng.choice([0, 1, 1, 2]))):
+            labels.append({"id": event["id"], "at": at + later, "repaid": rng.random() < 0.6})
+    return decisions, sorted(labels, key=lambda label: label["at"])
+
+
+def as_counted(event, era):
+    """The decision as the config of its time read it: its outcome, groups, slice and day."""
+    if event["status"] == "conditional" and era < 1:
+        return None
+    edge = 40 if era < 4 else 30
+    zone = ZoneInfo("UTC" if era < 5 else "Asia/Tokyo")
+    return {
+        "approved": event["status"] != "denied",
+        "sex": "female" if event["sex"] == "F" and era >= 2 else event["sex"],
+        "age": f"under {edge}" if event["age"] < edge else f"{edge} and over",
+        "slice": event["region"] if era >= 3 else "(unknown)",
+        "day": datetime.fromtimestamp(event["at"], zone).date(),
+    }
+
+
+def oracle(counted, final_labels, attribute):
+    counts = Counter()
+    for key, own in counted.items():
+        counts.update({(own[attribute], "n"): 1, (own[attribute], "selected"): own["approved"]})
+        if key in final_labels:
+            truth = str(final_labels[key] == own["approved"]).lower()
+            counts[own[attribute], f"{truth}_{'positives' if own['approved'] else 'negatives'}"] += 1
+    return +counts
+
+
+def reported(result, attribute):
+    groups = result["attributes"][attribute]["groups"]
+    return +Counter({(group, name): figures[name] for group, figures in groups.items() for name in CELLS})
+
+
+def test_a_year_across_five_changes_equals_the_oracle(tmp_path):
+    rng = random.Random(0)
+    decisions, labels = a_year(rng)
+    source = lines(tmp_path / "loans.jsonl", [])
+    late = lines(tmp_path / "labels.jsonl", []) | {"time": "at"}
+    edges = [START + era * 61 * DAY for era in range(6)] + [np.inf]
+    counted = {}
+    for era in range(6):
+        favorable = ["approved", "conditional"] if era >= 1 else ["approved"]
+        fields = {
+            "id": "id",
+            "decision": {"path": "status", "favorable": favorable, "unfavorable": ["denied"]},
+            "slice": "region" if era >= 3 else None,
+        }
+        groups = {
+            "sex": {"path": "sex", "aliases": {"female": ["F"]} if era >= 2 else None},
+            "age": {"path": "age", "bins": [40 if era < 4 else 30]},
+        }
+        zone = "UTC" if era < 5 else "Asia/Tokyo"
+        path = config_file(tmp_path, source, fields, labels=late, groups=groups, timezone=zone)
+        due = [event for event in decisions if edges[era] <= event["at"] < edges[era + 1]]
+        repeats = [event for event in decisions if event["id"] in counted][-20:]
+        lines(tmp_path / "loans.jsonl", [*due[:5], *repeats, *due[5:]], "a")
+        lines(
+            tmp_path / "labels.jsonl",
+            [own for own in labels if edges[era] <= own["at"] < edges[era + 1]],
+            "a",
+        )
+        counted |= {event["id"]: own for event in due if (own := as_counted(event, era))}
+        last = run(path)
+
+    final = {label["id"]: label["repaid"] for label in labels}
+    report = report_of(path)
+    for result in (report.to_dict(), last.to_dict()):
+        for attribute in ("sex", "age"):
+            assert reported(result, attribute) == oracle(counted, final, attribute)
+        for name in ("north", "south", "(unknown)"):
+            own = {key: event for key, event in counted.items() if event["slice"] == name}
+            assert reported(result["slices"][name], "sex") == oracle(own, final, "sex")
+    for start, end in ((date(2024, 1, 1), date(2024, 6, 30)), (date(2024, 9, 10), date(2024, 9, 14))):
+        own = {key: event for key, event in counted.items() if start <= event["day"] <= end}
+        assert reported(report_of(path, start, end).to_dict(), "sex") == oracle(own, final, "sex")
+
+    periods = report.to_dict()["periods"]
+    assert [period["start"] for period in periods] == edges[1:6]
+    assert [period["evidence_restarted"] for period in periods] == [
+        ["sex", "age"], ["sex"], ["the slices"], ["age"], []
+    ]  # fmt: skip
+    change = "groups.age.bins was [40.0] and is now [30.0]"
+    day = str(datetime.fromtimestamp(edges[4], UTC).date())
+    assert (periods[3]["from"], periods[3]["changes"]) == (day, [change])
+    for page in (report_page(report), LivePage(last).html()):
+        assert f"{day} {change}" in words(page)
+    assert "Config changed" in report_page(report)
+    assert any(change in row["value"] for row in csv.DictReader(report_csv(report).splitlines()))
+    assert "counted before a change" in report_page(report_of(path, None, date(2024, 2, 1)))
+    assert b"streamfair_period_start_timestamp_seconds{" in exposition(last)
+
+
+def unfair(n, first=0):
+    """Women and cooks are approved less often, and their approvals are more often right."""
+    rng = random.Random(first)
+    for i in range(first, first + n):
+        sex = rng.choice(["female", "male"])
+        job = rng.choice(["cook", "clerk"])
+        score = rng.random() * (0.7 if sex == "female" else 1) * (0.7 if job == "cook" else 1)
+        event = {"id": i, "at": START + i, "applicant": {"sex": sex}, "job": job, "score": round(score, 3)}
+        yield event | {"repaid": rng.random() < 0.5, "version": "1"}
+
+
+SCORED = {"decision": None, "id": "id", "score": {"path": "score", "favorable_above": 0.4}}
+RULES = [{"name": "rate", "ratio": 0.8}, {"name": "errors", "measure": "true_positive_rate", "ratio": 0.8}]
+ALL_FOUR = {(attribute, rule) for attribute in ("sex", "job") for rule in ("rate", "errors")}
+
+
+@pytest.mark.parametrize(
+    ("fields", "tables", "left"),
+    [
+        ({"score": {"path": "score", "favorable_above": 0.01}}, {}, set()),
+        ({"where": {"version": ["1"]}}, {}, set()),
+        ({"label": {"path": "repaid", "favorable": [False]}}, {}, {("sex", "rate"), ("job", "rate")}),
+        (
+            {},
+            {"groups": {"sex": SEX | {"aliases": {"female": ["F"]}}, "job": {"path": "job"}}},
+            {("job", "rate"), ("job", "errors")},
+        ),
+        ({"slice": "version"}, {"timezone": "Asia/Tokyo"}, ALL_FOUR),
+    ],
+)
+def test_evidence_restarts_only_where_its_meaning_changed(tmp_path, fields, tables, left):
+    source = lines(tmp_path / "loans.jsonl", unfair(6_000))
+    settings = {"groups": {"sex": SEX, "job": {"path": "job"}}, "rules": RULES}
+
+    def in_breach(view):
+        return {(own.attribute, own.rule) for own in view.snapshots["production", ""].breaches}
+
+    before = run(config_file(tmp_path, source, SCORED, **settings))
+    assert in_breach(before) == ALL_FOUR
+    path = config_file(tmp_path, source, SCORED | fields, **settings | tables)
+    after = run(path)
+    assert in_breach(after) == left
+    assert cells(after.to_dict()) == cells(before.to_dict())
+    ended = [own.transition.alert for own in report_of(path).changes if own.transition.state == "lapsed"]
+    assert {(alert.attribute, alert.rule) for alert in ended if alert.kind == "breach"} == ALL_FOUR - left
+    assert len(run(path).periods) == 1
+
+
+def test_labels_of_earlier_decisions_are_counted_and_raise_no_alert_on_the_new_cut_off(tmp_path):
+    events = list(unfair(6_000))
+    source = lines(tmp_path / "loans.jsonl", events)
+    tables = {"labels": lines(tmp_path / "labels.jsonl", []) | {"time": "at"}, "rules": RULES}
+    run(config_file(tmp_path, source, SCORED, **tables))
+    lines(tmp_path / "labels.jsonl", [event | {"at": event["at"] + 6_000} for event in events])
+    lower = SCORED | {"score": {"path": "score", "favorable_above": 0.01}}
+    result = run(config_file(tmp_path, source, lower, **tables)).to_dict()
+    decided = [
+        own | {"outcome": {"status": "approved" if own["score"] > 0.4 else "denied"}} for own in events
+    ]
+    assert (cells(result), result["breaches"]) == (naive(decided), [])
+
+
+def test_slices_come_change_and_go(tmp_path):
+    events = list(loans(2_000))
+    source = lines(tmp_path / "loans.jsonl", [])
+    for step, paths in enumerate(([], ["version"], ["job"], [], ["version"]), 1):
+        lines(tmp_path / "loans.jsonl", events[400 * (step - 1) : 400 * step], "a")
+        path = config_file(tmp_path, source, {"slice": paths, "score": "score"})
+        view = run(path)
+        assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive(events[: 400 * step])
+        assert not view.to_dict()["blind_spots"]
+        if step == 3:
+            assert {name for (_, name), own in view.snapshots.items() if own.retired} == {"1.1", "1.10"}
+    assert report_of(path).to_dict()["slices"]["1.1"]["attributes"]["sex"]["groups"]["male"]["n"] == sum(
+        (event["version"], event["applicant"]["sex"]) == ("1.1", "male")
+        for event in events[400:800] + events[1600:]
+    )
+
+
+def test_people_are_read_again_under_a_new_alias(tmp_path):
+    events = list(loans(200))
+    people = [{"who": f"person-{i}", "sex": "F"} for i in range(100)]
+    tables = {"people": lines(tmp_path / "people.jsonl", people) | {"id": "who"}}
+    source = lines(tmp_path / "loans.jsonl", [])
+    for part, aliases in ((events[::2], {}), (events[1::2], {"female": ["F"]})):
+        lines(tmp_path / "loans.jsonl", part, "a")
+        groups = {"sex": {"path": "sex", "source": "people", "aliases": aliases}}
+        view = run(config_file(tmp_path, source, {"person": "applicant.person"}, groups=groups, **tables))
+    assert (cells(view.to_dict())["F", "n"], cells(view.to_dict())["female", "n"]) == (100, 100)
+
+
+def test_a_changed_learner_starts_afresh_and_the_old_one_returns(tmp_path):
+    events = list(loans(600))
+    source = lines(tmp_path / "loans.jsonl", events[:300])
+
+    def learned(**settings):
+        learner = {"group": "sex", "features": ["applicant.income"]} | settings
+        with Service.open(
+            load_config(config_file(tmp_path, source, learner=learner)), follow=False
+        ) as service:
+            view = service.run()
+            score = service._pipeline.shadow.learner.score_one({"applicant.income": 1.0})
+        return view, score
+
+    _, trained = learned()
+    view, fresh = learned(min_ratio=0.8)
+    assert view.periods[-1].changes == ("learner.min_ratio was 0.9 and is now 0.8",)
+    assert fresh != trained == learned()[1]
+    lines(tmp_path / "loans.jsonl", events[300:], "a")
+    view, _ = learned(features=["job"])
+    assert view.snapshots["fair-boosting", ""].counted == 600
+
+
+def post(path, events):
+    """Run a config with an HTTP source, which stands for any stream, until it has counted these events."""
+    with Service.open(load_config(path)) as service:
+        body = "\n".join(map(json.dumps, events)).encode()
+        service.sources["source"].receive(read_messages(body, {"content-type": "application/x-ndjson"}))
+        while service.step():
+            pass
+        service.checkpoint()
+        return service.snapshot
+
+
+@pytest.mark.parametrize(("step", "begins"), [(10, 0), (10, 600), (10, 601), (0.25, 450), (0.25, 601)])
+@pytest.mark.parametrize(("earlier", "later"), [({}, {}), ({"id": "id"}, {"id": "id"}), ({}, {"id": "id"})])
+def test_a_stream_takes_over_from_a_history_file(tmp_path, begins, earlier, later, step):
+    events = [event | {"at": int(event["at"])} for event in loans(900, step=step)]
+    history = events[:601]
+    if begins < 601:
+        history.append(events[-1] | {"id": "stray", "at": START + 99_999})
+    random.Random(0).shuffle(history)
+    file = lines(tmp_path / "history.jsonl", history)
+    run(config_file(tmp_path, file, earlier))
+    path = config_file(tmp_path, {"type": "http"}, later)
+    post(path, events[begins:602])
+    view = post(path, events[602:])
+    assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive([*history, *events])
+    assert view.events["duplicate"] == 601 - begins
+    assert cells(run(config_file(tmp_path, file, later)).to_dict()) == cells(view.to_dict())
+
+
+def test_topics_take_over_by_id_and_by_time_where_the_ids_are_gone(tmp_path, kafka):
+    events = list(loans(1_500, step=DAY // 10))
+    missed = events[900:910]  # Their ids tell that the file lacks them.
+    history = lines(tmp_path / "history.jsonl", [own for own in events[100:1_000] if own not in missed])
+    fields = {"id": "id", "id_retention": "30d"}
+    run(config_file(tmp_path, history, fields))
+    for held in (events[:1_200], events[1_100:]):
+        topic = kafka.topic(3)
+        kafka.produce(topic, held, [own["id"] for own in held], timestamps=[own["at"] * 1000 for own in held])
+        source = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic}
+        view = run(config_file(tmp_path, source, fields))
+    assert cells(view.to_dict()) == naive(events)
+    assert view.events["duplicate"] == 890 + 100
+
+
+def test_the_overlap_does_not_depend_on_where_batches_were_cut():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        times = np.sort(rng.integers(0, rng.choice([5, 300, 5_000]), 1_000)).astype(float)
+        begins, ends = np.sort(rng.integers(0, 1_000, 2))
+        ends += 1
+        if times[begins] == times[ends - 1]:
+            continue
+        counted = CountedTimes.empty()
+        for part in np.array_split(rng.permutation(times[:ends]), rng.integers(1, 9)):
+            counted.add(part)
+        state = Overlap(counted).state()
+        found = []
+        for part in np.array_split(times[begins:], rng.integers(1, 9)):
+            overlap = Overlap.from_state(state)
+            found += overlap(part).tolist()
+            state = overlap.state()
+        assert found == [True] * (ends - begins) + [False] * (1_000 - ends)
+
+
+def test_a_source_with_unread_records_is_not_left_in_silence(tmp_path):
+    source = lines(tmp_path / "loans.jsonl", loans(100))
+    run(path := config_file(tmp_path, source))
+    lines(tmp_path / "loans.jsonl", list(loans(200))[100:], "a")
+    with Service.open(load_config(path)):
+        pass
+    with pytest.raises(InputError, match="--until-end first"):
+        run(config_file(tmp_path, {"type": "http"}))
+    run(path := config_file(tmp_path, {"type": "http", "on_gap": "skip"}))
+    assert "still unread" in report_of(path).lost[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        ({"fields": {"id": "id"}}, {"fields": {"id": "job"}}, 'fields.id was "id" and is now "job"'),
+        ({"fields": {"person": "id"}}, {}, "could not be matched or forgotten"),
+        ({"fields": {"time": None}}, {"source": {"type": "http"}, "fields": {"id": "id"}}, "counted twice"),
+        ({}, {"fields": {"weight": "score"}}, "weighted and unweighted"),
+        ({}, {"fields": {"decision": None, "label": None, "amount": "score"}}, "with a decision and without"),
+        ({}, {"fields": {"label": None, "amount": {"path": "score", "label": "at"}}}, "yes or no"),
+        ({}, {"groups": {"sex": {"probabilities": {"female": "score", "male": "p"}}}}, "a new name"),
+    ],
+)
+def test_what_would_be_counted_twice_or_not_add_up_is_refused(tmp_path, before, after, reason):
+    source = {"source": lines(tmp_path / "loans.jsonl", loans(100))}
+    run(config_file(tmp_path, **source | before))
+    state = (tmp_path / "loans.state").read_bytes()
+    with pytest.raises(InputError, match=reason):
+        run(config_file(tmp_path, **source | after))
+    assert (tmp_path / "loans.state").read_bytes() == state
