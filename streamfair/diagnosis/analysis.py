@@ -34,41 +34,41 @@ class Diagnosis:
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON. Rates are shares of 1, and what is undefined is None.
 
-        ```
-        rows          how many were used
-        sampled_from  how many they were drawn from, or None if all were used
-        unlabeled, unknown     rows set aside for having neither label nor decision, or no group
-        left_out      {name: n} of the groups too small to compare
-        selection     {decisions, labels, classifier}, as far as there are such outcomes, each {
-            groups: {name: {n, rate}}     the share of favorable outcomes
-            gap, ratio                    like the gap below; the worse group has the lower rate
-            segments}                     as in `audit --explain`; the classifier's are not sought
-        decision_errors        {groups: {name: {n, error}}, gap, other_gaps, slices} of yours, or None
-        classifier    its name. Without labels, this and the keys down to slices are None.
-        groups        {name: {
-            n, error, error_interval: [low, high], false_positive_rate, false_negative_rate,
-            variance, bias_and_noise      these two add up to error; variance can be below 0
-            instability                   the share of decisions that change with the training sample
-            noise_bounds: {nearest_neighbor, mahalanobis, bhattacharyya}     each [low, high]
-            learning_curve: {sizes, errors, scale, exponent, limit}}}
-                          error at n training rows (of all groups) = scale * n ** -exponent + limit
-        gap           {worse, better, value, low, high, p_value, significant} for the error
-        other_gaps    {false_positive_rate, false_negative_rate}, each like gap, or None
-        lasting_gap   {value, low, high}: the gap that more rows will not close
-        gap_with_equal_rows    the gap when the better group is cut to the worse one's size, or None
-        causes        {too_few_rows, model, noise}, which add up to the gap; None with no gap
-        cause         the largest of them; None with no gap
-        slices        [{description, worse: {n, error}, better: {n, error}, gap,
-                        share_of_rows, share_of_gap}]      shares of the worse group's rows and of the gap
-                          these are subpopulations, and have nothing to do with a config's slices
-        proxies       [{feature, strength, condition, group, share, share_overall}], strongest first
-                          strength runs from 0 (tells nothing) to 1 (gives the group away)
-        proxies_together       {group, strength, auc, rows, features: [{feature, share}]} on held-out rows
-        findings      [sentence]
-        advice        [{action, text}], most useful first
-                          action is collect_rows, add_features, change_model, review_segment,
-                          review_selection, review_errors or none
-        ```
+        ::
+
+          rows          how many were used
+          sampled_from  how many they were drawn from, or None if all were used
+          unlabeled, unknown     rows set aside for having neither label nor decision, or no group
+          left_out      {name: n} of the groups too small to compare
+          selection     {decisions, labels, classifier}, as far as there are such outcomes, each {
+              groups: {name: {n, rate}}     the share of favorable outcomes
+              gap, ratio                    like the gap below; the worse group has the lower rate
+              segments}                     as in `audit --explain`; the classifier's are not sought
+          decision_errors        {groups: {name: {n, error}}, gap, other_gaps, slices} of yours, or None
+          classifier    its name. Without labels, this and the keys down to slices are None.
+          groups        {name: {
+              n, error, error_interval: [low, high], false_positive_rate, false_negative_rate,
+              variance, bias_and_noise      these two add up to error; variance can be below 0
+              instability                   the share of decisions that change with the training sample
+              noise_bounds: {nearest_neighbor, mahalanobis, bhattacharyya}     each [low, high]
+              learning_curve: {sizes, errors, scale, exponent, limit}}}
+                            error at n training rows (of all groups) = scale * n ** -exponent + limit
+          gap           {worse, better, value, low, high, p_value, significant} for the error
+          other_gaps    {false_positive_rate, false_negative_rate}, each like gap, or None
+          lasting_gap   {value, low, high}: the gap that more rows will not close
+          gap_with_equal_rows    the gap when the better group is cut to the worse one's size, or None
+          causes        {too_few_rows, model, noise}, which add up to the gap; None with no gap
+          cause         the largest of them; None with no gap
+          slices        [{description, worse: {n, error}, better: {n, error}, gap,
+                          share_of_rows, share_of_gap}]      shares of the worse group's rows and of the gap
+                            these are subpopulations, and have nothing to do with a config's slices
+          proxies       [{feature, strength, condition, group, share, share_overall}], strongest first
+                            strength runs from 0 (tells nothing) to 1 (gives the group away)
+          proxies_together       {group, strength, auc, rows, features: [{feature, share}]} on held-out rows
+          findings      [sentence]
+          advice        [{action, text}], most useful first
+                            action is collect_rows, add_features, change_model, review_segment,
+                            review_selection, review_errors or none
         """
         # The round trip turns NumPy's numbers into Python's, and NaN into None.
         encoded = msgspec.json.encode(self._figures, enc_hook=lambda value: value.tolist())
