@@ -1,7 +1,8 @@
 """The columns that describe who was decided on: controls and context."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,9 @@ from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.features import read_feature
 
 NO_CATEGORY = -1
+# The levels of any number and of no value. That of a category is the checksum of its name.
+A_NUMBER = -1
+MISSING = -2
 
 
 @dataclass(frozen=True)
@@ -53,3 +57,14 @@ class Covariate:
     def is_missing(self) -> Array:
         missing: Array = np.isnan(self.numbers) & (self.codes == NO_CATEGORY)
         return missing
+
+    @property
+    def levels(self) -> Array:
+        """An int64 for each row, which is the same for the same category in any batch."""
+        checksums = [zlib.crc32(name.encode(errors="backslashreplace")) for name in self.categories]
+        levels = np.array([*checksums, MISSING], np.int64)[self.codes]  # NO_CATEGORY finds the last entry.
+        return np.where(np.isnan(self.numbers), levels, A_NUMBER)
+
+    def within(self, largest: float) -> Self:
+        """The column with larger numbers, of either sign, moved in to that size."""
+        return replace(self, numbers=np.clip(self.numbers, -largest, largest))

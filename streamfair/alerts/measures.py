@@ -1,6 +1,5 @@
 """What the tests on estimates need of each event, besides its kind and its groups."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,12 +7,9 @@ from typing import Self
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair._columns.covariates import NO_CATEGORY, Covariate
 from streamfair.metrics import EventBatch
 from streamfair.state import State
 
-A_NUMBER = -1  # the level of any number. That of a category is the checksum of its name.
-MISSING = -2
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Measures:
         levels = np.empty((n, len(controls)), np.int64)
         for place, name in enumerate(controls):
             numbers[:, place] = np.nan_to_num(batch.covariate(name).numbers)
-            levels[:, place] = _levels(batch.covariate(name))
+            levels[:, place] = batch.covariate(name).levels
         given = batch.shares or {}
         return cls(
             amount=np.full(n, np.nan) if batch.amount is None else batch.amount,
@@ -75,10 +71,3 @@ class Measures:
     def from_state(cls, state: State) -> Self:
         names = ("amount", "weight", "count", "numbers", "levels", "shares")
         return cls(*(state[name] for name in names))
-
-
-def _levels(column: Covariate) -> Array:
-    checksums = [zlib.crc32(name.encode(errors="backslashreplace")) for name in column.categories]
-    assert NO_CATEGORY == -1  # So the last entry serves it.
-    levels = np.array([*checksums, MISSING], np.int64)[column.codes]
-    return np.where(np.isnan(column.numbers), levels, A_NUMBER)

@@ -30,6 +30,21 @@ class Contrast:
     size: Array
     other_size: Array
 
+    @property
+    def difference(self) -> Array:
+        difference: Array = self.mean - self.other_mean
+        return difference
+
+    @property
+    def shown_means(self) -> tuple[float, float]:
+        """The two means of a single contrast."""
+        return float(self.mean), float(self.other_mean)
+
+    def swapped(self) -> Self:
+        means = self.other_mean, self.mean
+        variances = self.other_variance, self.variance, self.covariance
+        return type(self)(*means, *variances, self.other_size, self.size)
+
     def opposite(self) -> Self:
         """The same contrast, of the outcome with its sign turned."""
         return replace(self, mean=-self.mean, other_mean=-self.other_mean)
@@ -56,7 +71,7 @@ class Contrast:
         spare = np.maximum(np.minimum(self.size, self.other_size) - 1, 1)
         t = z + (z**3 + z) / (4 * spare)  # Fisher's expansion, which needs no SciPy
         if scale == "difference":
-            value = self.mean - self.other_mean
+            value = self.difference
             radius = t * np.sqrt(self.gap_variance())
             return Estimate(value, value - radius, value + radius)
         square = self.other_mean**2 - t**2 * self.other_variance
@@ -69,29 +84,44 @@ class Contrast:
     def p_value(self) -> float:
         """The two-sided test that the means of a single contrast are equal."""
         error = math.sqrt(self.gap_variance())
-        distance = abs(float(self.mean - self.other_mean))
+        distance = abs(float(self.difference))
         return math.erfc(distance / error / math.sqrt(2)) if error else float(not distance)
 
 
 class RateContrast(Contrast):
     """Two rates. Their intervals are those of the counts that would be as precise, so they suit rare hits."""
 
+    @property
+    def shown_means(self) -> tuple[float, float]:
+        return float(_possible(self.mean)), float(_possible(self.other_mean))
+
+    def p_value(self) -> float:
+        return float(np.nan_to_num(intervals.p_values(*map(np.atleast_1d, self._counts()))[0], nan=1))
+
     def opposite(self) -> Self:
         """The same contrast, of the other outcome."""
         return replace(self, mean=1 - self.mean, other_mean=1 - self.other_mean)
 
     def gap(self, scale: Scale, z: float) -> Estimate:
+        return (intervals.ratio if scale == "ratio" else intervals.difference)(*self._counts(), z)
+
+    def _counts(self) -> tuple[Array, Array, Array, Array]:
         # The intervals take the two rates to be independent, so the variances take in the covariance.
         apart = self.variance + self.other_variance
         inflation = np.maximum(np.nan_to_num(divide(self.gap_variance(), apart), nan=1), 1)
         own = _trials(self.mean, self.variance * inflation, self.size)
         other = _trials(self.other_mean, self.other_variance * inflation, self.other_size)
-        return (intervals.ratio if scale == "ratio" else intervals.difference)(*own, *other, z)
+        return *own, *other
+
+
+def _possible(rate: Array) -> Array:
+    """A regression can put a rate a little outside 0 to 1."""
+    return np.where(rate < _NEXT_TO_NONE, 0, np.where(rate > 1 - _NEXT_TO_NONE, 1, rate))
 
 
 def _trials(rate: Array, variance: Array, size: Array) -> tuple[Array, Array]:
-    """The hits and the number of trials. A regression can put a rate a little outside 0 to 1."""
-    rate = np.where(rate < _NEXT_TO_NONE, 0, np.where(rate > 1 - _NEXT_TO_NONE, 1, rate))
+    """The hits and the number of trials."""
+    rate = _possible(rate)
     spread = rate * (1 - rate)
     # No variance is believed to be below what one contrary outcome would add.
     n = np.where(spread > 0, spread / np.maximum(variance, np.minimum(spread / size, 1 / size**2)), size)

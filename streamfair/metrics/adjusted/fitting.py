@@ -1,0 +1,143 @@
+"""Least squares of an outcome on the membership in a group and on controls, from sums of products.
+
+Write `e` for the share of the group that the controls predict for a person. The fitted gap is then the
+difference of two weighted means: the group's with the weights `1 - e`, and the other group's with `e`. Those
+are the two adjusted means. Where the controls are strata, their ratio and difference are those of Mantel and
+Haenszel (1959). A person who has no like in the other group gets no weight.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.metrics.contrasts import Contrast
+
+ONE, OUTCOME = range(2)  # the first two variables of every matrix
+TERMS = slice(2, None)
+_RIDGE = 1e-9  # lets terms be collinear
+_CANCELED = 1e-13  # the share of a sum of squares that rounding can leave, or take away
+_NEXT_TO_NONE = 1e-6  # the share of the membership's variation that must be left to estimate anything
+
+
+class Moments(NamedTuple):
+    """One group's sums of the products of every two variables, in arrays of shape (strata, n, n)."""
+
+    people: Array  # in each stratum
+    weighted: Array
+    squared: Array  # with squared weights
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A group beside another, among those who are alike."""
+
+    contrast: Contrast | None  # None where no one has a like
+    separation: float  # how many standard deviations apart the controls set the two groups
+    n: tuple[float, float]  # the people of each
+    unmatched: tuple[float, float]  # those of them who have no like in the other
+
+    @property
+    def proxy_strength(self) -> float:
+        """The chance that the controls tell which of two people is in which group: an area under the curve."""
+        return NormalDist().cdf(self.separation / 2**0.5)
+
+    @property
+    def least_matched(self) -> float:
+        """The people who have a like, in the group where they are fewer."""
+        return min(n - unmatched for n, unmatched in zip(self.n, self.unmatched, strict=True))
+
+    def swapped(self) -> "Fit":
+        contrast = self.contrast and self.contrast.swapped()
+        return Fit(contrast, self.separation, self.n[::-1], self.unmatched[::-1])
+
+
+def solve(scatter: Array, sizes: Array, targets: Array) -> Array:
+    """Coefficients. A term gets none if its scatter is rounding error beside its sum of squares in `sizes`."""
+    used = np.flatnonzero(scatter.diagonal() > _CANCELED * sizes)
+    scales = np.sqrt(scatter.diagonal()[used])
+    correlations = scatter[np.ix_(used, used)] / np.outer(scales, scales) + _RIDGE * np.eye(len(used))
+    coefficients = np.zeros(targets.shape)
+    coefficients[used] = np.linalg.solve(correlations, targets[used] / scales[:, None]) / scales[:, None]
+    return coefficients
+
+
+def _forms(constants: Array, outcome: float, slopes: Array) -> Array:
+    """For each stratum, the coefficients of a linear function of the variables."""
+    return np.column_stack([constants, np.tile([outcome, *slopes], (len(constants), 1))])
+
+
+def sum_of_squares(forms: Array, matrices: Array) -> Array:
+    """By stratum, the sum over its people of a linear function's square."""
+    return np.maximum(((matrices @ forms[..., None])[..., 0] * forms).sum(-1), 0)
+
+
+def residual_squares(forms: Array, matrices: Array) -> Array:
+    """The same for residuals, which are never taken to be smaller than rounding can tell."""
+    return np.maximum(sum_of_squares(forms, matrices), _CANCELED * matrices[..., OUTCOME, OUTCOME])
+
+
+def fit_pair(own: Moments, other: Moments, kind: type[Contrast]) -> Fit:
+    """Compare two groups within their strata, with one slope for each term."""
+    n = float(own.people.sum()), float(other.people.sum())
+    unmatched = float(own.people[other.people <= 0].sum()), float(other.people[own.people <= 0].sum())
+    used = (own.people > 0) | (other.people > 0)
+    own, other = (Moments(*(array[used] for array in side)) for side in (own, other))
+    both = own.weighted + other.weighted
+    weights = both[:, ONE, ONE]
+    means = both[:, ONE] / weights[:, None]
+    shares = own.weighted[:, ONE, ONE] / weights
+    total = both.sum(0)
+    scatter = total - (means.T * weights) @ means
+    with_membership = own.weighted[:, ONE].sum(0) - (shares * weights) @ means
+    targets = np.column_stack([with_membership[TERMS], scatter[TERMS, OUTCOME]])
+    to_membership, to_outcome = solve(scatter[TERMS, TERMS], total.diagonal()[TERMS], targets).T
+
+    predicted = _forms(shares - means[:, TERMS] @ to_membership, 0, to_membership)
+    own_weight = _forms(1 - predicted[:, ONE], 0, -to_membership)
+    n_fitted = len(weights) + np.count_nonzero(to_membership)
+    separation = _separation(predicted, own, other, n_fitted)
+    information = float((own_weight * own.weighted[:, ONE]).sum())
+    spare = sum(n) - n_fitted - 1
+    if information <= _NEXT_TO_NONE * min(own.weighted[:, ONE, ONE].sum(), other.weighted[:, ONE, ONE].sum()):
+        return Fit(None, separation, n, n)
+    mean = (own_weight * own.weighted[:, OUTCOME]).sum() / information
+    other_mean = (predicted * other.weighted[:, OUTCOME]).sum() / information
+
+    gap = mean - other_mean
+    slopes = to_outcome - gap * to_membership
+    level = means[:, OUTCOME] - gap * shares - means[:, TERMS] @ slopes
+    people = own.people + other.people
+    # Each stratum's mean, each slope and the gap have taken a little of the residuals.
+    correction = people / np.maximum(people - 1, 1) * (sum(n) - len(weights)) / max(spare, 1)
+
+    def precision(side: Moments, weight: Array, constants: Array) -> tuple[Array, Array]:
+        noise = sum_of_squares(weight, side.squared) / information**2
+        squares = residual_squares(_forms(-constants, 1, -slopes), side.squared)
+        spread = squares / np.where(side.people > 0, side.squared[:, ONE, ONE], np.inf)
+        return (noise * spread * correction).sum(), 1 / noise.sum()
+
+    variance, size = precision(own, own_weight, level + gap)
+    other_variance, other_size = precision(other, predicted, level)
+    contrast = kind(mean, other_mean, variance, other_variance, np.zeros(()), size, other_size)
+    return Fit(contrast, separation, n, unmatched)
+
+
+def _separation(predicted: Array, own: Moments, other: Moments, n_fitted: int) -> float:
+    """How far apart the groups' predicted shares lie, less what that many terms would do by chance."""
+    means = []
+    variances = []
+    for side in (own, other):
+        weight = side.weighted[:, ONE, ONE].sum()
+        means.append((predicted * side.weighted[:, ONE]).sum() / weight)
+        variances.append(sum_of_squares(predicted, side.weighted).sum() / weight - means[-1] ** 2)
+    explained = means[0] - means[1]  # which is the share of the membership's variance
+    squared = own.squared[:, ONE, ONE].sum() + other.squared[:, ONE, ONE].sum()
+    size = (own.weighted[:, ONE, ONE].sum() + other.weighted[:, ONE, ONE].sum()) ** 2 / squared
+    by_chance = (n_fitted - 1) / max(size - 1, 1)
+    if explained <= by_chance or by_chance >= 1:
+        return 0
+    beyond_chance = (explained - by_chance) / (1 - by_chance)
+    return float(np.sqrt(explained * beyond_chance / max(np.mean(variances), _CANCELED)))

@@ -1,0 +1,126 @@
+"""Which tables of sums the controls need, and which of them gives the adjusted figures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from streamfair.metrics.adjusted.fitting import Fit
+from streamfair.metrics.adjusted.products import ProductSummer, ValueSummer
+from streamfair.metrics.adjusted.regression import Regression
+from streamfair.metrics.adjusted.strata import MAX_BANDED, Strata, StrataSummer
+from streamfair.metrics.adjusted.tables import Outcome, whole
+from streamfair.metrics.contrasts import Contrast, RateContrast
+from streamfair.metrics.rules import Policy
+from streamfair.metrics.sum_buckets import Summer
+from streamfair.metrics.sums import Sums
+
+Method = Literal["mantel_haenszel", "bands", "regression"]
+Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its groups
+
+
+def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:
+    """Strata need each person's group, so probable groups have a regression alone."""
+    controls = policy.controls
+    is_watched: dict[Outcome, bool] = {"decision": policy.has_decisions, "amount": bool(policy.amount)}
+    summers: list[Summer] = []
+    for outcome in filter(is_watched.get, is_watched) if controls else ():
+        summers += [ValueSummer(outcome, controls), ProductSummer(outcome, controls, probable)]
+        if not probable:
+            summers.append(StrataSummer(outcome, controls))
+        if not probable and outcome == "decision" and len(controls) <= MAX_BANDED:
+            summers.append(StrataSummer(outcome, controls, banded=True))
+    return summers
+
+
+@dataclass(frozen=True)
+class Values:
+    """How many people have a number in a control, how many a category, and how many nothing."""
+
+    numbers: float = 0
+    categories: float = 0
+    missing: float = 0
+
+    @property
+    def total(self) -> float:
+        return self.numbers + self.categories + self.missing
+
+
+class Adjuster:
+    """Compares any two groups on one outcome. `method` is None where no table can."""
+
+    def __init__(self, sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...]) -> None:
+        self.outcome = outcome
+        self.controls = controls
+        kind = RateContrast if outcome == "decision" else Contrast
+        counted = sums.get(ValueSummer(outcome, controls).name)
+        found = dict(zip(counted.keys, counted.values.tolist(), strict=True)) if counted else {}
+        self.values = [Values(*found.get(("", name), ())) for name in controls]
+        self.regression = _regression(sums, outcome, controls, kind)
+        self.method, self._strata = self._choose(sums, kind)
+        self._fits: dict[tuple[str, str], Fit | None] = {}
+
+    def _choose(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> tuple[Method | None, Strata | None]:
+        def read(banded: bool) -> Strata | None:
+            summer = StrataSummer(self.outcome, self.controls, banded)
+            table = whole(sums, summer.name)
+            return table and summer.read(table, kind)
+
+        exact = read(banded=False)
+        if exact and exact.are_thick:
+            return "mantel_haenszel", exact
+        # One band would hold all the numbers of a control that has a huge offset.
+        is_lost = self.regression and self.regression.has_huge_offsets
+        bands = read(banded=True) if any(own.numbers for own in self.values) and not is_lost else None
+        if bands and bands.are_thick:
+            return "bands", bands
+        if self.regression:
+            return "regression", None
+        return ("mantel_haenszel", exact) if exact else (None, None)
+
+    def fit(self, group: str, other: str) -> Fit | None:
+        """None if either group is in no table."""
+        if (other, group) in self._fits:
+            fit = self._fits[other, group]
+            return fit and fit.swapped()
+        if (group, other) not in self._fits:
+            self._fits[group, other] = self._fit(group, other)
+        return self._fits[group, other]
+
+    def _fit(self, group: str, other: str) -> Fit | None:
+        if self._strata:
+            return self._strata.fit(group, other)
+        if not self.regression:
+            return None
+        curved = self.regression.fit(group, other)
+        if self.outcome == "decision" or not (self.regression.numeric and curved and curved.contrast):
+            return curved
+        # Straight lines are the custom for prices. They stand unless curves move the gap by its own error.
+        straight = self.regression.fit(group, other, curved=False)
+        assert straight is not None
+        if straight.contrast is None:
+            return straight
+        moved = curved.contrast.difference - straight.contrast.difference
+        return curved if moved**2 > curved.contrast.gap_variance() else straight
+
+    def proxy_strength(self, control: int, group: str, other: str) -> float | None:
+        """How well one control alone tells two groups apart, if the tables can say."""
+        if len(self.controls) == 1:
+            fit = self.fit(group, other)
+        else:
+            fit = self.regression and self.regression.fit(group, other, control=control)
+        return fit.proxy_strength if fit else None
+
+
+def _regression(
+    sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...], kind: type[Contrast]
+) -> Regression | None:
+    """The table's name says which groups are probable."""
+    start = ProductSummer(outcome, controls).name.removesuffix("null]")
+    for name in sums:
+        if name.startswith(start) and (table := whole(sums, name)):
+            probable = msgspec.json.decode(name.removeprefix(start)[:-1], type=Probable | None)
+            regression = Regression(table, len(controls), probable[1] if probable else (), kind)
+            return None if regression.is_too_wide else regression
+    return None

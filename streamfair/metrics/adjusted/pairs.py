@@ -1,0 +1,81 @@
+"""The groups of one attribute, pair by pair, on one adjusted outcome."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from streamfair.metrics import counts as c
+from streamfair.metrics import intervals
+from streamfair.metrics.adjusted.fitting import Fit
+from streamfair.metrics.adjusted.method import Adjuster
+from streamfair.metrics.adjusted.tables import Outcome
+from streamfair.metrics.comparison import Comparison
+from streamfair.metrics.contrasts import Contrast
+from streamfair.metrics.rules import comparisons
+
+MAX_COMPARATORS = 12  # the largest groups, with which every other is compared
+_BULK = 0.5  # the share of the smaller group that may have no like
+
+
+class Pairs:
+    """Groups are known by their rows in `groups`. `rows` has those that are large enough, the largest first."""
+
+    def __init__(self, groups: Comparison, outcome: Outcome) -> None:
+        self.groups = groups
+        self.adjuster = Adjuster(groups.counts.sums, outcome, groups.policy.controls)
+        if outcome == "decision":
+            self.sizes = groups.total(c.DECISIONS)
+            self.reference = groups.reference
+            self.raw_means = groups.rate("selection_rate").value
+            self.raw_variances = self.raw_means * (1 - self.raw_means)
+            is_compared = groups.is_compared("selection_rate")
+        else:
+            self.sizes = groups.amounts.n
+            self.reference = groups.amounts.reference
+            self.raw_means = groups.amounts.mean
+            self.raw_variances = groups.amounts.variance
+            is_compared = groups.amounts.is_compared
+        rows = np.flatnonzero(is_compared).tolist()
+        self.rows: list[int] = sorted(rows, key=lambda row: (-self.sizes[row], groups.names[row].casefold()))
+
+    def fit(self, row: int, other: int) -> Fit | None:
+        return self.adjuster.fit(self.groups.names[row], self.groups.names[other])
+
+    def overlaps(self, row: int, other: int) -> bool:
+        """Whether most of the smaller of two groups have a like in the larger."""
+        fit = self.fit(row, other)
+        if fit is None or fit.contrast is None:
+            return False
+        n, unmatched = min(zip(fit.n, fit.unmatched, strict=True))
+        return unmatched <= _BULK * n
+
+    def contrast(self, row: int, other: int) -> Contrast | None:
+        """The two means, if a verdict can stand on them."""
+        fit = self.fit(row, other)
+        is_enough = fit and self.overlaps(row, other) and fit.least_matched >= self.groups.policy.min_group_size
+        return fit.contrast if fit and is_enough else None
+
+    def comparators(self, reference: str | None) -> list[int]:
+        """The rows that others are compared with: the named reference, or else the large and the leading."""
+        if reference is not None:
+            return [row for row in self.rows if row == self.groups.row_of(reference)]
+        return [row for place, row in enumerate(self.rows) if place < MAX_COMPARATORS or row == self.reference]
+
+    @cached_property
+    def default_comparators(self) -> list[int]:
+        return self.comparators(self.groups.policy.references.get(self.groups.attribute))
+
+    def with_anchor(self) -> Iterator[tuple[int, int]]:
+        """Each row beside the named reference, or else beside the largest group."""
+        for anchor in self.default_comparators[:1]:
+            yield from ((row, anchor) for row in self.rows if row != anchor)
+
+    def critical_value(self, is_named: bool) -> float:
+        return intervals.critical_value(comparisons(len(self.rows), is_named))
+
+    def people(self, row: int) -> tuple[float, float] | None:
+        """A group's people, and those of them who have no like in the group that matches it best."""
+        partners = self.rows if self.default_comparators == [row] else self.default_comparators
+        fits = [fit for other in partners if other != row and (fit := self.fit(row, other))]
+        return (fits[0].n[0], min(fit.unmatched[0] for fit in fits)) if fits else None

@@ -1,0 +1,103 @@
+"""Strata: the people who have the same value in every control."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.values import literal_key
+from streamfair.metrics.adjusted.fitting import Fit, Moments, fit_pair
+from streamfair.metrics.adjusted.tables import ControlSummer, Sample, band_centers, overflowed
+from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.contrasts import Contrast
+from streamfair.metrics.sums import Key, Sums
+
+MAX_BANDED = 3  # controls, past which bands would run empty
+_BAND_DIGITS = 2
+_THICK = 0.8  # the share of the smaller groups' people whom the strata must serve
+_LARGE = 10  # people, in a stratum where the absence of other groups is no chance
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which stirs the bits of a checksum
+
+
+@dataclass(frozen=True)
+class StrataSummer(ControlSummer):
+    """A cell is a group and a stratum. It holds the people, and the upper halves of the two `Moments`.
+
+    With `banded`, numbers that round alike share a stratum, and their distance from its center is a term.
+    """
+
+    banded: bool = False
+    max_cells = 10_000
+
+    @property
+    def name(self) -> str:
+        return self._name("bands" if self.banded else "strata")
+
+    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
+        sample = Sample.of(batch, rows, self.outcome, self.controls)
+        variables = [np.ones(len(sample.rows)), sample.outcome]
+        checksums = np.zeros(len(sample.rows), np.uint64)
+        for control in sample.controls:
+            numbers = band_centers(control.numbers, _BAND_DIGITS) if self.banded else control.numbers + 0.0
+            if self.banded:
+                variables.append(np.nan_to_num(control.numbers - numbers))
+            checksums = _stirred(checksums, control.levels)
+            checksums = _stirred(checksums, np.nan_to_num(numbers).view(np.int64))
+        strata, distinct = factorize(checksums)
+        codes, cells = factorize(strata * len(groups) + sample.rows)
+        pairs = list(zip(*np.triu_indices(len(variables)), strict=True))
+        if len(cells) > self.max_cells:
+            return overflowed(1 + 2 * len(pairs))
+        keys: list[Key] = [(groups[cell % len(groups)], f"{distinct[cell // len(groups)]:x}") for cell in cells]
+        products = [variables[first] * variables[second] for first, second in pairs]
+        columns = [weight * product for weight in (sample.weight, sample.squares) for product in products]
+        return Sums.gather(keys, codes, [sample.people, *columns])
+
+    def read(self, sums: Sums, kind: type[Contrast]) -> "Strata":
+        return Strata(sums, 2 + len(self.controls) if self.banded else 2, kind)
+
+
+def _stirred(checksums: Array, values: Array) -> Array:
+    product = (checksums ^ values.view(np.uint64)) * _ODD
+    stirred: Array = product ^ (product >> np.uint64(32))
+    return stirred
+
+
+class Strata:
+    """One table of a `StrataSummer`."""
+
+    def __init__(self, sums: Sums, n_variables: int, kind: type[Contrast]) -> None:
+        kept = np.flatnonzero(sums.values[:, 0] > 0).tolist()  # Revisions may have emptied a cell.
+        self._values = sums.values[kept]
+        self._groups, names = factorize([sums.keys[cell][0] for cell in kept])
+        self._codes = {literal_key(name): code for code, name in enumerate(names)}
+        self._strata, distinct = factorize([sums.keys[cell][1] for cell in kept])
+        self._n_strata = len(distinct)
+        self._n_variables = n_variables
+        self._kind = kind
+
+    @property
+    def are_thick(self) -> bool:
+        """Whether most people outside the largest group meet another group, or are in a large stratum."""
+        people = self._values[:, 0]
+        if len(self._codes) < 2:
+            return False
+        is_served = (np.bincount(self._strata) > 1) | (np.bincount(self._strata, people) >= _LARGE)
+        outside = self._groups != np.bincount(self._groups, people).argmax()
+        return bool(np.average(is_served[self._strata[outside]], weights=people[outside]) >= _THICK)
+
+    def _moments(self, group: str) -> Moments:
+        cells = self._groups == self._codes.get(literal_key(group), -1)
+        values = np.zeros((self._n_strata, self._values.shape[1]))
+        values[self._strata[cells]] = self._values[cells]
+        first, second = np.triu_indices(self._n_variables)
+        matrices = np.zeros((2, self._n_strata, self._n_variables, self._n_variables))
+        matrices[..., first, second] = matrices[..., second, first] = np.split(values[:, 1:], 2, axis=1)
+        return Moments(values[:, 0], *matrices)
+
+    def fit(self, group: str, other: str) -> Fit | None:
+        """None if either group is not in the table."""
+        if not {literal_key(group), literal_key(other)} <= self._codes.keys():
+            return None
+        return fit_pair(self._moments(group), self._moments(other), self._kind)
