@@ -11,7 +11,6 @@ from streamfair.metrics import EventBatch
 from streamfair.state import State
 
 
-
 @dataclass(frozen=True)
 class Measures:
     """Arrays with a row for each event."""

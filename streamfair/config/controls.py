@@ -21,6 +21,6 @@ def check_controls(fields: Fields, groups: Mapping[str, Group], key: Callable[[s
     for control in fields.controls:
         if role := barred.get(key(control)):
             raise InputError(
-                f"{control!r} is {role}, so it cannot be a control. A control is a ground on which people may "
-                "be treated differently, such as the product or the income."
+                f"{control!r} is {role}, so it cannot be a control. A control is a ground on which people "
+                "may be treated differently, such as the product or the income."
             )

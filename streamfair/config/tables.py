@@ -11,6 +11,7 @@ from streamfair._columns.groups import AND
 from streamfair._columns.times import DEFAULT_RETENTION, duration
 from streamfair._columns.values import column_key, literal_text
 from streamfair.alerts import Accepted
+from streamfair.config.controls import check_controls
 from streamfair.config.formats import FormatConfig
 from streamfair.errors import InputError
 from streamfair.events import Amount, Fields, Group
@@ -31,7 +32,18 @@ _OWN_LABELS = frozenset(
     {
         *("monitor", "model", "slice", "attribute", "group", "rule", "window", "measure", "scale", "bound"),
         *("decision", "label", "outcome", "reason", "subject", "source", "partition", "kind", "against"),
-        *("detail", "step", "spelling", "fault", "alertname", "severity", "job", "instance", "namespace"),
+        *(
+            "control",
+            "detail",
+            "step",
+            "spelling",
+            "fault",
+            "alertname",
+            "severity",
+            "job",
+            "instance",
+            "namespace",
+        ),
     }
 )
 
@@ -164,6 +176,7 @@ class Config(Settings, frozen=True):
         self._check_measured()
         self._check_needed_fields()
         self._check_format()
+        check_controls(self.fields, self.groups, _path_key)
         if self.learner is not None:
             self._check_learner(self.learner)
         for model in (PRODUCTION, *self.outcome_models):
@@ -319,6 +332,7 @@ class Config(Settings, frozen=True):
             high_scores_favor,
             in_shadow,
             amount=amount and AmountPolicy(amount.high_is_favorable),
+            controls=self.fields.controls,
             outcome=self.outcome_models.get(model),
             has_decisions=model != PRODUCTION or self.fields.decides or not self.fields.is_judged,
         )

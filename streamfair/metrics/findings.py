@@ -1,5 +1,6 @@
 """The one-look test of a rule, and what it finds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,7 @@ class Finding:
     value: float | None
     interval: Interval
     p_value: float
+    adjusted_for: tuple[str, ...] = ()  # the controls
 
     @property
     def measure(self) -> Measure:
@@ -71,6 +73,11 @@ class Finding:
             "p_value": self.p_value,
             "text": str(self),
         }
+
+
+def by_concern(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The breaches first, and then the widest gaps."""
+    return tuple(sorted(findings, key=lambda own: (own.status != "breach", -own.excess, own.group)))
 
 
 def beside_limit(value: float, limit: float) -> str:

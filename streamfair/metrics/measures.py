@@ -1,17 +1,19 @@
 """Assess one attribute: compute every measure of the registry from its counts, and apply the rules."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
+from streamfair.metrics.adjusted.assessing import adjust
 from streamfair.metrics.amounts.findings import apply_amount_rule
 from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
 from streamfair.metrics.amounts.obstacles import AmountSummary, amount_obstacles
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.counts import Counts
-from streamfair.metrics.findings import Finding, apply_rule, with_nulls
+from streamfair.metrics.findings import Finding, apply_rule, by_concern, with_nulls
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.obstacles import SEVERAL_GROUPS, Obstacle, find_obstacles
 from streamfair.metrics.rates import selective_labels
@@ -38,27 +40,30 @@ def assess(
     if amount and not obstacles:
         obstacles += tuple(amount_obstacles(groups.amounts, amount, statuses))
     each = alone_or_combined(attribute, counts)
-    of_each = each and assess(attribute, each, policy, selective, rejected_share)
+    of_each = each and assess(attribute, each, replace(policy, controls=()), selective, rejected_share)
     if of_each and of_each.status == "breach" and all(own.status != "breach" for own in findings):
         obstacles += (SEVERAL_GROUPS,)
     (gaps,) = _compute(GAPS.values(), groups, n_rows=1)
+    results = _group_results(groups, statuses, obstacles)
+    rules = {name: own.rules for name, own in results.items()}
     return AttributeResult(
         values=gaps.values,
         intervals=gaps.intervals,
         name=attribute,
-        groups=_group_results(groups, statuses, obstacles),
+        groups=results,
         reference=None if groups.reference is None else groups.names[groups.reference],
         unknown=_decisions(counts.cells[c.UNKNOWN]),
         non_answers=_non_answers(counts),
         overflow=_decisions(counts.cells[c.OVERFLOW]),
         left_out=_left_out(groups),
         selective=selective,
-        findings=tuple(sorted(findings, key=lambda own: (own.status != "breach", -own.excess, own.group))),
+        findings=by_concern(findings),
         obstacles=obstacles,
         outcome=policy.outcome,
         amount=amount,
         has_decisions=policy.has_decisions,
         alone_or_combined=of_each,
+        adjusted=adjust(groups, rules, findings, obstacles) if policy.controls else None,
     )
 
 
@@ -101,12 +106,7 @@ def _compute(measures: Iterable[Measure], groups: Comparison, n_rows: int) -> li
 def _group_results(
     groups: Comparison, statuses: Mapping[str, Sequence[Status]], obstacles: Sequence[Obstacle]
 ) -> dict[str, GroupResult]:
-    in_sight = {
-        rule.name: not any(
-            own.affects_every_rule or (rule.is_on_amount and own.is_about_amounts) for own in obstacles
-        )
-        for rule in groups.policy.rules
-    }
+    in_sight = {rule.name: not any(own.affects(rule) for own in obstacles) for rule in groups.policy.rules}
     measures = ALL_GROUP_MEASURES if groups.policy.amount else GROUP_MEASURES
     results = {}
     for row, figures in enumerate(_compute(measures.values(), groups, len(groups.names))):

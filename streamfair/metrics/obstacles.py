@@ -8,7 +8,7 @@ from streamfair.metrics import counts as c
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.rates import SELECTIVE_REASON
 from streamfair.metrics.registry import GROUP_MEASURES
-from streamfair.metrics.rules import Status
+from streamfair.metrics.rules import Rule, Status
 
 Reason = Literal[
     "rejected",
@@ -23,6 +23,9 @@ Reason = Literal[
     "missing_amounts",
     "extreme_amounts",
     "placeholder_amounts",
+    "no_like",
+    "unusable_controls",
+    "controls_decide",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _BULK = 0.5  # the share of the records that may go uncompared
@@ -46,6 +49,11 @@ class Obstacle:
     def is_about_amounts(self) -> bool:
         """These affect the rules on the amount."""
         return self.reason in ("missing_amounts", "extreme_amounts", "placeholder_amounts")
+
+    def affects(self, rule: Rule) -> bool:
+        """Whether it keeps every group from `ok` under a rule."""
+        is_about_controls = self.reason in ("unusable_controls", "controls_decide")
+        return self.affects_every_rule or is_about_controls or (rule.is_on_amount and self.is_about_amounts)
 
 
 SEVERAL_GROUPS = Obstacle(

@@ -1,7 +1,7 @@
 """The figures of a group and of an attribute. What is undefined is None, never zero."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,8 @@ from streamfair.settings import suggest
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from streamfair.metrics.adjusted.results import AdjustedResult
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class AttributeResult(Figures):
         With an amount, what holds for all groups' amounts, and whether there are decisions beside it.
     alone_or_combined
         Where some people are in several groups, the figures with those counted in each of their groups.
+    adjusted
+        With controls, the figures and the verdict among people who are alike. All else here is raw.
 
     Examples
     --------
@@ -138,6 +142,7 @@ class AttributeResult(Figures):
     amount: AmountSummary | None = field(default=None, kw_only=True)
     has_decisions: bool = field(default=True, kw_only=True)
     alone_or_combined: "AttributeResult | None" = field(default=None, kw_only=True)
+    adjusted: "AdjustedResult | None" = field(default=None, kw_only=True)
     # What searches other columns for segments, which is done only when they are asked for.
     searcher: Callable[[], Segments] | None = field(default=None, compare=False, kw_only=True)
 
@@ -155,6 +160,15 @@ class AttributeResult(Figures):
     def title(self) -> str:
         """The attribute, and the outcome if it is a named one."""
         return self.name if self.outcome is None else f"{self.name} at {self.outcome}"
+
+    @cached_property
+    def ruling(self) -> "AttributeResult":
+        """The result that verdicts go by: with controls, its statuses and their reasons are adjusted."""
+        adjusted = self.adjusted
+        if adjusted is None:
+            return self
+        groups = {name: replace(own, rules=adjusted.groups[name].rules) for name, own in self.groups.items()}
+        return replace(self, groups=groups, findings=adjusted.findings, obstacles=adjusted.obstacles)
 
     @property
     def conclusive(self) -> bool:
@@ -191,6 +205,7 @@ class AttributeResult(Figures):
             "status": self.status,
             "findings": [finding.to_dict() for finding in self.findings],
             "obstacles": [{"reason": own.reason, "text": own.text} for own in self.obstacles],
+            **({"adjusted": self.adjusted.to_dict()} if self.adjusted else {}),
             **({"amount": self.amount.to_dict()} if self.amount else {}),
             **({"alone_or_combined": self.alone_or_combined.to_dict()} if self.alone_or_combined else {}),
             **(self.search.to_dict() if self.search else {}),
@@ -221,6 +236,9 @@ def group_frame(results: Iterable[AttributeResult]) -> "pd.DataFrame":
         for name, measure in measures.items()
     }
     frame = pd.DataFrame(rows, columns=["attribute", "group", *types, "status"]).astype(types)
+    if adjusted := [own for result in results if result.adjusted for own in result.adjusted.groups.values()]:
+        figures = pd.DataFrame([own.values for own in adjusted], dtype=float)
+        frame = frame.join(figures.assign(status=[own.status for own in adjusted]).add_prefix("adjusted_"))
     if len(results) > 1:
         return frame.set_index(["attribute", "group"])
     return frame.drop(columns="attribute").set_index("group").rename_axis(results[0].name)

@@ -156,6 +156,7 @@ class Policy:
         # Groups are known by their text, and a group coded 0 or False is as good a reference as any.
         texts = {name: literal_text(group) for name, group in self.references.items()}
         object.__setattr__(self, "references", {name: text for name, text in texts.items() if text})
+        object.__setattr__(self, "controls", tuple(dict.fromkeys(self.controls)))
         object.__setattr__(self, "rules", self._fitted(self.rules))
 
     def _fitted(self, rules: Sequence[Rule]) -> Sequence[Rule]:

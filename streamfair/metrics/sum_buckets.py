@@ -33,6 +33,10 @@ class Summer(Protocol):
         """`rows` gives each event's place in `groups`, where non-answers are `UNKNOWN`."""
 
 
+class WholeSummer:
+    """Marks a summer whose table is of no use once it has overflowed. From then on it is not called."""
+
+
 class Entries(NamedTuple):
     """Rows of sums, each under a number."""
 
@@ -70,6 +74,9 @@ class CellIndex:
             keys.append(key)
         return self._numbers[name][key]
 
+    def is_spoiled(self, name: str) -> bool:
+        return isinstance(self.summers[name], WholeSummer) and OVERFLOWED in self._numbers.get(name, ())
+
     def name(self, name: str, entries: Entries) -> Sums:
         """Undo `number`."""
         keys = self._keys.get(name, [])
@@ -105,7 +112,12 @@ class Summands:
 
     def entries(self, name: str) -> Entries:
         if name not in self._entries:
-            sums = self.index.summers[name](self.batch, self.rows, self.groups)
+            summer = self.index.summers[name]
+            if self.index.is_spoiled(name):
+                width = summer(self.batch[:0], self.rows[:0], self.groups).values.shape[1]
+                sums = Sums([OVERFLOWED], np.ones((1, width)))
+            else:
+                sums = summer(self.batch, self.rows, self.groups)
             self._entries[name] = self.index.number(name, sums)
         return self._entries[name]
 

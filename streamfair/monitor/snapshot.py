@@ -81,12 +81,12 @@ class Snapshot:
     @property
     def conclusive(self) -> bool:
         """Whether enough was seen for the absence of a gap to mean something."""
-        return not self.blind_spots and all(result.conclusive for result in self.results().values())
+        return not self.blind_spots and all(result.ruling.conclusive for result in self.results().values())
 
     @property
     def status(self) -> Status:
         """The worst status of one look at the shown window. It is "ok" only if that look is conclusive."""
-        return overall_status((result.status for result in self.results().values()), self.conclusive)
+        return overall_status((result.ruling.status for result in self.results().values()), self.conclusive)
 
     def statuses(self, attribute: str) -> dict[str, dict[str, Status]]:
         """The live status of each group under each rule.
@@ -96,7 +96,7 @@ class Snapshot:
         """
         statuses: dict[str, dict[str, Status]] = {
             name: {rule: "watch" if status == "breach" else status for rule, status in group.rules.items()}
-            for name, group in self.results()[attribute].groups.items()
+            for name, group in self.results()[attribute].ruling.groups.items()
         }
         if any((spot.reason, spot.attribute) == ("unknown_groups", attribute) for spot in self.blind_spots):
             for rules in statuses.values():

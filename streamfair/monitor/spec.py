@@ -16,6 +16,7 @@ from streamfair.errors import InputError
 from streamfair.explain.context import ContextSummer
 from streamfair.explain.slots import MAX_COLUMNS
 from streamfair.metrics import Counts, Policy, Rule
+from streamfair.metrics.adjusted.method import MAX_CONTROLS, control_summers
 from streamfair.metrics.amounts.histograms import COARSE, FINE
 from streamfair.metrics.counts import WIDTH
 from streamfair.metrics.rules import AmountPolicy
@@ -46,6 +47,7 @@ class MonitorSpec:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "policy", replace(self.policy, controls=self.controls))
+        self._check_controls()
         rules = self.policy.rules
         self.check_attributes([*self.policy.references, *self.declared, *(rule.attribute for rule in rules)])
         if len({rule.name for rule in rules}) < len(rules):
@@ -69,6 +71,12 @@ class MonitorSpec:
                     f"covers {gap.attribute} with a {gap.scale} stricter than {gap.level:g}. Set its `rule`, "
                     "and give its level in that rule's terms."
                 )
+
+    def _check_controls(self) -> None:
+        if not all(isinstance(name, str) for name in self.controls) or len(self.controls) > MAX_CONTROLS:
+            raise InputError(f'Name up to {MAX_CONTROLS} controls as text, as in controls=["product"].')
+        for name in self.attributes.keys() & self.controls:
+            raise InputError(f"{name!r} is a protected attribute, so it cannot be a control.")
 
     def _check_probable(self) -> None:
         self.check_attributes(self.probable)
@@ -129,7 +137,7 @@ class MonitorSpec:
             summers += map(ContextSummer, dict.fromkeys(self.context))
         if self.policy.amount:
             summers += [FINE, COARSE] if self.windows else [FINE]
-        return summers
+        return summers + control_summers(self.policy, (part, self.probable[part]) if part else None)
 
     def alert_settings(self) -> AlertSettings:
         budget = Budget(self.false_alarm_chance, self.per_events, self.early_share)

@@ -15,18 +15,21 @@ _METHODS = {
     "regression": "by regression",
 }
 _NOTE = (
-    "Each group is compared with the reference among people who are alike in the controls. Those with no like "
-    "are left out of the adjusted figures. Beside a figure is its 95% interval."
+    "Each group is compared with the reference among people who are alike in the controls. Those with "
+    "no like are left out of the adjusted figures. Beside a figure is its 95% interval."
 )
 
 
-def adjusted_blocks(result: AttributeResult, limit: float | None, accepted: Iterable[str] = ()) -> list[Block]:
+def adjusted_blocks(
+    result: AttributeResult, limit: float | None, accepted: Iterable[str] = ()
+) -> list[Block]:
     adjusted = result.adjusted
     if adjusted is None:
         return []
     columns = {name: dict(_cells(result, adjusted, name, limit)) for name in adjusted.groups}
     rows: list[list[Cell]] = [
-        [name, *cells.values(), badge(adjusted.groups[name], name in accepted)] for name, cells in columns.items()
+        [name, *cells.values(), badge(adjusted.groups[name], name in accepted)]
+        for name, cells in columns.items()
     ]
     header = ["Group", *next(iter(columns.values()), ()), "Adjusted status"]
     title = f"Like with like, by {' and '.join(own.name for own in adjusted.controls)}: {adjusted.status}"
@@ -51,7 +54,10 @@ def _cells(
     if result.amount:
         form = amount_form(result.amount.deviation and result.amount.deviation / 10)
         yield "Raw difference in amount", figure(raw["amount_difference"], form)
-        yield "Adjusted difference in amount", figure(own["amount_difference"], form, own.interval("amount_difference"))
+        yield (
+            "Adjusted difference in amount",
+            figure(own["amount_difference"], form, own.interval("amount_difference")),
+        )
 
 
 def _method_sentences(adjusted: AdjustedResult) -> Iterator[str]:
@@ -70,7 +76,7 @@ def _untidy_values(control: Control) -> str | None:
 
 
 def adjusted_banners(results: Iterable[AttributeResult]) -> list[Text]:
-    """Where the raw and the adjusted figures tell different stories, and why one might distrust the second."""
+    """Where the raw and the adjusted figures tell different stories, and why to doubt the second."""
     banners = []
     for result in results:
         if adjusted := result.adjusted:

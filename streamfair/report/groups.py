@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from streamfair.metrics import AttributeResult, GroupResult, Policy, registry
+from streamfair.metrics.adjusted.results import AdjustedGroup
 from streamfair.metrics.findings import beside_limit, p_value_text
 from streamfair.metrics.rates import SELECTIVE_REASON
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES, IMPACT_RATIO, P_VALUE, Measure, Topic
@@ -70,7 +71,7 @@ def _bar(group: GroupResult, is_reference: bool, limit: float | None, tone: str)
     return Bar(value, low, high, limit and limit / _SCALE, tone)
 
 
-def _badge(group: GroupResult, is_accepted: bool) -> Badge:
+def badge(group: GroupResult | AdjustedGroup, is_accepted: bool) -> Badge:
     if is_accepted:
         return Badge("accepted", "breach, accepted")
     if group.status not in ("watch", "breach"):
@@ -95,9 +96,9 @@ def selection_table(
     for name in by_concern(result) if len(result.groups) > _MANY else result.groups:
         group = result.groups[name]
         cells: list[Cell] = [_group_cell(result, name, measure, limit) for measure in measures]
-        badge = _badge(group, name in accepted)
-        cells.insert(after_ratio, _bar(group, name == result.reference, limit, badge.status))
-        rows.append([name, *cells, badge])
+        status = badge(group, name in accepted)
+        cells.insert(after_ratio, _bar(group, name == result.reference, limit, status.status))
+        rows.append([name, *cells, status])
     titles = [measure.title for measure in measures]
     titles.insert(after_ratio, "")
     note = (
@@ -105,7 +106,7 @@ def selection_table(
     )
     if len(result.groups) > 2:
         note += " The ratios' intervals hold for all groups at once."
-    return Table(title, note, ["Group", *titles, "Status"], rows)
+    return Table(title, note, ["Group", *titles, "Raw status" if result.adjusted else "Status"], rows)
 
 
 def topic_table(result: AttributeResult, topic: Topic, title: str, narrow: bool = False) -> Table:

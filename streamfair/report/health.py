@@ -70,7 +70,7 @@ def _obstacles(attributes: Sequence[LiveAttribute]) -> list[Text]:
     return [
         Text(f"Too little was seen to say ok. By {own.name}: {_cause(own, obstacle)}", "too_few")
         for own in attributes
-        for obstacle in own.snapshot.results()[own.name].obstacles
+        for obstacle in own.snapshot.results()[own.name].ruling.obstacles
         if own.model == own.service.config.models[0] and own.slice == POOLED
     ]
 
@@ -99,7 +99,7 @@ def _verdicts(attributes: Sequence[LiveAttribute]) -> Iterator[Text]:
 def _first_unraised(own: LiveAttribute) -> list[Text]:
     """The worst finding that has no alert."""
     raised = {(breach.group, breach.rule) for breach in own.breaches}
-    for place, finding in enumerate(own.snapshot.results()[own.name].findings):
+    for place, finding in enumerate(own.snapshot.results()[own.name].ruling.findings):
         if (finding.group, finding.rule.name) not in raised:
             evidence = own.snapshot.evidence.get((own.name, finding.group, finding.rule.name), 0)
             disclosed = own.result().findings[place]

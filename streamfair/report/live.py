@@ -15,6 +15,7 @@ from streamfair.metrics.registry import IMPACT_RATIO, SELECTION_RATE, Measure
 from streamfair.metrics.rules import worst
 from streamfair.metrics.windows import ALL
 from streamfair.report import groups, trends
+from streamfair.report.adjusted import adjusted_banners, adjusted_blocks
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, local
 from streamfair.report.explanations import explanation_blocks, segment_blocks
@@ -154,11 +155,15 @@ class LivePage:
             recent = daily
             daily = []
         title = f"Selection rates by {in_slice(live.name, live.slice)}, {when}"
+        raw = live.raw(choice.window) if now.adjusted else now
         selection: list[Block] = [
             _tiles(service, choice),
             self._choices(service, choice),
             *recent,
-            groups.selection_table(now, limit, title, live.accepted_groups),
+            groups.selection_table(raw, limit, title, live.accepted_groups),
+            *adjusted_blocks(now, limit, live.accepted_groups),
+            *adjusted_banners([raw]),
+            *(Text(str(own), "watch") for own in live.reversals(choice.window)[:1]),
             *(Text(obstacle.text, "too_few") for obstacle in now.obstacles if live.slice != POOLED),
             *_hidden(live, choice.window),
             *groups.not_compared(now),

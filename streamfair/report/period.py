@@ -8,6 +8,7 @@ from streamfair.alerts import Accepted
 from streamfair.config import Config
 from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
+from streamfair.report.adjusted import adjusted_blocks
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
 from streamfair.report.explanations import period_explanations, segment_blocks
@@ -66,7 +67,7 @@ def _summary(report: Report) -> list[Block]:
     tiles = [Tile("Decisions", f"{assessment.tally.counted:,}", f"{number(rate, '.1%')} were favorable")]
     for name, result in assessment.attributes.items():
         label = f"{name}, all slices together" if assessment.slices else name
-        tiles.append(status_tile(label, result, result.status))
+        tiles.append(status_tile(label, result.ruling, result.ruling.status))
     blocks += [Tiles(tiles), Text(STATUS_KEY)]
     if assessment.slices:
         blocks.append(Text("Pooling can hide or reverse a gap, so each slice also has its own tables below."))
@@ -135,6 +136,7 @@ def _attribute(report: Report, name: str) -> list[Block]:
     least = report.config.min_group_size
     limit = groups.limit_of(report.config.policy(model), name)
     blocks = [groups.selection_table(result, limit), *groups.not_compared(result)]
+    blocks += adjusted_blocks(result, limit)
     blocks += estimate_blocks(result, limit)
     if report.trend:
         days = report.period.days.get((model, name), {})
@@ -162,7 +164,7 @@ def _models(report: Report) -> list[Block]:
         values = {
             model: {**report.overall[model].values, **own[name].values} for model, own in models.items()
         }
-        statuses = {model: own[name].status for model, own in models.items()}
+        statuses = {model: own[name].ruling.status for model, own in models.items()}
         blocks.append(groups.model_table(f"By {name}", values, statuses))
         if report.trend:
             points = {model: report.trend.points(model, name) for model in models}
@@ -178,7 +180,8 @@ def _slice(report: Report, slice_name: str) -> list[Block]:
     for name, result in report.assessment.slices[slice_name][model].items():
         limit = groups.limit_of(report.config.policy(model), name)
         blocks.append(groups.selection_table(result, limit, f"By {name}"))
-        blocks += [Text(obstacle.text) for obstacle in result.obstacles]
+        blocks += adjusted_blocks(result, limit)
+        blocks += [Text(obstacle.text) for obstacle in result.ruling.obstacles]
         blocks += groups.not_compared(result)
         if groups.has_labels(result):
             blocks += groups.error_tables(result)
@@ -195,6 +198,8 @@ def _settings(config: Config, model: str) -> Iterator[list[str]]:
     for rule in config.policy(model).rules:
         text = f"{rule_text(rule)}, for {rule.attribute or 'every attribute'}"
         yield [f"Rule {rule.name}", f"{text}, against {rule.reference}" if rule.reference else text]
+    if config.fields.controls:
+        yield ["Controls", ", ".join(config.fields.controls)]
     yield ["Model assessed", model]
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from streamfair.alerts import Blindness, Breach, Drift
 from streamfair.metrics import AttributeResult
+from streamfair.metrics.adjusted.results import AdjustedResult
 from streamfair.metrics.rates import SELECTIVE_REASON
 from streamfair.metrics.results import Figures
 from streamfair.report.events import local
@@ -97,6 +98,9 @@ def _results(report: Report) -> Iterator[Row]:
         for model, results in models.items():
             for name, result in results.items():
                 yield from _attribute(Row("attributes", model, slice_name, name), result)
+    for name, found in report.assessment.reversals.items():
+        place = Row("reversals", report.assessment.model, attribute=name)
+        yield from (place._replace(group=own.group, measure=own.measure, value=str(own)) for own in found)
 
 
 def _attribute(place: Row, result: AttributeResult) -> Iterator[Row]:
@@ -120,6 +124,24 @@ def _attribute(place: Row, result: AttributeResult) -> Iterator[Row]:
         measure = f"{finding.rule.name} {finding.status}"
         yield place._replace(table="findings", group=finding.group, measure=measure, value=str(finding))
     yield from _values(place._replace(table="obstacles"), {own.reason: own.text for own in result.obstacles})
+    if result.adjusted:
+        yield from _adjusted(place._replace(table="adjusted"), result.adjusted)
+
+
+def _adjusted(place: Row, adjusted: AdjustedResult) -> Iterator[Row]:
+    about = ("status", "method", "amount_method", "unmatched", "proxy_strength", "proxy_note")
+    yield from _values(place, {name: getattr(adjusted, name) for name in about})
+    for name, group in adjusted.groups.items():
+        yield from _figures(place._replace(group=name), group)
+        yield place._replace(group=name, measure="status", value=group.status)
+    for finding in adjusted.findings:
+        measure = f"{finding.rule.name} {finding.status}"
+        yield place._replace(group=finding.group, measure=measure, value=str(finding))
+    for reversal in adjusted.reversals:
+        yield place._replace(group=reversal.group, measure="reversal", value=str(reversal))
+    yield from _values(place, {own.reason: own.text for own in adjusted.obstacles})
+    for control in adjusted.controls:
+        yield from _values(place._replace(table="controls", group=control.name), control.to_dict())
 
 
 def _local_law(report: Report) -> Iterator[Row]:

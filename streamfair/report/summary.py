@@ -3,6 +3,7 @@
 from streamfair.config.tables import PRODUCTION
 from streamfair.metrics import AttributeResult, Policy
 from streamfair.report import groups
+from streamfair.report.adjusted import adjusted_blocks
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import firing_banner, tally_blocks
 from streamfair.report.explanations import segment_blocks
@@ -54,8 +55,8 @@ def _figures(assessment: Assessment) -> list[Section]:
                 subject = name if list(models) == [PRODUCTION] else f"{name}, {model}"
                 blocks = _attribute(result, assessment.config.policy(model))
                 if model != assessment.model:  # The verdict tells the first model's findings.
-                    blocks += finding_banners([(slice_name, result)])
-                sections.append(Section(f"{in_slice(subject, slice_name)}: {result.status}", blocks))
+                    blocks += finding_banners([(slice_name, result.ruling)])
+                sections.append(Section(f"{in_slice(subject, slice_name)}: {result.ruling.status}", blocks))
     learner = [*shadow_blocks(assessment.comparison), *restatement_banners(assessment.learner)]
     return [*sections, Section("The learner", learner)]
 
@@ -64,6 +65,7 @@ def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
     return [
         groups.selection_table(result, groups.limit_of(policy, result.name), title=""),
         *groups.not_compared(result),
+        *adjusted_blocks(result, groups.limit_of(policy, result.name)),
         *estimate_blocks(result, groups.limit_of(policy, result.name)),
         *(groups.error_tables(result, narrow=True) if groups.has_labels(result) else ()),
         *groups.revision_tables(result),

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from streamfair.metrics import AttributeResult, Rule
+from streamfair.metrics.adjusted.results import AdjustedResult
 from streamfair.metrics.registry import GROUP_MEASURES, SELECTION_RATE
+from streamfair.report.adjusted import adjusted_banners
 from streamfair.report.explanations import segment_banners
 from streamfair.report.groups import ratio_text
 from streamfair.report.page import Text, Tile, number
@@ -61,7 +63,21 @@ def verdict(assessment: Assessment) -> list[Text]:
     if not rules:
         return [*banners, Text("The config has no rules, so nothing is judged.", "too_few")]
     inside = f"No group that is large enough to compare is outside a limit ({limits_text(rules)})."
-    return [*(banners or [Text(inside, "ok")]), *segment_banners(assessment.attributes.values())]
+    if assessment.config.fields.controls:
+        inside = f"Like with like, n{inside[1:]}"
+    notes = adjusted_banners(assessment.attributes.values())
+    notes += [
+        Text(f"By {name}. {found[0]}", "watch") for name, found in assessment.reversals.items() if found
+    ]
+    return [*(banners or [Text(inside, "ok")]), *notes, *segment_banners(assessment.attributes.values())]
+
+
+def _adjusted_tile(label: str, adjusted: AdjustedResult, status: str) -> Tile:
+    if not adjusted.closest:
+        return Tile(label, number(None), "No adjusted figure yet.", status)
+    own = adjusted.closest[0]
+    note = f"{own.measure.title} {own.rule.scale} of {own.group} against {own.against}, like with like"
+    return Tile(label, own.value_text, note, status)
 
 
 def status_tile(label: str, result: AttributeResult, status: str) -> Tile:
@@ -70,10 +86,13 @@ def status_tile(label: str, result: AttributeResult, status: str) -> Tile:
         finding = result.findings[0]
         rule = finding.rule
         note = (
-            f"{finding.measure.title} {rule.scale} of {finding.group} against {finding.against}. "
+            f"{finding.measure.title} {rule.scale} of {finding.group} against {finding.against}"
+            f"{', like with like' if finding.adjusted_for else ''}. "
             f"The rule {rule.name} asks for {rule.demand}."
         )
         return Tile(label, finding.value_text, note, status)
+    if result.adjusted:
+        return _adjusted_tile(label, result.adjusted, status)
     left_out = {result.reference, *result.left_out.get(SELECTION_RATE.name, ())}
     ratios = {
         name: group.impact_ratio

@@ -11,8 +11,10 @@ from streamfair.metrics import AttributeResult, Counts, assess
 from streamfair.metrics.funnel import Funnel
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.results import group_frame, overall_status
+from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status
 from streamfair.results.alerts import Firing
+from streamfair.results.reversals import slice_reversals
 from streamfair.results.shadow import ShadowComparison, Standing, compare_shadow
 from streamfair.results.tally import Tally
 
@@ -122,7 +124,16 @@ class Assessment:
         for slice_name, models in {POOLED: self.models, **self.slices}.items():
             for model in self.config.judged_models:
                 for result in models[model].values():
-                    yield slice_name, result
+                    yield slice_name, result.ruling
+
+    @property
+    def reversals(self) -> dict[str, list[Reversal]]:
+        """By attribute, the gaps that point one way over all slices, and the other way within them."""
+        by = self.config.fields.slices
+        return {
+            name: list(slice_reversals(pooled, [own[self.model][name] for own in self.slices.values()], by))
+            for name, pooled in self.attributes.items()
+        }
 
     @property
     def obstacles(self) -> list[str]:

@@ -4,20 +4,24 @@ A group is named once it has reached the minimum size, or if it is declared. A f
 events behind it reach that size. The spelling of a non-answer is treated as the name of a group is.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from heapq import nlargest
+from typing import TypeVar
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics import AttributeResult, Counts, GroupResult, Policy
+from streamfair.metrics import AttributeResult, Counts, Finding, GroupResult, Policy
 from streamfair.metrics import counts as c
+from streamfair.metrics.adjusted.results import AdjustedResult
 from streamfair.metrics.amounts.measures import AMOUNT_MEASURES
 from streamfair.metrics.registry import GROUP_MEASURES, Measure
+from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 
 LARGEST = 50  # groups shown for an attribute, besides those that are declared or in an alert
 _UNNAMED = "a group that is not shown"
+_Pair = TypeVar("_Pair", Finding, Reversal)
 
 
 def shown_groups(snapshot: Snapshot, attribute: str) -> dict[str, int]:
@@ -68,10 +72,31 @@ def disclose(
         left_out={
             rate: [name for name in groups if name in names] for rate, groups in result.left_out.items()
         },
-        findings=tuple(
-            replace(finding, group=_named(finding.group, names), against=_named(finding.against, names))
-            for finding in result.findings
-        ),
+        findings=_with_names(result.findings, names),
+        adjusted=result.adjusted and _disclose_adjusted(result.adjusted, names, least),
+    )
+
+
+def _with_names(pairs: Iterable[_Pair], names: Collection[str]) -> tuple[_Pair, ...]:
+    return tuple(
+        replace(own, group=_named(own.group, names), against=_named(own.against, names)) for own in pairs
+    )
+
+
+def _disclose_adjusted(adjusted: AdjustedResult, names: Collection[str], least: int) -> AdjustedResult:
+    """A figure is shown while enough people who are alike stand behind it, in both groups."""
+    groups = {}
+    for name, group in adjusted.groups.items():
+        if name in names:
+            hidden = dict.fromkeys(figure for figure, n in group.least_behind.items() if n < least)
+            intervals = {figure: None if figure in hidden else own for figure, own in group.intervals.items()}
+            groups[name] = replace(group, values={**group.values, **hidden}, intervals=intervals)
+    return replace(
+        adjusted,
+        groups=groups,
+        reversals=_with_names(adjusted.reversals, names),
+        findings=_with_names(adjusted.findings, names),
+        closest=_with_names(adjusted.closest, names),
     )
 
 

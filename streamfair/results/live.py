@@ -6,11 +6,13 @@ from functools import cached_property
 from streamfair.alerts import Breach
 from streamfair.metrics import AttributeResult, Obstacle
 from streamfair.metrics.results import overall_status
+from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.assessment import POOLED
 from streamfair.results.disclosure import disclose, named_groups
+from streamfair.results.reversals import slice_reversals
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.results.shadow import ShadowComparison, compare_shadow
 
@@ -32,7 +34,7 @@ class AttributeView:
 
     @property
     def obstacles(self) -> tuple[Obstacle, ...]:
-        own = self.snapshot.results()[self.name].obstacles
+        own = self.snapshot.results()[self.name].ruling.obstacles
         return (_REJECTING, *own) if self._rejecting else own
 
     @cached_property
@@ -80,6 +82,10 @@ class AttributeView:
 
     def one_look(self, window: str) -> AttributeResult:
         """The figures that may be shown of a window, with the statuses of a single look at it."""
+        return self.raw(window).ruling
+
+    def raw(self, window: str) -> AttributeResult:
+        """The same, with the statuses and findings of the raw figures even where there are controls."""
         snapshot = self.snapshot
         counts = snapshot.counts[window][self.name]
         return disclose(snapshot.results(window)[self.name], counts, snapshot.policy, self.named_groups)
@@ -90,7 +96,13 @@ class AttributeView:
         if window not in self._results:
             shown = self.one_look(window)
             groups = {name: replace(group, rules=self.statuses[name]) for name, group in shown.groups.items()}
-            self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles)
+            adjusted = shown.adjusted
+            if adjusted:
+                alike = {
+                    name: replace(own, rules=self.statuses[name]) for name, own in adjusted.groups.items()
+                }
+                adjusted = replace(adjusted, groups=alike, obstacles=self.obstacles)
+            self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles, adjusted=adjusted)
         return self._results[window]
 
 
@@ -102,6 +114,14 @@ class LiveAttribute(AttributeView):
         self.service = service
         self.model = model
         self.slice = slice_name
+
+    def reversals(self, window: str) -> list[Reversal]:
+        """The gaps of the whole stream that point the other way within its slices."""
+        names = [name for model, name in self.service.snapshots if model == self.model and name != POOLED]
+        if self.slice != POOLED or not names:
+            return []
+        slices = [LiveAttribute(self.service, self.model, name, self.name).raw(window) for name in names]
+        return list(slice_reversals(self.raw(window), slices, self.service.config.fields.slices))
 
 
 def live_comparison(service: ServiceSnapshot, window: str) -> ShadowComparison | None:

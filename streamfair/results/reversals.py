@@ -33,7 +33,11 @@ def _find(result: AttributeResult, name: str) -> GroupResult | None:
 def _gap(results: Sequence[AttributeResult], name: str, reference: str) -> tuple[float, float] | None:
     """The difference in selection rates over the results that have both groups, and its variance."""
     pairs = [(_find(result, name), _find(result, reference)) for result in results]
-    figures = [[(one.selection_rate, one.n), (other.selection_rate, other.n)] for one, other in pairs if one and other]
+    figures = [
+        [(one.selection_rate, one.n), (other.selection_rate, other.n)]
+        for one, other in pairs
+        if one and other
+    ]
     if not figures:
         return None
     rates, n = np.array(figures).T

@@ -39,7 +39,7 @@ def point(
     that it trails had few decisions.
     """
     references = {} if reference is None else {name: reference}
-    return assess(name, counts, replace(policy, rules=(), references=references), selective)
+    return assess(name, counts, replace(policy, rules=(), controls=(), references=references), selective)
 
 
 @dataclass(frozen=True)

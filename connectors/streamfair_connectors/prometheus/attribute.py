@@ -20,6 +20,7 @@ from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.disclosure import may_show_count, shown_groups
 from streamfair.results.live import AttributeView
+from streamfair_connectors.prometheus.adjusted import adjusted_samples
 from streamfair_connectors.prometheus.series import EXPORTED_GAPS, EXPORTED_MEASURES, Labels, Samples
 
 _OUTCOMES = ("unfavorable", "favorable")
@@ -149,6 +150,8 @@ class _Attribute:
         for name, group in result.groups.items():
             yield from _measures(group, measures, labels | {"group": name}, "group_bound")
         yield from _measures(result, EXPORTED_GAPS, labels, "gap_bound")
+        if result.adjusted:
+            yield from adjusted_samples(result.adjusted, labels)
 
 
 def _breach(breach: Breach | None, labels: Labels) -> Samples:

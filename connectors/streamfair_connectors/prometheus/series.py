@@ -22,6 +22,13 @@ SERIES = {
     "window_decisions": "Decisions in a window.",
     "window_labels": "Labeled decisions in a window: the cells of the confusion matrix.",
     "window_non_answers": "Decisions of unknown group in a window that came under one spelling, such as NA.",
+    "adjusted_impact_ratio": "With controls: the impact ratio among people who are alike.",
+    "adjusted_difference": "With controls: the selection rate less the reference's, like with like.",
+    "adjusted_amount_difference": "With controls: the mean amount less the reference's, like with like.",
+    "adjusted_bound": "One end of the 95% interval of an adjusted figure.",
+    "unmatched_decisions": "With controls: a group's decisions that have no like to be compared with.",
+    "gap_reversed": "With controls: 1 if a group's raw and adjusted gaps point opposite ways.",
+    "control_proxy_strength": "The chance that a control tells which of two people is in which group.",
     "hidden_decisions": "Decisions in a window whose group is too small or too far down to export.",
     "hidden_groups": "Groups that have decisions in a window and whose counts are not exported.",
     **{

@@ -10,9 +10,9 @@ from itertools import pairwise
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.covariates import A_NUMBER
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.looks import PER_GROUP
-from streamfair._columns.covariates import A_NUMBER
 
 LOOK_SIZES = (200, 400, 800, 1_600, 3_200)  # events
 _ENOUGH_MEET = 0.4  # the share of the smaller groups' events that must find their like in a look

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from streamfair._columns.arrays import Array
 from streamfair.metrics.adjusted.fitting import Fit
-from streamfair.metrics.rates import divide
 from streamfair.metrics.adjusted.obstacles import adjusted_obstacles, untested
 from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, Pairs
 from streamfair.metrics.adjusted.results import AdjustedGroup, AdjustedResult, Control, Use
@@ -14,8 +13,9 @@ from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.contrasts import Scale
 from streamfair.metrics.findings import Finding, Interval, by_concern, with_nulls
 from streamfair.metrics.obstacles import Obstacle
-from streamfair.metrics.reversals import Reversal, are_opposed
+from streamfair.metrics.rates import divide
 from streamfair.metrics.results import overall_status
+from streamfair.metrics.reversals import Reversal, are_opposed
 from streamfair.metrics.rules import Status
 
 # The figures that have an interval, each with its scale.

@@ -41,7 +41,7 @@ class Fit:
 
     @property
     def proxy_strength(self) -> float:
-        """The chance that the controls tell which of two people is in which group: an area under the curve."""
+        """The chance that the controls tell which of two people is in which group (the AUC)."""
         return NormalDist().cdf(self.separation / 2**0.5)
 
     @property
@@ -55,7 +55,7 @@ class Fit:
 
 
 def solve(scatter: Array, sizes: Array, targets: Array) -> Array:
-    """Coefficients. A term gets none if its scatter is rounding error beside its sum of squares in `sizes`."""
+    """Coefficients. A term has none if its scatter is rounding error beside its squares in `sizes`."""
     used = np.flatnonzero(scatter.diagonal() > _CANCELED * sizes)
     scales = np.sqrt(scatter.diagonal()[used])
     correlations = scatter[np.ix_(used, used)] / np.outer(scales, scales) + _RIDGE * np.eye(len(used))

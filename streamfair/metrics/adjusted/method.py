@@ -18,6 +18,7 @@ from streamfair.metrics.sums import Sums
 
 Method = Literal["mantel_haenszel", "bands", "regression"]
 Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its groups
+MAX_CONTROLS = 30
 
 
 def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:

@@ -32,13 +32,13 @@ def _unusable(pairs: Pairs) -> Iterator[str]:
     covered = adjuster.values[0].total / pairs.sizes.sum()
     if covered < _BULK:
         yield (
-            f"{1 - covered:.0%} of the {_what(pairs)} were counted before these controls were named, and cannot "
-            "be adjusted. Choose a later window or period, or audit the events again."
+            f"{1 - covered:.0%} of the {_what(pairs)} were counted before these controls were named, "
+            "and cannot be adjusted. Choose a later window or period, or audit the events again."
         )
         return
     for name, values in zip(adjuster.controls, adjuster.values, strict=True):
         if values.missing >= _ALL_BUT * values.total:
-            yield f"The control {name} is missing for next to all {_what(pairs)}. Check its name and its values."
+            yield f"The control {name} is missing for next to all {_what(pairs)}. Check its name."
     if adjuster.method is None:
         yield (
             "The controls have too many values to compare like with like, as when one is an id or free text. "
@@ -46,8 +46,8 @@ def _unusable(pairs: Pairs) -> Iterator[str]:
         )
     for place in adjuster.regression.lost if adjuster.regression and adjuster.method == "regression" else ():
         yield (
-            f"The numbers of the control {adjuster.controls[place]} differ too little for their size. Subtract "
-            "a constant from them."
+            f"The numbers of the control {adjuster.controls[place]} differ too little for their size. "
+            "Subtract a constant from them."
         )
 
 
@@ -56,9 +56,10 @@ def _without_likes(pairs: Pairs) -> Iterator[Obstacle]:
     if n_groups:
         is_named = pairs.groups.attribute in pairs.groups.policy.references
         text = (
-            f"In {'one group' if n_groups == 1 else f'{n_groups:,} groups'}, most {_what(pairs)} have no like "
-            f"in the {'reference' if is_named else 'largest'} group, so the controls leave nothing to compare. "
-            "A control may be an id, or restate the group. Use fewer or coarser controls, or the raw figures."
+            f"In {'one group' if n_groups == 1 else f'{n_groups:,} groups'}, most {_what(pairs)} have no "
+            f"like in the {'reference' if is_named else 'largest'} group, so the controls leave too little "
+            "to compare. A control may be an id, or restate the group. Use fewer or coarser controls, or "
+            "the raw figures."
         )
         yield Obstacle("no_like", text)
 

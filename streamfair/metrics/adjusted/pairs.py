@@ -19,7 +19,7 @@ _BULK = 0.5  # the share of the smaller group that may have no like
 
 
 class Pairs:
-    """Groups are known by their rows in `groups`. `rows` has those that are large enough, the largest first."""
+    """A group is known by its row in `groups`. `rows` has those that are compared, the largest first."""
 
     def __init__(self, groups: Comparison, outcome: Outcome) -> None:
         self.groups = groups
@@ -53,14 +53,18 @@ class Pairs:
     def contrast(self, row: int, other: int) -> Contrast | None:
         """The two means, if a verdict can stand on them."""
         fit = self.fit(row, other)
-        is_enough = fit and self.overlaps(row, other) and fit.least_matched >= self.groups.policy.min_group_size
+        is_enough = (
+            fit and self.overlaps(row, other) and fit.least_matched >= self.groups.policy.min_group_size
+        )
         return fit.contrast if fit and is_enough else None
 
     def comparators(self, reference: str | None) -> list[int]:
         """The rows that others are compared with: the named reference, or else the large and the leading."""
         if reference is not None:
             return [row for row in self.rows if row == self.groups.row_of(reference)]
-        return [row for place, row in enumerate(self.rows) if place < MAX_COMPARATORS or row == self.reference]
+        return [
+            row for place, row in enumerate(self.rows) if place < MAX_COMPARATORS or row == self.reference
+        ]
 
     @cached_property
     def default_comparators(self) -> list[int]:

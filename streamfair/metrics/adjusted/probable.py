@@ -17,12 +17,16 @@ _LEFT = 0.05  # the part of what the shares say about a gap that the controls mu
 def _residual(gram: Array, target: int, others: Array) -> Array:
     """The coefficients of what some variables leave unexplained of another."""
     form = np.zeros(len(gram))
-    form[others] = -solve(gram[np.ix_(others, others)], gram.diagonal()[others], gram[others, target, None])[:, 0]
+    form[others] = -solve(gram[np.ix_(others, others)], gram.diagonal()[others], gram[others, target, None])[
+        :, 0
+    ]
     form[target] = 1
     return form
 
 
-def fit_probable(matrices: Array, first_share: int, pair: tuple[int, int], kind: type[Contrast]) -> Fit | None:
+def fit_probable(
+    matrices: Array, first_share: int, pair: tuple[int, int], kind: type[Contrast]
+) -> Fit | None:
     """`matrices` has the products of the constant, the outcome, the terms and last the shares, by column."""
     gram = matrices[WEIGHTED]
     group, other = pair

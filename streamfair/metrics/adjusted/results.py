@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from streamfair.metrics.adjusted.method import Method
 from streamfair.metrics.amounts.findings import AmountFinding
-from streamfair.metrics.results import Figures, overall_status
 from streamfair.metrics.findings import Finding
 from streamfair.metrics.obstacles import Obstacle
+from streamfair.metrics.results import Figures, overall_status
 from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status, worst
 

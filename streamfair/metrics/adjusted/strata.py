@@ -49,7 +49,9 @@ class StrataSummer(ControlSummer):
         pairs = list(zip(*np.triu_indices(len(variables)), strict=True))
         if len(cells) > self.max_cells:
             return overflowed(1 + 2 * len(pairs))
-        keys: list[Key] = [(groups[cell % len(groups)], f"{distinct[cell // len(groups)]:x}") for cell in cells]
+        keys: list[Key] = [
+            (groups[cell % len(groups)], f"{distinct[cell // len(groups)]:x}") for cell in cells
+        ]
         products = [variables[first] * variables[second] for first, second in pairs]
         columns = [weight * product for weight in (sample.weight, sample.squares) for product in products]
         return Sums.gather(keys, codes, [sample.people, *columns])
