@@ -185,7 +185,10 @@ class AttributeResult(Figures):
         return group_frame([self])
 
     def __repr__(self) -> str:
-        return " ".join([f"{self.title}: {self.status}.", *self.explanation])
+        sentences = [f"{self.title}: {self.status}.", *self.explanation]
+        if self.adjusted:
+            sentences += [f"Like with like: {self.adjusted.status}.", *self.ruling.explanation]
+        return " ".join(dict.fromkeys(sentences))
 
     @property
     def explanation(self) -> list[str]:

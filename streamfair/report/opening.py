@@ -1,6 +1,7 @@
 """The sentence that a page opens with: what was decided, who fares worse, on what, against which limit."""
 
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import NamedTuple, Self
 
 from streamfair._columns.values import literal_key
@@ -30,10 +31,12 @@ class Gap(NamedTuple):
     rate: float
     against: str
     against_rate: float
+    adjusted_for: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, finding: Finding) -> Self:
-        return cls(finding.rule, finding.group, finding.rate, finding.against, finding.against_rate)
+        rates = finding.group, finding.rate, finding.against, finding.against_rate
+        return cls(finding.rule, *rates, finding.adjusted_for)
 
     @property
     def is_adverse(self) -> bool:
@@ -66,6 +69,8 @@ class Gap(NamedTuple):
         rule = self.rule
         fares = "worse" if self.is_adverse else "no worse"
         measure = GROUP_MEASURES[rule.measure].title.lower()
+        if self.adjusted_for:
+            when += f", among those who are alike in {' and '.join(self.adjusted_for)}"
         return (
             f"{self.group} ({attribute}) fares {fares} than {self.against} on {measure}{when}, at "
             f"{self.rate:.1%} against {self.against_rate:.1%}: the {rule.scale} is {self.value_text}, and "
@@ -112,6 +117,9 @@ def _breach_opening(live: LiveAttribute) -> Opening:
         if (finding.group, finding.rule.name) == (breach.group, breach.rule):
             clause = Gap.of(finding).clause(where, _within(live.snapshot.window))
             return Opening(_sentence(config, clause), "breach")
+    if breach.hits is None or breach.against_hits is None:  # Its figure is an estimate.
+        clause = f"the rule {breach.rule} is broken in {in_slice(live.model, live.slice)}: {breach.summary}"
+        return Opening(_sentence(config, clause), "breach")
     rule = next(rule for rule in live.snapshot.policy.rules if rule.name == breach.rule)
     rate = breach.hits / max(breach.n, 1)
     gap = Gap(rule, breach.group, rate, breach.against, breach.against_hits / max(breach.against_n, 1))
@@ -177,7 +185,9 @@ def _leading_gap(results: Iterable[tuple[str, AttributeResult]], policy: Policy,
 
 def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap]:
     """Under each rule, the widest gap between the groups that are large enough to be compared."""
-    for rule in policy.rules_for(result.name):
+    if result.adjusted:
+        yield from (Gap.of(own) for own in result.adjusted.closest)
+    for rule in filterfalse(policy.adjusts, policy.rules_for(result.name)):
         rates = {
             name: rate
             for name, group in result.groups.items()

@@ -193,6 +193,8 @@ class Assessment:
             result["slices"] = {
                 name: _models_to_dict(self.config, models) for name, models in self.slices.items()
             }
+            reversals = self.reversals.items()
+            result["reversals"] = {name: [own.to_dict() for own in found] for name, found in reversals}
         return result
 
 
