@@ -8,7 +8,8 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models import dashboard as model
 
-from streamfair.metrics.registry import ACCURACY, GAPS, GROUP_MEASURES, IMPACT_RATIO, PARITY_RATIO, PERCENT
+from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
+from streamfair.metrics.registry import ACCURACY, GAPS, IMPACT_RATIO, PARITY_RATIO, PERCENT
 from streamfair.metrics.rules import STATUSES
 
 HERE = Path(__file__).parent
@@ -63,7 +64,7 @@ def properties(**values):
 
 def by_group(topic):
     """A chart of each exported measure of a topic, but for the impact ratio, which has its own."""
-    for measure in GROUP_MEASURES.values():
+    for measure in ALL_GROUP_MEASURES.values():
         if measure.topic == topic and measure.exported and measure is not IMPACT_RATIO:
             queries = {GROUP: f"streamfair_{measure.name}{{{WINDOW}}}"}
             unit = "percentunit" if measure.form == PERCENT else "none"
@@ -162,6 +163,11 @@ def errors():
     yield from by_group("scores")
 
 
+def amounts():
+    for topic in ("amounts", "spread", "errors"):
+        yield from by_group(topic)
+
+
 def models():
     def cells(matchers=""):
         return f"sum by (model, slice) (streamfair_window_labels{{{SIDE_BY_SIDE}{matchers}}})"
@@ -220,6 +226,7 @@ def grafana():
         "At a glance": glance,
         "Who is selected": selection,
         "Error rates and scores by group": errors,
+        "Amounts by group": amounts,
         "The learner beside production": models,
         "Pipeline": pipeline,
     }

@@ -3,7 +3,7 @@ from ._version import __version__
 from .alerts import Accepted, Blindness, Breach, Drift
 from .errors import InputError, RunError, StreamfairError
 from .metrics import Rule
-from .monitor import Monitor
+from .monitor import Monitor, OutcomeMonitor
 from .monitor.snapshot import Snapshot
 from .offline.audit import audit
 from .offline.evaluation import evaluate
@@ -19,6 +19,7 @@ __all__ = [
     "Evaluation",
     "InputError",
     "Monitor",
+    "OutcomeMonitor",
     "Rule",
     "RunError",
     "Snapshot",

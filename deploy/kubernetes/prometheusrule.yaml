@@ -41,7 +41,7 @@ spec:
 
         # The last value is held while streamfair restarts and catches up, so that neither resolves an alert.
         - alert: StreamfairParityBreach
-          expr: last_over_time(group:streamfair_parity_breach:max{model="production"}[30m]) == 1
+          expr: last_over_time(group:streamfair_parity_breach:max{model=~"production(/.*)?"}[30m]) == 1
           labels: { severity: critical }
           annotations: &breach
             summary: A group's decisions break a parity rule.
@@ -58,7 +58,7 @@ spec:
 
         # A learner in shadow affects no one yet.
         - alert: StreamfairParityBreach
-          expr: last_over_time(group:streamfair_parity_breach:max{model!="production"}[30m]) == 1
+          expr: last_over_time(group:streamfair_parity_breach:max{model!~"production(/.*)?"}[30m]) == 1
           labels: { severity: warning }
           annotations: *breach
 
@@ -67,7 +67,7 @@ spec:
           expr: |
             count_values without () (
               "step",
-              last_over_time(group:streamfair_parity_breach_step:max{model="production"}[30m]) > 1
+              last_over_time(group:streamfair_parity_breach_step:max{model=~"production(/.*)?"}[30m]) > 1
               and last_over_time(group:streamfair_parity_breach:max[30m]) == 1
             )
           labels: { severity: critical }

@@ -35,7 +35,7 @@ groups:
 
       # The last value is held while streamfair restarts and catches up, so that neither resolves an alert.
       - alert: StreamfairParityBreach
-        expr: last_over_time(group:streamfair_parity_breach:max{model="production"}[30m]) == 1
+        expr: last_over_time(group:streamfair_parity_breach:max{model=~"production(/.*)?"}[30m]) == 1
         labels: { severity: critical }
         annotations: &breach
           summary: A group's decisions break a parity rule.
@@ -52,7 +52,7 @@ groups:
 
       # A learner in shadow affects no one yet.
       - alert: StreamfairParityBreach
-        expr: last_over_time(group:streamfair_parity_breach:max{model!="production"}[30m]) == 1
+        expr: last_over_time(group:streamfair_parity_breach:max{model!~"production(/.*)?"}[30m]) == 1
         labels: { severity: warning }
         annotations: *breach
 
@@ -61,7 +61,7 @@ groups:
         expr: |
           count_values without () (
             "step",
-            last_over_time(group:streamfair_parity_breach_step:max{model="production"}[30m]) > 1
+            last_over_time(group:streamfair_parity_breach_step:max{model=~"production(/.*)?"}[30m]) > 1
             and last_over_time(group:streamfair_parity_breach:max[30m]) == 1
           )
         labels: { severity: critical }

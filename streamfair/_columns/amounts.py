@@ -44,23 +44,27 @@ def is_doubtful(number: str, unit: str) -> bool:
     return bool(_EITHER.fullmatch(number)) and ("," in number or unit not in ("", "%", *_POINT_UNITS))
 
 
-def read_amount(value: Any) -> float:
+def read_amount(value: Any, decimal: str | None = None) -> float:
     """An amount as a float, which is NaN where there is none and infinity where it cannot be read.
+
+    `decimal` is the mark, where the value leaves it open.
 
     >>> [read_amount(value) for value in ("$1,200.50", "4.5%", "1.200,50 €", "n/a", "Exempt", "1,200", 1e30)]
     [1200.5, 4.5, 1200.5, nan, inf, inf, inf]
     """
-    amount = value if type(value) is float else _parse(display_text(value))
+    amount = value if type(value) is float else _parse(display_text(value), decimal)
     return math.inf if abs(amount) > MAX_AMOUNT else amount
 
 
-def _parse(text: str | None) -> float:
+def _parse(text: str | None, decimal: str | None) -> float:
     if text is None or text.lower() == "na":
         return math.nan
     if not math.isnan(plain := parse_number(text)):
         return plain
     number, unit = split_unit(text)
     marks = [mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(number)]
-    if not marks or is_doubtful(number, unit) or not number[-1].isdigit():
+    if is_doubtful(number, unit):
+        marks = [decimal] if decimal else []
+    if not marks or not number[-1].isdigit():
         return math.inf
     return float(re.sub(rf"[^\d+\-{marks[0]}]", "", number).replace(",", "."))

@@ -288,6 +288,11 @@ class Config(Settings, frozen=True):
         return [self.models[0], *self.outcome_models]
 
     @property
+    def applied_rules(self) -> list[Rule]:
+        """Those that judge anything, with the default rule on an amount."""
+        return list(dict.fromkeys(rule for model in self.judged_models for rule in self.policy(model).rules))
+
+    @property
     def attributes(self) -> dict[str, tuple[str, ...]]:
         """Each attribute, with the groups that it crosses."""
         crossed = {AND.join(parts): parts for parts in self.intersections}

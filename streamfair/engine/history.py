@@ -9,7 +9,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.times import UNDATED, day_numbers
 from streamfair.metrics import EventBatch
-from streamfair.metrics.counts import COLUMNS
+from streamfair.metrics.counts import COLUMNS, round_scores
 from streamfair.metrics.sum_buckets import SumBuckets
 from streamfair.metrics.sums import Sums
 from streamfair.metrics.windows import Buckets
@@ -35,6 +35,13 @@ class _Scores(NamedTuple):
     row: Array  # of the group
     score: Array
     n: Array
+
+
+def _scores_of(batch: EventBatch) -> Array | None:
+    """What the scoring rate of Local Law 144 is about: the score, or else the amount."""
+    if batch.score is None and batch.amount is not None:
+        return round_scores(batch.amount)
+    return batch.score
 
 
 class HistoryWriter:
@@ -68,6 +75,7 @@ class HistoryWriter:
         times = batch.time if batch.decided_at is None else batch.decided_at
         assert times is not None
         days = self._days(times)
+        scores = _scores_of(batch) if keep_scores else None
         for name, (rows, summands) in grouped.items():
             table = _Table(*key, name)
             self._group_names[table] = summands.groups
@@ -75,12 +83,10 @@ class HistoryWriter:
             if names := list(summands.index.summers):
                 sums = self._sums.setdefault(table, SumBuckets(summands.index, names))
                 sums.add(summands.by_bucket(days))
-            if keep_scores and batch.score is not None:
+            if scores is not None:
                 n = batch.decision_counts
-                scored = (n != 0) & ~np.isnan(batch.score)
-                self._scores[table].append(
-                    _Scores(days[scored], rows[scored], batch.score[scored], n[scored])
-                )
+                scored = (n != 0) & ~np.isnan(scores)
+                self._scores[table].append(_Scores(days[scored], rows[scored], scores[scored], n[scored]))
 
     def tally(self, name: str, times: Array, multiplicity: Array | None = None) -> None:
         """Add records with these times to a tally."""

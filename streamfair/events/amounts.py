@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.amounts import MAX_AMOUNT, read_amount, split_unit
+from streamfair._columns.amounts import MAX_AMOUNT, is_doubtful, read_amount, split_unit
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.values import canonical_key, display_text
 from streamfair.events import values
@@ -21,6 +21,8 @@ class AmountReader:
     def __init__(self, path: str, spec: Amount) -> None:
         self.path = path
         self.unreadable = Counter[str]()  # by spelling
+        self.doubtful: str | None = None  # one of them whose decimal mark is open
+        self._decimal = spec.decimal
         self.units: set[str] = set()
         self._ignored_keys = canonical_keys(spec.ignore)
         self._ignored_numbers = [read_amount(key) for key in self._ignored_keys]
@@ -41,6 +43,8 @@ class AmountReader:
         counts = np.bincount(codes, minlength=len(distinct))
         for place in np.flatnonzero(np.isinf(amounts)).tolist():
             spelling = str(display_text(distinct[place]))
+            if is_doubtful(*split_unit(spelling)):
+                self.doubtful = spelling
             if spelling in self.unreadable or len(self.unreadable) < _MAX_TRACKED:
                 self.unreadable[spelling] += int(counts[place])
         read: Array = amounts[codes]
@@ -49,7 +53,7 @@ class AmountReader:
     def _read(self, value: Any) -> float:
         if isinstance(value, str) and (unit := split_unit(value.strip())[1]):
             self.units.add(unit)
-        return np.nan if canonical_key(value) in self._ignored_keys else read_amount(value)
+        return np.nan if canonical_key(value) in self._ignored_keys else read_amount(value, self._decimal)
 
     @property
     def doubts(self) -> dict[str, str]:

@@ -70,6 +70,7 @@ class Amount(Settings, frozen=True):
     high_is_favorable: bool = True
     ignore: Value | tuple[Value, ...] = ()
     label: str | None = None
+    decimal: Literal[".", ","] | None = None  # the mark, for a value such as €1.200 that leaves it open
 
 
 class FurthestStage(Settings, frozen=True):

@@ -1,10 +1,12 @@
 """Where in a funnel each group drops out."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, Self
 
+from streamfair._columns.values import literal_key
 from streamfair.metrics.registry import SELECTED, SELECTION_RATE
 from streamfair.metrics.results import AttributeResult, GroupResult
 
@@ -53,7 +55,8 @@ class Funnel:
 
     @classmethod
     def of(cls, stages: Mapping[str, AttributeResult], reference: str | None) -> Self:
-        """From one attribute's results by stage, in order."""
+        """From one attribute's results by stage, in order. The reference is by default the best off."""
+        reference = _spelled(stages, reference) if reference else _best_off(stages)
         names = sorted({name for result in stages.values() for name in result.groups}, key=str.casefold)
         groups: dict[str, dict[str, Passage]] = {name: {} for name in names}
         for earlier, (stage, result) in zip([None, *stages.values()], stages.items(), strict=False):
@@ -97,6 +100,23 @@ class Funnel:
             for name, passages in self.groups.items()
         }
         return {"stages": list(self.stages), "reference": self.reference, "groups": groups}
+
+
+def _spelled(stages: Mapping[str, AttributeResult], group: str) -> str:
+    names = (name for result in stages.values() for name in result.groups)
+    return next((name for name in names if literal_key(name) == literal_key(group)), group)
+
+
+def _best_off(stages: Mapping[str, AttributeResult]) -> str | None:
+    """Among the groups that are compared at the first stage, the one most likely to pass them all."""
+    first = next(iter(stages.values()))
+
+    def chance(name: str) -> float:
+        groups = (result.groups.get(name) for result in stages.values())
+        return math.prod(group.selection_rate or 0 if group else 0 for group in groups)
+
+    small = first.left_out.get(SELECTION_RATE.name, ())
+    return max((name for name in first.groups if name not in small), key=chance, default=None)
 
 
 def _passed(group: GroupResult | None) -> int:

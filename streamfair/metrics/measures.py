@@ -79,9 +79,11 @@ def _apply_rules(groups: Comparison) -> tuple[dict[str, list[Status]], list[Find
     return statuses, findings
 
 
-def overall(counts: Counts, selective: bool | None = None, in_shadow: bool = False) -> GroupResult:
+def overall(counts: Counts, selective: bool | None, policy: Policy) -> GroupResult:
     """The figures of everyone together, with or without a group."""
-    return assess("", counts.everyone(), Policy(in_shadow=in_shadow), selective).groups["all"]
+    return assess(
+        "", counts.everyone(), replace(policy, rules=(), controls=(), references={}), selective
+    ).groups["all"]
 
 
 def _compute(measures: Iterable[Measure], groups: Comparison, n_rows: int) -> list[Figures]:

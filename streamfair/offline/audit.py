@@ -313,14 +313,22 @@ def _turned_to(source: ConnectorConfig, config: Config, hooks: Hooks) -> Config:
     """The config with this source. It sends nothing, and leaves out a learner that runs in shadow."""
     if config.source.type == source.type:
         source = replace(source, options=config.source.options | source.options)
+    if (amount := config.fields.amounts) and (mark := source.options.get("decimal")):
+        config = replace(config, fields=replace(config.fields, amount=replace(amount, decimal=mark)))
     learner = None if config.fields.decides else config.learner
     config = replace(config, source=source, learner=learner, dead_letters=None, output=None)
-    if config.labels is None or config.labels.type == source.type or config.fields.label is None:
+    label = config.fields.label.path if config.fields.label else config.fields.amount_label
+    if config.labels is None or config.labels.type == source.type or label is None:
         return config
-    if column_key(config.fields.label.path) in map(column_key, sample(source)):
+    if column_key(label) in map(column_key, sample(source)):
         return replace(config, labels=None)
+    amount = config.fields.amounts
     hooks.note("The file has no labels and the label topic is not read, so there are no error rates.")
-    return replace(config, labels=None, fields=replace(config.fields, label=None))
+    return replace(
+        config,
+        labels=None,
+        fields=replace(config.fields, label=None, amount=amount and replace(amount, label=None)),
+    )
 
 
 def _without_expiry(config: Config) -> Config:
@@ -361,6 +369,9 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
         sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))
     for mapper in runner.mappers.values():
         for note in (*sanity_checks.outcome_notes(mapper), *mapper.doubts.values()):
+            hooks.note(note)
+    if runner.mappers["source"].amounts:
+        for note in sanity_checks.extreme_amounts(pooled_counts(snapshot)):
             hooks.note(note)
     return snapshot
 

@@ -34,7 +34,7 @@ def model_result(model: Model, survey: Survey, attribute: str, selective: bool) 
         return _without_precision(result) if selective and model.name != INCUMBENT else result
 
     def headline(counts: Counts) -> Figures:
-        rates = overall(counts, selective, model.policy.in_shadow).only(HEADLINE_RATES)
+        rates = overall(counts, selective, model.policy).only(HEADLINE_RATES)
         gaps = judge(attribute, counts)
         return Figures({**rates.values, **gaps.values}, {**rates.intervals, **gaps.intervals})
 

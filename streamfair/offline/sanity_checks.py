@@ -12,6 +12,8 @@ from streamfair.events import EventMapper, Outcome
 from streamfair.events.fields import canonical_keys
 from streamfair.events.outcomes import OutcomeCoder
 from streamfair.events.reasons import REMEDIES
+from streamfair.metrics.amounts.histograms import pool, read_histograms
+from streamfair.metrics.amounts.obstacles import Extremes
 from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, N_AMOUNTS, OVERFLOW, Counts
 from streamfair.results.tally import Tally
 
@@ -64,8 +66,20 @@ def outcome_notes(mapper: EventMapper) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def extreme_amounts(totals: Mapping[str, Counts]) -> list[str]:
+    """A note if a few amounts make up most of the spread. Each attribute holds all of them."""
+    extremes = Extremes.find(pool(read_histograms(next(iter(totals.values())).sums)))
+    return [str(extremes)] if extremes else []
+
+
 def check_amounts(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
-    """Raise if an amount is mapped, and no event has one."""
+    """Raise if an amount is mapped and no event has one, or if some are left out for an open decimal mark."""
+    for own in mapper.amounts.values():
+        if own.doubtful:
+            raise InputError(
+                f"In {own.path!r}, {own.doubtful!r} could be read two ways. Name the decimal mark with "
+                "--decimal, or with `decimal` in fields.amount."
+            )
     reader = mapper.amounts.get("amount")
     if reader and not any(counts.cells[:, N_AMOUNTS].any() for counts in totals.values()):
         examples = ", ".join(map(repr, reader.unreadable)) or "nothing but blanks and placeholders"

@@ -145,6 +145,11 @@ def _add_marks(layout: dict[str, Any], marks: Sequence[Mark], first: str) -> lis
     return [key for kind, key in _MARK_KEYS.items() if any(mark.kind == kind for mark in shown)]
 
 
+def category_axis(names: Sequence[str]) -> dict[str, Any]:
+    """An axis whose points 0, 1 and so on have these names."""
+    return {"tickvals": list(range(len(names))), "ticktext": list(map(_text, names)), "fixedrange": True}
+
+
 def lines(
     title: str,
     note: str,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from streamfair.metrics import AttributeResult, GroupResult, Policy, registry
 from streamfair.metrics.adjusted.results import AdjustedGroup
@@ -72,7 +73,7 @@ def _bar(group: GroupResult, is_reference: bool, limit: float | None, tone: str)
 
 
 def badge(group: GroupResult | AdjustedGroup, is_accepted: bool) -> Badge:
-    if is_accepted:
+    if is_accepted and group.status != "ok":
         return Badge("accepted", "breach, accepted")
     if group.status not in ("watch", "breach"):
         return Badge(group.status)
@@ -80,7 +81,15 @@ def badge(group: GroupResult | AdjustedGroup, is_accepted: bool) -> Badge:
     return Badge(group.status, f"{group.status}: {', '.join(broken)}")
 
 
-def _meanings(measures: Iterable[Measure]) -> str:
+def raw_badge(result: AttributeResult, name: str, accepted: Collection[str], on_amount: bool) -> Badge:
+    """A group's status under the rules on the amount, or under the others."""
+    group = result.groups[name]
+    amount_rules = result.amount.rules if result.amount else ()
+    rules = {rule: status for rule, status in group.rules.items() if (rule in amount_rules) == on_amount}
+    return badge(replace(group, rules=rules), name in accepted)
+
+
+def meanings(measures: Iterable[Measure]) -> str:
     return " ".join(f"{own.title}: {own.meaning[0].lower()}{own.meaning[1:]}" for own in measures)
 
 
@@ -92,17 +101,18 @@ def selection_table(
 ) -> Table:
     measures = _tabulated("decisions")
     after_ratio = measures.index(IMPACT_RATIO) + 1
+    names = by_concern(result) if len(result.groups) > _MANY else result.groups
     rows = []
-    for name in by_concern(result) if len(result.groups) > _MANY else result.groups:
+    for name in names if result.has_decisions else ():
         group = result.groups[name]
         cells: list[Cell] = [_group_cell(result, name, measure, limit) for measure in measures]
-        status = badge(group, name in accepted)
+        status = raw_badge(result, name, accepted, on_amount=False)
         cells.insert(after_ratio, _bar(group, name == result.reference, limit, status.status))
         rows.append([name, *cells, status])
     titles = [measure.title for measure in measures]
     titles.insert(after_ratio, "")
     note = (
-        f"{_meanings([registry.SELECTION_RATE, IMPACT_RATIO, P_VALUE])} Beside a figure is its 95% interval."
+        f"{meanings([registry.SELECTION_RATE, IMPACT_RATIO, P_VALUE])} Beside a figure is its 95% interval."
     )
     if len(result.groups) > 2:
         note += " The ratios' intervals hold for all groups at once."
@@ -120,7 +130,7 @@ def topic_table(result: AttributeResult, topic: Topic, title: str, narrow: bool 
         return _group_cell(result, name, measure)
 
     rows = [[name, *(shown(name, measure) for measure in measures)] for name in groups if measures]
-    note = _meanings(own for own in measures if own.form != registry.COUNT)
+    note = meanings(own for own in measures if own.form != registry.COUNT)
     return Table(title, note, ["Group", *(own.title for own in measures)], rows)
 
 
@@ -130,6 +140,8 @@ def has_labels(result: AttributeResult) -> bool:
 
 def error_tables(result: AttributeResult, narrow: bool = False) -> list[Block]:
     """A `narrow` table has two decimals in place of intervals."""
+    if not result.has_decisions:
+        return []
     if not has_labels(result):
         return [Text("There are no error rates: they need enough decisions whose true outcome is known.")]
     table = topic_table(result, "labels", "Error rates", narrow)

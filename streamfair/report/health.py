@@ -35,7 +35,7 @@ def banners(service: ServiceSnapshot, now: float) -> list[Text]:
         verdicts = sorted(_verdicts(attributes), key=lambda banner: banner.status != "breach")
         shown += abridged(_obstacles(attributes), "Other obstacles")
         shown += abridged(verdicts, "Other slices, models or attributes outside a limit")
-    limits = limits_text(config.policy(config.models[0]).rules)
+    limits = limits_text(config.applied_rules)
     return shown or [
         Text(f"No alert is firing. The groups compared are inside their limits ({limits}).", "ok")
     ]
@@ -59,7 +59,7 @@ def _notices(service: ServiceSnapshot, now: float) -> Iterator[Text]:
         yield Text("No decision has been counted yet.", "too_few")
     if not config.alerts.false_alarm_chance:
         yield Text("Alerts are turned off in the config.", "too_few")
-    if not config.rules:
+    if not config.applied_rules:
         yield Text("The config has no rules, so nothing is judged.", "too_few")
     blind = [firing_banner(firing) for firing in service.firing if firing.alert.kind == "blindness"]
     yield from abridged(blind, "Other blind spots")
@@ -68,10 +68,10 @@ def _notices(service: ServiceSnapshot, now: float) -> Iterator[Text]:
 def _obstacles(attributes: Sequence[LiveAttribute]) -> list[Text]:
     """Those of the first model over all events. A slice's own stand beside its table."""
     return [
-        Text(f"Too little was seen to say ok. By {own.name}: {_cause(own, obstacle)}", "too_few")
+        Text(f"Too little was seen to say ok. By {own.result().title}: {_cause(own, obstacle)}", "too_few")
         for own in attributes
         for obstacle in own.snapshot.results()[own.name].ruling.obstacles
-        if own.model == own.service.config.models[0] and own.slice == POOLED
+        if own.model in own.service.config.judged_models and own.slice == POOLED
     ]
 
 

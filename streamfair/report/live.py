@@ -10,12 +10,14 @@ from urllib.parse import urlencode
 
 from streamfair.metrics import registry
 from streamfair.metrics.counts import FIRST_GROUP
+from streamfair.metrics.funnel import Funnel
 from streamfair.metrics.measures import overall
 from streamfair.metrics.registry import IMPACT_RATIO, SELECTION_RATE, Measure
 from streamfair.metrics.rules import worst
 from streamfair.metrics.windows import ALL
 from streamfair.report import groups, trends
 from streamfair.report.adjusted import adjusted_banners, adjusted_blocks
+from streamfair.report.amounts import amount_blocks, amount_chart
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, local
 from streamfair.report.explanations import explanation_blocks, segment_blocks
@@ -23,6 +25,7 @@ from streamfair.report.health import banners, pipeline, window_name
 from streamfair.report.live_history import Request, Trail
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import live_opening
+from streamfair.report.outcomes import drop_out_banners, funnel_blocks
 from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, render
 from streamfair.report.periods import period_table
 from streamfair.report.shadow import restatement_banners, shadow_blocks
@@ -111,9 +114,10 @@ class LivePage:
             return in_breach, in_breach and live.slice != POOLED
 
         candidates = [
-            LiveAttribute(service, self._config.models[0], own_slice, name)
+            live
             for own_slice in asked(slice_name, _slices(service))
             for name in asked(attribute, self._config.attributes)
+            for live in _judged(service, own_slice, name)
         ]
         chosen = max(candidates, key=concern)
         if window is None or window not in self._windows:
@@ -134,7 +138,7 @@ class LivePage:
         models = {
             model: LiveAttribute(service, model, choice.slice, choice.attribute)
             for model in self._config.models
-            if (model, choice.slice) in service.snapshots
+            if (model, choice.slice) in service.snapshots and model not in self._config.outcome_models
         }
         live = models[self._config.models[0]]
         now = live.result(choice.window)
@@ -150,6 +154,7 @@ class LivePage:
 
         recent = chart(IMPACT_RATIO, limit)
         recent += trends.model_chart(points, limit, when, marks) if len(models) > 1 else chart(SELECTION_RATE)
+        recent += amount_chart(points[live.model], now, when, 1, _order(live), marks)
         daily = self._daily(period, live, choice.window, limit)
         if len(points[live.model]) < _SHORT and daily:  # as after a restart
             recent = daily
@@ -161,6 +166,7 @@ class LivePage:
             self._choices(service, choice),
             *recent,
             groups.selection_table(raw, limit, title, live.accepted_groups),
+            *amount_blocks(raw, live.accepted_groups),
             *adjusted_blocks(now, limit, live.accepted_groups),
             *adjusted_banners([raw]),
             *(Text(str(own), "watch") for own in live.reversals(choice.window)[:1]),
@@ -172,6 +178,7 @@ class LivePage:
         errors = [*chart(registry.TRUE_POSITIVE_RATE), *chart(registry.FALSE_POSITIVE_RATE)]
         return [
             Section("", selection),
+            Section("Stages and outcomes", _outcomes(live, choice.window)),
             Section("Why", [*explanation_blocks(live.breaches), *segment_blocks(now, "since the start")]),
             Section("Errors", [*errors, *groups.error_tables(now), groups.score_table(now)]),
             Section("Models", _model_table(models, choice)),
@@ -197,14 +204,18 @@ class LivePage:
         when = f"by {unit}, all slices together" if self._config.fields.slices else f"by {unit}"
         marks = marks_of(period, live.model, live.name)
         chart = partial(trends.group_chart, points, now, order=_order(live), marks=marks)
-        return [*chart(IMPACT_RATIO, when, 1, limit), *chart(SELECTION_RATE, when, 1)]
+        return [
+            *chart(IMPACT_RATIO, when, 1, limit),
+            *chart(SELECTION_RATE, when, 1),
+            *amount_chart(points, now, when, 1, _order(live), marks),
+        ]
 
     def _choices(self, service: ServiceSnapshot, choice: Choice) -> Choices:
         model = self._config.models[0]
         attributes = list(self._config.attributes)
 
         def status(slice_name: str, names: Iterable[str]) -> str:
-            return worst(LiveAttribute(service, model, slice_name, name).status for name in names)
+            return worst(own.status for name in names for own in _judged(service, slice_name, name))
 
         def slice_text(name: str) -> str:
             return f"{name} (retired)" if service.snapshots[model, name].retired else name or "all together"
@@ -227,6 +238,28 @@ def _slices(service: ServiceSnapshot) -> list[str]:
     return [slice_name for model, slice_name in service.snapshots if model == service.config.models[0]]
 
 
+def _judged(service: ServiceSnapshot, slice_name: str, name: str) -> list[LiveAttribute]:
+    """An attribute under the first model, and under each named outcome that the slice has had."""
+    models = [model for model in service.config.judged_models if (model, slice_name) in service.snapshots]
+    return [LiveAttribute(service, model, slice_name, name) for model in models]
+
+
+def _outcomes(live: LiveAttribute, window: str) -> list[Block]:
+    """The funnel, and then the table of each stage and named outcome."""
+    _, *outcomes = _judged(live.service, live.slice, live.name)
+    results = {own.snapshot.policy.outcome: own.result(window) for own in outcomes}
+    blocks: list[Block] = []
+    if stages := {name: results[name] for name in live.service.config.fields.funnel if name in results}:
+        funnel = Funnel.of(stages, live.result(window).reference)
+        blocks += [*drop_out_banners(live.name, funnel), *funnel_blocks(live.name, funnel, with_counts=False)]
+    for own, result in zip(outcomes, results.values(), strict=True):
+        limit = groups.limit_of(own.snapshot.policy, own.name)
+        raw = own.raw(window) if result.adjusted else result
+        blocks.append(groups.selection_table(raw, limit, f"By {result.title}", own.accepted_groups))
+        blocks += adjusted_blocks(result, limit, own.accepted_groups)
+    return blocks
+
+
 def _order(live: LiveAttribute) -> Sequence[str]:
     """The groups as they first came, over all slices. No later event changes a group's place in that."""
     return live.service.snapshots[live.model, POOLED].counts[ALL][live.name].groups[FIRST_GROUP:]
@@ -236,8 +269,10 @@ def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
     """Every attribute of the first model, and the one that a learner beside it mitigates."""
     config = service.config
     shown = {
-        in_slice(name, choice.slice): LiveAttribute(service, config.models[0], choice.slice, name)
+        in_slice(own.result().title, choice.slice): own
         for name in config.attributes
+        for own in _judged(service, choice.slice, name)
+        if own.snapshot.policy.has_decisions or own.snapshot.policy.amount
     }
     learner = config.learner
     if learner and config.fields.decides and (learner.model, choice.slice) in service.snapshots:
@@ -250,9 +285,7 @@ def _model_table(models: Mapping[str, LiveAttribute], choice: Choice) -> list[Bl
     values = {}
     for model, live in models.items():
         snapshot = live.snapshot
-        everyone = overall(
-            snapshot.counts[choice.window][live.name], snapshot.selective, snapshot.policy.in_shadow
-        )
+        everyone = overall(snapshot.counts[choice.window][live.name], snapshot.selective, snapshot.policy)
         if everyone.n >= snapshot.policy.min_group_size:
             values[model] = {**everyone.values, **snapshot.results(choice.window)[live.name].values}
     if len(values) < 2:

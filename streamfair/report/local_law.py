@@ -28,6 +28,10 @@ def law_table(title: str, table: LawTable) -> Table:
     if table.median is not None:
         header += ["Scoring rate", "Scoring ratio"]
     rows = [[name, *_cells(category)][: len(header)] for name, category in table.groups.items()]
+    if any(category.selected is None for category in table.groups.values()):  # There are no decisions.
+        selection = slice(header.index(SELECTED.title), header.index(IMPACT_RATIO.title) + 1)
+        for row in (header, *rows):
+            del row[selection]
     return Table(title, _note(table), header, rows)
 
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from streamfair._columns.values import literal_key
-from streamfair.config.tables import PRODUCTION, Config
+from streamfair.config.tables import PRODUCTION, Config, model_of
 from streamfair.events.fields import Outcome
 from streamfair.metrics import AttributeResult, Finding, Policy, Rule
+from streamfair.metrics.amounts.findings import AmountFinding
 from streamfair.metrics.findings import beside_limit
 from streamfair.metrics.rates import RATES
 from streamfair.metrics.registry import GROUP_MEASURES
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import STATUSES
 from streamfair.metrics.windows import ALL
+from streamfair.report.amounts import AmountGap, favorable_amount
 from streamfair.report.health import window_name
 from streamfair.report.page import Opening
 from streamfair.results.assessment import POOLED, Assessment, in_slice
@@ -32,11 +34,6 @@ class Gap(NamedTuple):
     against: str
     against_rate: float
     adjusted_for: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, finding: Finding) -> Self:
-        rates = finding.group, finding.rate, finding.against, finding.against_rate
-        return cls(finding.rule, *rates, finding.adjusted_for)
 
     @property
     def is_adverse(self) -> bool:
@@ -78,22 +75,29 @@ class Gap(NamedTuple):
         )
 
 
+def _gap_of(finding: Finding, result: AttributeResult) -> Gap | AmountGap:
+    if isinstance(finding, AmountFinding) and result.amount:
+        return AmountGap(finding, result.amount.high_is_favorable)
+    return Gap(
+        finding.rule, finding.group, finding.rate, finding.against, finding.against_rate, finding.adjusted_for
+    )
+
+
 def report_opening(assessment: Assessment) -> Opening:
     """The opening of an audit or of a period's report."""
     config = assessment.config
-    gap = _leading_gap(assessment.judged(), config.policy(assessment.model))
+    gap = _leading_gap(assessment.judged(), config)
     return Opening(_sentence(config, gap), assessment.status)
 
 
 def live_opening(service: ServiceSnapshot) -> Opening:
     """The opening of a running monitor. Like the statuses, it goes by the alerts and the first window."""
     config = service.config
-    model = config.models[0]
     attributes = [
         LiveAttribute(service, model, slice_name, name)
-        for (own_model, slice_name), snapshot in service.snapshots.items()
+        for (model, slice_name), snapshot in service.snapshots.items()
         for name in config.attributes
-        if own_model == model and not snapshot.retired
+        if model in config.judged_models and not snapshot.retired
     ]
     if not (attributes and service.account.counted):
         return Opening(_sentence(config, "none has been counted yet"), "too_few")
@@ -102,8 +106,8 @@ def live_opening(service: ServiceSnapshot) -> Opening:
     pooled = [own for own in attributes if own.slice == POOLED]
     window = ALL if all(own.telling_window == ALL for own in pooled) else pooled[0].snapshot.window
     results = ((own.slice, own.one_look(window)) for own in attributes)
-    sentence = _sentence(config, _leading_gap(results, config.policy(model), _within(window)))
-    in_sight = not service.stale and all(own.status != "too_few" for own in pooled)
+    sentence = _sentence(config, _leading_gap(results, config, _within(window)))
+    in_sight = not service.stale and all(own.is_in_sight for own in pooled)
     status = overall_status((own.status for own in attributes), in_sight)
     return Opening(sentence, "accepted" if status == "breach" else status)
 
@@ -112,10 +116,10 @@ def _breach_opening(live: LiveAttribute) -> Opening:
     """The window's figures if it shows the gap. A window can be too short to, or can dilute a new gap."""
     config = live.service.config
     breach = live.breaches[0]
-    where = in_slice(live.name, live.slice)
+    where = in_slice(live.result().title, live.slice)
     for finding in live.result().findings:
         if (finding.group, finding.rule.name) == (breach.group, breach.rule):
-            clause = Gap.of(finding).clause(where, _within(live.snapshot.window))
+            clause = _gap_of(finding, live.result()).clause(where, _within(live.snapshot.window))
             return Opening(_sentence(config, clause), "breach")
     if breach.hits is None or breach.against_hits is None:  # Its figure is an estimate.
         clause = f"the rule {breach.rule} is broken in {in_slice(live.model, live.slice)}: {breach.summary}"
@@ -132,12 +136,22 @@ def _within(window: str) -> str:
 
 def _sentence(config: Config, clause: str) -> str:
     model = config.models[0]
+    amount = config.fields.amounts
+    if model == PRODUCTION and not config.fields.decides:
+        named = (
+            f"{name} means that {favorable_values(own, _LISTED)}"
+            for name, own in config.fields.outcomes.items()
+        )
+        terms = [*named, f"{favorable_amount(amount)} is favorable"] if amount else named
+        return f"Where {' and '.join(terms)}, {clause}."
     if model == PRODUCTION:
         condition = favorable_decision(config)
     elif config.fields.label and not (config.learner and config.learner.flags_outliers):
         condition = f"{model} predicts that {favorable_values(config.fields.label, _LISTED)}"
     else:
         condition = f"{model} flags no outlier"
+    if amount:
+        condition = f"{condition}, and {favorable_amount(amount)} is favorable"
     return f"Where a favorable decision means that {condition}, {clause}."
 
 
@@ -148,6 +162,8 @@ def favorable_decision(config: Config, most: int | None = _LISTED) -> str | None
         return favorable_values(fields.decision, most)
     if (score := fields.scored) and score.cut_off is not None:
         return f"{score.path} is strictly {'above' if score.favors_high else 'below'} {score.cut_off:g}"
+    if fields.funnel:
+        return f"the last stage, {list(fields.funnel)[-1]}, is passed"
     return None
 
 
@@ -164,30 +180,36 @@ def favorable_values(outcome: Outcome, most: int | None = None) -> str:
     return f"{outcome.path} is {' or '.join(named)}"
 
 
-def _leading_gap(results: Iterable[tuple[str, AttributeResult]], policy: Policy, when: str = "") -> str:
+def _leading_gap(results: Iterable[tuple[str, AttributeResult]], config: Config, when: str = "") -> str:
     """The clause about the surest finding, or with none, about the pooled gap that is nearest its limit.
 
     Each result comes after the name of its slice.
     """
     ranked = []
     for slice_name, result in results:
-        gaps = [(finding.status, Gap.of(finding)) for finding in result.findings[:1]]
+        gaps = [(finding.status, _gap_of(finding, result)) for finding in result.findings[:1]]
         if slice_name == POOLED and not gaps:
-            gaps = [("ok", gap) for gap in _widest_gaps(result, policy)]
-        where = in_slice(result.name, slice_name)
+            gaps = [("ok", gap) for gap in _widest_gaps(result, config.policy(_model(config, result)))]
+        where = in_slice(result.title, slice_name)
         ranked += [(STATUSES.index(status), gap.strain, gap.clause(where, when)) for status, gap in gaps]
     if ranked:
         return max(ranked)[-1]
-    if not policy.rules:
+    if not config.applied_rules:
         return "no group is judged, since there are no rules"
     return "too little was seen to compare any two groups against a limit"
 
 
-def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap]:
+def _model(config: Config, result: AttributeResult) -> str:
+    return config.models[0] if result.outcome is None else model_of(result.outcome)
+
+
+def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap | AmountGap]:
     """Under each rule, the widest gap between the groups that are large enough to be compared."""
     if result.adjusted:
-        yield from (Gap.of(own) for own in result.adjusted.closest)
-    for rule in filterfalse(policy.adjusts, policy.rules_for(result.name)):
+        yield from (_gap_of(own, result) for own in result.adjusted.closest)
+    for rule in filterfalse(policy.adjusts, policy.amount_rules_for(result.name)):
+        yield from AmountGap.widest(rule, result, policy)
+    for rule in filterfalse(policy.adjusts, policy.rate_rules_for(result.name)):
         rates = {
             name: rate
             for name, group in result.groups.items()

@@ -9,16 +9,19 @@ from streamfair.config import Config
 from streamfair.metrics.registry import IMPACT_RATIO
 from streamfair.report import groups, trends
 from streamfair.report.adjusted import adjusted_blocks
+from streamfair.report.amounts import amount_blocks, amount_chart, favorable_amount
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, firing_banner, tally_blocks
 from streamfair.report.explanations import period_explanations, segment_blocks
 from streamfair.report.local_law import law_blocks, law_table
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import favorable_decision, favorable_values, report_opening
-from streamfair.report.page import Block, Section, Table, Text, Tile, Tiles, number, render
+from streamfair.report.outcomes import funnel_blocks
+from streamfair.report.page import Block, Section, Table, Text, Tile, Tiles, render
 from streamfair.report.periods import period_notices, period_table
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import STATUS_KEY, abridged, rule_text, status_tile, verdict
+from streamfair.results.assessment import POOLED
 from streamfair.results.record import Report
 from streamfair.results.trend import thicken
 
@@ -37,7 +40,16 @@ def report_page(report: Report) -> str:
     sections = [Section("", _summary(report))]
     if assessment.tally.counted:
         sections += [
-            *(Section(f"By {name}", _attribute(report, name)) for name in assessment.attributes),
+            Section(
+                "Where each group drops out",
+                [block for name, own in assessment.funnels.items() for block in funnel_blocks(name, own)],
+            ),
+            *(
+                Section(f"By {result.title}", _attribute(report, model, name))
+                for model in report.config.judged_models
+                for name, result in assessment.models[model].items()
+                if result.has_decisions or result.amount
+            ),
             Section(
                 "The learner beside production" if report.config.fields.decides else "The learner",
                 [*_models(report), *shadow_blocks(assessment.comparison)],
@@ -64,10 +76,12 @@ def _summary(report: Report) -> list[Block]:
     if not assessment.tally.counted:
         return blocks
     rate = report.overall[assessment.model].selection_rate
-    tiles = [Tile("Decisions", f"{assessment.tally.counted:,}", f"{number(rate, '.1%')} were favorable")]
-    for name, result in assessment.attributes.items():
-        label = f"{name}, all slices together" if assessment.slices else name
-        tiles.append(status_tile(label, result.ruling, result.ruling.status))
+    note = "" if rate is None else f"{rate:.1%} were favorable"
+    tiles = [Tile("Decisions", f"{assessment.tally.counted:,}", note)]
+    for slice_name, result in assessment.judged():
+        if slice_name == POOLED and (result.has_decisions or result.amount):
+            label = f"{result.title}, all slices together" if assessment.slices else result.title
+            tiles.append(status_tile(label, result, result.status))
     blocks += [Tiles(tiles), Text(STATUS_KEY)]
     if assessment.slices:
         blocks.append(Text("Pooling can hide or reverse a gap, so each slice also has its own tables below."))
@@ -75,10 +89,10 @@ def _summary(report: Report) -> list[Block]:
 
 
 def _n_breach_alerts(report: Report) -> int:
-    """The first model's breach alerts that were firing at some time in the period."""
-    model = report.assessment.model
-    alerts = [own.alert for own in report.firing_at_start if own.model == model]
-    began = (own for own in report.changes or () if own.model == model and own.transition.state == "firing")
+    """The breach alerts that were firing at some time in the period, but for those of a learner in shadow."""
+    judged = report.config.judged_models
+    alerts = [own.alert for own in report.firing_at_start if own.model in judged]
+    began = (own for own in report.changes or () if own.model in judged and own.transition.state == "firing")
     alerts += [own.transition.alert for own in began]
     return sum(alert.kind == "breach" for alert in alerts)
 
@@ -130,12 +144,11 @@ def lost_banners(report: Report) -> list[Text]:
     return [Text(f"Records were lost. {text}", "watch") for text in report.lost]
 
 
-def _attribute(report: Report, name: str) -> list[Block]:
-    model = report.assessment.model
-    result = report.assessment.attributes[name]
+def _attribute(report: Report, model: str, name: str) -> list[Block]:
+    result = report.assessment.models[model][name]
     least = report.config.min_group_size
     limit = groups.limit_of(report.config.policy(model), name)
-    blocks = [groups.selection_table(result, limit), *groups.not_compared(result)]
+    blocks = [groups.selection_table(result, limit), *amount_blocks(result), *groups.not_compared(result)]
     blocks += adjusted_blocks(result, limit)
     blocks += estimate_blocks(result, limit)
     if report.trend:
@@ -145,6 +158,7 @@ def _attribute(report: Report, name: str) -> list[Block]:
         points = trend.points(model, name, result.reference)
         marks = marks_of(report.period, model, name)
         blocks += trends.group_chart(points, result, IMPACT_RATIO, f"by {unit}", least, limit, marks=marks)
+        blocks += amount_chart(points, result, f"by {unit}", least, marks=marks)
     return [
         *blocks,
         *segment_blocks(result),
@@ -156,7 +170,8 @@ def _attribute(report: Report, name: str) -> list[Block]:
 
 
 def _models(report: Report) -> list[Block]:
-    models = report.assessment.models
+    outcomes = report.config.outcome_models
+    models = {model: own for model, own in report.assessment.models.items() if model not in outcomes}
     if len(models) < 2:
         return []
     blocks: list[Block] = []
@@ -177,15 +192,18 @@ def _models(report: Report) -> list[Block]:
 def _slice(report: Report, slice_name: str) -> list[Block]:
     model = report.assessment.model
     blocks: list[Block] = []
-    for name, result in report.assessment.slices[slice_name][model].items():
+    models = report.assessment.slices[slice_name]
+    for result in (own for model in report.config.judged_models for own in models[model].values()):
+        name = result.name
         limit = groups.limit_of(report.config.policy(model), name)
-        blocks.append(groups.selection_table(result, limit, f"By {name}"))
+        blocks.append(groups.selection_table(result, limit, f"By {result.title}"))
+        blocks += amount_blocks(result)
         blocks += adjusted_blocks(result, limit)
         blocks += [Text(obstacle.text) for obstacle in result.ruling.obstacles]
         blocks += groups.not_compared(result)
         if groups.has_labels(result):
             blocks += groups.error_tables(result)
-        if report.shows_local_law:
+        if report.shows_local_law and result.outcome is None:
             blocks.append(law_table(f"Local Law 144, {name}", report.local_law[slice_name][name]))
     return blocks
 
@@ -193,9 +211,13 @@ def _slice(report: Report, slice_name: str) -> list[Block]:
 def _settings(config: Config, model: str) -> Iterator[list[str]]:
     if condition := favorable_decision(config, most=None):
         yield ["Favorable decision", condition]
+    for name, outcome in config.fields.named_outcomes.items():
+        yield [f"Favorable at {name}", favorable_values(outcome)]
+    if amount := config.fields.amounts:
+        yield ["Favorable amount", favorable_amount(amount)]
     if label := config.fields.label:
         yield ["Favorable label", favorable_values(label)]
-    for rule in config.policy(model).rules:
+    for rule in config.applied_rules:
         text = f"{rule_text(rule)}, for {rule.attribute or 'every attribute'}"
         yield [f"Rule {rule.name}", f"{text}, against {rule.reference}" if rule.reference else text]
     if config.fields.controls:

@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from streamfair.alerts import Blindness, Breach, Drift
+from streamfair.config.tables import model_of
 from streamfair.metrics import AttributeResult
 from streamfair.metrics.adjusted.results import AdjustedResult
 from streamfair.metrics.rates import SELECTIVE_REASON
@@ -46,6 +47,7 @@ def report_csv(report: Report) -> str:
     for rows in (
         _account(report),
         _results(report),
+        _funnels(report),
         _local_law(report),
         _trend(report.trend),
         _alerts(report),
@@ -112,6 +114,8 @@ def _attribute(place: Row, result: AttributeResult) -> Iterator[Row]:
         "status": result.status,
     }
     yield from _values(place, about)
+    if result.amount:
+        yield from _values(place._replace(table="amount"), result.amount.to_dict())
     yield from _figures(place, result)
     for name, group in result.groups.items():
         yield from _figures(place._replace(group=name), group)
@@ -142,6 +146,16 @@ def _adjusted(place: Row, adjusted: AdjustedResult) -> Iterator[Row]:
     yield from _values(place, {own.reason: own.text for own in adjusted.obstacles})
     for control in adjusted.controls:
         yield from _values(place._replace(table="controls", group=control.name), control.to_dict())
+
+
+def _funnels(report: Report) -> Iterator[Row]:
+    for name, funnel in report.assessment.funnels.items():
+        place = Row("funnels", report.assessment.model, attribute=name)
+        yield place._replace(measure="reference", value=funnel.reference)
+        for group, passages in funnel.groups.items():
+            yield place._replace(group=group, measure="drops_out_at", value=funnel.drops_out_at(group))
+            for stage, passage in passages.items():
+                yield from _values(place._replace(model=model_of(stage), group=group), asdict(passage))
 
 
 def _local_law(report: Report) -> Iterator[Row]:

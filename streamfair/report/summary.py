@@ -1,13 +1,14 @@
 """An assessment or a report in short, as the terminal shows it."""
 
-from streamfair.config.tables import PRODUCTION
 from streamfair.metrics import AttributeResult, Policy
 from streamfair.report import groups
 from streamfair.report.adjusted import adjusted_blocks
+from streamfair.report.amounts import amount_blocks
 from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import firing_banner, tally_blocks
 from streamfair.report.explanations import segment_blocks
 from streamfair.report.opening import report_opening
+from streamfair.report.outcomes import funnel_blocks
 from streamfair.report.page import Block, Section, Text
 from streamfair.report.period import alert_blocks, describe_period, lost_banners
 from streamfair.report.periods import period_notices, period_table
@@ -52,11 +53,16 @@ def _figures(assessment: Assessment) -> list[Section]:
     for slice_name, models in {POOLED: assessment.models, **assessment.slices}.items():
         for model, results in models.items():
             for name, result in results.items():
-                subject = name if list(models) == [PRODUCTION] else f"{name}, {model}"
+                subject = f"{name}, {model}" if assessment.config.learner else name
+                subject = result.title if result.outcome else subject
                 blocks = _attribute(result, assessment.config.policy(model))
-                if model != assessment.model:  # The verdict tells the first model's findings.
+                if model not in assessment.config.judged_models:  # The verdict tells the others' findings.
                     blocks += finding_banners([(slice_name, result.ruling)])
-                sections.append(Section(f"{in_slice(subject, slice_name)}: {result.ruling.status}", blocks))
+                if result.has_decisions or result.amount:
+                    sections.append(
+                        Section(f"{in_slice(subject, slice_name)}: {result.ruling.status}", blocks)
+                    )
+    sections += [Section("", funnel_blocks(name, own)) for name, own in assessment.funnels.items()]
     learner = [*shadow_blocks(assessment.comparison), *restatement_banners(assessment.learner)]
     return [*sections, Section("The learner", learner)]
 
@@ -64,6 +70,7 @@ def _figures(assessment: Assessment) -> list[Section]:
 def _attribute(result: AttributeResult, policy: Policy) -> list[Block]:
     return [
         groups.selection_table(result, groups.limit_of(policy, result.name), title=""),
+        *amount_blocks(result),
         *groups.not_compared(result),
         *adjusted_blocks(result, groups.limit_of(policy, result.name)),
         *estimate_blocks(result, groups.limit_of(policy, result.name)),

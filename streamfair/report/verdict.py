@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from streamfair.metrics import AttributeResult, Rule
 from streamfair.metrics.adjusted.results import AdjustedResult
-from streamfair.metrics.registry import GROUP_MEASURES, SELECTION_RATE
+from streamfair.metrics.registry import SELECTION_RATE
 from streamfair.report.adjusted import adjusted_banners
+from streamfair.report.amounts import amount_tile
 from streamfair.report.explanations import segment_banners
 from streamfair.report.groups import ratio_text
+from streamfair.report.outcomes import drop_out_banners
 from streamfair.report.page import Text, Tile, number
 from streamfair.results.assessment import Assessment, in_slice
 
@@ -26,7 +28,7 @@ def rule_text(rule: Rule) -> str:
     >>> rule_text(Rule("denials", "unfavorable_rate", ratio=0.5))
     'unfavorable rate ratio at most 2'
     """
-    return f"{GROUP_MEASURES[rule.measure].title.lower()} {rule.scale} {rule.demand}"
+    return f"{rule.title} {rule.scale} {rule.demand}"
 
 
 def limits_text(rules: Iterable[Rule]) -> str:
@@ -45,7 +47,7 @@ def finding_banners(results: Iterable[tuple[str, AttributeResult]]) -> list[Text
     for slice_name, result in results:
         for rule in dict.fromkeys(finding.rule for finding in result.findings):
             first, *others = (finding for finding in result.findings if finding.rule == rule)
-            text = f"{_OPENINGS[first.status]}, by {in_slice(result.name, slice_name)}. {first}"
+            text = f"{_OPENINGS[first.status]}, by {in_slice(result.title, slice_name)}. {first}"
             if first.status == "watch":
                 text += " Allowing for chance, the gap may still be inside the limit."
             if others:
@@ -59,17 +61,24 @@ def verdict(assessment: Assessment) -> list[Text]:
         return [Text("No decision was counted, so there is nothing to assess.", "too_few")]
     unseen = [Text(f"Too little was seen to say ok. {text}", "too_few") for text in assessment.obstacles]
     banners = [*finding_banners(assessment.judged()), *abridged(unseen, "Other obstacles")]
-    rules = assessment.config.policy(assessment.model).rules
+    rules = assessment.config.applied_rules
     if not rules:
         return [*banners, Text("The config has no rules, so nothing is judged.", "too_few")]
+    drop_outs = [text for name, own in assessment.funnels.items() for text in drop_out_banners(name, own)]
     inside = f"No group that is large enough to compare is outside a limit ({limits_text(rules)})."
     if assessment.config.fields.controls:
-        inside = f"Like with like, n{inside[1:]}"
+        drop_outs = [text for name, own in assessment.funnels.items() for text in drop_out_banners(name, own)]
+    inside = f"Like with like, n{inside[1:]}"
     notes = adjusted_banners(assessment.attributes.values())
     notes += [
         Text(f"By {name}. {found[0]}", "watch") for name, found in assessment.reversals.items() if found
     ]
-    return [*(banners or [Text(inside, "ok")]), *notes, *segment_banners(assessment.attributes.values())]
+    return [
+        *(banners or [Text(inside, "ok")]),
+        *notes,
+        *abridged(drop_outs, "Other groups that drop out"),
+        *segment_banners(assessment.attributes.values()),
+    ]
 
 
 def _adjusted_tile(label: str, adjusted: AdjustedResult, status: str) -> Tile:
@@ -86,13 +95,15 @@ def status_tile(label: str, result: AttributeResult, status: str) -> Tile:
         finding = result.findings[0]
         rule = finding.rule
         note = (
-            f"{finding.measure.title} {rule.scale} of {finding.group} against {finding.against}"
+            f"{rule.title.capitalize()} {rule.scale} of {finding.group} against {finding.against}"
             f"{', like with like' if finding.adjusted_for else ''}. "
             f"The rule {rule.name} asks for {rule.demand}."
         )
         return Tile(label, finding.value_text, note, status)
     if result.adjusted:
         return _adjusted_tile(label, result.adjusted, status)
+    if result.amount and not result.has_decisions:
+        return amount_tile(label, result, status)
     left_out = {result.reference, *result.left_out.get(SELECTION_RATE.name, ())}
     ratios = {
         name: group.impact_ratio

@@ -53,13 +53,21 @@ class AttributeView:
         return overall_status(statuses, conclusive=not (self.obstacles or is_blind))
 
     @property
+    def is_in_sight(self) -> bool:
+        """Whether enough is seen. Where only named outcomes have rules, there is nothing to compare here."""
+        if self.snapshot.policy.rules:
+            return self.status != "too_few"
+        return not (self.obstacles or self.snapshot.blind_spots)
+
+    @property
     def telling_window(self) -> str:
         """The first window, unless only the totals hold enough to compare, as after a change of windows."""
 
         def is_thin(window: str) -> bool:
             obstacles = self.snapshot.results(window)[self.name].obstacles
-            return any(obstacle.reason == "nothing_compared" for obstacle in obstacles)
+            return any(obstacle.reason == thin for obstacle in obstacles)
 
+        thin = "nothing_compared" if self.snapshot.policy.has_decisions else "untested_rule"
         first = self.snapshot.window
         return ALL if is_thin(first) and not is_thin(ALL) else first
 

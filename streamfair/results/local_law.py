@@ -11,6 +11,7 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.values import literal_key
 from streamfair.metrics import Counts
 from streamfair.metrics import counts as c
+from streamfair.metrics.amounts import histograms as amount_histograms
 from streamfair.metrics.findings import with_nulls
 from streamfair.metrics.rates import RATES, divide, rate_ratio
 from streamfair.results.assessment import POOLED, pool
@@ -27,7 +28,7 @@ class Category:
     n: int
     share: float | None
     under_2_percent: bool
-    selected: int
+    selected: int | None
     scored: int
     beyond_median: int
     selection_rate: float | None
@@ -65,7 +66,9 @@ def local_law_144(
     """
     config = period.config
     model = config.models[0]
-    favors_high = config.policy(model).high_scores_favor
+    policy = config.policy(model)
+    amount = None if config.fields.scored else policy.amount  # It stands in for a score.
+    favors_high = amount.high_is_favorable if amount else policy.high_scores_favor
     spec = config.monitor_spec(model)
     tables = {}
     for name, counts in pool(config, period.tables, model, slice_name).items():
@@ -77,7 +80,12 @@ def local_law_144(
             if attribute == name and slice_name in (POOLED, own_slice)
             for pair in groups.items()
         ]
+        if policy.amount and _has_large_offset(counts):
+            histograms = []
         median, beyond = _split_at_median(histograms, favors_high)
+        scored = Counter[str | None]()
+        for group, scores in histograms:
+            scored[literal_key(group)] += int(scores["n"].sum())
         sizes = counts.cells[:, c.DECISIONS].sum(1)
         tables[name] = LawTable(
             median=median,
@@ -86,9 +94,15 @@ def local_law_144(
             excludes_under_2_percent=exclude_small,
             unknown=int(sizes[c.UNKNOWN]),
             overflow=int(sizes[c.OVERFLOW]),
-            groups=_categories(counts, beyond, exclude_small),
+            groups=_categories(counts, beyond, scored, exclude_small, policy.has_decisions),
         )
     return tables
+
+
+def _has_large_offset(counts: Counts) -> bool:
+    """Whether the amounts differ too little for their size, so that four digits cannot find their median."""
+    everyone = amount_histograms.pool(amount_histograms.read_histograms(counts.sums))
+    return everyone is not None and bool(np.isnan(everyone.quantiles(np.array([0.5]), n=1)).any())
 
 
 def _split_at_median(
@@ -110,24 +124,32 @@ def _split_at_median(
     return float(f"{median:.10g}"), beyond
 
 
-def _categories(counts: Counts, beyond: Counter[str | None], exclude_small: bool) -> dict[str, Category]:
+def _categories(
+    counts: Counts,
+    beyond: Counter[str | None],
+    n_scored: Counter[str | None],
+    exclude_small: bool,
+    has_decisions: bool,
+) -> dict[str, Category]:
     names = counts.groups[c.FIRST_GROUP :]
     cells = counts.cells[c.FIRST_GROUP :]
     total = counts.cells[:, c.DECISIONS].sum()
     selected, n = RATES["selection_rate"].counts(cells)
-    scored = cells[:, c.N_SCORED]
+    scored = np.array([n_scored[literal_key(name)] for name in names], float)
     better = np.array([beyond[literal_key(name)] for name in names], float)
     is_small = 100 * n < _SMALL_PERCENT * total
     has_ratio = ~is_small if exclude_small else np.ones(len(names), bool)
     shares = with_nulls(divide(n, total))
-    selection_rates, impact_ratios = _rates_and_ratios(selected, n, has_ratio)
+    selection_rates, impact_ratios = _rates_and_ratios(
+        selected, n if has_decisions else np.zeros(len(n)), has_ratio
+    )
     scoring_rates, scoring_ratios = _rates_and_ratios(better, scored, has_ratio)
     return {
         names[row]: Category(
             n=int(n[row]),
             share=shares[row],
             under_2_percent=bool(is_small[row]),
-            selected=int(selected[row]),
+            selected=int(selected[row]) if has_decisions else None,
             scored=int(scored[row]),
             beyond_median=int(better[row]),
             selection_rate=selection_rates[row],

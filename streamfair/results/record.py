@@ -92,9 +92,7 @@ def make_report(
         end=period.end or max(days, default=None),
         assessment=assessment,
         overall={
-            model: overall(
-                pool(config, period.tables, model)[any_attribute], selective, config.policy(model).in_shadow
-            )
+            model: overall(pool(config, period.tables, model)[any_attribute], selective, config.policy(model))
             for model in config.models
         },
         local_law={name: local_law_144(period, name, exclude_small) for name in (POOLED, *assessment.slices)},

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from typing import Any, Self
 
 from streamfair.metrics import AttributeResult, Counts, Policy, assess, registry
+from streamfair.metrics.amounts.measures import DIFFERENCE, MEAN, N_AMOUNTS
 from streamfair.metrics.counts import DECISIONS
 from streamfair.metrics.results import Figures
 from streamfair.results.history import HistoryRange
@@ -91,7 +92,8 @@ def kept_figures(result: AttributeResult) -> tuple[Figures, dict[str, Figures]]:
 
     A reference that no other group was large enough to be compared with gets no impact ratio.
     """
-    groups = {name: group.only(_GROUP_MEASURES) for name, group in result.groups.items()}
+    measures = (*_GROUP_MEASURES, N_AMOUNTS, MEAN, DIFFERENCE) if result.amount else _GROUP_MEASURES
+    groups = {name: group.only(measures) for name, group in result.groups.items()}
     if result.reference is not None and result[registry.PARITY_RATIO] is None:
         own = groups[result.reference]
         blank = {registry.IMPACT_RATIO.name: None}

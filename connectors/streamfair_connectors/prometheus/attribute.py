@@ -21,7 +21,13 @@ from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.disclosure import may_show_count, shown_groups
 from streamfair.results.live import AttributeView
 from streamfair_connectors.prometheus.adjusted import adjusted_samples
-from streamfair_connectors.prometheus.series import EXPORTED_GAPS, EXPORTED_MEASURES, Labels, Samples
+from streamfair_connectors.prometheus.series import (
+    EXPORTED_AMOUNTS,
+    EXPORTED_GAPS,
+    EXPORTED_MEASURES,
+    Labels,
+    Samples,
+)
 
 _OUTCOMES = ("unfavorable", "favorable")
 
@@ -117,7 +123,7 @@ class _Attribute:
         for group, row in (reserved | self._rows).items():
             if group in reserved or may_show_count(hidden[row], self._snapshot.policy):
                 hidden[row] = 0
-                for decision, n in zip(_OUTCOMES, cells[row, c.DECISIONS], strict=True):
+                for decision, n in self._by_decision(cells[row, c.DECISIONS]):
                     yield "window_decisions", labels | {"group": group, "decision": decision}, n
             if window == ALL:
                 yield from self._counters(group, cells[row], group in reserved)
@@ -137,16 +143,22 @@ class _Attribute:
         first = cells.take(c.DECISIONS) - cells.take(c.REVISIONS)
         if not (is_reserved or may_show_count(first.sum(), self._snapshot.policy)):
             return
-        for decision, n, n_overturned in zip(_OUTCOMES, first, cells.take(c.OVERTURNED), strict=True):
-            labels = self._labels | {"group": group, "decision": decision}
-            yield "decisions_total", labels, n
-            if self._scope.has_revisions:
-                yield "overturned_total", labels, n_overturned
+        for decision, n in self._by_decision(first):
+            yield "decisions_total", self._labels | {"group": group, "decision": decision}, n
+        for decision, n in self._by_decision(cells.take(c.OVERTURNED)) if self._scope.has_revisions else ():
+            yield "overturned_total", self._labels | {"group": group, "decision": decision}, n
+
+    def _by_decision(self, counts: Array) -> Iterable[tuple[str, float]]:
+        if not self._snapshot.policy.has_decisions:
+            return [("none", counts.sum())]
+        return zip(_OUTCOMES, counts, strict=True)
 
     def _figures(self, window: str) -> Samples:
         labels = self._labels | {"window": window}
         result = self._live.result(window)
         measures = [own for own in EXPORTED_MEASURES if self._scope.has_labels or own.topic != "labels"]
+        if result.amount:
+            measures += EXPORTED_AMOUNTS
         for name, group in result.groups.items():
             yield from _measures(group, measures, labels | {"group": name}, "group_bound")
         yield from _measures(result, EXPORTED_GAPS, labels, "gap_bound")

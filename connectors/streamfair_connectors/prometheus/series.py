@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from streamfair.metrics.amounts.measures import AMOUNT_MEASURES
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES
 from streamfair_connectors.prometheus.learner import LEARNER_SERIES
 
@@ -9,6 +10,7 @@ Labels = Mapping[str, str]
 Samples = Iterator[tuple[str, Labels, float | None]]  # a series' name, its labels, and its value if defined
 
 EXPORTED_MEASURES = [measure for measure in GROUP_MEASURES.values() if measure.exported]
+EXPORTED_AMOUNTS = [measure for measure in AMOUNT_MEASURES.values() if measure.exported]
 EXPORTED_GAPS = [gap for gap in GAPS.values() if gap.exported]
 SERIES = {
     "monitor_up": "1 while a monitor runs. 0 while it starts, has failed, or has not saved for five minutes.",
@@ -33,7 +35,7 @@ SERIES = {
     "hidden_groups": "Groups that have decisions in a window and whose counts are not exported.",
     **{
         measure.name: f"{measure.title}. {measure.meaning}"
-        for measure in (*EXPORTED_MEASURES, *EXPORTED_GAPS)
+        for measure in (*EXPORTED_MEASURES, *EXPORTED_AMOUNTS, *EXPORTED_GAPS)
     },
     "group_bound": "The low and high ends of the 95% interval of a group's measure.",
     "gap_bound": "The low and high ends of the 95% interval of a gap between groups.",

@@ -26,7 +26,7 @@ def service_samples(service: ServiceSnapshot) -> Samples:
     yield from _pipeline(service)
     yield from _joins(service)
     yield from learner_samples(service)
-    yield from rule_samples(service.config.rules)
+    yield from rule_samples(service.config.applied_rules)
     for model, slice_name in service.snapshots:
         yield from _model(service, model, slice_name)
 
@@ -39,7 +39,7 @@ def _model(service: ServiceSnapshot, model: str, slice_name: str) -> Samples:
         labels["slice"] = slice_name
         yield "slice_retired", labels, snapshot.retired
     scope = Scope(
-        has_labels=config.fields.label is not None,
+        has_labels=config.fields.label is not None and model not in config.outcome_models,
         # The pool's counts beside those of its slices would double every sum.
         has_counts=not (config.fields.slices and slice_name == POOLED),
         has_revisions=config.fields.repeats == "latest",

@@ -10,7 +10,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
 from streamfair.metrics import intervals
-from streamfair.metrics.amounts.histograms import Histogram, read_histograms
+from streamfair.metrics.amounts.histograms import Histogram, pool, read_histograms
 from streamfair.metrics.amounts.means import Means, pick, positive
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.rates import divide
@@ -37,8 +37,8 @@ class AmountComparison:
         self.high_is_favorable = groups.policy.amount.high_is_favorable
         self.rows = np.arange(len(groups.names))
         self.n = groups.sizes[:, c.N_AMOUNTS]
-        by_name = {name: own for name, own in read_histograms(groups.counts.sums).items() if len(own)}
-        self.everyone = Histogram.pool(list(by_name.values())) if by_name else None
+        by_name = read_histograms(groups.counts.sums)
+        self.everyone = pool(by_name)
         self.histograms = [
             by_name.get(name) if n > 0 else None for name, n in zip(groups.names, self.n, strict=True)
         ]

@@ -44,22 +44,27 @@ class AmountFinding(Finding):
             return "infinite"
         if self.rule.ratio or self.rule.measure == STANDARDIZED_AMOUNT:
             return beside_limit(abs(self.value), self.rule.limit)
-        return format(abs(self.value), self._form(abs(self.value) - self.rule.limit))
+        return format(abs(self.value), self._form(abs(abs(self.value) - self.rule.limit) or math.inf))
 
     def _form(self, margin: float = math.inf) -> str:
         return amount_form(min(abs(self.rate - self.against_rate), 10 ** (_DIGITS - 1) * margin))
 
     @property
     def means_text(self) -> str:
-        """The two means, as the rest of a sentence about the group."""
-        return f"{self.rate:{self._form()}} against {self.against_rate:{self._form()}} for {self.against}"
+        return f"{self.rate:{self._form()}} against {self.against_rate:{self._form()}}"
+
+    @property
+    def gap_text(self) -> str:
+        """The value, with its unit unless that is the amount's."""
+        is_standardized = self.rule.measure == STANDARDIZED_AMOUNT and self.value is not None
+        return f"{self.value_text} standard deviations" if is_standardized else self.value_text
 
     def __str__(self) -> str:
         rule = self.rule
-        unit = " standard deviations" if rule.measure == STANDARDIZED_AMOUNT and self.value else ""
         return (
-            f"The mean amount of {self.group} is {self.means_text}. The {rule.scale} is {self.value_text}"
-            f"{unit}, and the rule {rule.name} asks for {rule.demand} (p-value {p_value_text(self.p_value)})."
+            f"The mean amount of {self.group} is {self.means_text} for {self.against}. The {rule.scale} is "
+            f"{self.gap_text}, and the rule {rule.name} asks for {rule.demand} (p-value "
+            f"{p_value_text(self.p_value)})."
         )
 
 

@@ -85,8 +85,14 @@ def read_histograms(tables: Mapping[str, Sums]) -> dict[str, "Histogram"]:
     """By group, from the finest table that is whole. With none, the result is empty."""
     for summer in (FINE, COARSE):
         if summer.name in tables and OVERFLOWED not in tables[summer.name].keys:
-            return summer.histograms(tables[summer.name])
+            return {name: own for name, own in summer.histograms(tables[summer.name]).items() if len(own)}
     return {}
+
+
+def pool(parts: Mapping[str, "Histogram"]) -> "Histogram | None":
+    """Everyone together, if there is anyone. The parts' bins stay apart."""
+    columns = zip(*((part.weights, part.means, part.variances) for part in parts.values()), strict=True)
+    return Histogram.in_order(*map(np.concatenate, columns)) if parts else None
 
 
 @dataclass(frozen=True)
@@ -110,16 +116,10 @@ class Histogram:
         mean_squares = squares[used] / weights
         variances = mean_squares - offsets**2
         variances[variances < _ROUNDING * np.abs(mean_squares)] = 0
-        return cls._sorted(weights, edges[used] + offsets, np.maximum(variances, 0))
+        return cls.in_order(weights, edges[used] + offsets, np.maximum(variances, 0))
 
     @classmethod
-    def pool(cls, parts: Sequence["Histogram"]) -> Self:
-        """Everyone together. The parts' bins stay apart."""
-        columns = zip(*((part.weights, part.means, part.variances) for part in parts), strict=True)
-        return cls._sorted(*map(np.concatenate, columns))
-
-    @classmethod
-    def _sorted(cls, weights: Array, means: Array, variances: Array) -> Self:
+    def in_order(cls, weights: Array, means: Array, variances: Array) -> Self:
         order = np.argsort(means)
         return cls(weights[order], means[order], variances[order])
 

@@ -65,12 +65,14 @@ class AmountSummary:
     high_is_favorable: bool
     deviation: float | None
     extremes: Extremes | None
+    rules: tuple[str, ...]  # the names of those that are on the amount
 
     @classmethod
     def of(cls, amounts: AmountComparison) -> Self:
         reference = None if amounts.reference is None else amounts.groups.names[amounts.reference]
         deviation = amounts.everyone.variance**0.5 if amounts.everyone else None
-        return cls(reference, amounts.high_is_favorable, deviation, Extremes.find(amounts.everyone))
+        rules = tuple(rule.name for rule in amounts.groups.policy.amount_rules_for(amounts.groups.attribute))
+        return cls(reference, amounts.high_is_favorable, deviation, Extremes.find(amounts.everyone), rules)
 
     def to_dict(self) -> dict[str, Any]:
         extremes = self.extremes and str(self.extremes)
