@@ -22,7 +22,6 @@ CONFIG = """
 type = "kafka"
 bootstrap_servers = "{servers}"
 topic = "{topic}"
-client = "confluent"
 [fields]
 {id}
 time = "at"

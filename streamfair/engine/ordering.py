@@ -4,8 +4,10 @@ Each event has a watermark: the time that its partition had reached by then. Eve
 then source, partition and offset, and wait only for a partition that has unread records.
 """
 
+import os
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -16,11 +18,13 @@ from streamfair._columns.clock import LOOKAHEAD, watermarks
 from streamfair.engine.connectors import Sink, Source
 from streamfair.engine.dead_letters import send_rejected
 from streamfair.engine.mappers import Reader
-from streamfair.events import Events
+from streamfair.events import Events, Records
 from streamfair.state import State
 
 _MAX_HELD = 50_000  # events of one partition, past which it is paused until the others catch up
 _MAX_RUNS = 50  # in one batch, past which it is cheaper to sort it by partition
+_MIN_AHEAD = 2_000  # records in a batch, below which another thread gains nothing
+_MAPPING = ThreadPoolExecutor(os.cpu_count(), "mapping")  # It starts a thread only when there is work.
 
 
 class MergeKey(NamedTuple):
@@ -34,6 +38,14 @@ class _Run(NamedTuple):
 
     events: Events
     times: Array
+
+
+class _Ahead(NamedTuple):
+    """Records that another thread maps."""
+
+    records: Records
+    first_offsets: dict[int, int]  # by partition
+    events: Future[Events]
 
 
 class _Partition:
@@ -93,8 +105,17 @@ def _by_record(marks: Array, offsets: Array) -> Array:
     return np.repeat(marks[last_rows], np.diff(last_rows, prepend=-1))
 
 
+def _first_offsets(records: Records) -> dict[int, int]:
+    starts = np.flatnonzero(np.diff(records.partitions, prepend=-1))[::-1]
+    return dict(zip(records.partitions[starts].tolist(), records.offsets[starts].tolist(), strict=True))
+
+
 class OrderedSource:
-    """A source, its mapper, and the mapped events that wait for their turn."""
+    """A source, its mapper, and the mapped events that wait for their turn.
+
+    While there is a backlog, another thread maps each batch, and the caller goes on to count the one before
+    and to poll for the next. That thread has the mapper to itself until the next `read` or `settle`.
+    """
 
     def __init__(self, name: str, source: Source, mapper: Reader, dead_letters: Sink | None) -> None:
         self.name = name
@@ -104,29 +125,42 @@ class OrderedSource:
         self._partitions: dict[int, _Partition] = defaultdict(_Partition)
         self._unfinished: list[int] = []  # the partitions with unread records
         self._went_back = False  # whether the last poll lost records, or began a log or a file afresh
+        self._ahead: _Ahead | None = None
 
     def read(self) -> None:
         """Poll the source once."""
-        before = dict(self.source.positions)
         if events := self._poll([number for number, held in self._partitions.items() if held.is_full]):
             self._hold(events)
-        after = self.source.positions
-        self._went_back = bool(self.source.gaps) or any(after.get(n, -1) < at for n, at in before.items())
         self._unfinished = [number for number, n in self._unread().items() if n]
         for number, held in self._partitions.items():
             held.confirm(at_end=self._went_back or number not in self._unfinished)
 
+    def settle(self) -> None:
+        """Wait until no other thread uses the mapper."""
+        if self._ahead:
+            wait([self._ahead.events])
+
     def _poll(self, paused: list[int]) -> Events | None:
+        """The events that are mapped by now. That is all of them if the source is at its end or went back."""
+        before = dict(self.source.positions)
         records = self.source.poll(paused)
-        if not records:
-            return None
-        events = self._mapper(records)
+        after = self.source.positions
+        self._went_back = bool(self.source.gaps) or any(after.get(n, -1) < at for n, at in before.items())
+        mapped = [(self._ahead.records, self._ahead.events.result())] if self._ahead else []
+        self._ahead = None
+        has_more = not self._went_back and any(self.source.unread().values())
+        if records and has_more and len(records) >= _MIN_AHEAD:
+            self._ahead = _Ahead(records, _first_offsets(records), _MAPPING.submit(self._mapper, records))
+        elif records:
+            mapped.append((records, self._mapper(records)))
         if self._dead_letters:
-            send_rejected(self._dead_letters, self.name, records, events)
-        return events
+            for own_records, events in mapped:
+                send_rejected(self._dead_letters, self.name, own_records, events)
+        return Events.concat([events for _, events in mapped]) if mapped else None
 
     def _unread(self) -> dict[int, int]:
-        return self.source.unread()
+        """A partition is not finished while some of its records are being mapped."""
+        return self.source.unread() | dict.fromkeys(self._ahead.first_offsets if self._ahead else (), 1)
 
     def _hold(self, events: Events) -> None:
         if np.count_nonzero(np.diff(events.partition)) > _MAX_RUNS:
@@ -164,7 +198,8 @@ class OrderedSource:
     def positions(self) -> dict[int, int]:
         """By partition, the offset of the first record that has not been released."""
         held = {number: partition.first_offset for number, partition in self._partitions.items()}
-        return self.source.positions | {number: at for number, at in held.items() if at is not None}
+        ahead = self._ahead.first_offsets if self._ahead else {}
+        return self.source.positions | ahead | {number: at for number, at in held.items() if at is not None}
 
     def lag(self) -> dict[int, int]:
         """By partition, about how many records have not been released."""

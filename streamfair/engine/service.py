@@ -139,6 +139,8 @@ class Service:
     def checkpoint(self) -> None:
         """Save all that has been processed, and make it the `snapshot`."""
         started = time.monotonic()
+        for source in self._sources:
+            source.settle()
         for sink in self._sinks.values():
             sink.flush()
         for source in self._sources:

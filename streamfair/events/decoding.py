@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamfair.base.workload import Workload
 from streamfair.events.documents import Decoded, DocumentReader, first_value, routes_of
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import HEADERS, KEY, Records
 
+if TYPE_CHECKING:
+    from streamfair.events.scanning import Scanner
+
 _IN_KEY = f"{KEY}."
+_MIN_SCANNED = 1_000  # documents in a batch, below which Python objects cost less than Arrow's calls
+_DOCUMENTS = Workload(break_even=500_000)
 
 
 class Decoder:
@@ -31,6 +37,12 @@ class Decoder:
         )
 
     @cached_property
+    def _scanner(self) -> "Scanner":
+        from streamfair.events.scanning import Scanner
+
+        return Scanner(self._values)
+
+    @cached_property
     def _keys(self) -> DocumentReader | None:
         paths = [path.removeprefix(_IN_KEY) for path in self._paths if path.startswith(_IN_KEY)]
         return DocumentReader(paths) if paths else None
@@ -42,15 +54,21 @@ class Decoder:
 
     def __call__(self, records: Records) -> Decoded:
         if isinstance(records.values, pa.Table):
-            columns = {path: _readable(records.values[path].combine_chunks()) for path in self._paths}
+            columns = {path: readable(records.values[path].combine_chunks()) for path in self._paths}
             decoded = Decoded(columns, np.zeros(len(records), np.int8), {})
         else:
             self._has_read_documents = True
-            decoded = self._values.read(records.values)
+            decoded = self._read_values(records.values)
             decoded.columns.update(self._from_keys_and_headers(records))
         if records.malformed is not None:
             decoded.reasons[records.malformed] = DropReason.malformed
         return decoded
+
+    def _read_values(self, documents: pa.Array) -> Decoded:
+        can_scan = len(documents) >= _MIN_SCANNED and self._values.has_simple_routes
+        if can_scan and _DOCUMENTS.needs_kernel(len(documents)):
+            return self._scanner.read(documents)
+        return self._values.read(documents)
 
     def _from_keys_and_headers(self, records: Records) -> dict[str, Any]:
         columns = {}
@@ -59,9 +77,9 @@ class Decoder:
             columns = {_IN_KEY + path: column for path, column in in_keys.items()}
         for path in self._paths:
             if path == KEY:
-                columns[path] = _readable(keys_of(records))
+                columns[path] = readable(keys_of(records))
             elif path.startswith(HEADERS):
-                columns[path] = _readable(_header(records, path.removeprefix(HEADERS)))
+                columns[path] = readable(_header(records, path.removeprefix(HEADERS)))
         return columns
 
 
@@ -92,7 +110,7 @@ def _header(records: Records, name: str) -> pa.Array:
     return pc.map_lookup(records.headers, name, "last")
 
 
-def _readable(column: pa.Array) -> pa.Array:
+def readable(column: pa.Array) -> pa.Array:
     """Bytes as text, where a byte that is not UTF-8 is spelled out. Other columns stay as they are."""
     kind = column.type
     if not (

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.spans import edges_of
 from streamfair.errors import InputError
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import MAX_BYTES
@@ -41,12 +42,12 @@ class DocumentReader:
                     f"Cannot follow {path[:200]!r} into JSON. A path has up to {_MAX_DOTS} dots, and no "
                     "quote, backslash or control character."
                 )
-        self._routes = {path: routes_of(path) for path in paths}
+        self.routes = {path: routes_of(path) for path in paths}
         self._field_names: dict[str, str] = {}  # by key, since a key need not be an identifier
         # By the path of a list that one item is taken from, the most items that it has been seen to hold.
         self.longest_lists: dict[str, int] = {}
         self._untyped: set[Route] = set()  # where a route goes on into a list
-        struct = self._struct([route for routes in self._routes.values() for route in routes])
+        struct = self._struct([route for routes in self.routes.values() for route in routes])
         self._decoder = msgspec.json.Decoder(struct)
         self._empty = struct()
 
@@ -64,11 +65,17 @@ class DocumentReader:
             fields.append((name, kind, msgspec.field(default=None, name=key)))
         return msgspec.defstruct("Event", fields, gc=False)
 
+    @property
+    def has_simple_routes(self) -> bool:
+        """Whether each route leads through objects alone, to a value that no other route reaches."""
+        routes = [route for own in self.routes.values() for route in own]
+        return not self._untyped and len(set(routes)) == len(routes)
+
     def read(self, documents: pa.Array) -> Decoded:
         """Read a column of bytes. A document that cannot be read costs only itself."""
         structs, failed = self._decode(documents)
         reached: dict[Route, list[Any]] = {(): structs}
-        columns = {path: self._column(routes, reached) for path, routes in self._routes.items()}
+        columns = {path: self._column(routes, reached) for path, routes in self.routes.items()}
         decoded = Decoded(columns, np.zeros(len(documents), np.int8), {})
         for row in failed:
             decoded.reasons[row] = self._read_leniently(documents[row].as_py(), row, decoded)
@@ -82,7 +89,7 @@ class DocumentReader:
                 if len(structs) == len(documents):
                     return structs, []
         values = documents.to_numpy(zero_copy_only=False)
-        values[np.diff(_offsets(documents)) > MAX_BYTES] = None
+        values[np.diff(edges_of(documents)) > MAX_BYTES] = None
         remaining = iter(values.tolist())
         structs = []
         failed = []
@@ -101,7 +108,7 @@ class DocumentReader:
             return document
         if not isinstance(document, dict):
             return DropReason.wrong_type
-        for path, routes in self._routes.items():
+        for path, routes in self.routes.items():
             value = first_value(document, routes)
             if isinstance(value, dict | list):
                 decoded.wrong_types.setdefault(path, []).append(row)
@@ -165,10 +172,6 @@ def parse_document(data: bytes | None) -> Any:
     return document
 
 
-def _offsets(documents: pa.Array) -> Array:
-    return np.frombuffer(documents.buffers()[1], np.int64, len(documents) + 1, 8 * documents.offset)
-
-
 def _as_lines(documents: pa.Array) -> pa.Buffer | None:
     """The documents as one buffer of lines, which decodes faster, if each of them looks like an object.
 
@@ -179,7 +182,7 @@ def _as_lines(documents: pa.Array) -> pa.Buffer | None:
 
     if documents.null_count or not len(documents):
         return None
-    offsets = _offsets(documents)
+    offsets = edges_of(documents)
     lengths = np.diff(offsets)
     if lengths.min() == 0 or lengths.max() > MAX_BYTES:
         return None

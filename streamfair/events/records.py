@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
@@ -72,6 +73,13 @@ class Records:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | Array) -> Self:
+        """The records in a slice, or those that a mask chooses."""
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+        return replace(
+            self, **{name: _part(column, rows) for name, column in columns.items() if column is not None}
+        )
+
+
+def _part(column: Array | pa.Array | pa.Table, rows: slice | Array) -> Array | pa.Array | pa.Table:
+    return column[rows] if isinstance(rows, slice) or isinstance(column, np.ndarray) else column.filter(rows)

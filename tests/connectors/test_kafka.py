@@ -1,4 +1,4 @@
-"""The same tests on both clients, against the real broker."""
+"""Sources and sinks, against the real broker."""
 
 import json
 import threading
@@ -21,14 +21,14 @@ from tests.support.streams import cells, config_file, loans, messy, naive, run, 
 EVENTS = list(loans(400))
 
 
-@pytest.fixture(params=["kafka-python", "confluent"])
-def topic(request, kafka):
+@pytest.fixture
+def topic(kafka):
     """Makes a topic, and gives the config's table for it."""
 
     def make(events=(), partitions=1, **extras):
         name = kafka.topic(partitions)
         kafka.produce(name, events, **extras)
-        return {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": name, "client": request.param}
+        return {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": name}
 
     return make
 
@@ -197,7 +197,7 @@ def test_added_partitions_are_read_and_offsets_are_committed_for_dashboards(kafk
 def test_init_and_check_leave_no_trace(topic, tmp_path):
     table, path = topic([*EVENTS, b"{oops"]), tmp_path / "loans.toml"
     arguments = ["--bootstrap-servers", table["bootstrap_servers"], "--topic", table["topic"]]
-    draft = streamfair("init", *arguments, "--set", f"client={table['client']}").stdout
+    draft = streamfair("init", *arguments).stdout
     for favorable, unfavorable in [('"approved"', '"denied"'), ("true", "false")]:
         draft = draft.replace(
             "favorable = [], unfavorable = []", f"favorable = [{favorable}], unfavorable = [{unfavorable}]", 1
@@ -233,7 +233,7 @@ def test_keys_and_headers_come_only_when_wanted(topic):
         assert (records.keys is not None, records.headers is not None) == expected
 
 
-def test_a_header_whose_name_is_not_text_is_read_or_named(kafka, topic, tmp_path):
+def test_a_header_whose_name_is_not_text_costs_nothing(kafka, topic, tmp_path):
     class Latin1(str):
         def encode(self, *_):
             return super().encode("latin-1")
@@ -246,11 +246,7 @@ def test_a_header_whose_name_is_not_text_is_read_or_named(kafka, topic, tmp_path
                 headers.insert(i - 7, (Latin1("caf\xe9"), b""))
             producer.send(table["topic"], json.dumps(event).encode(), headers=headers)
     path = config_file(tmp_path, table, groups={"sex": {"path": "@headers.sex"}})
-    if table["client"] == "confluent":
-        assert run(path).events["counted"] == len(EVENTS)
-    else:
-        with pytest.raises(RunError, match='client = "confluent" can read it'):
-            run(path)
+    assert cells(run(path).to_dict()) == naive(EVENTS)
 
 
 @pytest.mark.parametrize("config", [{"max_message_bytes": 60_000}, {"cleanup_policy": "compact"}], ids=str)

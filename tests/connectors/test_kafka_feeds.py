@@ -76,7 +76,7 @@ def drafted(folder, source):
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_edited_line_of_a_draft_gives_the_counts_of_pandas(kafka, make_feed, tmp_path, kind):
     feed = produced(kafka, make_feed(kind))
-    path = drafted(tmp_path, feed.source | {"client": "confluent"})
+    path = drafted(tmp_path, feed.source)
     assert load_config(path).fields.score is None  # No feed has one, though some have parameters.
     checked = check(load_config(path), 5_000)
     checked.raise_on_mistakes()
@@ -100,13 +100,13 @@ def test_check_names_the_key_that_a_feed_needs(kafka, make_feed, tmp_path, kind,
     feed = produced(kafka, make_feed(kind, FRAME[:60]))
     source = {key: feed.source[key] for key in ("type", "bootstrap_servers", "topic")}
     with pytest.raises(InputError, match=cause):
-        check(load_config(config_file(tmp_path, source | {"client": "confluent"})), 100).raise_on_mistakes()
+        check(load_config(config_file(tmp_path, source)), 100).raise_on_mistakes()
 
 
 @pytest.mark.parametrize("kind", ["rows", "kserve_v2", "seldon", "debezium", "registry"])
 def test_kills_change_no_count_and_lower_no_counter(kafka, make_feed, tmp_path, kind, kills=1):
     """Each life is sent a part of the records while it runs, and is killed once it has saved some of them."""
-    path = drafted(tmp_path, produced(kafka, sample := make_feed(kind)).source | {"client": "confluent"})
+    path = drafted(tmp_path, produced(kafka, sample := make_feed(kind)).source)
     feed = make_feed(kind)
     path.write_text(path.read_text().replace(sample.source["topic"], feed.source["topic"]))
     address = f"127.0.0.1:{free_port()}"
@@ -152,7 +152,7 @@ def test_a_service_gives_up_on_halves_by_the_log_s_own_time(kafka, tmp_path):
     order = sorted(events)
     times = [1_700_000_000_000 + 60_000 * call for call, _ in order]
     kafka.produce(topic := kafka.topic(), [events[key] for key in order], timestamps=times)
-    source = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic, "client": "confluent"}
+    source = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic}
     result = run(drafted(tmp_path, source)).to_dict()
     sizes = FRAME.call.value_counts()
     assert result["reasons"] == {"no_response": sizes[0], "no_request": sizes[1]}

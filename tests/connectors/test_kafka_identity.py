@@ -1,4 +1,4 @@
-"""A topic that is replaced or cut short is noticed, by both clients, while running and after a restart."""
+"""A topic that is replaced or cut short is noticed, while running and after a restart."""
 
 import itertools
 import os
@@ -15,77 +15,26 @@ from confluent_kafka import Producer
 
 from streamfair.errors import RunError
 from streamfair.events import Records, Wanted
-from streamfair_connectors.kafka import KafkaSource, Topic, clients, kafka_python
+from streamfair_connectors.kafka import KafkaSource, Topic, clients
 from streamfair_connectors.kafka.bookmarks import Bookmark, LogProbe, last_bookmarks
 from streamfair_connectors.kafka.clients import Batch, Identity, Status
+from tests.support.followers import Follower, numbered, options
 from tests.support.servers import Kafka, wait_for
 from tests.support.streams import cells, config_file, loans, naive, run
-
-CLIENTS = ["kafka-python", "confluent"]
-
-
-def numbered(name, n):
-    return [f"{name}-{i}".encode() for i in range(n)]
-
-
-def options(kafka, topic, address=None, **more):
-    return KafkaSource.Options(bootstrap_servers=address or kafka.bootstrap, topic=topic, **more)
-
-
-class Follower:
-    """Reads as the engine does. With `restarts`, each `read` is a new run from what the last one saved."""
-
-    def __init__(self, options, restarts, wanted=None):
-        self.options = options
-        self.restarts = restarts
-        self.wanted = wanted or Wanted()
-        self.source = None
-        self.saved = ({}, {})
-        self.values = []
-        self.gaps = []
-        self.error = None
-
-    def __repr__(self):
-        return f"{self.options.client}, {self.options.on_gap}, restarts={self.restarts}: {self.error}"
-
-    def read(self, last):
-        """Read up to the value `last`, or to an error."""
-        try:
-            if self.source is None:
-                self.source = KafkaSource(self.options, self.wanted, None)
-                self.source.open(*self.saved, follow=True)
-            wait_for(lambda: self.poll() and self.values[-1] == last, what=f"{self} to read {last}")
-        except RunError as error:
-            self.error = str(error)
-        if self.restarts or self.error:
-            self.close()
-
-    def poll(self):
-        records = self.source.poll(())
-        self.values += records.values.to_pylist() if records else []
-        self.gaps += self.source.gaps
-        self.source.gaps.clear()
-        self.saved = (self.source.positions, self.source.memo)
-        return records
-
-    def close(self):
-        if self.source is not None:
-            self.source.close()
-            self.source = None
 
 
 @pytest.fixture
 def followers(kafka):
-    """Makes a follower of a topic for each client, each policy, and with and without restarts."""
+    """Makes a follower of a topic for each policy, with and without restarts."""
     with ExitStack() as stack:
 
         def make(topic, policies=("stop", "skip"), address=None):
-            kinds = itertools.product(CLIENTS, policies, [False, True])
+            kinds = itertools.product(policies, [False, True])
             return [
                 stack.enter_context(
-                    closing(Follower(options(kafka, topic, address, client=client, on_gap=policy), restarts))
+                    closing(Follower(options(kafka, topic, address, on_gap=policy), restarts))
                 )
-                for client, policy, restarts in kinds
+                for policy, restarts in kinds
             ]
 
         yield make
@@ -192,8 +141,7 @@ def front_door(backend):
             server.shutdown()
 
 
-def test_other_brokers_behind_the_same_address(kafka, followers, monkeypatch):
-    monkeypatch.setattr(kafka_python, "SILENCE_SECONDS", 0.5)
+def test_other_brokers_behind_the_same_address(kafka, followers):
     topic = kafka.topic()
     with front_door(lambda: cluster.bootstrap) as address:
         readers = followers(topic, address=address)
@@ -204,21 +152,18 @@ def test_other_brokers_behind_the_same_address(kafka, followers, monkeypatch):
     check_noticed(readers, numbered("old", 100), numbered("new", 250), "not the cluster")
 
 
-def test_a_state_with_no_memo_resumes_and_moves_between_clients(kafka):
+def test_a_state_with_no_memo_resumes(kafka):
     topic = kafka.topic()
     values = numbered("value", 90)
-    reader = Follower(None, restarts=True)
+    reader = Follower(options(kafka, topic), restarts=True)
     kafka.produce(topic, values[:30])
     reader.saved = ({0: 20}, {})
-    for client, part in zip([*CLIENTS, CLIENTS[0]], [values[30:50], values[50:70], values[70:]], strict=True):
-        reader.options = options(kafka, topic, client=client)
-        feed(kafka, topic, part, [reader])
-        assert reader.saved[1]["topic_id"] and reader.saved[1]["cluster_id"]
+    feed(kafka, topic, values[30:], [reader])
+    assert reader.saved[1]["topic_id"] and reader.saved[1]["cluster_id"]
     assert (reader.values, reader.gaps, reader.error) == (values[20:], [], None)
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_transactions_leave_holes_that_are_no_loss(kafka, client):
+def test_transactions_leave_holes_that_are_no_loss(kafka):
     topic = kafka.topic()
     producer = Producer({"bootstrap.servers": kafka.bootstrap, "transactional.id": topic})
     producer.init_transactions()
@@ -227,7 +172,7 @@ def test_transactions_leave_holes_that_are_no_loss(kafka, client):
         producer.produce(topic, value)
         producer.flush()
         finish()
-    reader = Follower(options(kafka, topic, client=client), restarts=False)
+    reader = Follower(options(kafka, topic), restarts=False)
     with closing(reader):
         reader.read(b"kept")
         wait_for(lambda: reader.poll() or reader.saved[0] == {0: 4})
@@ -247,10 +192,9 @@ def test_a_table_by_key_is_read_again_and_never_stops(kafka, caplog):
     assert "created again" in caplog.text
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_a_run_to_the_end_of_a_deleted_topic_stops(kafka, client, monkeypatch):
+def test_a_run_to_the_end_of_a_deleted_topic_stops(kafka, monkeypatch):
     topic = kafka.topic()
-    with closing(KafkaSource(options(kafka, topic, client=client), Wanted(), None)) as source:
+    with closing(KafkaSource(options(kafka, topic), Wanted(), None)) as source:
         source.open({}, {}, follow=False)
         kafka.delete_topic(topic)
         monkeypatch.setattr(clients, "CONNECT_SECONDS", 0)
@@ -275,7 +219,7 @@ def test_a_monitor_counts_both_topics_once_it_may_skip(kafka, tmp_path):
     assert cells(run(path).to_dict()) == naive(events)
 
 
-class ListReader:
+class ListFetcher:
     """One partition, as a dict from offsets to the epochs of their records."""
 
     def __init__(self, epochs, end):
@@ -285,15 +229,12 @@ class ListReader:
     def assign(self, positions):
         self.position = positions.get(0)
 
-    def pause(self, paused, resumed):
-        self.position = None
-
-    def read(self, timeout, limit, parts):
+    def read(self, timeout, limit, parts, paused=()):
         offset = min((offset for offset in self.epochs if offset >= self.position), default=None)
         if offset is None:
             return Batch(passed={0: self.end})
         records = Records(np.array([0]), np.array([offset]), [b"{}"], np.array([1.0]))
-        return Batch(records, lambda row: self.epochs[offset])
+        return Batch(records, np.array([self.epochs[offset]]))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -301,7 +242,7 @@ def test_the_probe_finds_the_first_unread_record_in_logs_with_holes(seed):
     rng = np.random.default_rng(seed)
     for _ in range(200):
         length = int(rng.integers(1, 60))
-        reader = ListReader(dict(enumerate(np.sort(rng.integers(3, size=length)).tolist())), length)
+        reader = ListFetcher(dict(enumerate(np.sort(rng.integers(3, size=length)).tolist())), length)
         reader.assign({0: length - 1})
         mark = last_bookmarks(reader.read(0, 1, None))[0]
         position = length + int(rng.integers(3))  # past some transactions' markers
@@ -315,5 +256,5 @@ def test_the_probe_finds_the_first_unread_record_in_logs_with_holes(seed):
         epochs = {offset: epoch for offset, epoch in epochs.items() if rng.random() < density}
         status = Status(Identity("cluster", "topic"), {0: 3}, {0: end})
         first_unread = min((offset for offset in epochs if offset >= cut), default=end)
-        found = LogProbe(ListReader(epochs, end), status, {0: 0}).rewrites({0: mark}, {0: position})
+        found = LogProbe(ListFetcher(epochs, end), status, {0: 0}).rewrites({0: mark}, {0: position})
         assert found == ({0: first_unread} if first_unread < position else {})

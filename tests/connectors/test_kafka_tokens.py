@@ -20,7 +20,6 @@ from streamfair_connectors.kafka.tokens import MskLogin, OidcLogin, Token, Token
 from tests.support.streams import cells, config_file, loans, naive, run
 
 EVENTS = list(loans(100))
-CLIENTS = ["kafka-python", "confluent"]
 SECRET = "made up: &secret"
 
 
@@ -57,9 +56,9 @@ def provider():
         server.shutdown()
 
 
-def table(kafka, client, **keys):
+def table(kafka, **keys):
     secure = {"bootstrap_servers": kafka.secure_bootstrap, "ssl_cafile": kafka.ca_file}
-    return secure | {"topic": kafka.topic(), "client": client, "sasl_mechanism": "OAUTHBEARER"} | keys
+    return secure | {"topic": kafka.topic(), "sasl_mechanism": "OAUTHBEARER"} | keys
 
 
 def oidc(provider, secret=SECRET):
@@ -70,9 +69,8 @@ def counted(folder, source):
     return cells(run(config_file(folder, source | {"type": "kafka"})).to_dict())
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_a_provider_s_token_opens_sinks_and_sources(kafka, provider, tmp_path, client):
-    keys = table(kafka, client, **oidc(provider), oauth_scope="kafka", oauth_extensions={"cluster": "one"})
+def test_a_provider_s_token_opens_sinks_and_sources(kafka, provider, tmp_path):
+    keys = table(kafka, **oidc(provider), oauth_scope="kafka", oauth_extensions={"cluster": "one"})
     with closing(KafkaSink(convert(keys, KafkaSink.Options))) as sink:
         for event in EVENTS:
             sink.send(None, json.dumps(event).encode(), ())
@@ -81,10 +79,9 @@ def test_a_provider_s_token_opens_sinks_and_sources(kafka, provider, tmp_path, c
     assert provider.forms == [{"grant_type": ["client_credentials"], "scope": ["kafka"]}]
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_a_wrong_secret_is_named_and_not_shown(kafka, provider, tmp_path, client):
+def test_a_wrong_secret_is_named_and_not_shown(kafka, provider, tmp_path):
     with pytest.raises(RunError, match=r"answers 401.*oauth_client_secret") as caught:
-        counted(tmp_path, table(kafka, client, **oidc(provider, "mistyped")))
+        counted(tmp_path, table(kafka, **oidc(provider, "mistyped")))
     assert "mistyped" not in str(caught.value)
 
 
@@ -92,7 +89,7 @@ def test_a_token_that_the_broker_refuses_stops_the_start(kafka, provider, tmp_pa
     monkeypatch.setattr(clients, "CONNECT_SECONDS", 1)
     provider.life = -100
     with pytest.raises(RunError, match="credentials"):
-        counted(tmp_path, table(kafka, "confluent", **oidc(provider)))
+        counted(tmp_path, table(kafka, **oidc(provider)))
 
 
 def test_a_token_is_renewed_halfway_and_outlasts_its_provider(provider, caplog):
@@ -122,8 +119,7 @@ def made_up_aws(monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("made_up_aws")
-@pytest.mark.parametrize("client", CLIENTS)
-def test_msk_gets_a_signed_request_to_connect(kafka, tmp_path, monkeypatch, client):
+def test_msk_gets_a_signed_request_to_connect(kafka, tmp_path, monkeypatch):
     """Only Amazon can check the signature, so this broker is handed a token of its own kind in its place."""
     signed = []
     sign = MskLogin.fetch
@@ -133,7 +129,7 @@ def test_msk_gets_a_signed_request_to_connect(kafka, tmp_path, monkeypatch, clie
         return Token(unsigned(600), signed[-1].expires_at)
 
     monkeypatch.setattr(MskLogin, "fetch", exchange)
-    keys = table(kafka, client, aws_region="eu-west-1")
+    keys = table(kafka, aws_region="eu-west-1")
     kafka.produce(keys["topic"], EVENTS)
     assert counted(tmp_path, keys) == naive(EVENTS)
     query = parse_qs(urlsplit(base64.urlsafe_b64decode(signed[0].text + "===").decode()).query)
@@ -142,9 +138,8 @@ def test_msk_gets_a_signed_request_to_connect(kafka, tmp_path, monkeypatch, clie
     assert 0 < signed[0].expires_at - time.time() <= 900
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_settings_reach_the_client(kafka, tmp_path, client):
-    keys = {"bootstrap_servers": kafka.bootstrap, "topic": kafka.topic(), "client": client}
+def test_settings_reach_the_client(kafka, tmp_path):
+    keys = {"bootstrap_servers": kafka.bootstrap, "topic": kafka.topic()}
     kafka.produce(keys["topic"], EVENTS)
     # Only the passed setting makes this plain listener readable.
     mended = {"security_protocol": "SSL", "client_settings": {"security": {"protocol": "PLAINTEXT"}}}

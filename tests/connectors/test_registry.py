@@ -84,10 +84,10 @@ def no_wait(monkeypatch):
 
 @pytest.fixture
 def topic(kafka, registry):
-    def make(values, client="kafka-python", **extras):
+    def make(values, **extras):
         name = kafka.topic()
         kafka.produce(name, values, **extras)
-        table = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": name, "client": client}
+        table = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": name}
         return table | {"schema_registry": registry}
 
     return make
@@ -129,9 +129,8 @@ def found(schema, **more):
     return (200, {"schema": json.dumps(schema)} | more)
 
 
-@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 @pytest.mark.usefixtures("no_wait")
-def test_junk_values_and_binary_keys_cost_only_themselves(kafka, topic, register, tmp_path, client):
+def test_junk_values_and_binary_keys_cost_only_themselves(kafka, topic, register, tmp_path):
     prefix = register(loan())
     good = [prefix + avro(loan(), event) for event in EVENTS]
     junk = [b"\0\xff\xff\xff\xffjunk", b"\1 this is a line of junk", frame(99_999) + b"junk", b"\0"]
@@ -140,7 +139,7 @@ def test_junk_values_and_binary_keys_cost_only_themselves(kafka, topic, register
     rng = np.random.default_rng(0)
     keys = [bytes([i % 2]) + rng.bytes(16) for i in range(len(junk + good))]
     letters = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": kafka.topic()}
-    table = topic(junk + good, client, keys=keys)
+    table = topic(junk + good, keys=keys)
     result = run(config_file(tmp_path, table, {"id": "@key"}, dead_letters=letters)).to_dict()
     assert (cells(result), result["reasons"]) == (naive(EVENTS), {"malformed": len(junk)})
     consumer = confluent_kafka.Consumer({"bootstrap.servers": kafka.bootstrap, "group.id": "test"})

@@ -37,11 +37,8 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
             due = [record for record in records if start <= record["at"] < end]
             kafka.produce(topic, due, [r["id"] for r in due], timestamps=[r["at"] * 1000 for r in due])
 
-    def config(name, client):
-        source, late = (
-            {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": t, "client": client}
-            for t in topics
-        )
+    def config(name):
+        source, late = ({"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": t} for t in topics)
         learner = {"group": "sex", "features": ["applicant.income", "job"]}
         return config_file(folder, source, {"id": "id", "score": "score"}, name, labels=late, learner=learner)
 
@@ -55,7 +52,7 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
 
     for life in range(lives):
         produce(life)
-        path = config("broken", ["kafka-python", "confluent"][life % 2])
+        path = config("broken")
         with subprocess.Popen(
             [*COMMAND, "run", path, "--listen", address], stderr=subprocess.DEVNULL
         ) as service:
@@ -80,7 +77,7 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
                 service.kill()
 
     results = []
-    for path in (config("broken", "confluent"), config("unbroken", "confluent")):
+    for path in (config("broken"), config("unbroken")):
         view = run(path)
         windows = {key: [shot.attributes(w) for w in shot.counts] for key, shot in view.snapshots.items()}
         results.append((view.to_dict(), windows, cells(read_history(load_config(path)).to_dict())))

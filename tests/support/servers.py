@@ -147,6 +147,7 @@ class Kafka:
 
     def __init__(self, **settings):
         self.settings = settings
+        self._cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self.password = secrets.token_hex(8)
         self.bootstrap, self.secure_bootstrap, self._controller = (
             f"127.0.0.1:{free_port()}" for _ in range(3)
@@ -162,8 +163,7 @@ class Kafka:
         return self
 
     def __exit__(self, *_):
-        self._process.kill()
-        self._process.wait()
+        self.kill()
         shutil.rmtree(self._folder)
 
     def _configure(self):
@@ -206,13 +206,15 @@ class Kafka:
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,
         } | _dotted(self.settings)
         (folder / "server.properties").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        self._format()
+
+    def _format(self):
         users = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={self.username},password={self.password}]"
             for bits in (256, 512)
         ]
         tool = "kafka.tools.StorageTool format --standalone -c server.properties"
-        _run(*self._java, *tool.split(), f"--cluster-id={cluster}", *users, cwd=folder)
+        _run(*self._java, *tool.split(), f"--cluster-id={self._cluster}", *users, cwd=self._folder)
 
     def start(self):
         from confluent_kafka import KafkaException
@@ -232,6 +234,10 @@ class Kafka:
         self._process.terminate()
         self._process.wait()
 
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
     def restart(self):
         self.stop()
         self.start()
@@ -246,12 +252,18 @@ class Kafka:
 
         wait_for(led, what=f"the leaders of {topic}")
 
-    def topic(self, partitions=1, name=None, **config):
-        """Create a topic, by default with a unique name, as in `topic(6, cleanup_policy="compact")`."""
+    def topic(self, partitions=1, name=None, replicas=None, **config):
+        """Create a topic, by default with a unique name, as in `topic(6, cleanup_policy="compact")`.
+
+        `replicas` lists the brokers of each partition, with its leader first.
+        """
         from confluent_kafka.admin import NewTopic
 
         name = name or f"topic-{secrets.token_hex(4)}"
-        self._admin.create_topics([NewTopic(name, partitions, 1, config=_dotted(config))])[name].result()
+        placing = {"replica_assignment": replicas} if replicas else {"replication_factor": 1}
+        self._admin.create_topics([NewTopic(name, partitions, config=_dotted(config), **placing)])[
+            name
+        ].result()
         self._wait_for_leaders(name, partitions)
         return name
 
@@ -295,6 +307,31 @@ class Kafka:
             producer.produce(topic, payload, **dict(zip(given, extra, strict=True)))
         if producer.flush(120) or failures:
             raise RuntimeError(f"Some records were not delivered: {failures[:1]}")
+
+
+class Broker(Kafka):
+    """A further, small broker in the cluster of a running `Kafka`, which stays its controller."""
+
+    def __init__(self, first, node, **settings):
+        super().__init__(**settings)
+        self._cluster = first._cluster
+        listener = f"PLAINTEXT://{self.bootstrap}"
+        self.settings |= {
+            "process_roles": "broker",
+            "node_id": node,
+            "listeners": listener,
+            "advertised_listeners": listener,
+            "controller_quorum_bootstrap_servers": first._controller,
+            "log_cleaner_threads": 1,
+            "num_io_threads": 2,
+            "num_network_threads": 1,
+        }
+
+    def _format(self):
+        self._java = [word.replace("-Xmx512m", "-Xmx192m") for word in self._java]
+        self.data.mkdir()
+        identity = f"version=1\ncluster.id={self._cluster}\nnode.id={self.settings['node_id']}\n"
+        (self.data / "meta.properties").write_text(identity)
 
 
 def _dotted(settings):

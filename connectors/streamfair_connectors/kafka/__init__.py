@@ -1,4 +1,4 @@
-"""Kafka as a source and a sink, through kafka-python or librdkafka."""
+"""Kafka as a source and a sink, on kafka-python."""
 
 from streamfair_connectors.kafka.sink import KafkaSink
 from streamfair_connectors.kafka.source import KafkaSource

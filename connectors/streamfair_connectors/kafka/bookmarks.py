@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfair._columns.arrays import Array
 from streamfair_connectors.kafka import clients
-from streamfair_connectors.kafka.clients import Batch, Parts, Reader, Status, UnavailableError
+from streamfair_connectors.kafka.clients import Batch, Parts, Status, UnavailableError
+from streamfair_connectors.kafka.fetcher import Fetcher
 
 
 class Bookmark(NamedTuple):
@@ -29,25 +31,33 @@ class Bookmark(NamedTuple):
 
 def last_bookmarks(batch: Batch) -> dict[int, Bookmark]:
     """By partition, the bookmark of its last record in a batch."""
-    records = batch.records
-    if records is None:
+    if batch.records is None:
         return {}
-    last_rows = np.full(records.partitions.max() + 1, -1)
-    np.maximum.at(last_rows, records.partitions, np.arange(len(records)))
+    return _bookmarks(batch, np.flatnonzero(np.diff(batch.records.partitions, append=-1)))
+
+
+def _first_bookmarks(batch: Batch) -> dict[int, Bookmark]:
+    if batch.records is None:
+        return {}
+    return _bookmarks(batch, np.flatnonzero(np.diff(batch.records.partitions, prepend=-1)))
+
+
+def _bookmarks(batch: Batch, rows: Array) -> dict[int, Bookmark]:
+    records = batch.records
+    assert records is not None and records.times is not None
     bookmarks = {}
-    for row in last_rows[last_rows >= 0].tolist():
-        assert records.times is not None
+    for row in rows.tolist():
         content = records.times[row].astype("<f8").tobytes() + (records.values[row].as_py() or b"")
-        bookmark = Bookmark(int(records.offsets[row]), batch.epoch_of(row), zlib.crc32(content))
+        bookmark = Bookmark(int(records.offsets[row]), int(batch.epochs[row]), zlib.crc32(content))
         bookmarks[int(records.partitions[row])] = bookmark
     return bookmarks
 
 
 class LogProbe:
-    """Compares a topic with bookmarks by reading single records. It takes over the reader's assignment."""
+    """Compares a topic with bookmarks by reading single records. It takes over the fetcher's assignment."""
 
-    def __init__(self, reader: Reader, status: Status, starts: Mapping[int, int]) -> None:
-        self._reader = reader
+    def __init__(self, fetcher: Fetcher, status: Status, starts: Mapping[int, int]) -> None:
+        self._fetcher = fetcher
         self._status = status
         self._starts = starts
 
@@ -115,20 +125,19 @@ class LogProbe:
         """By partition, the first record at or after an offset, if there is one."""
         ends = self._status.ends
         waiting = {p for p, offset in offsets.items() if offset < ends[p]}
-        self._reader.assign({p: offsets[p] for p in waiting})
+        self._fetcher.assign({p: offsets[p] for p in waiting})
         found: dict[int, Bookmark] = {}
         deadline = time.monotonic() + clients.CONNECT_SECONDS
         while waiting:
-            batch = self._reader.read(0.05, 1, Parts())
-            found = last_bookmarks(batch) | found
+            batch = self._fetcher.read(0.05, 1, Parts(), paused=offsets.keys() - waiting)
+            found = _first_bookmarks(batch) | found
             done = {p for p in waiting if p in found or batch.passed.get(p, 0) >= ends[p]}
             if done:
-                self._reader.pause(done, ())
                 waiting -= done
                 deadline = time.monotonic() + clients.CONNECT_SECONDS
             elif time.monotonic() > deadline:
                 raise UnavailableError("no record came in time")
-        self._reader.assign({})
+        self._fetcher.assign({})
         return found
 
 

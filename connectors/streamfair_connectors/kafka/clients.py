@@ -1,19 +1,20 @@
-"""The few calls that the source and the sink need from a Kafka client."""
+"""What the parts of the Kafka client say to the source and the sink."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair.errors import InputError, RunError
 from streamfair.events import Records
+from streamfair_connectors.kafka.options import Connection
 
-BATCH = 20_000  # the most records in one read
+BATCH = 50_000  # the records after which a read takes no further batch
 CONNECT_SECONDS = 10
 NO_EPOCH = -1
-
-
-def known_epoch(epoch: int | None) -> int:
-    return NO_EPOCH if epoch is None else epoch
 
 
 class UnavailableError(Exception):
@@ -41,6 +42,7 @@ class Status(NamedTuple):
     identity: Identity
     epochs: dict[int, int]  # by partition, its leader epoch, which rises with each change of leader
     ends: dict[int, int]  # by partition, the offset after its last committed record
+    was_interrupted: bool = False  # whether a connection to a broker has broken since the status before
 
 
 class Parts(NamedTuple):
@@ -55,49 +57,24 @@ class Batch:
     """What one read brought."""
 
     records: Records | None = None
-    epoch_of: Callable[[int], int] = lambda row: NO_EPOCH  # the leader epoch in which a row was written
+    epochs: Array = field(
+        default_factory=lambda: np.zeros(0, int)
+    )  # the leader epoch in which each was written
     passed: Mapping[int, int] = field(default_factory=dict)  # positions past offsets that hold no record
 
 
-class Reader(Protocol):
-    """Reads committed records of one topic by `assign`, and resets or commits no offset by itself."""
-
-    def status(self, timeout: float) -> Status:
-        """Asks the broker, never a cache."""
-
-    def offsets(self, partitions: Sequence[int], timestamp: int, timeout: float) -> dict[int, int]:
-        """The first offsets at or after a time in milliseconds, for those partitions that have one."""
-
-    def assign(self, positions: Mapping[int, int]) -> None:
-        """Read these partitions from these offsets, and no others. None stays paused."""
-
-    def pause(self, paused: Collection[int], resumed: Collection[int]) -> None: ...
-
-    def read(self, timeout: float, limit: int, parts: Parts) -> Batch: ...
-
-    def commit(self, positions: Mapping[int, int], wait: bool) -> None:
-        """It never raises: commits only feed lag dashboards."""
-
-    def close(self) -> None: ...
-
-
-class Outgoing(NamedTuple):
-    key: bytes | None
-    value: bytes
-    headers: Sequence[tuple[str, bytes]]
-
-
-class Refusal(Enum):
-    """Why a topic turned a record down, where a changed record could pass."""
-
-    too_large = auto()
-    invalid = auto()  # as a record with no key is on a compacted topic
-
-
-class Writer(Protocol):
-    def send(self, record: Outgoing) -> None: ...
-
-    def flush(self, timeout: float) -> list[tuple[Outgoing, Refusal]]:
-        """The records that were refused. Raises UnavailableError unless the broker has all the others."""
-
-    def close(self) -> None: ...
+@contextmanager
+def first_contact(connection: Connection) -> Iterator[None]:
+    """At the start, a broker or a topic that is not there is a mistake to report, and no reason to wait."""
+    try:
+        yield
+    except NoTopicError:
+        raise InputError(
+            f"{connection.servers} shows no topic {connection.topic!r}. Create it, or mend the name, or "
+            "give this login the right to describe it."
+        ) from None
+    except UnavailableError as error:
+        raise RunError(
+            f"Cannot reach Kafka at {connection.servers} over {connection.protocol} ({error}). Check the "
+            "address, the security settings and the credentials."
+        ) from None

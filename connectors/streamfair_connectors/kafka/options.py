@@ -17,12 +17,10 @@ SecurityProtocol = Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
 EARLIEST = -2
 LATEST = -1
 
-# The clients' settings on which it rests that each record counts once, and that none sent on is lost.
+# The client's settings on which it rests that each record counts once, and that none sent on is lost.
 _OWN_SETTINGS = (
-    *("bootstrap.servers", "metadata.broker.list", "group.id", "allow.auto.create.topics"),
-    *("enable.auto.commit", "auto.commit.enable", "enable.auto.offset.store", "auto.offset.reset"),
-    *("isolation.level", "enable.partition.eof", "check.crcs"),
-    *("acks", "request.required.acks", "enable.idempotence", "transactional.id", "batch.size"),
+    *("bootstrap.servers", "group.id", "allow.auto.create.topics", "enable.auto.commit", "auto.offset.reset"),
+    *("isolation.level", "check.crcs", "acks", "enable.idempotence", "transactional.id", "batch.size"),
 )
 
 
@@ -47,7 +45,6 @@ class Connection(Settings, frozen=True):
 
     bootstrap_servers: str | tuple[str, ...]
     topic: str
-    client: Literal["kafka-python", "confluent"] = "kafka-python"
     security_protocol: SecurityProtocol | None = None
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None

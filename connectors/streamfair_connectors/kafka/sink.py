@@ -7,15 +7,16 @@ from contextlib import closing, contextmanager
 
 from streamfair.errors import RunError
 from streamfair_connectors.kafka import clients
-from streamfair_connectors.kafka.clients import Outgoing, Refusal, UnavailableError
-from streamfair_connectors.kafka.connecting import client_for, first_contact
+from streamfair_connectors.kafka.clients import UnavailableError, first_contact
 from streamfair_connectors.kafka.options import Connection
+from streamfair_connectors.kafka.reader import Reader
+from streamfair_connectors.kafka.writer import Outgoing, Refusal, Writer
 
 CUT_HEADER = "streamfair.cut_from"
 _FIRST_LIMIT = 900_000  # bytes of key and value; brokers refuse over 1 MB by default
 _LEAST_LIMIT = 100
 _KEY_SHARE = 20  # a key that has to be cut may fill one part in this many
-_FLUSH_SECONDS = 110  # within the clients' own time for retries
+_FLUSH_SECONDS = 110  # within the producer's own time for retries
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +40,12 @@ class KafkaSink:
 
     def __init__(self, options: Connection) -> None:
         self._options = options
-        self._client = client_for(options)
         self._limit = _FIRST_LIMIT
         self._needs_keys = False
         with first_contact(options):
-            with closing(self._client.reader(options, None)) as reader:
+            with closing(Reader(options, None)) as reader:
                 reader.status(clients.CONNECT_SECONDS)  # A missing topic fails now, with its name.
-            self._writer = self._client.writer(options, self._limit)
+            self._writer = Writer(options, self._limit)
 
     def send(self, key: bytes | None, value: bytes, headers: Sequence[tuple[str, bytes]]) -> None:
         with self._translate_errors():
@@ -83,7 +83,7 @@ class KafkaSink:
                 raise UnavailableError("its max.message.bytes is too small for any record")
             self._limit //= 2
             log.info("Cutting records for the topic %r to %s bytes.", self._options.topic, self._limit)
-        writer = self._client.writer(self._options, self._limit)
+        writer = Writer(self._options, self._limit)
         self._writer.close()
         self._writer = writer
 

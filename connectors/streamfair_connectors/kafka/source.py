@@ -21,12 +21,11 @@ from streamfair_connectors.kafka.topic import Topic
 from streamfair_connectors.registry import RegistryUnavailableError
 
 # All in seconds.
-_IDLE_REFRESH = 1.0  # between looks at a topic that brings no records
+_IDLE_REFRESH = 0.5  # between looks at a topic that brings no records
 _BUSY_REFRESH = 0.2  # the oldest look that vouches for a batch: too short to replace a topic and fill it
-_UNWATCHED = 2.0  # between two looks, in which a broker could be stopped, restored and started
+_LIVELY = 1.0  # after a record, in which more are fetched without a look that shows them
 _RETRY = 0.1
-_READ_BEHIND = 0.05
-_READ_AT_END = 0.005
+_READ = 0.2  # the longest wait for the brokers in one poll
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +52,11 @@ class KafkaSource:
         self._parts = Parts(keys=options.needs_keys(wanted), headers=options.needs_headers(wanted))
         self.gaps = self._topic.gaps
         self._follow = False
-        self._paused: set[int] = set()
+        self._is_table = wanted.keyed
         self._batch: Batch | None = None  # read, and not handed over yet
         self._refreshed_at = 0.0
         self._must_refresh = False
-        self._has_read_since_check = False
+        self._lively_until = 0.0
         self._waiting_since: float | None = None
 
     @property
@@ -76,10 +75,8 @@ class KafkaSource:
 
     def poll(self, paused: Collection[int]) -> Records | None:
         try:
-            records = self._poll(set(paused))
+            records = self._poll(paused)
         except PositionLostError:
-            self._topic.doubt()
-            self._must_refresh = True
             return None
         except (UnavailableError, RegistryUnavailableError) as error:
             self._wait(error)
@@ -96,9 +93,9 @@ class KafkaSource:
     def close(self) -> None:
         self._topic.close()
 
-    def _poll(self, paused: set[int]) -> Records | None:
+    def _poll(self, paused: Collection[int]) -> Records | None:
         if self._batch is None and not self._must_refresh:
-            self._batch = self._read(paused & self.positions.keys())
+            self._batch = self._read(paused)
         if self._refresh_is_due() and self._refresh():
             self._assign()
             return None
@@ -110,16 +107,20 @@ class KafkaSource:
         self._topic.advance({partition: mark.offset + 1 for partition, mark in bookmarks.items()}, bookmarks)
         self._topic.advance(batch.passed)
         self._batch = None
-        self._has_read_since_check |= records is not None
+        if records is not None:
+            self._lively_until = time.monotonic() + _LIVELY
         return records
 
-    def _read(self, paused: set[int]) -> Batch:
-        reader = self._topic.reader
-        if paused != self._paused:
-            reader.pause(paused - self._paused, self._paused - paused)
-            self._paused = paused
-        is_behind = any(n for partition, n in self.unread().items() if partition not in paused)
-        return reader.read(_READ_BEHIND if is_behind else _READ_AT_END, clients.BATCH, self._parts)
+    def _read(self, paused: Collection[int]) -> Batch | None:
+        """A quiet topic is only looked at, unless it is a table, whose rows the next decision may need."""
+        if not (self._is_table or any(self.unread().values()) or time.monotonic() < self._lively_until):
+            return None
+        try:
+            return self._topic.reader.fetcher.read(_READ, clients.BATCH, self._parts, paused)
+        except (PositionLostError, UnavailableError):
+            self._topic.doubt()
+            self._must_refresh = True
+            raise
 
     def _refresh_is_due(self) -> bool:
         has_records = self._batch is not None and self._batch.records is not None
@@ -127,9 +128,6 @@ class KafkaSource:
         return self._must_refresh or time.monotonic() > self._refreshed_at + interval
 
     def _refresh(self) -> bool:
-        # A check drops the batch. A caller that is always this slow still gets every other one.
-        if self._has_read_since_check and time.monotonic() > self._refreshed_at + _UNWATCHED:
-            self._topic.doubt()
         self._must_refresh = True  # until one succeeds
         changed = self._topic.refresh()
         self._must_refresh = False
@@ -139,9 +137,7 @@ class KafkaSource:
     def _assign(self) -> None:
         """Read on from the positions. What was fetched before may be of another log."""
         self._batch = None
-        self._has_read_since_check = False
-        self._paused = set()
-        self._topic.reader.assign(self.positions)
+        self._topic.reader.fetcher.assign(self.positions)
 
     def _wait(self, error: Exception) -> None:
         now = time.monotonic()

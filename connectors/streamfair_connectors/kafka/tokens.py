@@ -113,7 +113,6 @@ class Tokens:
         self._renew_at = (now + self._token.expires_at) / 2
 
     def current(self) -> Token:
-        """Its end is never in the past, which librdkafka would refuse."""
         with self._lock:
             if self._clock() >= self._renew_at:
                 try:
@@ -121,7 +120,7 @@ class Tokens:
                 except RunError as error:
                     self._renew_at = self._clock() + _RETRY_SECONDS
                     log.warning("%s", error)
-            return Token(self._token.text, max(self._token.expires_at, self._clock() + _RETRY_SECONDS))
+            return self._token
 
 
 @cache

@@ -9,9 +9,15 @@ from streamfair.errors import RunError
 from streamfair.state import State
 from streamfair_connectors.kafka import clients
 from streamfair_connectors.kafka.bookmarks import Bookmark, LogProbe
-from streamfair_connectors.kafka.clients import Identity, PositionLostError, Reader, Status, UnavailableError
-from streamfair_connectors.kafka.connecting import client_for, first_contact
+from streamfair_connectors.kafka.clients import (
+    Identity,
+    PositionLostError,
+    Status,
+    UnavailableError,
+    first_contact,
+)
 from streamfair_connectors.kafka.options import EARLIEST, SourceOptions
+from streamfair_connectors.kafka.reader import Reader
 
 _ANSWER_SECONDS = 2  # for one question to the broker, once running
 log = logging.getLogger(__name__)
@@ -70,7 +76,6 @@ class Topic:
         self._epochs: dict[int, int] = {}
         self._bookmarks: dict[int, Bookmark] = {}
         self._ends: dict[int, int] = {}
-        self._committed: Mapping[int, int] = {}
         self._is_open = False
         self._in_doubt = False
 
@@ -86,7 +91,8 @@ class Topic:
             for partition, saved in memo.get("bookmarks", {}).items()
         }
         with first_contact(self.options):
-            self._connect()
+            self.reader = Reader(self.options, self.group)
+            self._is_open = True
             self.positions = dict(positions) or self._first_positions()
             self._reconcile()
 
@@ -103,7 +109,7 @@ class Topic:
         }
 
     def refresh(self) -> bool:
-        """Look at the topic again. Returns whether `reader` was replaced, and the positions may have moved.
+        """Look at the topic again. Returns whether it was checked in full, which calls for a new `assign`.
 
         Raises UnavailableError while the broker is away, and RunError if records were lost.
         """
@@ -112,7 +118,6 @@ class Topic:
         status = self.reader.status(_ANSWER_SECONDS)
         changed = was_in_doubt or self._has_changed(status)
         if changed:
-            self._connect()  # A client remembers the epochs that it has seen, and trusts no older ones.
             self._reconcile()
         else:
             self._adopt(status, move_ends=self._follow)
@@ -135,31 +140,23 @@ class Topic:
 
     def commit(self, positions: Mapping[int, int]) -> None:
         """Show saved positions to lag dashboards."""
-        if positions != self._committed and not self._in_doubt:
-            self.reader.commit(positions, wait=False)
-            self._committed = dict(positions)
+        if self.reader.committer and not self._in_doubt:
+            self.reader.committer.commit(positions)
 
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
             with closing(self.reader):
-                if self._committed and not self._in_doubt:
-                    self.reader.commit(self._committed, wait=True)
-
-    def _connect(self) -> None:
-        reader = client_for(self.options).reader(self.options, self.group)
-        if self._is_open:
-            self.reader.close()
-        self.reader = reader
-        self._is_open = True
-        self._committed = {}
+                if self.reader.committer and not self._in_doubt:
+                    self.reader.committer.finish()
 
     def _first_positions(self) -> dict[int, int]:
         ends = self.reader.status(clients.CONNECT_SECONDS).ends
         return ends | self.reader.offsets(list(ends), self._start, clients.CONNECT_SECONDS)
 
     def _has_changed(self, status: Status) -> bool:
-        if status.identity != self._identity or status.epochs != self._epochs:
+        # A broker that was stopped could have been restored from a backup, with the same ids and epochs.
+        if status.was_interrupted or status.identity != self._identity or status.epochs != self._epochs:
             return True
         return any(position > status.ends.get(p, -1) for p, position in self.positions.items())
 
@@ -195,7 +192,7 @@ class Topic:
 
     def _losses(self, status: Status, starts: dict[int, int]) -> list[_Gap]:
         try:
-            rewrites = LogProbe(self.reader, status, starts).rewrites(self._bookmarks, self.positions)
+            rewrites = LogProbe(self.reader.fetcher, status, starts).rewrites(self._bookmarks, self.positions)
         except PositionLostError:
             raise UnavailableError("the log changed while it was checked") from None
         gaps = []

@@ -121,7 +121,7 @@ class ProtobufFileCodec(Codec):
 
 
 def _with_values(records: Records, values: _Converted, keys: pa.Array | None) -> Records:
-    malformed = np.zeros(len(records), bool)
+    malformed = np.zeros(len(records), bool) if records.malformed is None else records.malformed.copy()
     malformed[values.failed] = True
     return replace(
         records,

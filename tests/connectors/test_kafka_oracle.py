@@ -1,0 +1,129 @@
+"""A source gives the records that kafka-python's ordinary consumer does, on a real broker."""
+
+import random
+import threading
+from contextlib import closing
+
+import pytest
+from confluent_kafka import Producer
+from kafka import KafkaProducer
+
+from streamfair.base.workload import Workload
+from streamfair.events import Wanted
+from streamfair_connectors.kafka import KafkaSource, clients, compression, walk
+from tests.support.followers import Follower, numbered, options, ordinary_records
+from tests.support.servers import Kafka, wait_for
+from tests.support.streams import cells, config_file, loans, naive, run
+
+CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
+
+
+@pytest.fixture(scope="module")
+def kafka():
+    with Kafka(log_cleaner_backoff_ms=100) as broker:
+        yield broker
+
+
+def ours(kafka, topic, positions=None):
+    rows = []
+    with closing(KafkaSource(options(kafka, topic), Wanted(["@key", "@headers.a"]), None)) as source:
+        source.open(positions or {}, {}, follow=False)
+        while any(source.unread().values()):
+            if records := source.poll(()):
+                numbers = (records.partitions.tolist(), records.offsets.tolist(), records.times.tolist())
+                contents = (records.keys, records.values, records.headers)
+                rows += zip(*numbers, *(column.to_pylist() for column in contents), strict=True)
+    return sorted(rows, key=lambda row: row[:2])
+
+
+def theirs(kafka, topic):
+    return [
+        (own.partition, own.offset, own.timestamp / 1000, own.key, own.value, own.headers)
+        for own in ordinary_records(kafka, topic)
+    ]
+
+
+def send(producer, topic, rng, n):
+    for _ in range(n):
+        producer.produce(
+            topic,
+            rng.choice([None, b"", rng.randbytes(3), b"ab" * rng.randrange(400)]),
+            b"key-%d" % rng.randrange(150),
+            partition=rng.randrange(2),
+            timestamp=rng.choice([1, 1_700_000_000_000 + rng.randrange(10**6)]),
+            headers=[(rng.choice("aé"), rng.choice([None, b"", b"\xff"])) for _ in range(rng.randrange(3))],
+        )
+    producer.flush()
+
+
+@pytest.mark.parametrize("config", [{}, {"message_timestamp_type": "LogAppendTime"}], ids=["own", "appended"])
+def test_interleaved_transactions_in_every_codec_from_any_offset(kafka, config, monkeypatch):
+    rng = random.Random(0)
+    topic = kafka.topic(2, **config)
+    settings = {"bootstrap.servers": kafka.bootstrap, "retry.backoff.ms": 10}
+    producers = [
+        Producer(settings | {"transactional.id": f"{topic}-{codec}", "compression.type": codec})
+        for codec in CODECS
+    ]
+    for producer in producers:
+        producer.init_transactions()
+        producer.begin_transaction()
+    for turn in range(30):
+        producer = producers[turn % len(producers)] if turn < 10 else rng.choice(producers)
+        send(producer, topic, rng, rng.choice([1, 60]))
+        if rng.random() < 0.6:
+            rng.choice([producer.commit_transaction, producer.abort_transaction])()
+            producer.begin_transaction()
+    for producer in producers:
+        producer.commit_transaction()
+    # This producer frames Snappy as Java does.
+    with closing(KafkaProducer(bootstrap_servers=kafka.bootstrap, compression_type="snappy")) as producer:
+        for value in numbered("x" * 50_000, 6):
+            producer.send(topic, value)
+    expected = wait_for(lambda: (rows := theirs(kafka, topic)) and b"x-5" in repr(rows).encode() and rows)
+    assert len(expected) > 200 and ours(kafka, topic) == expected
+
+    monkeypatch.setattr(clients, "BATCH", 20)
+    monkeypatch.setattr(walk, "_RECORDS", Workload(break_even=0))
+    for _ in range(5):
+        starts = {p: rng.choice([row[1] for row in expected if row[0] == p]) + 1 for p in range(2)}
+        assert ours(kafka, topic, starts) == [row for row in expected if row[1] >= starts[row[0]]]
+
+
+def test_a_compacted_topic(kafka):
+    rng = random.Random(1)
+    topic = kafka.topic(2, cleanup_policy="compact", segment_ms=1, min_cleanable_dirty_ratio=0)
+    for codec in CODECS:
+        send(Producer({"bootstrap.servers": kafka.bootstrap, "compression.type": codec}), topic, rng, 400)
+    kafka.produce(topic, [b"last"] * 2, [b"last"] * 2, partitions=[0, 1])
+    # Once each key is left once in a partition, the cleaner is done.
+    wait_for(lambda: len(rows := theirs(kafka, topic)) == len({(row[0], row[3]) for row in rows}))
+    assert ours(kafka, topic) == theirs(kafka, topic)
+
+
+def test_a_batch_that_expands_too_far_is_rejected_and_the_stream_goes_on(
+    kafka, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(compression, "MAX_EXPANDED", 500_000)
+    events = list(loans(100))
+    topic = kafka.topic()
+    kafka.produce(topic, events[:50], compression_type="zstd")
+    kafka.produce(topic, [b" " * 600_000], compression_type="zstd")
+    kafka.produce(topic, events[50:])
+    table = {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic}
+    result = run(config_file(tmp_path, table)).to_dict()
+    assert (cells(result), result["reasons"]) == (naive(events), {"malformed": 1})
+    assert "offset 50" in caplog.text
+
+
+def test_a_source_starts_no_thread_and_a_slow_caller_costs_no_second_check(kafka):
+    topic = kafka.topic()
+    threads = set(threading.enumerate())
+    with closing(Follower(options(kafka, topic), restarts=False)) as reader:
+        kafka.produce(topic, [b"first"])
+        reader.read(b"first")
+        kafka.produce(topic, [b"second"])
+        reader.source._refreshed_at = reader.source._lively_until = 0
+        assert reader.poll() is None and reader.source.unread() == {0: 1}
+        assert reader.poll() and reader.values == [b"first", b"second"]
+        assert set(threading.enumerate()) <= threads
