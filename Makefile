@@ -14,11 +14,12 @@ quick: .venv/has-quick
 test: lint bounds docs
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-# Kernels check no bounds, so here they are compiled to, and run on every estimator and at their limits.
+# Kernels check no bounds, so here they are compiled to, and run on every estimator, at their limits and on damaged input.
 bounds: .venv/has-test
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.cache/numba-bounds $(BIN)/pytest \
 		tests/golden/test_estimators.py tests/learners/test_contract.py tests/learners/test_encoding.py \
-		-k "would_have or stops_growing or long_batch or quick_paths"
+		tests/events/test_scanning.py tests/connectors/test_record_batches.py \
+		-k "fuzz or would_have or stops_growing or long_batch or quick_paths"
 
 lint: .venv/has-test
 	$(BIN)/ruff check

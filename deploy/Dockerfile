@@ -2,7 +2,7 @@
 FROM python:3.12-slim AS build
 WORKDIR /src
 COPY . .
-RUN python -m venv /opt/streamfair && /opt/streamfair/bin/pip install --no-cache-dir ".[fast,avro,protobuf,msk]"
+RUN python -m venv /opt/streamfair && /opt/streamfair/bin/pip install --no-cache-dir ".[avro,protobuf,msk]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/streamfair /opt/streamfair

@@ -1,6 +1,6 @@
 """Pull the wanted paths out of records, as columns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamfair.base.workload import Workload
+from streamfair.base.compiling import PATIENCE
 from streamfair.events.documents import Decoded, DocumentReader, first_value, routes_of
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import HEADERS, KEY, Records
@@ -19,21 +19,22 @@ if TYPE_CHECKING:
 
 _IN_KEY = f"{KEY}."
 _MIN_SCANNED = 1_000  # documents in a batch, below which Python objects cost less than Arrow's calls
-_DOCUMENTS = Workload(break_even=500_000)
+_SECONDS_SAVED = 1e-6  # on each document that is scanned
 
 
 class Decoder:
-    """Reads paths from a table's columns, or from JSON values, keys and headers."""
+    """Reads paths from a table's columns, or from JSON values, keys and headers. See `DocumentReader`."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], lists: Collection[str] = ()) -> None:
         self._paths = paths
+        self._lists = lists
         self._has_read_documents = False
 
     @cached_property
     def _values(self) -> DocumentReader:
         elsewhere = (_IN_KEY, HEADERS)
         return DocumentReader(
-            [path for path in self._paths if path != KEY and not path.startswith(elsewhere)]
+            [path for path in self._paths if path != KEY and not path.startswith(elsewhere)], self._lists
         )
 
     @cached_property
@@ -66,7 +67,7 @@ class Decoder:
 
     def _read_values(self, documents: pa.Array) -> Decoded:
         can_scan = len(documents) >= _MIN_SCANNED and self._values.has_simple_routes
-        if can_scan and _DOCUMENTS.needs_kernel(len(documents)):
+        if can_scan and PATIENCE.runs_out(len(documents), _SECONDS_SAVED):
             return self._scanner.read(documents)
         return self._values.read(documents)
 

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.spans import edges_of
+from streamfair._columns.values import literal_text
 from streamfair.errors import InputError
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import MAX_BYTES
@@ -33,9 +34,16 @@ class Decoded(NamedTuple):
 
 
 class DocumentReader:
-    """Decodes JSON into structs that have only the wanted paths, so that the rest is never built."""
+    """Decodes JSON into structs that have only the wanted paths, so that the rest is never built.
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    At the paths in `lists`, a list of scalars is read as the text of its items, joined by semicolons.
+
+    >>> documents = pa.array([b'{"race": ["Black", "White"]}', b'{"race": "Asian"}'], pa.large_binary())
+    >>> DocumentReader(["race"], lists=["race"]).read(documents).columns
+    {'race': ['Black;White', 'Asian']}
+    """
+
+    def __init__(self, paths: Sequence[str], lists: Collection[str] = ()) -> None:
         for path in paths:
             if re.search(r'["\\\0-\x1f]', path) or path.count(".") > _MAX_DOTS:
                 raise InputError(
@@ -43,6 +51,7 @@ class DocumentReader:
                     "quote, backslash or control character."
                 )
         self.routes = {path: routes_of(path) for path in paths}
+        self._list_routes = {route for path in lists for route in self.routes.get(path, ())}
         self._field_names: dict[str, str] = {}  # by key, since a key need not be an identifier
         # By the path of a list that one item is taken from, the most items that it has been seen to hold.
         self.longest_lists: dict[str, int] = {}
@@ -55,7 +64,7 @@ class DocumentReader:
         fields = []
         for key in dict.fromkeys(route[0] for route in routes):
             below = [route[1:] for route in routes if route[0] == key]
-            kind: Any = _Scalar
+            kind: Any = _Scalar | list[_Scalar] if (*above, key) in self._list_routes else _Scalar
             if all(below) and not any(route[0].isdecimal() for route in below):
                 kind = self._struct(below, (*above, key)) | None
             elif any(below):
@@ -110,6 +119,8 @@ class DocumentReader:
             return DropReason.wrong_type
         for path, routes in self.routes.items():
             value = first_value(document, routes)
+            if routes[0] in self._list_routes:
+                value = joined(value)
             if isinstance(value, dict | list):
                 decoded.wrong_types.setdefault(path, []).append(row)
             else:
@@ -133,9 +144,12 @@ class DocumentReader:
         for step in steps:
             if step not in reached:
                 reached[step] = self._children(reached[step[:-1]], step)
+        values = reached[route]
+        if route in self._list_routes and list in set(map(type, values)):
+            values = list(map(joined, values))
         if self._untyped.isdisjoint(steps):
-            return reached[route]
-        return [None if isinstance(value, dict | list) else value for value in reached[route]]
+            return values
+        return [None if isinstance(value, dict | list) else value for value in values]
 
     def _children(self, parents: list[Any], step: Route) -> list[Any]:
         if any(step[:depth] in self._untyped for depth in range(len(step))):
@@ -151,6 +165,14 @@ class DocumentReader:
     def _note_lists(self, path: str, values: list[Any]) -> None:
         longest = max((len(value) for value in values if type(value) is list), default=0)
         self.longest_lists[path] = max(longest, self.longest_lists.get(path, 0))
+
+
+def joined(value: Any) -> Any:
+    """A list of scalars as one text, or None if it has no items. Any other value stays as it is."""
+    if type(value) is not list or any(isinstance(item, dict | list) for item in value):
+        return value
+    texts = (item if isinstance(item, str) else literal_text(item) for item in value)
+    return ";".join(filter(None, texts)) or None
 
 
 def parse_document(data: bytes | None) -> Any:

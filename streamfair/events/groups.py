@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, factorize, to_list
+from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.features import parse_number
 from streamfair._columns.groups import RESERVED, UNKNOWN, declared_keys
 from streamfair._columns.non_answers import is_non_answer
@@ -96,8 +96,21 @@ def _other_name(value: Any, group: Group) -> str | None:
 
 
 def slice_names(columns: Sequence[Any]) -> pa.Array:
-    if len(columns) == 1:
-        return values.text(columns[0], display_text)
-    codes, distinct = factorize(list(zip(*map(to_list, columns), strict=True)))
-    names = [" / ".join(display_text(part) or RESERVED[UNKNOWN] for part in parts) for parts in distinct]
+    first, *others = map(_slice_part, columns)
+    if not others:
+        return values.text(first, display_text)
+    codes, distinct = factorize(first)
+    combinations = [[value] for value in distinct]
+    for column in others:
+        own_codes, own = factorize(column)
+        codes, pairs = factorize(codes * len(own) + own_codes)
+        combinations = [[*combinations[pair // len(own)], own[pair % len(own)]] for pair in pairs]
+    names = [" / ".join(display_text(part) or RESERVED[UNKNOWN] for part in parts) for parts in combinations]
     return values.coded(codes, names)
+
+
+def _slice_part(column: Any) -> Any:
+    """Python takes True for 1, so in a list whichever came first in a batch would name both."""
+    if not isinstance(column, list) or bool not in set(map(type, column)):
+        return column
+    return [display_text(value) if isinstance(value, bool) else value for value in column]

@@ -106,7 +106,8 @@ class EventMapper:
         if unpack is None and fields.rows is not None:
             unpack = items_at(fields.rows)
         paths = self.wanted.paths
-        self.decode = Decoder(paths) if unpack is None else RowDecoder(paths, unpack, fields.id)
+        lists = self.wanted.lists
+        self.decode = Decoder(paths, lists) if unpack is None else RowDecoder(paths, unpack, fields.id, lists)
         # By attribute and group, the rows that were rejected for having no decision that the config lists.
         self.undecided: dict[str, Counter[str | None]] = {name: Counter() for name in groups}
         self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
@@ -131,6 +132,7 @@ class EventMapper:
         return Wanted(
             paths=list(dict.fromkeys(paths)),
             numbers=numbers,
+            lists=[group.path for group in self.groups.values() if group.path and not group.bins],
             time=None if fields.time_format else fields.time,
             keyed=self.content == "people",
             forwarded=forwarded,

@@ -33,6 +33,7 @@ class Wanted:
     time: str | None = None  # the one that holds a time in no declared format
     keyed: bool = False  # the records are a table's rows by key, and do no harm when read again
     forwarded: bool = False  # rejected records are sent on as they came, with their keys
+    lists: Sequence[str] = ()  # those that may hold a list of values, which is read as `A;B`
 
     @property
     def reads_keys(self) -> bool:

@@ -83,7 +83,7 @@ def _from_counts(counts: Array) -> Array:
 
 
 def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
-    text = str(value).strip()
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
     try:
         if pattern and not isinstance(value, date):
             return _timestamp(datetime.strptime(text, pattern), zone)

@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import Producer
 from kafka import KafkaProducer
 
-from streamfair.base.workload import Workload
+from streamfair.base.compiling import Patience
 from streamfair.events import Wanted
 from streamfair_connectors.kafka import KafkaSource, clients, compression, walk
 from tests.support.followers import Follower, numbered, options, ordinary_records
@@ -84,7 +84,7 @@ def test_interleaved_transactions_in_every_codec_from_any_offset(kafka, config, 
     assert len(expected) > 200 and ours(kafka, topic) == expected
 
     monkeypatch.setattr(clients, "BATCH", 20)
-    monkeypatch.setattr(walk, "_RECORDS", Workload(break_even=0))
+    monkeypatch.setattr(walk, "PATIENCE", Patience(0))
     for _ in range(5):
         starts = {p: rng.choice([row[1] for row in expected if row[0] == p]) + 1 for p in range(2)}
         assert ours(kafka, topic, starts) == [row for row in expected if row[1] >= starts[row[0]]]

@@ -7,7 +7,7 @@ import pytest
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 from kafka.record.util import calc_crc32c
 
-from streamfair.base.workload import Workload
+from streamfair.base.compiling import Patience
 from streamfair_connectors.kafka import compression, walk
 from streamfair_connectors.kafka.clients import Parts
 from streamfair_connectors.kafka.columns import Run, to_columns
@@ -19,7 +19,7 @@ CHECKSUM_AT = 17
 
 @pytest.fixture(params=[0, 10**9], ids=["compiled", "interpreted"])
 def _both_forms(request, monkeypatch):
-    monkeypatch.setattr(walk, "_RECORDS", Workload(break_even=request.param))
+    monkeypatch.setattr(walk, "PATIENCE", Patience(request.param))
 
 
 def built(rng, codec, version=2, values=None):

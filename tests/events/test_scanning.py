@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamfair.base.workload import Workload
+from streamfair._columns.arrays import to_list
+from streamfair.base.compiling import Patience
 from streamfair.events import EventMapper, Fields, Records, decoding
 from streamfair.events.documents import DocumentReader
 from streamfair.events.fields import Group
@@ -45,6 +46,7 @@ ODD = [
     "{}",
     "[]",
     '{"b":1}',
+    '["f",1,null]',
     '[1,{"a":[]}]',
 ]
 DEEP = ["[" * 63 + "]" * 63, "[" * 70 + "]" * 70]
@@ -116,9 +118,10 @@ def mapped(seed, records):
 def test_fuzz_events_are_the_same_with_and_without_the_scanner(seed, monkeypatch):
     values = documents(random.Random(seed), 300)
     records = Records(np.zeros(len(values), int), np.arange(len(values)), values)
+    monkeypatch.setattr(decoding, "_MIN_SCANNED", 1_000)
     expected = mapped(seed, records)
     monkeypatch.setattr(decoding, "_MIN_SCANNED", 0)
-    monkeypatch.setattr(decoding, "_DOCUMENTS", Workload(break_even=0))
+    monkeypatch.setattr(decoding, "PATIENCE", Patience(0))
     assert mapped(seed, records) == expected
 
 
@@ -139,3 +142,13 @@ def test_usual_documents_are_left_to_no_other_reader(monkeypatch):
         [-1500, 2, None],
         [None] * 3,
     ]
+
+
+@pytest.mark.parametrize("beside", ["", ', "score": NaN'], ids=["strict", "lenient"])
+def test_a_list_of_groups_is_read_as_its_items(beside):
+    texts = ['["Black", "White"]', "[25, null, true]", "[]", '"Asian"', '[{"a": 1}]', *['"White"'] * 6]
+    values = pa.array([f'{{"race": {text}{beside}}}'.encode() for text in texts], pa.large_binary())
+    reader = DocumentReader(["race"], lists=["race"])
+    for decoded in (reader.read(values), Scanner(reader).read(values)):
+        assert to_list(decoded.columns["race"])[:5] == ["Black;White", "25;true", None, "Asian", None]
+        assert decoded.wrong_types == {"race": [4]}

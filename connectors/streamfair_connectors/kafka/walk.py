@@ -5,15 +5,14 @@ value, and its headers after their number. Numbers are zigzag varints, and bytes
 -1 is null.
 """
 
-from collections.abc import Callable
-from functools import cache
+import sys
 
 import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.spans import NO_SPAN, as_bytes
-from streamfair.base.workload import Workload
+from streamfair.base.compiling import PATIENCE, compiled
 
 # What is found of each record. A span is two rows: its start and its end.
 OFFSET, TIME, N_HEADERS, KEY, KEY_END, VALUE, VALUE_END = range(7)
@@ -27,7 +26,7 @@ _FAILED = 1 << 62  # a place past the end of any body
 _MORE = 0x80  # in a byte of a varint, whose other bits are the number's
 _BITS = 7
 _MAX_SHIFT = 63
-_RECORDS = Workload(break_even=50_000)
+_SECONDS_A_RECORD = 1e-5  # in plain Python
 
 
 def _varint(data: Array | bytes, at: int, end: int) -> tuple[int, int]:
@@ -53,7 +52,8 @@ def _span(data: Array | bytes, at: int, end: int) -> tuple[int, int, int]:
     return (NO_SPAN, NO_SPAN, at) if size < 0 else (at, at + size, at + size)
 
 
-def _walk(data: Array | bytes, sizes: Array, counts: Array, found: Array, headers: Array) -> int:
+def find(data: Array | bytes, sizes: Array, counts: Array, found: Array, headers: Array) -> int:
+    """Fill `found`, and `headers` as far as it has room. Returns the number of headers, or `CORRUPT`."""
     at = 0
     row = 0
     n_headers = 0
@@ -90,17 +90,6 @@ def _walk(data: Array | bytes, sizes: Array, counts: Array, found: Array, header
     return n_headers
 
 
-@cache
-def _compiled() -> Callable[[Array, Array, Array, Array, Array], int]:
-    from numba.extending import register_jitable
-
-    from streamfair.base.jit import jit
-
-    for helper in (_varint, _span):
-        register_jitable(_nrt=False)(helper)
-    return jit(_walk, nogil=True, _nrt=False)
-
-
 def walk(data: pa.Buffer, sizes: Array, counts: Array, with_headers: bool) -> tuple[Array, Array]:
     """The fields (rows) of each record and each header (columns). Raises ValueError if a body is corrupt.
 
@@ -112,12 +101,12 @@ def walk(data: pa.Buffer, sizes: Array, counts: Array, with_headers: bool) -> tu
     [1, -1, 6, 8]
     """
     found = np.empty((N_FIELDS, counts.sum()), np.int64)
-    is_compiled = _RECORDS.needs_kernel(found.shape[1])
+    is_compiled = PATIENCE.runs_out(found.shape[1], _SECONDS_A_RECORD)
 
     def run(headers: Array) -> int:
         if is_compiled:
-            return _compiled()(as_bytes(data), sizes, counts, found, headers)
-        return _walk(data.to_pybytes(), sizes, counts, found, headers)
+            return compiled(sys.modules[__name__], "find")(as_bytes(data), sizes, counts, found, headers)
+        return find(data.to_pybytes(), sizes, counts, found, headers)
 
     headers = np.empty((N_HEADER_FIELDS, 0), np.int64)
     n_headers = run(headers)

@@ -54,12 +54,17 @@ class RowDecoder:
     Paths that begin with `@` are read from the record, and all of its rows share their values.
     """
 
-    def __init__(self, paths: Sequence[str], unpack: Unpack, id_path: str | None) -> None:
+    def __init__(
+        self, paths: Sequence[str], unpack: Unpack, id_path: str | None, lists: Sequence[str] = ()
+    ) -> None:
         self._unpack = unpack
         self._id_path = id_path
-        self._rows = DocumentReader([path for path in paths if not path.startswith("@")])
+        self._rows = DocumentReader([path for path in paths if not path.startswith("@")], lists)
         self._shared = {path: path.removeprefix(RECORD) for path in paths if path.startswith("@")}
-        self._records = Decoder(list(dict.fromkeys(self._shared.values())))
+        self._records = Decoder(
+            list(dict.fromkeys(self._shared.values())),
+            [self._shared[path] for path in lists if path in self._shared],
+        )
 
     @property
     def longest_lists(self) -> dict[str, int]:
