@@ -92,7 +92,7 @@ def test_a_bad_event_gets_its_reason_and_spares_its_batch(event, fault):
     ("change", "fault", "column", "left"),
     [
         ({"sex": {"code": "F"}}, "wrong_type", "group:sex", None),
-        ({"sex": ["F"]}, "wrong_type", "group:sex", None),
+        ({"sex": [["F"]]}, "wrong_type", "group:sex", None),
         ({"id": " "}, "missing_id", "id", None),
         ({"id": "-"}, "missing_id", "id", None),
         ({"id": "Unknown"}, "missing_id", "id", None),
@@ -207,7 +207,7 @@ def test_paths_reach_lists_flat_keys_the_key_and_headers():
     events = [
         {"out": [{"v": "p"}], "a": {"b": "q"}},
         {"out": [], "a.b": "r"},
-        {"out": [{"v": [1]}], "a": None},
+        {"out": [{"v": [[1]]}], "a": None},
     ]
     batch = records(events, keys=[b'{"k":"s"}', b"t", None], headers=[[("h", b"u")], None, [("h", None)]])
     table = EventMapper(Fields(), {path: Group(path=path) for path in paths})(batch)
