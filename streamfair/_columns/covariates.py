@@ -65,6 +65,19 @@ class Covariate:
         levels = np.array([*checksums, MISSING], np.int64)[self.codes]  # NO_CATEGORY finds the last entry.
         return np.where(np.isnan(self.numbers), levels, A_NUMBER)
 
+    def as_categories(self) -> "Covariate":
+        """The column with its numbers taken for codes.
+
+        >>> Covariate.read([101, "web", 101.0]).as_categories().categories
+        ['web', '101']
+        """
+        is_number = ~np.isnan(self.numbers)
+        numbers, places = np.unique(self.numbers[is_number] + 0.0, return_inverse=True)
+        codes = self.codes.astype(np.intp)
+        codes[is_number] = len(self.categories) + places
+        names = [repr(number).removesuffix(".0") for number in numbers.tolist()]
+        return Covariate(np.full(len(self), np.nan), codes, [*self.categories, *names])
+
     def within(self, largest: float) -> Self:
         """The column with larger numbers, of either sign, moved in to that size."""
         return replace(self, numbers=np.clip(self.numbers, -largest, largest))

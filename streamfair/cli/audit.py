@@ -77,6 +77,9 @@ def audit(
     explain: Annotated[
         bool, Option("--explain", help="Search the other columns for where a group fares worst.")
     ] = False,
+    category: Annotated[
+        Texts, Option(metavar="COL", help="A control whose numbers are codes, and no quantities.")
+    ] = None,
     person: Annotated[
         str | None, Option(metavar="COL", help="Who was decided on, if people come more than once.")
     ] = None,
@@ -136,6 +139,7 @@ def audit(
             reference=options.pairs("--reference", reference),
             intersect=intersect,
             controls=control,
+            categories=category,
             probabilities=options.comma_lists("--probabilities", probabilities),
             count=count,
             weight=weight,

@@ -362,6 +362,7 @@ class Config(Settings, frozen=True):
             accepted=tuple(gap for gap in self.accepted if model_of(gap.outcome) == model),
             controls=self.fields.controls,
             context=self.fields.context,
+            categories=self.fields.categories,
             probable={name: own.probable_groups for name, own in self.groups.items() if own.probabilities},
             weighted=self.fields.weight is not None,
         )

@@ -194,6 +194,7 @@ class Fields(Settings, frozen=True):
     where: Filter = {}
     controls: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         duration(self.id_retention)

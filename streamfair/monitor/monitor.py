@@ -77,6 +77,8 @@ class Monitor:
         figures.
     context
         Columns by which counts are kept, to explain alerts.
+    categories
+        Those of the controls and the context whose numbers are codes, such as a branch's, and no quantities.
 
     Examples
     --------
@@ -107,6 +109,7 @@ class Monitor:
         accepted: Sequence[Accepted] = (),
         controls: str | Sequence[str] = (),
         context: str | Sequence[str] = (),
+        categories: str | Sequence[str] = (),
         probabilities: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         rules = listed(rules)
@@ -127,6 +130,7 @@ class Monitor:
             accepted=listed(accepted),
             controls=listed(controls),
             context=listed(context),
+            categories=listed(categories),
             probable={
                 name: probable_groups(listed(names))
                 for name, names in by_attribute(probabilities, "probabilities").items()

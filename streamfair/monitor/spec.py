@@ -42,6 +42,7 @@ class MonitorSpec:
     high_amounts_favor: bool = True  # for a `Monitor`, whose policy gains an amount when the first comes
     controls: tuple[str, ...] = ()
     context: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # the controls and context whose numbers are codes
     probable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the groups that have shares
     weighted: bool = False
 
@@ -77,6 +78,8 @@ class MonitorSpec:
             raise InputError(f'Name up to {MAX_CONTROLS} controls as text, as in controls=["product"].')
         for name in self.attributes.keys() & self.controls:
             raise InputError(f"{name!r} is a protected attribute, so it cannot be a control.")
+        for name in set(self.categories) - set(self.covariates):
+            raise InputError(f"{name!r} is named as a category, so name it as a control or as context too.")
 
     def _check_probable(self) -> None:
         self.check_attributes(self.probable)
@@ -173,6 +176,7 @@ class MonitorSpec:
             "accepted": msgspec.to_builtins(self.accepted),
             "controls": self.controls,
             "context": self.context,
+            "categories": self.categories,
             "probable": dict(self.probable),
             "weighted": self.weighted,
         }
@@ -197,6 +201,7 @@ class MonitorSpec:
             per_events=state["per_events"],
             accepted=msgspec.convert(state["accepted"], tuple[Accepted, ...]),
             controls=tuple(state.get("controls", ())),
+            categories=tuple(state.get("categories", ())),
             context=tuple(state.get("context", ())),
             probable={name: tuple(groups) for name, groups in state.get("probable", {}).items()},
             weighted=state.get("weighted", False),

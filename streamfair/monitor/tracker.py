@@ -51,6 +51,9 @@ class Tracker:
         """Like `add`, for groups that have been looked up already."""
         if batch.weight is not None or batch.multiplicity is not None or self.spec.weighted:
             batch, column_rows = self._sized(batch, column_rows)
+        if self.spec.categories and batch.covariates:
+            coded = {name: batch.covariate(name).as_categories() for name in self.spec.categories}
+            batch = replace(batch, covariates={**batch.covariates, **coded})
         if batch.decision_visit is None:
             batch = self.persons.annotate(batch)
         rows = dict(column_rows)

@@ -84,6 +84,7 @@ def audit(
     reference: Mapping[str, Value] | None = None,
     intersect: bool = False,
     controls: Names | None = None,
+    categories: Names | None = None,
     probabilities: Mapping[str, Probabilities] | None = None,
     count: str | None = None,
     weight: str | None = None,
@@ -134,6 +135,8 @@ def audit(
     controls
         Columns within which groups are also compared, like with like. The adjusted figures stand beside the
         raw ones, and give the status.
+    categories
+        More controls, whose numbers are codes and no quantities.
     probabilities
         By attribute, the columns with each person's chance of being in each group. The columns name the
         groups, unless they are given as a dict by group.
@@ -171,7 +174,8 @@ def audit(
             decision=several.make_decision(decision, favorable, unfavorable, leave_out),
             score=arguments.make_score(score, favorable_above, favorable_below),
             label=None if is_numeric else arguments.make_label(label, label_favorable, label_unfavorable),
-            controls=listed(controls),
+            controls=tuple(dict.fromkeys([*listed(controls), *listed(categories)])),
+            categories=listed(categories),
             count=count,
             weight=weight,
             person=person,
@@ -186,7 +190,17 @@ def audit(
         settings = _from_arguments(fields, attributes, intersect, arguments.make_rules(fields, amount_limit))
         paths = make_mappers(settings)["source"].wanted.paths
     else:
-        columns = [groups, controls, decision, score, label, person, time, time_format, intersect or None]
+        columns = [
+            groups,
+            controls or categories,
+            decision,
+            score,
+            label,
+            person,
+            time,
+            time_format,
+            intersect or None,
+        ]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
         values += [amount, lower_is_favorable or None, amount_limit, no_amount, several or None]
         by_attribute = [given or None for given in (bins, declare, non_answers, reference, probabilities)]

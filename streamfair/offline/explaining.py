@@ -112,7 +112,7 @@ def _pass(
     config: Config, paths: Sequence[str], numbers: Sequence[str]
 ) -> tuple[Events, dict[str, pa.ChunkedArray]]:
     def mapper(context: Sequence[str]) -> EventMapper:
-        fields = replace(config.fields, controls=(), context=tuple(context))
+        fields = replace(config.fields, controls=(), categories=(), context=tuple(context))
         return make_mappers(replace(config, learner=None, fields=fields))["source"]
 
     plain = mapper(())

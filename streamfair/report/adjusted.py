@@ -65,7 +65,7 @@ def _method_sentences(adjusted: AdjustedResult) -> Iterator[str]:
         if method:
             yield f"{what} are compared {_METHODS[method]}."
     if numbers := [own.name for own in adjusted.controls if own.used_as != "categories"]:
-        yield f"Read as quantities: {', '.join(numbers)}. If one holds codes, name it with --category."
+        yield f"Read as quantities: {', '.join(numbers)}. If one holds codes, name it as a category."
     yield from filter(None, map(_untidy_values, adjusted.controls))
 
 
