@@ -3,11 +3,14 @@
 import abc
 from typing import Any
 
+import numpy as np
+
 from streamfair._columns.arrays import Array
 from streamfair.base.encoding import Encoder
 from streamfair.base.events import EVENT, EVENT_UP_TO_SCORE, MISSING, batch, encode_binary
 from streamfair.base.groups import Groups
 from streamfair.base.learner import ABSENT, Learner
+from streamfair.base.probabilities import Probabilities
 from streamfair.base.storage import damaged, restore_array
 from streamfair.base.tables import Columns, Features
 from streamfair.base.validation import MAX_WEIGHT, check_weight
@@ -58,8 +61,12 @@ class CompiledLearner(Learner):
     ) -> None:
         code = self._groups.remembered.get(group)
         if code is None:
+            if isinstance(group, Probabilities):
+                self._set_event(None, label, decision, observe, w, production, score)
+                self._set_groups(np.frombuffer(self._event, EVENT), group)
+                return
             code = self._groups.admit(group) if observe or label >= 0 else self._groups.find(group)
-        _write_event(self._event, 0, w, MISSING, code, label, decision, observe, production, score)
+        _write_event(self._event, 0, w, MISSING, code, label, decision, observe, production, 0.0, score)
 
     def _last_score(self) -> float:
         return float(EVENT_UP_TO_SCORE.unpack_from(self._event)[-1])

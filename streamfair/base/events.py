@@ -25,14 +25,15 @@ EVENT = np.dtype(
         ("decision", "i1"),
         ("observe", "?"),  # whether the decision is new to the parity feedback
         ("production", "i1"),  # what the stream's own model decided
+        ("blur", "f8"),  # for a probable group, the share of a true gap that `group` hides
         ("score", "f8"),
         ("proba", "f8"),
     ],
     align=True,
 )
-EVENT_UP_TO_SCORE = struct.Struct("dqibb?bd")  # for one event, this is quicker than NumPy
+EVENT_UP_TO_SCORE = struct.Struct("dqibb?bdd")  # for one event, this is quicker than NumPy
 # An event that only asks for a decision, and changes no state.
-QUESTION = np.array([(1, MISSING, NO_GROUP, MISSING, MISSING, False, MISSING, 0, 0)], EVENT).tobytes()
+QUESTION = np.array([(1, MISSING, NO_GROUP, MISSING, MISSING, False, MISSING, 0, 0, 0)], EVENT).tobytes()
 
 
 class Batch(NamedTuple):

@@ -9,10 +9,16 @@ from river import base
 
 from streamfair._columns.arrays import Array
 from streamfair.base.events import encode_binaries
+from streamfair.base.probabilities import Probabilities
 from streamfair.base.storage import Stored
 from streamfair.base.tables import Columns, Features, aligned, columns_of, frame_like, series_like
+from streamfair.errors import InputError
 
 ABSENT: Any = ...  # the default of `group`, which tells a forgotten keyword from an unknown group
+NEEDS_KNOWN_GROUPS = (
+    "needs each person's group, and cannot take probabilities. FairBoosting and FairHoeffdingTree can, "
+    "with no pre-processing."
+)
 
 
 class Learner(Stored, base.Classifier):
@@ -22,6 +28,8 @@ class Learner(Stored, base.Classifier):
     ----------
     uses_group_to_decide
         Whether two people who differ only in their group can get different decisions.
+    takes_probabilities
+        Whether `group` may be a dict from each group to its probability, or to a column of them.
 
     Examples
     --------
@@ -35,6 +43,7 @@ class Learner(Stored, base.Classifier):
     """
 
     uses_group_to_decide = False
+    takes_probabilities = False
 
     @property
     def mitigates(self) -> bool:
@@ -130,7 +139,7 @@ class Learner(Stored, base.Classifier):
     def _deciding_group(self, group: Any) -> Any:
         """The `group` keyword of a public method that only decides."""
         if group is not ABSENT:
-            return group
+            return self._probabilities(group) if type(group) is dict else group
         if self.uses_group_to_decide:
             self._warn_of_no_group()
         return None
@@ -138,10 +147,15 @@ class Learner(Stored, base.Classifier):
     def _learning_group(self, group: Any) -> Any:
         """The `group` keyword of a public method that learns or observes."""
         if group is not ABSENT:
-            return group
+            return self._probabilities(group) if type(group) is dict else group
         if self.mitigates:
             self._warn_of_no_group()
         return None
+
+    def _probabilities(self, by_group: dict[Any, Any]) -> Probabilities:
+        if not self.takes_probabilities:
+            raise InputError(f"{type(self).__name__} {NEEDS_KNOWN_GROUPS}")
+        return Probabilities.read(by_group)
 
     def _warn_of_no_group(self) -> None:
         warnings.warn(

@@ -7,8 +7,11 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import members
+from streamfair._columns.shares import named
 from streamfair.base.encoding import numbers
+from streamfair.base.probabilities import Probabilities
 from streamfair.base.storage import pack
+from streamfair.base.validation import MAX_WEIGHT
 from streamfair.catalog import resume_estimator, start_estimator
 from streamfair.catalog.exported import score_sign
 from streamfair.config import Config
@@ -20,6 +23,7 @@ from streamfair.events.mapping import features_of
 from streamfair.events.schema import NO_DECISION, NO_ROW
 from streamfair.events.values import coded
 from streamfair.learners import version_of
+from streamfair.learners.controlled import ControlledLearner
 from streamfair.metrics import EventBatch
 from streamfair.metrics.counts import round_scores
 from streamfair.results.limits import limit_of
@@ -54,7 +58,10 @@ class ShadowLearner:
         else:
             self.learner = start_estimator(config, self._spec)
             stored_groups = []
-        self._groups = config.monitor_spec(self.model).group_index(self._spec.group, stored_groups)
+        spec = config.monitor_spec(self.model)
+        self._groups = spec.group_index(self._spec.group, stored_groups)
+        self._probable_part = spec.probable_part(self._spec.group)
+        self._probable_groups = spec.probable.get(self._probable_part or "", ())
         self.learner.declare_groups(self._groups.declared_keys)
         standing = Standing.from_state(config, saved)
         self.screen = FeatureScreen(config, standing.n_screened, standing.restatements)
@@ -94,12 +101,17 @@ class ShadowLearner:
     def _decide_and_learn(self, events: Events, **late: Array) -> tuple[Array, Array]:
         rows = self._groups.rows_of(members([events.group(part) for part in self._parts]))
         group = coded(rows, self._groups.group_names())
+        if self._probable_part is not None:
+            group = self._probabilities(rows, events.shares(self._probable_part))
         # The mapper has read the features' text already, so it is coded as it stands.
         columns = features_of(events, self._spec.features)
         features = {name: numbers(column, literal=True) for name, column in columns.items()}
         if not features:
             features = {"score": self._score_sign * events.score}
         others = {"group": group, "production": events.decision, **late}
+        if isinstance(self.learner, ControlledLearner) and (events.has("weight") or events.has("multiplicity")):
+            # These learners take weights on any scale, and so close the gap that the monitor measures.
+            others["w"] = np.minimum(events.weight * events.multiplicity, MAX_WEIGHT)
         if self._explains:
             version = version_of(self.learner)
             decisions, scores, contributions = explain_steps(self.learner, features, events.label, **others)
@@ -107,6 +119,13 @@ class ShadowLearner:
         else:
             decisions, scores = self.learner.step_many(features, events.label, **others)
         return decisions, scores
+
+    def _probabilities(self, rows: Array, shares: Array) -> Probabilities:
+        """In an intersection, each row of groups has its own set of probable ones."""
+        known = [row for row, name in enumerate(self._groups.group_names()) if name is not None]
+        names = [named(self._groups.names[row], group) for row in known for group in self._probable_groups]
+        spread = (rows[:, None] == known)[:, :, None] * shares[:, None, :]
+        return Probabilities(names, spread.reshape(len(rows), len(names)))
 
     def send(self, output: Sink, decided: EventBatch, events: Events) -> None:
         """Send the latest step's new decisions to the config's `[output]`."""

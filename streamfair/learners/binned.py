@@ -12,11 +12,14 @@ from streamfair._columns.arrays import Array
 from streamfair.base.encoding import as_key
 from streamfair.base.events import EVENT, MISSING, rebased
 from streamfair.base.jit import bind
+from streamfair.base.probabilities import Probabilities
 from streamfair.base.tables import Columns, Features
 from streamfair.base.validation import check_range, within
+from streamfair.errors import InputError
 from streamfair.learners._kernels import binning, trees
 from streamfair.learners.deployable import DeployableLearner
 from streamfair.learners.predictor import FeatureSchema
+from streamfair.learners.probable import StandIns
 from streamfair.state import State
 
 CHUNK = 30_000  # rows encoded at a time, so that a batch of any size needs little memory
@@ -37,7 +40,16 @@ class BinnedTreeLearner(DeployableLearner):
             histograms=np.zeros((n_trees * max_leaves, 0, binning.BINS, 2), np.float32),
             growth=np.array([growth], trees.GROWTH),
         )
+        self._stand_ins = StandIns()
         self._unbind()
+
+    def _set_groups(self, events: Array, group: Any) -> None:
+        if not isinstance(group, Probabilities):
+            super()._set_groups(events, group)
+        elif len(group) != len(events):
+            raise InputError("For one event, give each group one probability.")
+        elif events["observe"].any() or (events["label"] >= 0).any():
+            self._stand_ins.assign(events, group, self._groups)
 
     def _unbind(self) -> None:
         """Forget the kernels that are bound to one event's buffers. Each is bound when it is next needed."""
@@ -157,11 +169,14 @@ class BinnedTreeLearner(DeployableLearner):
         }
 
     def state(self) -> State:
-        return super().state() | {"features": self._encoder.names}
+        stand_ins = {"stand_ins": self._stand_ins.state()} if self._stand_ins else {}
+        return super().state() | {"features": self._encoder.names} | stand_ins
 
     def restore(self, state: State) -> None:
         self._include(map(as_key, state["features"]))
         super().restore(state)
+        if "stand_ins" in state:
+            self._stand_ins.restore(state["stand_ins"])
 
 
 def _schema_of(feature: Array) -> FeatureSchema:

@@ -14,6 +14,7 @@ from streamfair.learners._kernels import binning, boosting, budget, categories, 
 from streamfair.learners.binned import MAX_TREES, BinnedTreeLearner
 from streamfair.learners.controlled import ControlledLearner
 from streamfair.learners.goal import Aim
+from streamfair.learners.status import Status, read_status
 from streamfair.state import State
 
 CATEGORY_PRIOR = 6.0
@@ -68,6 +69,8 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
     Iosifidis and Ntoutsi. AdaFair: Cumulative Fairness Adaptive Boosting. CIKM 2019.
     """
 
+    takes_probabilities = True
+
     def __init__(
         self,
         fairness: str | None = "demographic_parity",
@@ -116,6 +119,9 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
         """The numbers that the score now only rises with (1) or only falls with (-1), declared or found."""
         held = zip(self._encoder.names, self._forest.features["direction"].tolist(), strict=True)
         return {name: direction for name, direction in held if direction}
+
+    def status(self) -> Status:
+        return read_status(self._aim, self._controller, list(self._groups), self._stand_ins)
 
     def _model(self) -> ensemble.Model:
         return ensemble.Model(

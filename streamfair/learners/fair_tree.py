@@ -44,6 +44,8 @@ class FairHoeffdingTree(BinnedTreeLearner):
     Zhang and Ntoutsi. FAHT: An Adaptive Fairness-aware Decision Tree Classifier. IJCAI 2019.
     """
 
+    takes_probabilities = True
+
     def __init__(self, fairness_weight: float = 1.0, max_depth: int = 20, max_leaves: int = 256) -> None:
         self.fairness_weight = fairness_weight
         self.max_depth = max_depth

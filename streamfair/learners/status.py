@@ -10,6 +10,7 @@ import numpy as np
 from streamfair.learners._kernels import budget, tally
 from streamfair.learners._kernels.feedback import SELECTION, Controller
 from streamfair.learners.goal import RATES, Aim
+from streamfair.learners.probable import StandIns
 from streamfair.metrics import intervals
 from streamfair.metrics.findings import beside_limit
 from streamfair.metrics.rules import comparisons
@@ -48,6 +49,7 @@ class Status:
         could explain that, or if nothing can be compared.
     best_ratio
         The highest `ratio` so far, leaving out the first 5,000 decisions once there are 15,000.
+        For probable groups, whose rates here are estimates, it is `ratio`.
     small_groups
         The groups that had some of these decisions, but too few events to count in `ratio`.
     """
@@ -111,10 +113,12 @@ class _Extremes(NamedTuple):
     high: float
 
 
-def _rates(controller: Controller, rate: int, groups: Iterable[Any]) -> dict[Any, _Rate]:
+def _rates(controller: Controller, rate: int, groups: list[Any], stand_ins: StandIns | None) -> dict[Any, _Rate]:
     """One rate in each group."""
-    rows = enumerate(groups, tally.FIRST_GROUP)
-    return {group: _Rate(*tally.rate_of(controller.tallies[row, rate])) for row, group in rows}
+    rates = [tally.rate_of(controller.tallies[tally.FIRST_GROUP + code, rate]) for code in range(len(groups))]
+    if stand_ins:
+        rates = np.transpose(stand_ins.unmix(*np.transpose(rates))).tolist()
+    return {group: _Rate(*own) for group, own in zip(groups, rates, strict=True)}
 
 
 def _compared(rates: dict[Any, _Rate]) -> dict[Any, float]:
@@ -169,11 +173,11 @@ def _small_groups(selection: dict[Any, _Rate], by_rate: list[dict[Any, _Rate]]) 
     return tuple(group for group in recent if min(own[group].events for own in by_rate) < tally.MIN_EVENTS)
 
 
-def read_status(aim: Aim, controller: Controller, groups: list[Any]) -> Status:
+def read_status(aim: Aim, controller: Controller, groups: list[Any], stand_ins: StandIns | None = None) -> Status:
     everyone = controller.tallies[tally.TARGET + 1 :, SELECTION]
     weight = everyone["weight"].sum()
-    selection = _rates(controller, SELECTION, groups)
-    by_rate = [_rates(controller, rate, groups) for rate in RATES[aim.fairness]] or [selection]
+    selection = _rates(controller, SELECTION, groups, stand_ins)
+    by_rate = [_rates(controller, rate, groups, stand_ins) for rate in RATES[aim.fairness]] or [selection]
     extremes = _extremes(by_rate)
     ratio = min((low / high for low, high in extremes if high > 0), default=None)
     has_limit = aim.fairness is not None
@@ -187,7 +191,7 @@ def read_status(aim: Aim, controller: Controller, groups: list[Any]) -> Status:
         min_ratio=aim.min_ratio if has_limit and aim.tolerance is None else None,
         tolerance=aim.tolerance if has_limit else None,
         limit_met=None if ratio is None else _limit_met(aim, by_rate),
-        best_ratio=_higher(ratio, float(controller.progress["best_ratio"][0])),
+        best_ratio=ratio if stand_ins else _higher(ratio, float(controller.progress["best_ratio"][0])),
         small_groups=_small_groups(selection, by_rate),
     )
 

@@ -85,7 +85,7 @@ def _close_gap(event: Record, scale: Record, controller: Controller) -> None:
         return
     head_start = 1 + HEAD_START / (1 + controller.pools[rate]["count"] / HEAD_START_EVENTS)
     gains = Gains(STEP * scale["spread"] * head_start * pace, MAX_OFFSET * scale["spread"], 0.0)
-    feedback.update_offset(controller, event["group"], rate, SELECTION, favorable, event["weight"], gains)
+    feedback.update_offset(controller, event, rate, SELECTION, favorable, gains)
 
 
 @kernel

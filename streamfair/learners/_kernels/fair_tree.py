@@ -13,6 +13,7 @@ from streamfair.base.events import write_result
 from streamfair.base.jit import Record, inlined, kernel
 from streamfair.learners._kernels import binning, trees
 from streamfair.learners._kernels.budget import MEAN_WEIGHT, relative_weight
+from streamfair.learners._kernels.feedback import MIN_CLARITY
 
 GROWTH = trees.Growth(
     entropy=True, grace=100, evidence=16, tie=math.inf, prior=3, memory=600, credit=6, max_depth=20
@@ -71,7 +72,8 @@ def step(events: Array, values: Array, forest: trees.Forest, rates: Rates, place
             group = rates.groups[event["group"]]
             if event["observe"]:
                 _count_decision(event, pool, group)
-            gain -= pool["price"] * group["excess"]
+            # Blur shrinks both the excess that is seen and what a leaf makes of its price.
+            gain -= pool["price"] * group["excess"] / max(1 - event["blur"], MIN_CLARITY) ** 2
         if event["label"] >= 0 and event["weight"] > 0:
             binning.locate(forest.features, values, i, places)
             binning.follow(forest.features, values, i, places, forest.histograms)

@@ -41,6 +41,7 @@ MAX_RARITY = 10  # how much rarer than usual a group is taken to be, at most
 MAX_LEAN = 0.2  # how far a group's rate may be held from the pooled one to close the gap in total
 
 MAX_PACE = 10  # a group under a tenth of the stream takes no larger steps, or noise would swamp it
+MIN_CLARITY = 0.3  # of a probable group, as far as steps grow to make up for it
 TREND_MEMORY = 500  # events of all groups
 MEAN_OFFSET_MEMORY = 500
 CENTERING_EVENTS = 5_000  # the offsets' mean fades over this many events
@@ -184,28 +185,25 @@ def _lag(account: Record, pool: Record, favorable: float) -> float:
 
 @inlined
 def update_offset(
-    controller: Controller,
-    group: int,
-    rate: int,
-    kept_under: int,
-    favorable: float,
-    weight: float,
-    gains: Gains,
+    controller: Controller, event: Record, rate: int, kept_under: int, favorable: float, gains: Gains
 ) -> None:
-    """Count an outcome toward one group's `rate`, and move its offset for the rate `kept_under`."""
-    if weight == 0:
+    """Count an outcome toward `rate` in the event's group, and move its offset for the rate `kept_under`."""
+    if event["weight"] == 0:
         return
     goal = controller.goal[0]
-    counted = controller.accounts[group, rate]
-    moved = controller.accounts[group, kept_under]
+    counted = controller.accounts[event["group"], rate]
+    moved = controller.accounts[event["group"], kept_under]
+    clarity = 1 - event["blur"]
+    # Blur shrinks the gap that is seen, and also makes it unsure. So the limit is tightened twice over.
+    slack = clarity**2 * goal["ratio_slack"]
     side = np.sign(moved["offset"])
-    favorable = _weighted(counted, favorable, weight)
-    favorable += side * (favorable * goal["ratio_slack"] + goal["tolerance"] / 2)
+    favorable = _weighted(counted, favorable, event["weight"])
+    favorable += side * (favorable * slack + clarity**2 * goal["tolerance"] / 2)
     lag = _lag(counted, controller.pools[rate], favorable)
 
     spacing = counted["spacing"]
     pace = min(spacing, MAX_PACE)
-    stride = gains.step * pace
+    stride = gains.step * pace / max(clarity, MIN_CLARITY)
     moved["trend"] += stride * lag - moved["trend"] * pace / TREND_MEMORY
 
     # Offsets should only trade favorable decisions between groups, so their mean is drawn back to zero.
@@ -217,5 +215,5 @@ def update_offset(
     pooled = controller.pools[rate]["rate"]
     variance = stride * stride * abs(pooled * (1 - pooled)) * (1 - 1 / spacing)
     # The slack of a ratio already draws the offset toward zero, so the pull adds only what that lacks.
-    pull = max(gains.pull * variance - stride * abs(pooled) * goal["ratio_slack"], 0.0)
+    pull = max(gains.pull * variance - stride * abs(pooled) * slack, 0.0)
     moved["offset"] = np.sign(offset) * min(max(abs(offset) - pull, 0.0), gains.limit)

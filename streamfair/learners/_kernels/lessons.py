@@ -127,7 +127,7 @@ def _selection_bonus(event: Record, ensemble: Record, controller: Controller) ->
         # Only labels can move the model, so the offsets slow down as labels grow scarce.
         gains = _gains(STEP * (1 - ensemble["unlabeled"]), account, controller)
         favorable = float(event["decision"])
-        feedback.update_offset(controller, group, SELECTION, SELECTION, favorable, event["weight"], gains)
+        feedback.update_offset(controller, event, SELECTION, SELECTION, favorable, gains)
     damping = DAMPING if controller.budget[0]["source"] == budget.FREE else HELD_DAMPING
     return float(account["offset"] + damping * account["trend"])
 
@@ -139,7 +139,7 @@ def _error_bonus(event: Record, controller: Controller) -> float:
     rate = event["label"]
     account = controller.accounts[group, rate]
     gains = _gains(LABEL_STEP * feedback.label_pace(controller.goal[0], rate), account, controller)
-    feedback.update_offset(controller, group, rate, rate, feedback.outcome(event), event["weight"], gains)
+    feedback.update_offset(controller, event, rate, rate, feedback.outcome(event), gains)
     return float(account["offset"] + account["trend"])
 
 
