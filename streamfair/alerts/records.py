@@ -9,7 +9,13 @@ from streamfair.alerts.accepted import Accepted
 from streamfair.explain.explanation import Explanation
 
 BlindReason = Literal[
-    "unknown_groups", "missing_group", "silent_slice", "silent_labels", "missing_feature", "unconfirmed_gap"
+    "unknown_groups",
+    "missing_group",
+    "silent_slice",
+    "silent_labels",
+    "missing_feature",
+    "missing_outcome",
+    "unconfirmed_gap",
 ]
 
 
@@ -137,7 +143,7 @@ class Drift(Alert, frozen=True, tag="drift"):
 class Blindness(_Record, frozen=True, tag="blindness"):
     """The monitor has lost sight of something, so that an `ok` no longer covers it.
 
-    `subject` is the group, slice or feature that has gone missing, or the group and the rule of an
+    `subject` is the group, slice, feature or outcome that has gone missing, or the group and the rule of an
     unconfirmed gap. It and `attribute` are empty where the reason has none.
 
     Examples

@@ -90,8 +90,10 @@ class MonitorSet:
 
     def count(self, model: str, batch: EventBatch, events: Events) -> None:
         """Count a model's batch, whose groups, slices and named outcomes are in `events`."""
+        n_before = self._tracker(model, UNSLICED).counted
         self._count(model, batch, events)
         if model == self._models[0]:
+            self._watch.watch_outcomes(n_before, batch, events)
             for outcome_model, name in self._config.outcome_models.items():
                 own, own_events = outcome_batch(name, batch, events)
                 if len(own):

@@ -6,14 +6,14 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.events import Events
-from streamfair.events.schema import NO_DECISION, OUTCOME
+from streamfair.events.schema import NO_DECISION
 from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import NO_LABEL, RETRACTED, REVISED
 
 
 def outcome_batch(name: str, batch: EventBatch, events: Events) -> tuple[EventBatch, Events]:
     """The events that have the outcome, with that as their decision. Labels and amounts are not theirs."""
-    outcomes = events.column(OUTCOME + name).fill_null(NO_DECISION).to_numpy()
+    outcomes = events.outcome(name)
     is_counted = (outcomes != NO_DECISION) & (batch.decision_counts != 0)
     revision = overturned = None
     if batch.revision is not None:

@@ -1,4 +1,4 @@
-"""The blind spots that no single tracker can see: slices that fall silent, and features that go missing."""
+"""The blind spots that no single tracker can see: slices, features and outcomes that go missing."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from streamfair.alerts.events import Stamps, known_times
 from streamfair.alerts.records import Moment
 from streamfair.config import Config
 from streamfair.events import Events
-from streamfair.events.schema import CATEGORY, NUMBER
+from streamfair.events.schema import CATEGORY, NO_DECISION, NUMBER
 from streamfair.metrics import EventBatch
 from streamfair.state import State
 
@@ -29,6 +29,7 @@ class StreamWatch:
         self._is_on = config.alerts.false_alarm_chance > 0
         self._retire_after = duration(config.alerts.retire_after)
         self._features = config.learner.features if config.learner and self._is_on else ()
+        self._outcomes = list(config.fields.named_outcomes) if self._is_on else []
         self._checks = BlindSpots()
         self._transitions: list[Transition] = []
         self._now = Moment(0, None)
@@ -58,6 +59,20 @@ class StreamWatch:
             what = f"the learner's feature {path} is missing"
             self._transitions += self._checks.watch_share(
                 topic, what, is_missing[batch.is_new_decision], stamps
+            )
+
+    def watch_outcomes(self, n_before: int, batch: EventBatch, events: Events) -> None:
+        """A stage may come as a revision, so each revised decision counts as a chance to see it."""
+        if not self._outcomes:
+            return
+        is_decision = batch.decision_counts > 0
+        multiplicity = None if batch.multiplicity is None else batch.multiplicity[is_decision]
+        stamps = Stamps.after(n_before, known_times(batch)[is_decision], multiplicity)
+        for name in self._outcomes:
+            is_present = events.outcome(name)[is_decision] != NO_DECISION
+            topic = Topic("missing_outcome", subject=name)
+            self._transitions += self._checks.watch_presence(
+                topic, f"no outcome of {name} has come", is_present, stamps
             )
 
     def watch_slices(self, n_before: int, batch: EventBatch, codes: Array, names: Sequence[str]) -> None:
@@ -95,6 +110,7 @@ class StreamWatch:
 
     def retire_all(self, names: Sequence[str]) -> None:
         """Stop expecting any slice. Those with these names stand as retired until they come again."""
+        watched = {"missing_feature": self._features, "missing_outcome": self._outcomes}
         for topic in self._checks.topics:
             if topic.reason == "silent_slice":
                 self._transitions += self._checks.drop(topic, self._now)
@@ -125,6 +141,7 @@ class StreamWatch:
         self._now = Moment(saved["event"], saved["time"])
         self._last_times = dict(saved["last_times"])
         self.retired = set(saved["retired"])
+        watched = {"missing_feature": self._features, "missing_outcome": self._outcomes}
         for topic in self._checks.topics:
-            if topic.reason == "missing_feature" and topic.subject not in self._features:
+            if topic.reason in watched and topic.subject not in watched[topic.reason]:
                 self._transitions += self._checks.drop(topic, self._now)

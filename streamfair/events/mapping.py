@@ -241,6 +241,8 @@ class EventMapper:
             if not self.fields.decides:
                 findings.set_aside(np.isnan(amounts), FieldFault.no_amount)
             columns["amount"] = np.where(np.isinf(amounts), np.nan, amounts)
+            if self.fields.scored and self.fields.scored.path == reader.path:
+                columns["score"] = round_scores(columns["amount"])
         if reader := self.amounts.get("amount_label"):
             labels = reader(raw[reader.path])
             if self.content == "labels":

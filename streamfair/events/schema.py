@@ -160,6 +160,10 @@ class Events:
             return self.table[name]
         return pa.chunked_array([pa.nulls(len(self), self.type_of(name))])
 
+    def outcome(self, name: str) -> Array:
+        codes: Array = self.column(OUTCOME + name).fill_null(NO_DECISION).to_numpy()
+        return codes
+
     def group(self, attribute: str) -> pa.ChunkedArray:
         return self.column(GROUP + attribute)
 
