@@ -97,9 +97,11 @@ def _listed(values: Sequence[object]) -> str:
 
 def _summary(figures: Figures) -> list[Block]:
     first, *others = figures["findings"]
-    status = "ok" if figures["advice"][0]["action"] == "none" else "watch"
+    text = f"{_task(figures)}{first} A diagnosis has no limit but what chance explains."
+    is_clear = figures["advice"][0]["action"] == "none"
+    opening = Opening(text, "ok", "no gap found") if is_clear else Opening(text, "watch", "to review")
     tiles = [Tiles(_tiles(figures))] if figures["cause"] and "decisions" not in figures["selection"] else []
-    return [Opening(_task(figures) + first, status), *tiles, *map(Text, others)]
+    return [opening, *tiles, *map(Text, others)]
 
 
 def _tiles(figures: Figures) -> list[Tile]:

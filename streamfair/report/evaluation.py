@@ -17,6 +17,7 @@ from streamfair.report import groups
 from streamfair.report.charts import Line, lines
 from streamfair.report.events import tally_blocks
 from streamfair.report.page import (
+    Badge,
     Block,
     Cell,
     Figure,
@@ -45,8 +46,11 @@ _GAP_OF_FAIRNESS = {
     "predictive_equality": _FPR_GAP,
     "equalized_odds": GAPS["equalized_odds_difference"],
 }
-_STANDINGS = {True: "met", None: "missed, maybe by chance", False: "not met"}
-_TONES = {True: "ok", None: "watch", False: "breach"}
+_STANDINGS = {
+    True: Badge("ok", "met"),
+    None: Badge("watch", "missed, maybe by chance"),
+    False: Badge("breach", "not met"),
+}
 _SHARE = ".1%"
 
 
@@ -82,13 +86,19 @@ def _opening(result: Evaluation) -> Opening:
         rows = f"{result.tally.counted:,} rows"
         return Opening(
             f"Each model flagged outliers among {rows}, and none is judged by a limit on {result.group}.",
-            "info",
+            "too_few",
+            "not judged",
         )
     best = best_of(list(result.comparisons.values()), searches=result.baseline == INCUMBENT)
     task = f"predicts whether {result.label} is {' or '.join(result.label_favorable)}"
     standing = against_limit(best)
     text = f"Where {best.model} {task}{_who_trails(result, best)}: {standing[0].lower()}{standing[1:]}"
-    return Opening(text, "too_few" if best.verdict.reached is None else _TONES[best.verdict.met])
+    badge = _standing(best)
+    return Opening(text, badge.status, f"limit {badge.text}")
+
+
+def _standing(own: Replacement) -> Badge:
+    return Badge("too_few", "not tested") if own.verdict.reached is None else _STANDINGS[own.verdict.met]
 
 
 def _who_trails(result: Evaluation, own: Replacement) -> str:
@@ -185,7 +195,7 @@ def _change_table(changes: list[Replacement]) -> Table:
             _difference(own.impact_ratio, ".3f"),
             _before_and_after(own.accuracy, _SHARE),
             _difference(own.accuracy, _SHARE),
-            "not tested" if own.verdict.reached is None else _STANDINGS[own.verdict.met],
+            _standing(own),
         ]
         for own in changes
     ]

@@ -102,6 +102,7 @@ class Opening:
 
     text: str
     status: str
+    label: str = ""  # in place of the status's name, on a page that applies no rule
 
 
 @dataclass(frozen=True)
