@@ -1,12 +1,22 @@
-"""Write the Grafana dashboard and the PrometheusRule: python -m deploy.generate"""
+"""Write the Grafana dashboards and the PrometheusRule: python -m deploy.generate"""
 
+import re
 import textwrap
 from pathlib import Path
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, statetimeline, timeseries
+from grafana_foundation_sdk.builders import (
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    statetimeline,
+    table,
+    timeseries,
+)
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
 from streamfair.metrics.registry import ACCURACY, GAPS, IMPACT_RATIO, PARITY_RATIO, PERCENT
@@ -21,6 +31,20 @@ MODEL = f'{MODELS}, model="$model"'
 WINDOW = f'{MODEL}, window="$window"'
 SIDE_BY_SIDE = f'{MODELS}, window="$window"'
 GROUP = "{{group}} {{slice}}"
+PROCESS = "instance, job, pod, container, endpoint, service, node"  # the labels in which replicas differ
+PRODUCTION = 'model=~"production(/.*)?"'  # with its stages and outcomes
+SELECTOR = re.compile(r"rate\(streamfair_\w+\{[^}]*\}\[[^]]*\]\)|streamfair_\w+\{[^}]*\}")
+
+
+def on_one_replica(expression):
+    """Take each series that has braces from the replica that has got furthest, so nothing counts twice."""
+    matchers = MONITOR if MONITOR in expression else ""
+    reached = f"streamfair_last_event_timestamp_seconds{{{matchers}}} or 0 * streamfair_stale{{{matchers}}}"
+    furthest = f"topk by (monitor) (1, {reached})"
+    return SELECTOR.sub(
+        lambda series: f"max without ({PROCESS}) ({series[0]} and on (monitor, instance) {furthest})",
+        expression,
+    )
 
 
 def words(*pairs):
@@ -38,8 +62,11 @@ def panel(kind, title, description, queries, span, height):
     """`queries` maps each legend to its PromQL. The queries are named A, B and so on."""
     made = kind.Panel().title(title).description(description).datasource(SOURCE).span(span).height(height)
     for name, (legend, expression) in zip("ABCD", queries.items(), strict=False):
-        query = prometheus.Dataquery().ref_id(name).datasource(SOURCE).expr(expression).legend_format(legend)
-        made.with_target(query.instant() if kind is stat else query.range())
+        query = prometheus.Dataquery().ref_id(name).datasource(SOURCE).legend_format(legend)
+        query.expr(on_one_replica(expression))
+        if kind is table:
+            query.format(PromQueryFormat.TABLE)
+        made.with_target(query.instant() if kind in (stat, table) else query.range())
     return made
 
 
@@ -210,14 +237,33 @@ def variable(name, matchers=MONITOR):
     return made.refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED).sort(model.VariableSort.ALPHABETICAL_ASC)
 
 
+def worst_first(name, matchers, every):
+    """A dashboard opens on a variable's first value. `every` is a query that has all of the values."""
+    breach = f"{len(STATUSES)} * max by ({name}) (streamfair_parity_breach{{{matchers}}}) > 0"
+    status = f"max by ({name}) (streamfair_parity_status{{{matchers}}})"
+    made = dashboard.QueryVariable(name).datasource(SOURCE).regex(f'/{name}="(.*)"/')
+    made.query(f"query_result(sort_desc({breach} or {status} or 0 * group by ({name}) ({every})))")
+    return made.refresh(model.VariableRefresh.ON_DASHBOARD_LOAD).sort(model.VariableSort.DISABLED)
+
+
+def config_changes():
+    began = on_one_replica(f"streamfair_period_start_timestamp_seconds{{{MONITOR}}}")
+    marks = (
+        dashboard.AnnotationQuery().name("Config changes").datasource(SOURCE).enable(True).icon_color("gray")
+    )
+    # The SDK has no fields for Prometheus's own keys.
+    own_keys = {"expr": f"1000 * {began}", "useValueForTime": True, "titleFormat": "Config changed"}
+    return marks.build().to_json() | own_keys
+
+
 def grafana():
     board = dashboard.Dashboard("streamfair").uid("streamfair").tags(["fairness"]).refresh("10s")
     board.time("now-30m", "now").tooltip(model.DashboardCursorSync.CROSSHAIR).variables(
         [
             dashboard.DatasourceVariable("datasource").type("prometheus"),
-            variable("monitor", ""),
+            worst_first("monitor", PRODUCTION, "streamfair_monitor_up or streamfair_stale"),
             variable("model").current(model.VariableOption(True, "production", "production")),
-            variable("attribute"),
+            worst_first("attribute", f'{MONITOR}, model="$model"', f"streamfair_hidden_groups{{{MONITOR}}}"),
             variable("window"),
             variable("slice").include_all(True).all_value(".*").multi(True),
         ]
@@ -230,14 +276,89 @@ def grafana():
         "The learner beside production": models,
         "Pipeline": pipeline,
     }
+    board.link(
+        dashboard.DashboardLink("All monitors").type(model.DashboardLinkType.LINK).url("/d/streamfair-fleet")
+    )
+    return written(board, rows, [config_changes()])
+
+
+def written(board, rows, annotations=()):
     for title, panels in rows.items():
         board.with_row(dashboard.Row(title))
         for made in panels():
             board.with_panel(made)
     built = board.build()
+    built.annotations = model.AnnotationContainer(list(annotations))
     for index, made in enumerate(built.panels, 1):
         made.id_val = index
     return JSONEncoder(sort_keys=True, indent=1).encode(built) + "\n"
+
+
+def listing(title, description, expression, value, linked, height):
+    """A table with a row for each series, which links to the dashboard with the labels `linked` chosen."""
+    chosen = "&".join(f"var-{label}=${{__data.fields.{label}:percentencode}}" for label in linked)
+    link = {"title": "Open", "url": f"/d/streamfair?${{datasource:queryparam}}&{chosen}"}
+    columns = {"excludeByName": {"Time": True}, "renameByName": {"Value": value}}
+    made = panel(table, title, description, {title: expression}, 24, height)
+    made.with_transformation(model.DataTransformerConfig("organize", options=columns))
+    return made.override_by_name("monitor", properties(links=[link]))
+
+
+# Without braces: a monitor that is down has no replica that has got furthest. A `Collector` is always up.
+UP = "max by (monitor) (streamfair_monitor_up or 1 + 0 * streamfair_stale)"
+BREACH = f"streamfair_parity_breach{{{PRODUCTION}}} == 1"
+
+
+def breaches():
+    yield number("Monitors", "All that Prometheus sees.", f"count({UP})").span(6)
+    in_breach = f"count(max by (monitor) ({BREACH})) or 0 * count({UP})"
+    yield number("In breach", "Monitors with a breach that is not accepted.", in_breach).span(6)
+    yield number("Down", "Monitors that run in no process.", f"sum(1 - {UP})").span(6)
+    yield number("Stale", "Monitors whose feed is silent.", "sum(streamfair_stale{})").span(6)
+    yield listing(
+        "In breach now",
+        "Each group's ratio or difference over its latest decisions. Accepted gaps are left out.",
+        f"max by (monitor, model, slice, attribute, group, rule) (streamfair_alert_value{{}} and {BREACH})",
+        "now",
+        ("monitor", "model", "attribute"),
+        9,
+    ).decimals(2)
+
+
+def monitors():
+    status = f"streamfair_parity_status{{{PRODUCTION}}}"
+    obstacle = f'streamfair_obstacle{{{PRODUCTION}, slice=""}}'
+    colors = {
+        "ok": "green",
+        "accepted": "blue",
+        "too few": "gray",
+        "watch": "orange",
+        "down": "red",
+        "breach": "red",
+    }
+    cases = [  # The first that applies to a monitor stands.
+        ("breach", BREACH),
+        ("down", f"{UP} == 0"),
+        ("watch", f"{status} == {STATUSES.index('watch')}"),
+        ("too few", f"{obstacle} or streamfair_blind_spot{{}} or streamfair_stale{{}} == 1"),
+        ("accepted", f"streamfair_parity_accepted{{{PRODUCTION}}} == 1"),
+        ("breach", f"{status} == {STATUSES.index('breach')}"),  # while it catches up
+        ("ok", f"{status} == {STATUSES.index('ok')}"),
+        ("too few", UP),
+    ]
+    ranks = " or ".join(
+        f"{list(colors).index(name)} * group by (monitor) ({series})" for name, series in cases
+    )
+    made = listing("All monitors", "The worst come first.", f"sort_desc({ranks})", "status", ["monitor"], 14)
+    colored = properties(mappings=words(*colors.items()), custom__cellOptions={"type": "color-text"})
+    yield made.override_by_name("status", colored)
+
+
+def fleet():
+    board = dashboard.Dashboard("streamfair: all monitors").uid("streamfair-fleet").tags(["fairness"])
+    board.refresh("30s").time("now-30m", "now")
+    board.with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
+    return written(board, {"What needs attention": breaches, "Every monitor": monitors})
 
 
 def prometheus_rule():
@@ -248,7 +369,11 @@ def prometheus_rule():
     return head + textwrap.indent((HERE / "prometheus" / "rules.yml").read_text(), "  ")
 
 
-FILES = {"grafana/dashboards/streamfair.json": grafana, "kubernetes/prometheusrule.yaml": prometheus_rule}
+FILES = {
+    "grafana/dashboards/streamfair.json": grafana,
+    "grafana/dashboards/fleet.json": fleet,
+    "kubernetes/prometheusrule.yaml": prometheus_rule,
+}
 
 if __name__ == "__main__":
     for name, make in FILES.items():

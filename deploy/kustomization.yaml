@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - kubernetes/statefulset.yaml
+  - kubernetes/disruptionbudget.yaml
   - kubernetes/service.yaml
   - kubernetes/servicemonitor.yaml
   - kubernetes/prometheusrule.yaml
@@ -12,7 +13,7 @@ configMapGenerator:
   - name: streamfair
     files: [monitor.toml]
   - name: streamfair-dashboard # for Grafana's dashboard sidecar
-    files: [grafana/dashboards/streamfair.json]
+    files: [grafana/dashboards/streamfair.json, grafana/dashboards/fleet.json]
     options:
       labels: { grafana_dashboard: "1" }
       disableNameSuffixHash: true

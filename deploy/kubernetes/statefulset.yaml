@@ -3,7 +3,9 @@ kind: StatefulSet
 metadata:
   name: streamfair
 spec:
-  replicas: 1 # One process owns a monitor and reads all of its partitions.
+  # Each replica reads every partition into a state of its own, so either one can raise every alert.
+  # With an HTTP source, [output] or [dead_letters], run one: see docs/deploy.md.
+  replicas: 2
   # Under the default, OrderedReady, a pod that a bad config keeps unready is never replaced by the mended one.
   podManagementPolicy: Parallel
   serviceName: streamfair
@@ -15,6 +17,12 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app.kubernetes.io/name: streamfair }
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

@@ -209,6 +209,67 @@ tests:
         expr: round(100 * group:streamfair_favorable_per_decisions:ratio_rate1h)
         exp_samples: [{ labels: '{monitor="loans",attribute="sex",group="F"}', value: 25 }]
 
+  - name: A monitor is down only when every replica is, and a short start does not end that
+    interval: 30s
+    input_series:
+      - { series: 'streamfair_monitor_up{instance="a",monitor="loans"}', values: 0x23 1 0x10 }
+      - { series: 'streamfair_monitor_up{instance="b",monitor="loans"}', values: 1x14 0x20 }
+      - { series: 'streamfair_stale{instance="b",monitor="loans"}', values: 0x14 stale }
+    alert_rule_test:
+      - { eval_time: 7m, alertname: StreamfairMonitorDown }
+      - eval_time: 7m
+        alertname: StreamfairReplicaDown
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans, instance: a }
+            exp_annotations:
+              summary: One replica of a monitor is not counting, while another is.
+              description: loans is down or stale on a.
+              runbook: docs/alerts-runbook.md#streamfairreplicadown
+      - eval_time: 12m
+        alertname: StreamfairMonitorDown
+        exp_alerts:
+          - exp_labels: { severity: critical, monitor: loans }
+            exp_annotations:
+              summary: A monitor is not running in any process.
+              description: loans is down, and its decisions are not being assessed.
+              runbook: docs/alerts-runbook.md#streamfairmonitordown
+      - { eval_time: 12m, alertname: StreamfairReplicaDown }
+
+  - name: Two replicas count nothing twice, and one that lags does not make the feed stale
+    interval: 1m
+    input_series:
+      - { series: 'streamfair_lag_records{instance="a",monitor="loans",source="source",partition="0"}', values: 6000x30 }
+      - { series: 'streamfair_monitor_up{instance="a",monitor="loans"}', values: 1x30 }
+      - { series: 'streamfair_config_refused{instance="a",monitor="loans"}', values: 1x30 }
+      - { series: 'streamfair_stale_after_seconds{instance="a",monitor="loans"}', values: 900x30 }
+      - { series: 'streamfair_lag_records{instance="b",monitor="loans",source="source",partition="0"}', values: 6000x30 }
+      - { series: 'streamfair_monitor_up{instance="b",monitor="loans"}', values: 1x30 }
+      - { series: 'streamfair_config_refused{instance="b",monitor="loans"}', values: 1x30 }
+      - { series: 'streamfair_stale_after_seconds{instance="b",monitor="loans"}', values: 900x30 }
+      - { series: 'streamfair_last_read_timestamp_seconds{instance="a",monitor="loans"}', values: 0x30 }
+      - { series: 'streamfair_last_read_timestamp_seconds{instance="b",monitor="loans"}', values: 0+60x30 }
+      - { series: 'streamfair_stale{instance="a",monitor="loans"}', values: 0x15 1x14 }
+      - { series: 'streamfair_stale{instance="b",monitor="loans"}', values: 0x30 }
+    alert_rule_test:
+      - { eval_time: 30m, alertname: StreamfairConsumerLag }
+      - { eval_time: 30m, alertname: StreamfairFeedStale }
+      - eval_time: 30m
+        alertname: StreamfairReplicaDown
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans, instance: a }
+            exp_annotations:
+              summary: One replica of a monitor is not counting, while another is.
+              description: loans is down or stale on a.
+              runbook: docs/alerts-runbook.md#streamfairreplicadown
+      - eval_time: 30m
+        alertname: StreamfairConfigRefused
+        exp_alerts:
+          - exp_labels: { severity: warning, monitor: loans }
+            exp_annotations:
+              summary: A changed config is not in force.
+              description: loans still runs with the config that it had before.
+              runbook: docs/alerts-runbook.md#streamfairconfigrefused
+
   - name: A target that fails, and then is gone
     interval: 1m
     input_series:

@@ -3,8 +3,8 @@
 groups:
   - name: streamfair
     rules:
-      # Without the labels of the process, so that an alert keeps its identity when the process moves. Any other
-      # label stays, such as those of `[prometheus] labels`.
+      # Without the labels of the process, so that an alert keeps its identity when the process moves, and two
+      # replicas raise it once. Any other label stays, such as those of `[prometheus] labels`.
       - record: group:streamfair_parity_breach:max
         expr: max without (instance, job, pod, container, endpoint, service, node) (streamfair_parity_breach)
       - record: group:streamfair_parity_breach_step:max
@@ -16,7 +16,10 @@ groups:
       - record: subject:streamfair_blind_spot:max
         expr: max without (instance, job, pod, container, endpoint, service, node, detail) (streamfair_blind_spot)
       - record: source:streamfair_lag_records:sum
-        expr: sum without (instance, job, pod, container, endpoint, service, node, partition) (streamfair_lag_records)
+        expr: |
+          max without (instance, job, pod, container, endpoint, service, node) (
+            sum without (partition) (streamfair_lag_records)
+          )
       - record: monitor:streamfair_rejected_per_events:ratio_rate5m
         expr: |
           sum without (instance, job, pod, container, endpoint, service, node, outcome) (
@@ -26,7 +29,7 @@ groups:
               rate(streamfair_events_total[5m])
             ) > 0
           )
-      # Counts are added first and divided last, so this holds across slices.
+      # Counts are added first and divided last, so this holds across slices and replicas.
       - record: group:streamfair_favorable_per_decisions:ratio_rate1h
         expr: |
           sum by (namespace, monitor, model, attribute, group) (
@@ -100,9 +103,8 @@ groups:
 
       - alert: StreamfairFeedStale
         expr: |
-          max without (instance, job, pod, container, endpoint, service, node) (
-            time() - streamfair_last_read_timestamp_seconds > streamfair_stale_after_seconds
-          )
+          time() - max without (instance, job, pod, container, endpoint, service, node) (streamfair_last_read_timestamp_seconds)
+          > max without (instance, job, pod, container, endpoint, service, node) (streamfair_stale_after_seconds)
         for: 1m
         labels: { severity: critical }
         annotations:
@@ -154,6 +156,39 @@ groups:
           summary: An attribute has too many groups.
           description: "{{ $labels.monitor }}: new groups of {{ $labels.attribute }} are not being compared."
           runbook: docs/alerts-runbook.md#streamfairgroupoverflow
+
+      # By its average, so that one that fails again soon after each start stays down.
+      - alert: StreamfairMonitorDown
+        expr: max without (instance, job, pod, container, endpoint, service, node) (avg_over_time(streamfair_monitor_up[2m])) < 0.5
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A monitor is not running in any process.
+          description: "{{ $labels.monitor }} is down, and its decisions are not being assessed."
+          runbook: docs/alerts-runbook.md#streamfairmonitordown
+
+      - alert: StreamfairReplicaDown
+        expr: |
+          (avg_over_time(streamfair_monitor_up[2m]) < 0.5 or streamfair_stale == 1)
+          and on (namespace, monitor) (streamfair_stale == 0 and avg_over_time(streamfair_monitor_up[2m]) >= 0.5)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: One replica of a monitor is not counting, while another is.
+          description: "{{ $labels.monitor }} is down or stale on {{ $labels.instance }}."
+          runbook: docs/alerts-runbook.md#streamfairreplicadown
+
+      - alert: StreamfairConfigRefused
+        expr: |
+          max without (instance, job, pod, container, endpoint, service, node) (
+            streamfair_config_refused == 1 and streamfair_monitor_up == 1
+          )
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A changed config is not in force.
+          description: "{{ $labels.monitor }} still runs with the config that it had before."
+          runbook: docs/alerts-runbook.md#streamfairconfigrefused
 
       - alert: StreamfairDown
         expr: up{job=~".*streamfair.*"} == 0 or absent(up{job=~".*streamfair.*"})

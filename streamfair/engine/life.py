@@ -20,7 +20,7 @@ class Life:
 
     def __init__(self, config: Config, follow: bool, watch: Watch, rest: Callable[[], float]) -> None:
         self.config = config
-        self.first: ServiceSnapshot | None = None  # once it has opened
+        self.first: ServiceSnapshot | None = None  # once it has opened, and `watch` has accepted it
         self.latest: ServiceSnapshot | None = None
         self.error: Exception | None = None
         self.stop = threading.Event()
@@ -33,8 +33,9 @@ class Life:
     def _live(self) -> None:
         try:
             with Service.open(self.config, follow=self._follow) as service:
+                self.latest = service.snapshot
                 show = self._watch(service)
-                self.first = self.latest = service.snapshot
+                self.first = service.snapshot
                 service.run(self.stop, lambda snapshot: self._after_checkpoint(snapshot, show))
         except Exception as error:  # Even a bug must end this monitor alone.
             self.error = error

@@ -6,7 +6,7 @@ from logging import getLogger
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.config import PRODUCTION, Config
+from streamfair.config.tables import Config, model_of
 from streamfair.engine.carry_over import CarryOver
 from streamfair.engine.monitor_set import MonitorSet
 from streamfair.engine.overlap import CountedTimes, Overlap
@@ -78,7 +78,7 @@ class Periods:
             monitors.change_slices()
         if not self._has_begun:
             return
-        renewed = [f"{PRODUCTION}/{name}" for name in changes.altered_outcomes]
+        renewed = [model_of(name) for name in changes.altered_outcomes]
         if config.learner and self.carried.replaces_learner:
             renewed.append(config.learner.model)
         for model in config.models:

@@ -84,6 +84,8 @@ def check_dashboard(address):
         # What keeps the monitor from seeing has a series only while it does.
         assert query(address, expression) or "streamfair_obstacle" in expression, expression
     for variable in board["templating"]["list"][1:-1]:
+        if variable["query"].startswith("query_result"):
+            continue  # test_fleet_view runs these.
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         values = {labels[label] for labels, _ in query(address, Template(selector).substitute(VARIABLES))}
         assert VARIABLES[variable["name"]] in values

@@ -41,7 +41,7 @@ def test_every_alert_has_a_firing_case_and_a_runbook_entry():
 
 def test_the_rules_use_and_the_docs_list_the_series_that_exist():
     def named(path):
-        return set(re.findall(r"(?<![:\w])streamfair_(\w+)", (ROOT / path).read_text()))
+        return set(re.findall(r"(?<![:\w])streamfair_(?!connectors)(\w+)", (ROOT / path).read_text()))
 
     assert named("deploy/prometheus/rules.yml") <= set(SERIES)
     assert named("docs/prometheus.md") == set(SERIES)
