@@ -2,7 +2,7 @@
 
 import html
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from streamfair.report.page import Chart, Key
@@ -68,10 +68,14 @@ def _dash(key: Key) -> str:
     return f"{key.dashes.replace(',', 'px,')}px" if key.dashes else "solid"
 
 
-def _key(name: str, place: int) -> Key:
-    """Once the colors run out, they come again with dashes."""
-    turn, color = divmod(place, len(COLORS))
-    return Key(name, COLORS[color], _DASHES[turn % len(_DASHES)])
+def _keys(names: Collection[str], order: Sequence[str] = ()) -> list[Key]:
+    """Each name's look, by its place in `order`. Once the colors run out, they come again with dashes."""
+    places = {name: place for place, name in enumerate(dict.fromkeys([*order, *names]))}
+    keys = []
+    for name in names:
+        turn, color = divmod(places[name], len(COLORS))
+        keys.append(Key(name, COLORS[color], _DASHES[turn % len(_DASHES)]))
+    return keys
 
 
 def _band(line: Line, color: str) -> dict[str, Any]:
@@ -127,8 +131,9 @@ def _limit_line(limit: float) -> dict[str, Any]:
     }
 
 
-def _add_marks(layout: dict[str, Any], marks: Sequence[Mark], first: str) -> list[Key]:
-    """Draw the marks from the time `first` on, and return their keys. Each has a handle with its detail."""
+def _add_marks(layout: dict[str, Any], marks: Sequence[Mark], drawn: Iterable[Line]) -> list[Key]:
+    """Draw the marks from the lines' start on, and return their keys. Each has a handle with its detail."""
+    first = min(x for line in drawn for x in line.x)
     shown = sorted((mark for mark in marks if mark.time >= first), key=lambda mark: mark.time)[-_MOST_MARKS:]
     shapes = layout.setdefault("shapes", [])
     for mark in shown:
@@ -150,6 +155,13 @@ def category_axis(names: Sequence[str]) -> dict[str, Any]:
     return {"tickvals": list(range(len(names))), "ticktext": list(map(_text, names)), "fixedrange": True}
 
 
+def _value_axis(values: Sequence[float], form: str, limit: float | None) -> dict[str, Any]:
+    axis: dict[str, Any] = {"tickformat": form.replace(".1%", ".1~%"), "hoverformat": form}
+    if limit is not None:  # A steady scale, on which noise looks small and the limit is always in sight.
+        axis["range"] = [max(min(limit - 0.2, min(values) - 0.1), 0), max(1.1, max(values) + 0.1)]
+    return axis
+
+
 def lines(
     title: str,
     note: str,
@@ -168,19 +180,16 @@ def lines(
     values = [y for line in series.values() for y in line.y if y is not None]
     if not values:
         return []
-    places = {name: place for place, name in enumerate(dict.fromkeys([*order, *series]))}
-    legend = [_key(name, places[name]) for name in series]
+    legend = _keys(series, order)
     data = [_band(series[key.name], key.color) for key in legend if series[key.name].bounds]
     data += [_trace(key, series[key.name]) for key in legend]
-    y: dict[str, Any] = {"tickformat": form.replace(".1%", ".1~%"), "hoverformat": form}
-    if limit is not None:  # A steady scale, on which noise looks small and the limit is always in sight.
-        y["range"] = [max(min(limit - 0.2, min(values) - 0.1), 0), max(1.1, max(values) + 0.1)]
-    layout = _layout({"fixedrange": False, **(x_axis or {"type": "date"})}, y | dict(y_axis or {}))
+    y = _value_axis(values, form, limit) | dict(y_axis or {})
+    layout = _layout({"fixedrange": False, **(x_axis or {"type": "date"})}, y)
     layout["hovermode"] = "closest" if any(line.labels for line in series.values()) else "x"
     if limit is not None:
         layout |= _limit_line(limit)
     if marks:
-        legend += _add_marks(layout, marks, min(x for line in series.values() for x in line.x))
+        legend += _add_marks(layout, marks, series.values())
     return [Chart(title, note, {"data": data, "layout": layout}, legend)]
 
 
@@ -188,7 +197,7 @@ def bars(
     title: str, note: str, names: Sequence[str], parts: Mapping[str, Sequence[float]], form: str
 ) -> Chart:
     """A bar for each name, whose parts are stacked."""
-    legend = [_key(part, place) for place, part in enumerate(parts)]
+    legend = _keys(parts)
     places = list(range(len(names)))
     data = [
         {

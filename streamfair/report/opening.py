@@ -1,6 +1,6 @@
 """The sentence that a page opens with: what was decided, who fares worse, on what, against which limit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -103,6 +103,12 @@ def live_opening(service: ServiceSnapshot) -> Opening:
         return Opening(_sentence(config, "none has been counted yet"), "too_few")
     if in_breach := [own for own in attributes if own.tone == "breach"]:
         return _breach_opening(max(in_breach, key=lambda own: own.slice != POOLED))
+    return _quiet_opening(service, attributes)
+
+
+def _quiet_opening(service: ServiceSnapshot, attributes: Sequence[LiveAttribute]) -> Opening:
+    """No breach is firing, or only accepted ones are."""
+    config = service.config
     pooled = [own for own in attributes if own.slice == POOLED]
     window = ALL if all(own.telling_window == ALL for own in pooled) else pooled[0].snapshot.window
     results = ((own.slice, own.one_look(window)) for own in attributes)
