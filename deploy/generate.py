@@ -28,6 +28,7 @@ SOURCE = style.DataSourceRef("prometheus", "${datasource}")
 MONITOR = 'monitor="$monitor"'
 MODELS = f'{MONITOR}, attribute="$attribute", slice=~"$slice"'
 MODEL = f'{MODELS}, model="$model"'
+WITH_OUTCOMES = f'{MODELS}, model=~"$model(/.*)?"'
 WINDOW = f'{MODEL}, window="$window"'
 SIDE_BY_SIDE = f'{MODELS}, window="$window"'
 GROUP = "{{group}} {{slice}}"
@@ -103,8 +104,8 @@ def by_model(title, description, expression, unit="percentunit"):
 
 
 def glance():
-    status = f"streamfair_parity_status{{{MODEL}}}"
-    unseen = f'streamfair_obstacle{{{MODEL}, slice=""}} or streamfair_blind_spot{{{MONITOR}}}'
+    status = f"streamfair_parity_status{{{WITH_OUTCOMES}}}"
+    unseen = f'streamfair_obstacle{{{WITH_OUTCOMES}, slice=""}} or streamfair_blind_spot{{{MONITOR}}}'
     # A gap that is seen stands. Otherwise anything unseen leaves the status at "too few", which is 0.
     worst = f"max({status} > 1) or 0 * max({unseen}) or max({status})"
     yield (
@@ -115,7 +116,7 @@ def glance():
     yield number(
         "Breaches",
         "Groups and rules now in a breach that is not accepted.",
-        f"sum(streamfair_parity_breach{{{MODEL}}})",
+        f"sum(streamfair_parity_breach{{{WITH_OUTCOMES}}})",
     )
     yield number("Drifts", "Gaps that have moved lately.", f"sum(streamfair_parity_drift{{{MODEL}}})")
     yield number(
@@ -138,7 +139,7 @@ def glance():
             statetimeline,
             "Status by group",
             "Watch: past the limit, but chance could explain it. Breach: the sequential test has fired.",
-            {GROUP + " {{rule}}": status},
+            {GROUP + " {{rule}} {{model}}": status},
             24,
             6,
         )

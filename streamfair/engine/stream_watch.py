@@ -110,7 +110,6 @@ class StreamWatch:
 
     def retire_all(self, names: Sequence[str]) -> None:
         """Stop expecting any slice. Those with these names stand as retired until they come again."""
-        watched = {"missing_feature": self._features, "missing_outcome": self._outcomes}
         for topic in self._checks.topics:
             if topic.reason == "silent_slice":
                 self._transitions += self._checks.drop(topic, self._now)

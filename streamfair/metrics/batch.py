@@ -234,6 +234,7 @@ class EventBatch:
             _Entry(c.AMOUNT_WEIGHT, weights),
             _Entry(c.SUM_AMOUNT, weighted),
             _Entry(c.SUM_AMOUNT_SQ, weighted * values),
+            *self._influence(c.AMOUNT_INFLUENCE, weights, values),
         ]
         if self.amount_label is not None:
             entries += self._error_entries(amounts - self.amount_label, sign=1)
@@ -253,7 +254,15 @@ class EventBatch:
             _Entry(c.SUM_ERROR_SQ, squares),
             _Entry(c.SUM_ERROR_CUBE, squares * values),
             _Entry(c.SUM_ABS_ERROR, weights * np.abs(values)),
+            *self._influence(c.ERROR_INFLUENCE, weights, values),
         ]
+
+    def _influence(self, columns: tuple[int, ...], weights: Array, values: Array) -> list[_Entry]:
+        """What the variance of a weighted mean rests on, even where the weights go with the values."""
+        if self.weight is None:
+            return []
+        squares = weights * self.weight
+        return [_Entry(column, squares * values**power) for power, column in enumerate(columns)]
 
     def _events(self, chosen: Array) -> Array:
         """How many events each chosen row adds, and zero for the other rows."""

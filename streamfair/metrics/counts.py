@@ -20,6 +20,8 @@ from streamfair._columns.several import combined
 from streamfair._columns.values import literal_key
 from streamfair.metrics.sums import Sums, merge_tables
 
+_AMOUNT_INFLUENCE = ("amount_influence", "amount_influence_sum", "amount_influence_sq")
+_ERROR_INFLUENCE = ("error_influence", "error_influence_sum", "error_influence_sq")
 _PLAIN_COLUMNS = (
     # Decisions.
     "unfavorable",
@@ -57,6 +59,9 @@ _PLAIN_COLUMNS = (
     "sum_error_sq",
     "sum_error_cube",
     "sum_abs_error",
+    # With weights: their squares, and those times each amount and times its square. The same for errors.
+    *_AMOUNT_INFLUENCE,
+    *_ERROR_INFLUENCE,
 )
 # These count people. Where events have weights, each has twins: how many of its events had a weight, the sum
 # of those weights and, for decisions and labels, of their squares. Sums of scores are weighted in place.
@@ -93,6 +98,8 @@ SUM_ERROR = COLUMNS.index("sum_error")
 SUM_ERROR_SQ = COLUMNS.index("sum_error_sq")
 SUM_ERROR_CUBE = COLUMNS.index("sum_error_cube")
 SUM_ABS_ERROR = COLUMNS.index("sum_abs_error")
+AMOUNT_INFLUENCE = tuple(map(COLUMNS.index, _AMOUNT_INFLUENCE))
+ERROR_INFLUENCE = tuple(map(COLUMNS.index, _ERROR_INFLUENCE))
 
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)

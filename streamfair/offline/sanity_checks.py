@@ -68,7 +68,7 @@ def outcome_notes(mapper: EventMapper) -> list[str]:
 
 def extreme_amounts(totals: Mapping[str, Counts]) -> list[str]:
     """A note if a few amounts make up most of the spread. Each attribute holds all of them."""
-    extremes = Extremes.find(pool(read_histograms(next(iter(totals.values())).sums)))
+    extremes = Extremes.find(pool(read_histograms(next(iter(totals.values())).sums).values()))
     return [str(extremes)] if extremes else []
 
 

@@ -101,7 +101,7 @@ def local_law_144(
 
 def _has_large_offset(counts: Counts) -> bool:
     """Whether the amounts differ too little for their size, so that four digits cannot find their median."""
-    everyone = amount_histograms.pool(amount_histograms.read_histograms(counts.sums))
+    everyone = amount_histograms.pool(amount_histograms.read_histograms(counts.sums).values())
     return everyone is not None and bool(np.isnan(everyone.quantiles(np.array([0.5]), n=1)).any())
 
 

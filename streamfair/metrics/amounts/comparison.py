@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 _CANCELED = 1e-9  # the share of a mean square under which a variance is lost in its rounding
+_EXACT = 1e-4  # deviations, within which a histogram's mean is that of the counts
+_STALE = 0.25  # deviations, past which the two differ too much for the histogram to be used
 _SAME = 1e-11  # the share by which the means of equal amounts can differ through rounding
 
 
@@ -37,11 +39,18 @@ class AmountComparison:
         self.high_is_favorable = groups.policy.amount.high_is_favorable
         self.rows = np.arange(len(groups.names))
         self.n = groups.sizes[:, c.N_AMOUNTS]
-        by_name = read_histograms(groups.counts.sums)
-        self.everyone = pool(by_name)
+        tables = read_histograms(groups.counts.sums)
         self.histograms = [
-            by_name.get(name) if n > 0 else None for name, n in zip(groups.names, self.n, strict=True)
+            self._if_current(row, tables.pop(name, None)) for row, name in enumerate(groups.names)
         ]
+        self.everyone = pool([*filter(None, self.histograms), *tables.values()])
+
+    def _if_current(self, row: int, histogram: Histogram | None) -> Histogram | None:
+        """In a window of the last events, a histogram holds a few more, and each as it first came."""
+        if histogram is None or np.isnan(self.mean[row]):
+            return None
+        distance = abs(histogram.mean - self.mean[row])
+        return None if distance > _STALE * np.sqrt(self._plain_variance[row]) else histogram
 
     def _average(self, column: int, weight: int) -> Array:
         cells = self.groups.cells
@@ -53,11 +62,20 @@ class AmountComparison:
         return self._average(c.SUM_AMOUNT, c.N_AMOUNTS)
 
     @cached_property
+    def _plain_variance(self) -> Array:
+        return _spread(self.mean, self.mean, self._average(c.SUM_AMOUNT_SQ, c.N_AMOUNTS))
+
+    @cached_property
     def variance(self) -> Array:
-        """Without the correction for the sample's size. A probable group is given everyone's."""
-        if self.everyone is None:
-            return _spread(self.mean, self.mean, self._average(c.SUM_AMOUNT_SQ, c.N_AMOUNTS))
-        return np.where(np.isnan(self.mean), np.nan, self._of_shapes(lambda own: own.variance))
+        """Without the correction for the sample's size. A probable group is given everyone's.
+
+        A histogram has the better figure, but only where it holds just the events that the counts do.
+        """
+        shaped = self._of_shapes(lambda own: own.variance)
+        is_exact = np.abs(self._of_shapes(lambda own: own.mean) - self.mean) <= _EXACT * np.sqrt(shaped)
+        is_exact |= self.groups.is_probable and self.everyone is not None
+        variance = np.where(is_exact | np.isnan(self._plain_variance), shaped, self._plain_variance)
+        return np.where(np.isnan(self.mean), np.nan, variance)
 
     @property
     def deviation(self) -> Array:
@@ -70,31 +88,35 @@ class AmountComparison:
 
     @cached_property
     def means(self) -> Means:
+        plain = c.N_AMOUNTS, c.SUM_AMOUNT, c.SUM_AMOUNT_SQ
+        spread = self._influential_spread(self.mean, self.variance, plain, c.AMOUNT_INFLUENCE)
         n = self.groups.effective_size(c.N_AMOUNTS)
-        spread = self.variance
-        if self.groups.estimates is not None:
-            spread = np.fmax(
-                spread, self._influential_spread(self.mean, c.N_AMOUNTS, c.SUM_AMOUNT, c.SUM_AMOUNT_SQ)
-            )
         return Means.of(self.mean, n, spread, self.variance, self._of_shapes(Histogram.third_moment))
 
     @cached_property
     def biases(self) -> Means:
         """The mean errors. These have no offset, so plain sums of powers serve."""
-        bias, square, cube = (
-            self._average(column, c.N_ERRORS) for column in (c.SUM_ERROR, c.SUM_ERROR_SQ, c.SUM_ERROR_CUBE)
-        )
-        variance = spread = np.maximum(square - bias**2, 0)
-        if self.groups.estimates is not None:
-            spread = np.fmax(spread, self._influential_spread(bias, c.N_ERRORS, c.SUM_ERROR, c.SUM_ERROR_SQ))
-        third = np.where(variance > _CANCELED**0.5 * square, cube - 3 * bias * variance - bias**3, 0)
+        powers = c.SUM_ERROR, c.SUM_ERROR_SQ, c.SUM_ERROR_CUBE
+        bias, square, cube = (self._average(column, c.N_ERRORS) for column in powers)
+        variance = np.maximum(square - bias**2, 0)
+        plain = c.N_ERRORS, c.SUM_ERROR, c.SUM_ERROR_SQ
+        spread = self._influential_spread(bias, variance, plain, c.ERROR_INFLUENCE)
+        third = np.where(variance > _CANCELED * square, cube - 3 * bias * variance - bias**3, 0)
         return Means.of(bias, self.groups.effective_size(c.N_ERRORS), spread, variance, third)
 
-    def _influential_spread(self, mean: Array, weight: int, total: int, squares: int) -> Array:
-        """The mean squared distance from the estimate, with events weighted as they add to its variance."""
-        assert self.groups.estimates is not None
+    def _influential_spread(
+        self, mean: Array, variance: Array, plain: tuple[int, ...], weighted: tuple[int, ...]
+    ) -> Array:
+        """The mean squared distance from an estimate, with events weighted as they add to its variance.
+
+        `plain` and `weighted` are the columns of the weights, the sum and the squares, in either case.
+        """
+        if self.groups.estimates is None:
+            return variance
         table = self.groups.estimates.influence
-        return _spread(mean, *(divide(table[:, column], table[:, weight]) for column in (total, squares)))
+        weight, total, squares = table[:, weighted if table[:, weighted[0]].any() else plain].T
+        spread: Array = np.fmax(variance, _spread(mean, divide(total, weight), divide(squares, weight)))
+        return spread
 
     @cached_property
     def is_compared(self) -> Array:

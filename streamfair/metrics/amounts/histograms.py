@@ -7,7 +7,7 @@ it out of a plain sum of squares.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -89,9 +89,9 @@ def read_histograms(tables: Mapping[str, Sums]) -> dict[str, "Histogram"]:
     return {}
 
 
-def pool(parts: Mapping[str, "Histogram"]) -> "Histogram | None":
+def pool(parts: Collection["Histogram"]) -> "Histogram | None":
     """Everyone together, if there is anyone. The parts' bins stay apart."""
-    columns = zip(*((part.weights, part.means, part.variances) for part in parts.values()), strict=True)
+    columns = zip(*((part.weights, part.means, part.variances) for part in parts), strict=True)
     return Histogram.in_order(*map(np.concatenate, columns)) if parts else None
 
 

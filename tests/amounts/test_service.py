@@ -1,0 +1,147 @@
+"""Amounts and stages in a running service: late labels, revisions, restarts, series and pages."""
+
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from streamfair import InputError
+from streamfair.config import load_config
+from streamfair.report.live import LivePage
+from streamfair.report.period import report_page
+from streamfair.report.spreadsheet import report_csv
+from streamfair.results.history import read_history
+from streamfair.results.record import make_report
+from streamfair_connectors.prometheus import exposition
+from tests.support.streams import START, config_file, lines, run
+
+BARE = {"decision": None, "label": None, "id": "id"}
+GROUPS = {"sex": {"path": "sex"}}
+STAGES = {name: {"path": name, "favorable": "pass"} for name in ("screen", "interview")}
+
+
+def people(n):
+    rng = np.random.default_rng(0)
+    sex = rng.choice(["female", "male"], n)
+    frame = pd.DataFrame({"id": np.arange(n), "at": START + 100 * np.arange(n), "sex": sex})
+    return frame.assign(price=(rng.normal(100, 10, n) + 8 * (sex == "female")).round(2))
+
+
+def write(path, *frames, mode="w"):
+    return lines(path, [row for frame in frames for row in frame.to_dict("records")], mode)
+
+
+def series(service, name, **labels):
+    samples = (
+        own
+        for family in text_string_to_metric_families(exposition(service).decode())
+        for own in family.samples
+    )
+    chosen = (
+        own for own in samples if own.name == f"streamfair_{name}" and labels.items() <= own.labels.items()
+    )
+    return {own.labels.get("group"): own.value for own in chosen}
+
+
+def test_late_labels_corrections_and_revisions_outlive_a_restart(tmp_path):
+    first = people(3_000)
+    first.loc[0, "price"] = 1e12
+    revised = first[:100].assign(price=100.0, at=first["at"].max())
+    labels = first[::2].assign(cost=np.resize([-1.0, 0, 95], 1_500))[["id", "at", "cost"]]
+    corrected = labels[:300].assign(cost=90.0, at=first["at"].max() + 1)
+    fields = BARE | {
+        "repeats": "latest",
+        "amount": {"path": "price", "high_is_favorable": False, "label": "cost"},
+    }
+    source = write(tmp_path / "in.jsonl", first)
+    late = write(tmp_path / "labels.jsonl", labels) | {"time": "at"}
+    path = config_file(tmp_path, source, fields, groups=GROUPS, labels=late, windows=[5_000, "30d"])
+    run(path)
+    write(tmp_path / "in.jsonl", revised, mode="a")
+    write(tmp_path / "labels.jsonl", corrected, mode="a")
+    service = run(path)
+
+    final = pd.concat([revised, first[100:]]).merge(pd.concat([corrected, labels[300:]]), "left", "id")
+    by_sex = final.assign(error=final.price - final.cost).groupby("sex")
+    expected = {
+        "mean_amount": by_sex.price.mean(),
+        "amount_deviation": by_sex.price.std(),
+        "n_amount_labels": by_sex.error.count(),
+        "amount_bias": by_sex.error.mean(),
+    }
+    report = make_report(read_history(service.config), "loans")
+    for name, values in expected.items():
+        assert report.assessment.by_group[name].to_dict() == pytest.approx(values.to_dict(), rel=1e-5)
+        for window in ("5000", "30d", "all"):
+            assert series(service, name, window=window) == pytest.approx(values.to_dict(), rel=1e-5)
+    assert series(service, "parity_breach", rule="amount_gap") == {"female": 1, "male": 0}
+    assert not series(service, "selection_rate") and not series(
+        service, "window_decisions", decision="favorable"
+    )
+    for page in (LivePage(service).html(), report_page(report)):
+        assert "Errors of the amounts" in page and "fares worse than male on the mean amount" in page
+        assert "Selection rate" not in page
+
+
+def test_a_small_groups_amounts_are_not_shown(tmp_path):
+    frame = people(200)
+    frame.loc[(frame.sex == "female") & (frame.id > 20), "price"] = None
+    source = write(tmp_path / "in.jsonl", frame.astype(object).where(frame.notna(), None))
+    service = run(config_file(tmp_path, source, BARE | {"amount": "price"}, groups=GROUPS))
+    for name in ("mean_amount", "median_amount", "amount_p90", "n_amounts"):
+        assert list(series(service, name)) == ["male"]
+    assert series(service, "obstacle", reason="missing_amounts")
+
+
+def test_stages_that_come_as_revisions_are_counted_once_and_alert(tmp_path):
+    rng = np.random.default_rng(1)
+    screened = people(3_000).assign(screen=rng.choice(["pass", "fail"], 3_000, p=[0.7, 0.3]))
+    passed = screened[screened.screen == "pass"]
+    chance = np.where(passed.sex == "female", 0.25, 0.5)
+    interviewed = passed.assign(interview=np.where(rng.random(len(passed)) < chance, "pass", "fail"))
+    source = write(tmp_path / "in.jsonl", screened, interviewed)
+    service = run(
+        config_file(tmp_path, source, BARE | {"repeats": "latest", "stages": STAGES}, groups=GROUPS)
+    )
+
+    rates = (interviewed.interview == "pass").groupby(interviewed.sex).mean().to_dict()
+    for window in ("10000", "all"):
+        shown = series(service, "selection_rate", model="production/interview", window=window)
+        assert shown == pytest.approx(rates)
+    assert series(service, "parity_breach", model="production/interview", rule="four_fifths")["female"] == 1
+    assert series(service, "parity_breach", model="production/screen", rule="four_fifths")["female"] == 0
+    report = make_report(read_history(service.config), "hiring")
+    for page in (LivePage(service).html(), report_page(report)):
+        assert "female (sex) drops out most at interview" in page and "By sex at screen" in page
+    rows = [
+        row for row in csv.DictReader(io.StringIO(report_csv(report))) if row["measure"] == "drops_out_at"
+    ]
+    assert [row["value"] for row in rows] == ["interview", ""]
+
+
+def test_a_stage_that_stops_coming_is_a_blind_spot(tmp_path):
+    frame = people(4_000).assign(
+        screen="pass", interview=[*np.resize(["pass", "fail"], 2_000), *[""] * 2_000]
+    )
+    service = run(
+        config_file(tmp_path, write(tmp_path / "in.jsonl", frame), BARE | {"stages": STAGES}, groups=GROUPS)
+    )
+    assert series(service, "blind_spot", reason="missing_outcome", subject="interview")
+
+
+@pytest.mark.parametrize(
+    ("fields", "rule", "words"),
+    [
+        ({}, {"measure": "mean_amount", "difference": 5}, "Set fields.amount"),
+        (BARE | {"amount": "price"}, {"ratio": 0.9}, "there are none"),
+        ({"amount": "price"}, {"measure": "standardized_amount", "ratio": 0.9}, "as a difference"),
+        ({"amount": {"path": "price", "label": "cost"}}, {"ratio": 0.9}, "not both"),
+    ],
+)
+def test_a_rule_or_label_that_cannot_work_is_refused(tmp_path, fields, rule, words):
+    source = lines(tmp_path / "in.jsonl", [])
+    with pytest.raises(InputError, match=words):
+        load_config(config_file(tmp_path, source, fields, rules=[{"name": "own", **rule}]))

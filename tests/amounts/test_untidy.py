@@ -1,0 +1,138 @@
+"""Amounts as files really hold them. None may give a wrong figure, or an `ok` that has not looked."""
+
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamfair import InputError, audit
+from streamfair._columns.amounts import read_amount
+
+N = 1_000
+
+
+def loans(gap=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    sex = np.resize(["female", "male"], N)
+    return pd.DataFrame({"sex": sex, "rate": (rng.normal(5, 0.5, N) + gap * (sex == "female")).round(3)})
+
+
+def priced(frame, **arguments):
+    return audit(frame, groups="sex", amount="rate", lower_is_favorable=True, **arguments)
+
+
+def reasons(result):
+    return [obstacle.reason for obstacle in result.attributes["sex"].obstacles]
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    {
+        "$1,200": 1200,
+        "-$1,200.50": -1200.5,
+        "($30)": -30,
+        "USD 1,200,000": 1.2e6,
+        "4.5%": 4.5,
+        "4,5 %": 4.5,
+        "1.234%": 1.234,
+        "1\N{NO-BREAK SPACE}200,50 €": 1200.5,
+        "1.200.000": 1.2e6,
+        "CHF 1'200.50": 1200.5,
+        "\N{MINUS SIGN}3": -3,
+        "1e3": 1000,
+        **dict.fromkeys(["", " ", "NA", "n/a", "NULL"], math.nan),
+        **dict.fromkeys(
+            ["Exempt", "1,200", "€1.200", "1,2,3", "5-10", "$", "-", "1e16", "inf", "--5"], math.inf
+        ),
+    }.items(),
+)
+def test_spellings(text, amount):
+    assert read_amount(text) == pytest.approx(amount, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("spell", "delimiter"),
+    [
+        (lambda x: f"${x:,.2f}", ","),
+        (lambda x: f"{x:.2f}%", ","),
+        (lambda x: f"{x:.2f}".replace(".", ","), ";"),
+        (lambda x: f"{x:_.2f} €".replace(".", ",").replace("_", "."), ";"),
+    ],
+)
+def test_a_file_gives_the_same_means_however_it_is_spelled(tmp_path, spell, delimiter):
+    frame = loans().assign(rate=lambda own: (own.rate * 200).round(2))
+    frame.assign(rate=frame.rate.map(spell)).to_csv(tmp_path / "in.csv", sep=delimiter, index=False)
+    expected = frame.groupby("sex").rate.mean().to_dict()
+    assert priced(tmp_path / "in.csv").by_group.mean_amount.to_dict() == pytest.approx(expected)
+
+
+def test_an_open_decimal_mark_is_asked_for(tmp_path):
+    loans().assign(rate=np.resize(["950 €", "950 €", "1.250 €", "1.250 €"], N)).to_csv(tmp_path / "in.csv")
+    with pytest.raises(InputError, match="--decimal"):
+        priced(tmp_path / "in.csv")
+    assert priced(tmp_path / "in.csv", decimal=",").by_group.mean_amount["male"] == 1_100
+
+
+def test_what_is_no_amount_is_accounted_for():
+    frame = loans().astype({"rate": object})
+    frame.loc[:9, "rate"] = ["Exempt"] * 4 + ["", None, "1e300", "1111", "1111", "1111.0"]
+    with pytest.warns(UserWarning, match=r"'Exempt' \(4\)"):
+        result = priced(frame, no_amount=1111)
+    assert result.tally.set_aside == {"bad_amount": 5, "no_amount": 5}
+    assert result.by_group.mean_amount.to_dict() == pytest.approx(
+        loans()[10:].groupby("sex").rate.mean().to_dict()
+    )
+    assert (result.status, result.tally.counted) == ("ok", N)
+
+
+@pytest.mark.parametrize("n_placeholders", [2, 200])
+def test_placeholders_cannot_hide_a_gap(n_placeholders):
+    frame = loans(gap=0.5)
+    frame.loc[: n_placeholders - 1, "rate"] = 9999
+    with pytest.warns(UserWarning, match="most of the spread"):
+        hidden = priced(frame)
+    assert (hidden.status, reasons(hidden), hidden.fails()) == ("too_few", ["extreme_amounts"], True)
+    assert priced(frame, no_amount=9999).status == "breach"
+
+
+def test_zeros_for_the_denied_do_not_pass_as_low_prices():
+    frame = loans(gap=0.3).assign(approved=np.resize([False] * 5 + [True] * 15, N))
+    frame.loc[~frame.approved, "rate"] = 0
+    arguments = {"decision": "approved", "favorable": True}
+    assert "placeholder_amounts" in reasons(priced(frame, **arguments))
+    assert priced(frame, no_amount=0, **arguments).status == "breach"
+    assert not reasons(priced(frame.assign(rate=frame.rate.where(frame.approved)), **arguments))
+
+
+@pytest.mark.parametrize("is_blank", [np.arange(N) < 600, (np.arange(N) % 2 == 0) & (np.arange(N) < 400)])
+def test_many_or_uneven_blanks_are_no_ok(is_blank):
+    frame = loans()
+    result = priced(frame.assign(rate=frame.rate.mask(is_blank)))
+    assert (result.status, reasons(result)) == ("too_few", ["missing_amounts"])
+
+
+def test_amounts_that_do_not_vary():
+    assert priced(loans().assign(rate=0.1)).status == "too_few"
+    result = priced(loans().assign(rate=np.resize([0.2, 0.1], N)))
+    assert (result.status, result.attributes["sex"].findings[0].group) == ("breach", "female")
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+def test_a_wrong_column_and_mixed_units_are_named():
+    with pytest.raises(InputError, match="'female'"):
+        audit(loans(), groups="sex", amount="sex")
+    with pytest.warns(UserWarning, match="mixes units"):
+        priced(loans().assign(rate=np.resize(["$5", "€6", "$7"], N)))
+
+
+@pytest.mark.parametrize(("lower", "rates"), [(False, [0, 0.75]), (True, [0.5, 0])])
+@pytest.mark.parametrize("role", ["score", "amount"])
+def test_the_scoring_rate_needs_no_cut_off(tmp_path, role, lower, rates):
+    columns = {"sex": [*"AAAABBBBB"], "points": [1, 2, 3, 3, 3, 4, 5, 6, -1]}
+    out = tmp_path / "report.json"
+    audit(columns, groups="sex", lower_is_favorable=lower, no_amount=-1, out=out, **{role: "points"})
+    table = json.loads(out.read_text())["local_law_144"]["sex"]
+    assert (table["median"], table["groups"]["A"]["selection_rate"]) == (3, None)
+    assert [own["scoring_rate"] for own in table["groups"].values()] == rates
