@@ -34,6 +34,7 @@ class Wanted:
     keyed: bool = False  # the records are a table's rows by key, and do no harm when read again
     forwarded: bool = False  # rejected records are sent on as they came, with their keys
     lists: Sequence[str] = ()  # those that may hold a list of values, which is read as `A;B`
+    may_merge: bool = False  # rows that are alike at all these paths may come as one, with their number
 
     @property
     def reads_keys(self) -> bool:
@@ -62,6 +63,7 @@ class Records:
     malformed: Array | None = None  # which records could not be read
     originals: pa.Array | None = None  # the values as received, where they were not JSON
     original_keys: pa.Array | None = None  # and the keys
+    multiplicity: Array | None = None  # how many rows each stands for, where they were merged
 
     def __post_init__(self) -> None:
         for name, kind in _COLUMN_TYPES.items():
