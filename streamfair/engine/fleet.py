@@ -11,7 +11,6 @@ from streamfair.config import Config, load_config
 from streamfair.config.finding import config_files, likely_name
 from streamfair.engine.life import Life, Watch
 from streamfair.engine.member import Member
-from streamfair.engine.service import INTERVAL
 from streamfair.errors import InputError
 from streamfair.results.fleet import MemberSnapshot
 
@@ -19,8 +18,8 @@ log = getLogger(__name__)
 
 # All in seconds.
 _TEND_EVERY = 0.2
-_REST_PER_MONITOR = 0.25  # so that quiet monitors together save four times a second, however many they are
-_LONGEST_REST = 10.0
+_REST_PER_MONITOR = 0.5  # so that quiet monitors together save twice a second, however many they are
+_LONGEST_REST = 30.0
 
 
 class Fleet:
@@ -147,4 +146,4 @@ class Fleet:
     def _rest(self) -> float:
         if self.is_alone:
             return 0
-        return min(max(_REST_PER_MONITOR * len(self.members), INTERVAL), _LONGEST_REST)
+        return min(_REST_PER_MONITOR * len(self.members), _LONGEST_REST)

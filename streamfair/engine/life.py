@@ -36,17 +36,19 @@ class Life:
                 self.latest = service.snapshot
                 show = self._watch(service)
                 self.first = service.snapshot
-                service.run(self.stop, lambda snapshot: self._after_checkpoint(snapshot, show))
+                service.run(self.stop, show, self._rest_if_quiet)
+                self.latest = service.snapshot
         except Exception as error:  # Even a bug must end this monitor alone.
             self.error = error
 
-    def _after_checkpoint(self, snapshot: ServiceSnapshot, show: Show) -> None:
+    def _rest_if_quiet(self, snapshot: ServiceSnapshot) -> bool:
         assert self.latest is not None
         is_light = _records(snapshot) - _records(self.latest) <= _LIGHT
         self.latest = snapshot
-        show(snapshot)
-        if self._follow and is_light and not snapshot.catching_up and not any(snapshot.lag.values()):
-            self.stop.wait(self._rest())
+        is_quiet = self._follow and is_light and not snapshot.catching_up and not any(snapshot.lag.values())
+        seconds = self._rest() if is_quiet else 0
+        self.stop.wait(seconds)
+        return seconds > 0
 
 
 def _records(snapshot: ServiceSnapshot) -> int:

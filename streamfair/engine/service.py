@@ -105,18 +105,30 @@ class Service:
             sources.pop("people", None)  # A new attribute is needed for everyone, so all are read again.
         return sources
 
-    def run(self, stop: threading.Event | None = None, show: Show | None = None) -> ServiceSnapshot:
-        """Work until `stop` is set, or to the end if not following. `show` gets each checkpoint."""
+    def run(
+        self,
+        stop: threading.Event | None = None,
+        show: Show | None = None,
+        rest: Callable[[ServiceSnapshot], bool] | None = None,
+    ) -> ServiceSnapshot:
+        """Work until `stop` is set, or to the end if not following. `show` gets each checkpoint.
+
+        Then `rest` may sleep, and says whether it did. What came meanwhile is saved once it is read.
+        """
         stop = stop or threading.Event()
+        has_rested = False
         while True:
             has_more = self.step()
             is_last = self.finished or stop.is_set()
-            if is_last or time.monotonic() >= self._checkpoint_due:
+            if is_last or time.monotonic() >= self._checkpoint_due or (has_rested and not has_more):
                 self.checkpoint()
                 if not self._is_audit:  # An audit's result says the same.
                     self._warnings.check(self.snapshot, is_last)
                 if show:
                     show(self.snapshot)
+                has_rested = rest is not None and rest(self.snapshot)
+                if has_rested:
+                    self._checkpoint_due = time.monotonic() + INTERVAL
             elif not has_more:
                 stop.wait(REST)
             if is_last:

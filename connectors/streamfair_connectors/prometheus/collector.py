@@ -14,8 +14,7 @@ from streamfair.metrics.counts import LABELS
 from streamfair.metrics.windows import ALL
 from streamfair.monitor import Monitor
 from streamfair_connectors.prometheus.attribute import Scope, rule_samples, snapshot_samples
-from streamfair_connectors.prometheus.families import families
-from streamfair_connectors.prometheus.series import Samples
+from streamfair_connectors.prometheus.series import SERIES, Samples, kind_of
 
 _STALE_AFTER = AlertsConfig().stale_after
 
@@ -90,10 +89,16 @@ class Collector:
         return []
 
     def collect(self) -> Iterable[Metric]:
-        monitors = (
-            (self._labels | {"monitor": name}, self._samples(own)) for name, own in self._watched.items()
-        )
-        return families(monitors).values()
+        families = {
+            name: Metric(f"streamfair_{name.removesuffix('_total')}", text, kind_of(name))
+            for name, text in SERIES.items()
+        }
+        for monitor, watched in self._watched.items():
+            common = self._labels | {"monitor": monitor}
+            for name, labels, value in self._samples(watched):
+                if value is not None:
+                    families[name].add_sample(f"streamfair_{name}", {**common, **labels}, float(value))
+        return [family for family in families.values() if family.samples]
 
     def _samples(self, watched: _Watched) -> Samples:
         snapshot = watched.monitor.snapshot()

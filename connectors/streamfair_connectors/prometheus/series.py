@@ -74,3 +74,7 @@ SERIES = {
     "last_read_timestamp_seconds": "When a decision was last counted, or else the monitor's first start.",
     "last_checkpoint_timestamp_seconds": "When the state was last saved.",
 }
+
+
+def kind_of(name: str) -> str:
+    return "counter" if name.endswith("_total") else "gauge"

@@ -1,51 +1,51 @@
 """The body of /metrics, in the text format 0.0.4, for one monitor or for many."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from functools import lru_cache
 
-from prometheus_client import generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.utils import floatToGoString
 
 from streamfair.results.service_snapshot import ServiceSnapshot
-from streamfair_connectors.prometheus.families import families
-from streamfair_connectors.prometheus.series import SERIES, Labels, Samples
+from streamfair_connectors.prometheus.series import SERIES, Labels, Samples, kind_of
 from streamfair_connectors.prometheus.service import service_samples
 
-
-class _Family(NamedTuple):
-    """The text of one family."""
-
-    heading: bytes  # its HELP and TYPE lines
-    samples: bytes
-
-
-class _Alone(NamedTuple):
-    """One family, as prometheus_client wants to be given it."""
-
-    family: Metric
-
-    def collect(self) -> list[Metric]:
-        return [self.family]
-
-
-Rendered = Mapping[str, _Family]  # by the name of the series
+Rendered = Mapping[str, bytes]  # by the name of a series, the lines of its samples
 
 
 def render(monitors: Iterable[tuple[Labels, Samples]]) -> Rendered:
-    rendered = {}
-    for name, family in families(monitors).items():
-        help_line, type_line, samples = generate_latest(_Alone(family)).split(b"\n", 2)
-        rendered[name] = _Family(b"%s\n%s\n" % (help_line, type_line), samples)
-    return rendered
+    """Each monitor's labels go on all of its samples.
+
+    prometheus_client checks each label of each sample anew, which takes as long as finding the figures.
+    """
+    lines = defaultdict(list)
+    for common, samples in monitors:
+        for name, labels, value in samples:
+            if value is not None:
+                pairs = ",".join(map(_label, sorted({**common, **labels}.items())))
+                lines[name].append(f"streamfair_{name}{{{pairs}}} {floatToGoString(value)}\n")  # type: ignore[no-untyped-call]
+    return {name: "".join(own).encode(errors="replace") for name, own in lines.items()}
+
+
+@lru_cache(maxsize=10_000)
+def _label(pair: tuple[str, str]) -> str:
+    name, value = pair
+    escaped = _escape(value).replace('"', r"\"")
+    return f'{name}="{escaped}"'
+
+
+def _escape(text: str) -> str:
+    return text.replace("\\", r"\\").replace("\n", r"\n")
 
 
 def join(parts: Sequence[Rendered]) -> bytes:
-    """The format wants each family once, with all of its samples together."""
+    """The format wants each series' heading once, with all of its samples together."""
     pieces = []
-    for name in SERIES:
+    for name, text in SERIES.items():
         if own := [part[name] for part in parts if name in part]:
-            pieces += [own[0].heading, *(family.samples for family in own)]
+            heading = f"# HELP streamfair_{name} {_escape(text)}\n# TYPE streamfair_{name} {kind_of(name)}\n"
+            pieces += [heading.encode(), *own]
     return b"".join(pieces)
 
 
