@@ -216,16 +216,20 @@ def _widest_gaps(result: AttributeResult, policy: Policy) -> Iterator[Gap | Amou
     for rule in filterfalse(policy.adjusts, policy.amount_rules_for(result.name)):
         yield from AmountGap.widest(rule, result, policy)
     for rule in filterfalse(policy.adjusts, policy.rate_rules_for(result.name)):
-        rates = {
-            name: rate
-            for name, group in result.groups.items()
-            if group.rules[rule.name] != "too_few" and (rate := group[rule.measure]) is not None
-        }
-        worst_first = sorted(rates, key=rates.__getitem__, reverse=not RATES[rule.measure].low_is_worse)
-        reference = policy.reference_for(rule, result.name)
-        others = [name for name in rates if literal_key(name) == literal_key(reference)]
-        if len(rates) < 2 or (reference and not others):
-            continue
-        against = others[0] if reference else worst_first[-1]
-        group = next(name for name in worst_first if name != against)
-        yield Gap(rule, group, rates[group], against, rates[against])
+        yield from _widest_rate_gap(rule, result, policy)
+
+
+def _widest_rate_gap(rule: Rule, result: AttributeResult, policy: Policy) -> Iterator[Gap]:
+    rates = {
+        name: rate
+        for name, group in result.groups.items()
+        if group.rules[rule.name] != "too_few" and (rate := group[rule.measure]) is not None
+    }
+    worst_first = sorted(rates, key=rates.__getitem__, reverse=not RATES[rule.measure].low_is_worse)
+    reference = policy.reference_for(rule, result.name)
+    others = [name for name in rates if literal_key(name) == literal_key(reference)]
+    if len(rates) < 2 or (reference and not others):
+        return
+    against = others[0] if reference else worst_first[-1]
+    group = next(name for name in worst_first if name != against)
+    yield Gap(rule, group, rates[group], against, rates[against])
