@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import river.datasets
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks import harness
@@ -109,6 +111,27 @@ def calibration_error(X, y, group):
     return np.mean([abs(scores[rows].mean() - y[half][rows].mean()) for rows in tenths])
 
 
+def blurred(is_member, distance, rng):
+    """Calibrated probabilities of membership, from a normal signal whose means lie this far apart."""
+    signal = rng.normal(distance * is_member)
+    return expit(logit(is_member.mean()) + distance * (signal - distance / 2))
+
+
+def probable(X, y, group):
+    is_female = group == "Female"
+    half = slice(len(y) // 2, None)
+    for distance in (3, 2, 1.5, 1, 0.5):
+        results = []
+        for seed in range(10):
+            chance = blurred(is_female, distance, np.random.default_rng(seed))
+            yes = learners.FairBoosting().predict_learn_many(X, y, group={"f": chance, "m": 1 - chance})[half]
+            ratio = yes[is_female[half]].mean() / yes[~is_female[half]].mean()
+            results.append((roc_auc_score(is_female, chance), ratio, (yes == y[half]).mean()))
+        auc, ratios, accuracy = np.transpose(results)
+        spread = f"{np.median(ratios):.3f} ({ratios.min():.3f} to {ratios.max():.3f})"
+        yield f"{auc.mean():.2f}", spread, f"{accuracy.mean():.3f}"
+
+
 def main():
     logging.disable(logging.WARNING)  # The tables show where a limit is not met.
     streams = {name: load(harness.data_folder(), name) for name in STREAMS}
@@ -124,6 +147,8 @@ def main():
     harness.table(
         "Raising LSAT on law", ["monotone", "Largest fall in the share approved"], lsat(*streams["law"])
     )
+    header = ["AUC of the probabilities", "True impact ratio", "Accuracy"]
+    harness.table("Adult with sex blurred", header, probable(*streams["adult"]))
     harness.table("Unmitigated accuracy", ["Stream", "FairBoosting", "Peer", "Its accuracy"], unmitigated())
 
 

@@ -31,8 +31,8 @@ class Probabilities:
         shares = to_shares([probabilities(column) for column in columns.values()])
         if shares.is_bad.any():
             raise InputError(
-                f"The probabilities of {list(by_group)} in row {shares.is_bad.argmax()} are not numbers from 0 "
-                "to 1 that add up to at most 1. Pass None where they are not known."
+                f"The probabilities of {list(by_group)} in row {shares.is_bad.argmax()} are not numbers from "
+                "0 to 1 that add up to at most 1. Pass None where they are not known."
             )
         return cls([*by_group, OTHER], shares.matrix)
 

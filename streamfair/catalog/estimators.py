@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from streamfair import anomaly, learners, preprocessing
+from streamfair.base.learner import NEEDS_KNOWN_GROUPS
 from streamfair.config import Config, LearnerConfig
 from streamfair.config.loading import own_keys
 from streamfair.errors import InputError
@@ -67,6 +68,9 @@ def _options(spec: LearnerConfig, names: list[str]) -> dict[str, Any]:
 def _check_fit(config: Config, spec: LearnerConfig) -> None:
     if not spec.flags_outliers and spec.features and not config.fields.label:
         raise InputError(f"The learner {spec.type!r} learns from labels. Set fields.label.")
+    takes_probabilities = getattr(KINDS[spec.type], "takes_probabilities", False) and not spec.preprocess
+    if config.monitor_spec(spec.model).probable_part(spec.group) and not takes_probabilities:
+        raise InputError(f"The learner {spec.model!r} {NEEDS_KNOWN_GROUPS}")
     if spec.flags_outliers and spec.preprocess:
         raise InputError(
             f"Pre-processing serves the classifiers, and not {spec.type!r}. Take one of them out."

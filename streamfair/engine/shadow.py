@@ -109,7 +109,9 @@ class ShadowLearner:
         if not features:
             features = {"score": self._score_sign * events.score}
         others = {"group": group, "production": events.decision, **late}
-        if isinstance(self.learner, ControlledLearner) and (events.has("weight") or events.has("multiplicity")):
+        if isinstance(self.learner, ControlledLearner) and (
+            events.has("weight") or events.has("multiplicity")
+        ):
             # These learners take weights on any scale, and so close the gap that the monitor measures.
             others["w"] = np.minimum(events.weight * events.multiplicity, MAX_WEIGHT)
         if self._explains:

@@ -77,10 +77,12 @@ class StandIns:
         if (more := len(groups) - len(self._mixtures.by_group)) > 0:
             self._mixtures = Mixtures(*(np.pad(array, (0, more)) for array in self._mixtures))
         is_group = codes != NO_GROUP
-        _assign(events, np.ascontiguousarray(probabilities.shares[:, is_group]), codes[is_group], self._mixtures)
+        _assign(
+            events, np.ascontiguousarray(probabilities.shares[:, is_group]), codes[is_group], self._mixtures
+        )
 
     def unmix(self, rates: Array, events: Array) -> tuple[Array, Array]:
-        """The true groups' rates and effective numbers of events, from the stand-ins', by the groups' codes."""
+        """The true groups' rates and effective numbers of events, from the stand-ins', by code."""
         mixtures = self._mixtures
         seen = np.flatnonzero((mixtures.by_stand_in > 0) & (events[: len(mixtures.by_group)] > 0))
         shares = mixtures.shares[np.ix_(seen, seen)]
@@ -96,6 +98,8 @@ class StandIns:
 
     def restore(self, state: dict[str, Array]) -> None:
         n = len(state["by_group"])
-        self._mixtures = Mixtures(state["shares"].copy(), state["by_stand_in"].copy(), state["by_group"].copy())
+        self._mixtures = Mixtures(
+            state["shares"].copy(), state["by_stand_in"].copy(), state["by_group"].copy()
+        )
         if [array.shape for array in self._mixtures] != [(n, n), (n,), (n,)]:
             raise damaged()

@@ -113,7 +113,9 @@ class _Extremes(NamedTuple):
     high: float
 
 
-def _rates(controller: Controller, rate: int, groups: list[Any], stand_ins: StandIns | None) -> dict[Any, _Rate]:
+def _rates(
+    controller: Controller, rate: int, groups: list[Any], stand_ins: StandIns | None
+) -> dict[Any, _Rate]:
     """One rate in each group."""
     rates = [tally.rate_of(controller.tallies[tally.FIRST_GROUP + code, rate]) for code in range(len(groups))]
     if stand_ins:
@@ -173,7 +175,9 @@ def _small_groups(selection: dict[Any, _Rate], by_rate: list[dict[Any, _Rate]]) 
     return tuple(group for group in recent if min(own[group].events for own in by_rate) < tally.MIN_EVENTS)
 
 
-def read_status(aim: Aim, controller: Controller, groups: list[Any], stand_ins: StandIns | None = None) -> Status:
+def read_status(
+    aim: Aim, controller: Controller, groups: list[Any], stand_ins: StandIns | None = None
+) -> Status:
     everyone = controller.tallies[tally.TARGET + 1 :, SELECTION]
     weight = everyone["weight"].sum()
     selection = _rates(controller, SELECTION, groups, stand_ins)
