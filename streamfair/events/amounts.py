@@ -1,5 +1,6 @@
 """Read a column of amounts, and keep track of what in it could not be read."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from streamfair._columns.amounts import MAX_AMOUNT, is_doubtful, read_amount, split_unit
 from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.features import parse_number
 from streamfair._columns.values import canonical_key, display_text
 from streamfair.events import values
 from streamfair.events.fields import Amount, canonical_keys
@@ -16,7 +18,7 @@ _MAX_TRACKED = 12  # distinct values
 
 
 class AmountReader:
-    """Gives floats, with NaN where there is no amount and infinity where it cannot be read."""
+    """Reads the column at one path. The values that `spec` lists to ignore are no amounts."""
 
     def __init__(self, path: str, spec: Amount) -> None:
         self.path = path
@@ -25,17 +27,21 @@ class AmountReader:
         self._decimal = spec.decimal
         self.units: set[str] = set()
         self._ignored_keys = canonical_keys(spec.ignore)
-        self._ignored_numbers = [read_amount(key) for key in self._ignored_keys]
+        self._ignored_numbers = list(filter(math.isfinite, map(parse_number, self._ignored_keys - {None})))
 
-    def __call__(self, column: Any) -> Array:
-        if values.converted(column, pa.float64()) is None:
+    def __call__(self, column: Any) -> tuple[Array, Array]:
+        """The amounts, with NaN where there is none, and which of those had a value that cannot be read."""
+        typed = values.converted(column, pa.float64())
+        if typed is None:
             amounts = self._read_texts(column)
-        else:
-            amounts = _read_numbers(column)
-        if self._ignored_keys:
-            amounts[np.isin(amounts, self._ignored_numbers) & np.isfinite(amounts)] = np.nan
-        amounts[np.abs(amounts) > MAX_AMOUNT] = np.inf
-        return amounts
+        else:  # A NaN among numbers is how frames and NumPy write that there is none.
+            amounts = typed.to_numpy(zero_copy_only=False)
+            if getattr(column, "type", None) == pa.float32():
+                amounts = np.where(np.isnan(amounts), np.nan, values.numbers(column))
+        if self._ignored_numbers:
+            amounts = np.where(np.isin(amounts, self._ignored_numbers), np.nan, amounts)
+        is_bad = (amounts > MAX_AMOUNT) | (amounts < -MAX_AMOUNT)
+        return np.where(is_bad, np.nan, amounts) if is_bad.any() else amounts, is_bad
 
     def _read_texts(self, column: Any) -> Array:
         codes, distinct = factorize(column)
@@ -62,13 +68,3 @@ class AmountReader:
             return {}
         units = ", ".join(sorted(self.units))
         return {self.path: f"{self.path!r} mixes units ({units}), and none is converted. Use one unit."}
-
-
-def _read_numbers(column: Any) -> Array:
-    """A NaN among numbers is how frames and NumPy write that there is none."""
-    amounts = values.numbers(column)
-    if np.isinf(amounts).any():
-        typed = values.converted(column, pa.float64())
-        assert typed is not None
-        amounts[np.isnan(typed.to_numpy(zero_copy_only=False))] = np.nan
-    return amounts

@@ -236,22 +236,21 @@ class EventMapper:
         if self.content == "decisions" and self.fields.is_judged and not self.fields.decides:
             columns["decision"] = np.full(len(findings.reasons), FAVORABLE, np.int8)
         if reader := self.amounts.get("amount"):
-            amounts = reader(raw[reader.path])
-            findings.set_aside(np.isinf(amounts), FieldFault.bad_amount)
+            columns["amount"], is_bad = reader(raw[reader.path])
+            findings.set_aside(is_bad, FieldFault.bad_amount)
             if not self.fields.decides:
-                findings.set_aside(np.isnan(amounts), FieldFault.no_amount)
-            columns["amount"] = np.where(np.isinf(amounts), np.nan, amounts)
+                findings.set_aside(np.isnan(columns["amount"]) & ~is_bad, FieldFault.no_amount)
             if self.fields.scored and self.fields.scored.path == reader.path:
                 columns["score"] = round_scores(columns["amount"])
         if reader := self.amounts.get("amount_label"):
-            labels = reader(raw[reader.path])
+            columns["amount_label"], is_bad = reader(raw[reader.path])
+            is_missing = np.isnan(columns["amount_label"])
             if self.content == "labels":
-                findings.drop(np.isinf(labels), DropReason.unknown_label)
-                findings.drop(np.isnan(labels), DropReason.ignored_value)
+                findings.drop(is_bad, DropReason.unknown_label)
+                findings.drop(is_missing, DropReason.ignored_value)
             else:
-                findings.set_aside(np.isinf(labels), FieldFault.bad_amount_label)
-            columns["amount_label"] = np.where(np.isinf(labels), np.nan, labels)
-            columns["label"] = np.where(np.isfinite(labels), FAVORABLE, MISSING)
+                findings.set_aside(is_bad, FieldFault.bad_amount_label)
+            columns["label"] = np.where(is_missing, MISSING, FAVORABLE)
         return columns
 
     def _ids(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, pa.Array]:

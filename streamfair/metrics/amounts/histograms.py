@@ -21,7 +21,7 @@ from streamfair.metrics.sums import OVERFLOWED, Sums
 _MANTISSA_BITS = 52
 _BLOCK_BITS = 5
 _BLOCK = 2**_BLOCK_BITS  # neighboring bins that share a cell of the table
-_N_BLOCKS = 2**16  # at most: one for each sign, exponent and four bits of mantissa
+_DENSE = 2_048  # cells, up to which all in a range are numbered without looking for those in use
 _N_SUMS = 3
 _ROUNDING = 1e-13  # the share of a mean square that can be left over when all of a bin's amounts are equal
 _EMPTIED = 1e-12  # the share of all weight that retractions can leave behind in a bin
@@ -45,17 +45,20 @@ class AmountSummer:
         weights = batch.decision_amounts
         if (is_missing := np.isnan(amounts)).any():
             amounts, weights, rows = (column[~is_missing] for column in (amounts, weights, rows))
+        # Arrays are reused, since making a large one costs more than the arithmetic on it.
         bins = amounts.view(np.uint64) >> self._dropped_bits
-        distances = amounts - self._edges(bins)
-        bins = bins.view(np.int64)
-        codes, cells = factorize(rows.astype(np.int64, copy=False) * _N_BLOCKS + (bins >> _BLOCK_BITS))
-        places = codes * _BLOCK + (bins & (_BLOCK - 1))
-        moments = weights * distances
-        sums = [
-            np.bincount(places, own, len(cells) * _BLOCK) for own in (weights, moments, moments * distances)
-        ]
-        keys = [(groups[cell // _N_BLOCKS], str(cell % _N_BLOCKS)) for cell in cells]
-        return Sums(keys, np.hstack([own.reshape(-1, _BLOCK) for own in sums], dtype=float))
+        distances = self._edges(bins)
+        np.subtract(amounts, distances, out=distances)
+        places, cells = _places(bins.view(np.int64), rows, len(groups))
+        sums = [np.bincount(places, weights, len(cells) * _BLOCK)]
+        powers = weights * distances
+        sums.append(np.bincount(places, powers, len(cells) * _BLOCK))
+        powers *= distances
+        sums.append(np.bincount(places, powers, len(cells) * _BLOCK))
+        values = np.hstack([own.reshape(-1, _BLOCK) for own in sums], dtype=float)
+        used = np.flatnonzero(values.any(1)).tolist()
+        keys = [(groups[row], str(block)) for block, row in (divmod(cells[own], len(groups)) for own in used)]
+        return Sums(keys, values[used])
 
     @property
     def _dropped_bits(self) -> np.uint64:
@@ -74,6 +77,25 @@ class AmountSummer:
             cells[group].append(cell)
         values = sums.values.reshape(-1, _N_SUMS, _BLOCK).swapaxes(0, 1)
         return {group: Histogram.of(edges[own], *values[:, own]) for group, own in cells.items()}
+
+
+def _places(bins: Array, rows: Array, n_groups: int) -> tuple[Array, Sequence[int]]:
+    """Each event's place among the bins of some cells, and those cells. It overwrites `bins`.
+
+    A cell's number is its block times `n_groups`, plus its group's row.
+    """
+    codes = bins >> _BLOCK_BITS
+    codes *= n_groups
+    codes += rows
+    cells: Sequence[int] = range(codes.min(), codes.max() + 1) if len(codes) else range(0, 1)
+    if len(cells) <= _DENSE:
+        codes -= cells[0]
+    else:
+        codes, cells = factorize(codes)
+    bins &= _BLOCK - 1
+    codes *= _BLOCK
+    codes += bins
+    return codes, cells
 
 
 # The totals and the history have bins under 0.2% wide. A window keeps many tables, so its bins may be 3%.

@@ -135,9 +135,7 @@ _MEASURES = (
         "amount_deviation",
         "Standard deviation",
         "The standard deviation of a group's amounts.",
-        lambda groups: np.where(
-            [bool(own) for own in groups.amounts.histograms], groups.amounts.deviation, np.nan
-        ),
+        lambda groups: np.where(groups.is_probable, np.nan, groups.amounts.deviation),
     ),
     N_ERRORS,
     _of_errors(
