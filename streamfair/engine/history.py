@@ -9,7 +9,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.times import UNDATED, day_numbers
 from streamfair.metrics import EventBatch
-from streamfair.metrics.counts import COLUMNS, round_scores
+from streamfair.metrics.counts import COLUMNS, widen, round_scores
 from streamfair.metrics.sum_buckets import SumBuckets
 from streamfair.metrics.sums import Sums
 from streamfair.metrics.windows import Buckets
@@ -129,7 +129,8 @@ class HistoryWriter:
         names = self._group_names[table]
         days = buckets.numbers[places].tolist()
         keys = [CountsKey(day, *table, names[row]) for day, row in zip(days, rows.tolist(), strict=True)]
-        self._tables.add_counts(zip(keys, buckets.cells[places, rows].tolist(), strict=True))
+        cells = widen(buckets.cells[places, rows], len(COLUMNS), axis=-1)
+        self._tables.add_counts(zip(keys, cells.tolist(), strict=True))
 
     def _save_sums(self, table: _Table, buckets: SumBuckets) -> None:
         for day in buckets.buckets():

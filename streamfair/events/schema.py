@@ -170,7 +170,8 @@ class Events:
     def shares(self, attribute: str) -> Array:
         """A row for each event, with its share in each of the attribute's probable groups."""
         names = share_columns(attribute, self._probable()[attribute])
-        return np.array([self.table[name].fill_null(0).to_numpy() for name in names]).T
+        columns = [self.table[name] for name in names]
+        return np.array([(own.fill_null(0) if own.null_count else own).to_numpy() for own in columns]).T
 
     def _probable(self) -> Counter[str]:
         """By attribute, the number of its probable groups."""

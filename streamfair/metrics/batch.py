@@ -148,13 +148,19 @@ class EventBatch:
             return int(np.count_nonzero(self.is_new_decision))
         return int(self.multiplicity[self.is_new_decision].sum())
 
+    @cached_property
+    def width(self) -> int:
+        """How many of the first columns of the counts it needs."""
+        last = max(np.max(column, initial=0) for column, _ in self.entries)
+        return c.USUAL_WIDTH if last < c.USUAL_WIDTH else c.WIDTH
+
     def add_to(self, cells: Array, places: Array) -> None:
         """Count each row at its place along the flattened leading axes of contiguous `cells`.
 
         The sums run in row order, so even their rounding does not depend on where batches are cut.
         """
         flat = cells.reshape(-1)
-        starts = places.astype(np.intp, copy=False) * c.WIDTH
+        starts = places.astype(np.intp, copy=False) * cells.shape[-1]
         for column, amount in self.entries:
             np.add.at(flat, starts + column, amount)
 

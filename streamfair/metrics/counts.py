@@ -101,6 +101,8 @@ SUM_ABS_ERROR = COLUMNS.index("sum_abs_error")
 AMOUNT_INFLUENCE = tuple(map(COLUMNS.index, _AMOUNT_INFLUENCE))
 ERROR_INFLUENCE = tuple(map(COLUMNS.index, _ERROR_INFLUENCE))
 
+USUAL_WIDTH = N_AMOUNTS  # The columns from here on stay zero unless events have amounts or weights.
+
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)
 REVISIONS = (COLUMNS.index("revised_unfavorable"), COLUMNS.index("revised_favorable"))
@@ -190,7 +192,7 @@ def widen(array: Array, n_groups: int, axis: int = -2) -> Array:
 def adopt_columns(cells: Array, stored_columns: Sequence[str]) -> Array:
     """A copy of stored cells with today's columns. A column that they lack is zero."""
     adopted = np.zeros((*cells.shape[:-1], WIDTH))
-    for stored, name in enumerate(stored_columns):
+    for stored, name in enumerate(stored_columns[: cells.shape[-1]]):
         if name in COLUMNS:
             adopted[..., COLUMNS.index(name)] = cells[..., stored]
     return adopted

@@ -43,9 +43,11 @@ class ShareSummer:
         if batch.shares is not None and self.attribute in batch.shares:
             by_group = batch.shares[self.attribute].T
             for column, amount in batch.entries:
+                is_plain = (amount == 1).all()
                 for cell, events in _by_cell(rows * c.WIDTH + column):
                     own = by_group.take(events, axis=1)
-                    grams[cell] = grams.get(cell, 0) + (own * amount.take(events)) @ own.T
+                    scaled = own if is_plain else own * amount.take(events)
+                    grams[cell] = grams.get(cell, 0) + scaled @ own.T
         used = [cell for cell, gram in grams.items() if cell // c.WIDTH >= c.FIRST_GROUP and gram.any()]
         keys: list[Key] = [(groups[cell // c.WIDTH], c.COLUMNS[cell % c.WIDTH]) for cell in used]
         return Sums(keys, np.array([grams[cell] for cell in used]).reshape(len(used), len(self.groups) ** 2))

@@ -13,7 +13,7 @@ from streamfair._columns.clock import MAX_STRAYS
 from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
 from streamfair.metrics.batch import NO_KEY, RETRACTED, EventBatch
-from streamfair.metrics.counts import DECISIONS, LABELS, WIDTH, adopt_columns, widen
+from streamfair.metrics.counts import DECISIONS, LABELS, USUAL_WIDTH, WIDTH, adopt_columns, widen
 from streamfair.state import State, adopt_records
 
 ALL = "all"  # the name of the window that holds everything
@@ -213,11 +213,14 @@ def _sizes(held: Array) -> Array | None:
 
 
 class Buckets:
-    """Counts by numbered bucket: `cells[i]` belongs to `numbers[i]`, in rising order."""
+    """Counts by numbered bucket: `cells[i]` belongs to `numbers[i]`, in rising order.
+
+    Buckets are many, so they have the later columns only from the first event that needs them.
+    """
 
     def __init__(self) -> None:
         self.numbers: Array = np.zeros(0, np.int64)
-        self.cells: Array = np.zeros((0, 0, WIDTH))
+        self.cells: Array = np.zeros((0, 0, USUAL_WIDTH))
 
     def add(self, batch: EventBatch, rows: Array, n_groups: int, numbers: Array) -> None:
         """Count each event in the bucket that `numbers` gives it."""
@@ -229,6 +232,7 @@ class Buckets:
         else:
             codes, distinct = factorize(numbers)
             places = self.places(np.array(distinct), n_groups)[codes]
+        self.cells = widen(self.cells, batch.width, axis=-1)
         batch.add_to(self.cells, places * n_groups + rows)
 
     def places(self, numbers: Array, n_groups: int) -> Array:
@@ -290,18 +294,22 @@ class Span:
     def cells(self, n_groups: int, now: Now) -> Array:
         after, last = self.shown(now)
         inside = (self._buckets.numbers > after) & (self._buckets.numbers <= last)
-        cells = widen(self._buckets.cells[inside].sum(0), n_groups)
+        cells = widen(widen(self._buckets.cells[inside].sum(0), n_groups), WIDTH, axis=-1)
         # A window that is younger than the monitor may be told to take back what it never held.
         cells[:, _COUNTS] = np.maximum(cells[:, _COUNTS], 0)
         return cells
 
     def merge(self, other: Self, rows: Array, n_groups: int) -> None:
         places = self._buckets.places(other._buckets.numbers, n_groups)
-        np.add.at(self._buckets.cells, (places[:, None], rows), widen(other._buckets.cells, len(rows)))
+        theirs = widen(widen(other._buckets.cells, len(rows)), self._buckets.cells.shape[-1], axis=-1)
+        self._buckets.cells = widen(self._buckets.cells, theirs.shape[-1], axis=-1)
+        np.add.at(self._buckets.cells, (places[:, None], rows), theirs)
 
     def state(self) -> State:
         return {"numbers": self._buckets.numbers, "cells": self._buckets.cells}
 
     def restore(self, state: State, columns: Sequence[str]) -> None:
         self._buckets.numbers = state["numbers"].copy()
-        self._buckets.cells = adopt_columns(state["cells"], columns)
+        cells = adopt_columns(state["cells"], columns)
+        is_usual = state["cells"].shape[-1] <= USUAL_WIDTH and not cells[..., USUAL_WIDTH:].any()
+        self._buckets.cells = cells[..., :USUAL_WIDTH].copy() if is_usual else cells
