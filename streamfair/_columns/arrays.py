@@ -105,6 +105,8 @@ def to_list(column: Any) -> list[Any]:
 
 def to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
     """A column in its own type, or as text where it mixes types or holds objects such as intervals."""
+    if hasattr(column, "to_arrow"):  # polars', whose lists Arrow cannot take one by one
+        column = pa.chunked_array([column.to_arrow()])
     try:
         array = column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
