@@ -57,7 +57,7 @@ class Bins:
         """Add up a tally, whose last axis is the bins, over each condition."""
         first, last = self.runs.T
         running = tally.cumsum(-1)
-        total: Array = running[..., last] - running[..., first] + tally[..., first]
+        total: Array = running.take(last, -1) - (running - tally).take(first, -1)
         return total
 
     def condition(self, run: int) -> Condition:

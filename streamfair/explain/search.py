@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.explain.bins import Bins
 from streamfair.explain.columns import Column
 from streamfair.explain.evidence import EvenGap, Sides, make_segment
 from streamfair.metrics.segments import Segment
@@ -21,10 +22,10 @@ from streamfair.metrics.segments import Segment
 MAX_CONDITIONS = 3
 MAX_SEGMENTS = 5  # of one group
 _BEAM = 24  # segments that are given a further condition
-_NAMES_PER_COLUMN = 3  # that one segment offers to the beam
 _FINALISTS = 5
 _MOSTLY_KNOWN = 0.5  # the share of its people in earlier segments, from which a segment is no news
 _KINDS = 4  # two sides by two outcomes
+_MAX_BINS = 2**16 // _KINDS  # of a column, for its cells to fit 16 bits
 
 Terms = frozenset[tuple[int, int]]  # a segment's conditions, each a column's place and a run of its bins
 
@@ -84,8 +85,9 @@ class GroupSearch:
         self._min_size = max(min_size, 1)
         self._depth = min(MAX_CONDITIONS, len({column.bins.column for column in columns}))
         self._cost = cost + math.log(self._depth)
-        self._amounts = rows.amounts
-        self._squares = _squares(rows)
+        is_plain = rows.weight is None and rows.person is None  # Then people, amounts and squares are one.
+        self._summed = [rows.people] if is_plain else [rows.people, rows.amounts, _squares(rows)]
+        self._conditions = [_conditions(place, column.bins) for place, column in enumerate(columns)]
         self._left = np.arange(len(is_other))  # the rows that are in no segment yet
         self._whole = self._sides(self._left)
         self._start_round()
@@ -107,8 +109,8 @@ class GroupSearch:
             self._start_round()
 
     def _start_round(self) -> None:
-        strata = self._tally(self._strata, int(self._strata.max()) // _KINDS + 1, self._left)
-        self._gap = EvenGap.of(self._sides(self._left), strata)
+        [strata] = self._tally([(self._strata, int(self._strata.max()) // _KINDS + 1)], self._left)
+        self._gap = EvenGap.of(self._sides(self._left), Sides(*strata))
         self._refinements: dict[Terms, list[_Scored]] = {}
 
     def _best(self) -> tuple[float, Terms]:
@@ -133,26 +135,32 @@ class GroupSearch:
             best = better
 
     def _refine(self, terms: Terms) -> list[_Scored]:
-        """The best ways to add one condition to a segment, from each column that it does not use."""
+        """The best ways to add one condition to a segment, from the columns that it does not use."""
         if terms in self._refinements:
             return self._refinements[terms]
         rows = self._inside(terms, self._left)
         used = {self._columns[place].bins.column for place, _ in terms}
-        cost = self._cost_of(terms, len(terms) + 1)
-        found = self._refinements[terms] = []
-        for place, column in enumerate(self._columns):
-            bins = column.bins
-            if bins.column in used:
-                continue
-            sides = self._tally(self._cells[place], len(bins), rows).within(bins)
-            evidence = np.where(sides.people.min(0) >= self._min_size, self._gap.evidence(sides), 0)
-            scores = np.where(evidence > 0, evidence - bins.costs - cost, -np.inf)
-            is_material = self._gap.is_material(sides)
-            best = np.argsort(-scores, kind="stable")[: 1 if bins.edges else _NAMES_PER_COLUMN].tolist()
-            for run in dict.fromkeys([*best, int(np.where(is_material, scores, -np.inf).argmax())]):
-                if evidence[run] > 0:
-                    found.append(_Scored(scores[run], terms | {(place, run)}, is_material[run]))
-        return found
+        places = [place for place, column in enumerate(self._columns) if column.bins.column not in used]
+        bins = [self._columns[place].bins for place in places]
+        sums = self._tally(
+            [(self._cells[place], len(own)) for place, own in zip(places, bins, strict=True)], rows
+        )
+        sides = Sides(*np.concatenate([own.within(part) for own, part in zip(bins, sums, strict=True)], -1))
+        large = np.flatnonzero(sides.people.min(0) >= self._min_size)
+        sides = sides.at(large)
+        place, run, rivals = np.concatenate([self._conditions[place] for place in places])[large].T
+        evidence = self._gap.evidence(sides)
+        costs = np.concatenate([own.costs for own in bins])[large]
+        scores = evidence - costs - self._cost_of(terms, len(terms) + 1)
+        is_material = self._gap.is_material(sides)
+        order = np.argsort(-scores, kind="stable")
+        order = order[evidence[order] > 0]
+        chosen = [*_unrivaled(order, rivals)[:_BEAM], *order[is_material[order]][:1]]
+        self._refinements[terms] = [
+            _Scored(scores[own], terms | {(int(place[own]), int(run[own]))}, is_material[own])
+            for own in chosen
+        ]
+        return self._refinements[terms]
 
     def _cost_of(self, terms: Terms, n_conditions: int) -> float:
         conditions = sum(float(self._columns[place].bins.costs[run]) for place, run in sorted(terms))
@@ -167,22 +175,23 @@ class GroupSearch:
             rows = rows[self._columns[place].meets(run, rows)]
         return rows
 
-    def _tally(self, cells: Array, n_bins: int, rows: Array) -> Sides:
-        """By side and bin. It takes all of a person's rows to be in the bin, which errs on the safe side."""
-        own = cells.take(rows).astype(np.intp)
+    def _tally(self, columns: Sequence[tuple[Array, int]], rows: Array) -> list[Array]:
+        """The fields of `Sides` by side and bin, given the cells and the number of bins of some columns.
 
-        def add(amounts: Array | None) -> Array:
-            sums = np.bincount(own, None if amounts is None else amounts.take(rows), n_bins * _KINDS)
-            return sums.reshape(n_bins, 2, 2).transpose(2, 1, 0).astype(float)  # outcome, side, bin
-
-        people = add(self._rows.people)
-        amount = people if self._amounts is self._rows.people else add(self._amounts)
-        squares = amount if self._squares is self._amounts else add(self._squares)
-        return Sides(people.sum(0), amount.sum(0), amount[1], squares.sum(0))
+        It takes all of a person's rows to be in the bin, which errs on the safe side.
+        """
+        amounts = [None if own is None else own.take(rows) for own in self._summed]
+        tables = []
+        for cells, n_bins in columns:
+            own = cells.take(rows).astype(np.intp)
+            sums = [np.bincount(own, amount, n_bins * _KINDS).reshape(n_bins, 2, 2).T for amount in amounts]
+            people, amount, squares = sums if len(sums) > 1 else sums * 3  # each by outcome, side and bin
+            tables.append(np.array([people.sum(0), amount.sum(0), amount[1], squares.sum(0)], float))
+        return tables
 
     def _sides(self, rows: Array) -> Sides:
         """The totals of some rows, where a person weighs by the rows that they have among these."""
-        sides = self._tally(self._kinds, 1, rows).total()
+        sides = Sides(*self._tally([(self._kinds, 1)], rows)[0]).total()
         if self._rows.person is None:
             return sides
         return sides._replace(squares=np.bincount(self._kinds[rows] // 2, _squares(self._rows[rows]), 2))
@@ -195,6 +204,22 @@ def _squares(rows: Rows) -> Array | None:
         totals: Array = np.bincount(rows.person, amounts)[rows.person].astype(float)
         return totals if amounts is None else totals * amounts
     return amounts if rows.weight is None else rows.weight * amounts
+
+
+def _conditions(place: int, bins: Bins) -> Array:
+    """For each condition of a column: its place, the run, and a number that only rival conditions share.
+
+    The ranges of one column are rivals, since they overlap and would fill the beam with one segment.
+    """
+    runs = np.arange(len(bins.runs))
+    rivals = np.where(bins.runs[:, 0] < bins.n_ranges, 0, bins.runs[:, 0] + 1) + place * _MAX_BINS
+    return np.transpose([np.full(len(runs), place), runs, rivals])
+
+
+def _unrivaled(order: Array, rivals: Array) -> Array:
+    """Those in an order that come before all their rivals."""
+    unrivaled: Array = order[np.sort(np.unique(rivals[order], return_index=True)[1])]
+    return unrivaled
 
 
 def _ranked(scored: Sequence[_Scored]) -> list[_Scored]:

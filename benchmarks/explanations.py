@@ -1,0 +1,143 @@
+"""How often the search and the alerts' explanations are right, and what they cost."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+import streamfair
+from benchmarks.harness import table
+from streamfair.config import parse_config
+from streamfair.engine import Service
+from streamfair.explain import SegmentSearch
+from streamfair.state.codec import encode_state
+from tests.explain.streams import CAUSES, CHANGE, EVEN_GAPS, PLANTED, feed, made_file, made_stream
+
+RUNS = 100
+
+
+def segments(seed, n, **kind):
+    columns, approved, sex = made_file(seed, n, **kind)
+    return columns, SegmentSearch(columns, approved).run(sex).segments
+
+
+def planted():
+    def first(name, n):
+        found = (segments(seed, n, planted=name) for seed in range(RUNS))
+        return sum(
+            bool(own) and (own[0].group, own[0].where.keys()) == ("female", PLANTED[name](columns).keys())
+            for columns, own in found
+        )
+
+    sizes = (20_000, 50_000)
+    rows = [[name, *(first(name, n) for n in sizes)] for name in PLANTED]
+    table(
+        f"Files of {RUNS} in which the planted segment comes first",
+        ["Segment", *map("{:,} rows".format, sizes)],
+        rows,
+    )
+
+
+def fair():
+    sizes = (2_000, 50_000)
+    rows = [
+        [gap, *(sum(bool(segments(seed, n, gap=gap)[1]) for seed in range(RUNS)) for n in sizes)]
+        for gap in EVEN_GAPS
+    ]
+    table(
+        f"Files of {RUNS} with a segment, where there is none",
+        ["Even gap", *map("{:,} rows".format, sizes)],
+        rows,
+    )
+
+
+def explanations(seed, scenario):
+    """That of the alarm, as a service that keeps up would log it, and the final one."""
+    stream = made_stream(seed, [scenario])
+    monitor = streamfair.Monitor(["sex"], context=list(stream[0]))
+    done = 0 if scenario.startswith("always") else CHANGE
+    feed(monitor, stream, 0, done)
+    while not (monitor.breaches and monitor.breaches[0].explanation) and done < len(stream[1]):
+        feed(monitor, stream, done, done + 200)
+        done += 200
+    return monitor.breaches[0].explanation, feed(monitor, stream, done).breaches[0].explanation
+
+
+def causes():
+    rows = []
+    for scenario, cause in CAUSES.items():
+        shares = np.array(
+            [[getattr(own, cause) for own in explanations(seed, scenario)] for seed in range(RUNS)]
+        )
+        rows.append([scenario, cause, *(shares >= 0.7).sum(0), f"{shares[:, 1].min():.2f}"])
+    header = ["Stream", "Cause", "At the alarm", "Final", "Lowest final share"]
+    table(f"Runs of {RUNS} that give the right cause at least 70%", header, rows)
+
+
+def processor_seconds(work):
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def million():
+    columns, approved, sex = made_file(0, 1_000_000, planted="three columns")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "loans.csv")
+        pd.DataFrame(columns | {"sex": sex, "approved": approved}).to_csv(path, index=False)
+        given = {"groups": "sex", "decision": "approved", "favorable": True}
+        rows = [
+            [explain, f"{processor_seconds(lambda: streamfair.audit(path, explain=explain, **given)):.1f}"]  # noqa: B023
+            for explain in (False, True)
+        ]
+    table("An audit of a million rows of CSV with 20 other columns", ["--explain", "CPU seconds"], rows)
+
+
+def serve(path, context):
+    fields = {"time": "at", "decision": {"path": "approved", "favorable": True}, "context": context}
+    with tempfile.TemporaryDirectory() as folder:
+        tables = {"source": {"type": "file", "path": str(path)}, "state": {"path": f"{folder}/state"}}
+        config = parse_config(
+            {"name": "loans", "fields": fields, "groups": {"sex": {"path": "sex"}}} | tables
+        )
+        with Service.open(config, follow=False) as service:
+            return processor_seconds(service.run)
+
+
+def cost(n=500_000):
+    context, approved, sex = made_stream(0, ["marked down"], n, n // 2)
+    frame = pd.DataFrame(context | {"sex": sex, "approved": approved, "at": 1_700_000_000 + np.arange(n)})
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "loans.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(frame.to_dict("records")))
+        frame.to_csv(Path(folder, "loans.csv"), index=False)
+        for path in sorted(Path(folder).iterdir()):
+            plain, full = np.min([[serve(path, own) for own in ([], list(context))] for _ in range(3)], 0)
+            rows.append([path.suffix, f"{n / plain:,.0f}", f"{n / full:,.0f}", f"{1 - plain / full:.0%}"])
+    table(
+        "The service, in events a CPU second",
+        ["Source", "Plain", "Ten columns of context", "Slower by"],
+        rows,
+    )
+
+
+def memory():
+    stream = made_stream(0, [], 100_000)
+    monitor = streamfair.Monitor(["sex"], context=list(stream[0]))
+    rows = []
+    for done in range(1, 101):
+        feed(monitor, stream)
+        if done in (1, 10, 100):
+            outline, buffers = encode_state(monitor.state())
+            rows.append([f"{done * 100_000:,}", sum(map(len, [outline, *buffers])) // 1_000])
+    table("A monitor with ten columns of context", ["Events", "Its state in kB"], rows)
+
+
+if __name__ == "__main__":
+    parts = [planted, fair, million, causes, cost, memory]
+    for part in [part for part in parts if part.__name__ in sys.argv] or parts:
+        part()
