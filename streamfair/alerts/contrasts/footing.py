@@ -9,6 +9,7 @@ from streamfair._columns.arrays import Array
 from streamfair.alerts.contrasts.trials import Trials
 
 _TAIL = 0.005  # the share of the amounts, at each end, that is moved in to the fence
+_WIDEST = 2  # times the spread inside the fences: the most that a few wild amounts can make the deviation
 _RATE_MARGIN = 1e-3  # keeps a center away from 0 and 1
 _WELL_SEEN = 30  # events, from which a group's own heaviest weight is believed
 
@@ -41,7 +42,7 @@ class Footing:
         spread = np.sqrt(np.average((held - center) ** 2, weights=mass))
         if low == high:
             return cls(low, high, 1, center, 0)
-        unit = (_deviation_within_groups(recent) or spread) if is_standardized else 1
+        unit = min(_deviation_within_groups(recent) or spread, _WIDEST * spread) if is_standardized else 1
         return cls(low - room, high + room, unit, center / unit, unit / spread)
 
     def deviations(self, outcomes: Array) -> Array:

@@ -23,6 +23,7 @@ QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 _CANCELED = 1e-9  # the share of a mean square under which a variance is lost in its rounding
 _EXACT = 1e-4  # deviations, within which a histogram's mean is that of the counts
 _STALE = 0.25  # deviations, past which the two differ too much for the histogram to be used
+_UNSEEN_TAIL = 2  # how much further a deviation's bound reaches upward, since samples miss most of a tail
 _SAME = 1e-11  # the share by which the means of equal amounts can differ through rounding
 
 
@@ -168,10 +169,10 @@ class AmountComparison:
             divide(self.n**2 * (self._of_shapes(Histogram.fourth_moment) - self.variance**2), self.means.n)
         )
         squares = (self.n * self.variance)[rows] + (self.n * self.variance)[others]
-        divisor_reach = z * value * divide(np.sqrt(np.maximum(unsure[rows] + unsure[others], 0)), 2 * squares)
-        return Estimate(
-            value, value - np.hypot(value - low, divisor_reach), value + np.hypot(high - value, divisor_reach)
-        )
+        reach = z * np.abs(value) * divide(np.sqrt(np.maximum(unsure[rows] + unsure[others], 0)), 2 * squares)
+        below = np.hypot(value - low, np.where(value > 0, _UNSEEN_TAIL * reach, reach))
+        above = np.hypot(high - value, np.where(value < 0, _UNSEEN_TAIL * reach, reach))
+        return Estimate(value, value - below, value + above)
 
     def p_values(self, rows: Array, others: Array) -> Array:
         """One comparison at a time. A p-value is under 0.05 where the 95% interval leaves out zero."""
