@@ -19,7 +19,7 @@ from streamfair.metrics.obstacles import SEVERAL_GROUPS, Obstacle, find_obstacle
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.registry import GAP_RATES, GAPS, GROUP_MEASURES, Measure
 from streamfair.metrics.results import AttributeResult, Figures, GroupResult, overall_status
-from streamfair.metrics.rules import Policy, Status
+from streamfair.metrics.rules import DEFAULT_RULES, Policy, Status
 from streamfair.metrics.several import alone_or_combined
 
 
@@ -82,7 +82,7 @@ def _apply_rules(groups: Comparison) -> tuple[dict[str, list[Status]], list[Find
 def overall(counts: Counts, selective: bool | None, policy: Policy) -> GroupResult:
     """The figures of everyone together, with or without a group."""
     return assess(
-        "", counts.everyone(), replace(policy, rules=(), controls=(), references={}), selective
+        "", counts.everyone(), replace(policy, rules=DEFAULT_RULES, controls=(), references={}), selective
     ).groups["all"]
 
 
