@@ -14,7 +14,7 @@ from streamfair.events.outcomes import OutcomeCoder
 from streamfair.events.reasons import REMEDIES
 from streamfair.metrics.amounts.histograms import pool, read_histograms
 from streamfair.metrics.amounts.obstacles import Extremes
-from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, N_AMOUNTS, OVERFLOW, Counts
+from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, N_AMOUNTS, N_ERRORS, OVERFLOW, Counts
 from streamfair.results.tally import Tally
 
 _HOPELESS = 20  # unlisted values, past which the rest of the file cannot make a decision's column right
@@ -80,6 +80,12 @@ def check_amounts(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
                 f"In {own.path!r}, {own.doubtful!r} could be read two ways. Name the decimal mark with "
                 "--decimal, or with `decimal` in fields.amount."
             )
+    labels = mapper.amounts.get("amount_label")
+    if labels and labels.unreadable and not any(own.cells[:, N_ERRORS].any() for own in totals.values()):
+        raise InputError(
+            f"No value of {labels.path!r} is a number, as an amount's label must be. For a yes-or-no label, "
+            "give --label-favorable."
+        )
     reader = mapper.amounts.get("amount")
     if reader and not any(counts.cells[:, N_AMOUNTS].any() for counts in totals.values()):
         examples = ", ".join(map(repr, reader.unreadable)) or "nothing but blanks and placeholders"

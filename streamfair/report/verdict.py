@@ -67,8 +67,7 @@ def verdict(assessment: Assessment) -> list[Text]:
     drop_outs = [text for name, own in assessment.funnels.items() for text in drop_out_banners(name, own)]
     inside = f"No group that is large enough to compare is outside a limit ({limits_text(rules)})."
     if assessment.config.fields.controls:
-        drop_outs = [text for name, own in assessment.funnels.items() for text in drop_out_banners(name, own)]
-    inside = f"Like with like, n{inside[1:]}"
+        inside = f"Like with like, n{inside[1:]}"
     notes = adjusted_banners(assessment.attributes.values())
     notes += [
         Text(f"By {name}. {found[0]}", "watch") for name, found in assessment.reversals.items() if found
