@@ -52,13 +52,14 @@ class MonitorSet:
         self._slices = GroupIndex(limit=MAX_SLICES, stored=saved.get("slices", ()))
         self._watch = StreamWatch(config, saved.get("watch", {}))
         self._trackers: dict[TrackerKey, Tracker] = {}
-        self._lapses: list[tuple[TrackerKey, Transition]] = []  # of trackers that are gone
         self._dormant = dict(saved.get("trackers", {}))  # Those of a removed learner wait for its return.
         for key in [key for key in self._dormant if key[0] in self._models]:
             self._tracker(*key).restore(self._dormant.pop(key))
         for model in self._models:
             if (model, UNSLICED) not in self._trackers:
                 self._start_whole_stream(model)
+        # Slices that the config no longer has are still counted, unseen, for their decisions' late labels.
+        self._is_sliced = bool(config.fields.slices) or any(name != UNSLICED for _, name in self._trackers)
 
     def _start_whole_stream(self, model: str) -> None:
         """Format 1 kept no counts for the whole of a sliced stream, so they start as those of the slices."""
@@ -84,6 +85,8 @@ class MonitorSet:
         share = (1 - in_shadow) / len(judged) if model in judged else in_shadow
         if self._config.fields.slices:
             share *= 1 - SLICES_SHARE if slice_name == UNSLICED else SLICES_SHARE
+        elif slice_name != UNSLICED:
+            share = 0
         # Every model sees the same groups and labels, so one of them tells of those that go missing.
         spec = replace(self._config.monitor_spec(model, share), finds_blind_spots=is_first_model)
         return spec if slice_name == UNSLICED else replace(spec, early_share=0)
@@ -111,7 +114,7 @@ class MonitorSet:
         batch = whole.persons.annotate(batch)
         if self._config.learner and model == self._config.learner.model:
             self._watch.watch_features(n_before, batch, events)
-        if not self._config.fields.slices:
+        if not self._is_sliced:
             self._add((model, UNSLICED), batch, events)
             return
         whole.add(batch, self._groups(events))
@@ -121,7 +124,7 @@ class MonitorSet:
             own = np.flatnonzero(codes == code)
             key = model, self._slices.names[code]
             self._add(key, self._tracker(*key).persons.annotate(batch[own]), groups[own])
-        if is_first_model:
+        if is_first_model and self._config.fields.slices:
             self._watch.watch_slices(n_before, batch, codes, self._slices.names)
 
     def _groups(self, events: Events) -> dict[str, Any]:
@@ -146,14 +149,8 @@ class MonitorSet:
         for key in sliced:
             self._trackers[key].retire()
             self._trackers[key].restart_evidence(self._config.attributes, False, self.clock.latest)
-        self._watch.retire_all(self._slices.names if self._config.fields.slices else ())
-        if not self._config.fields.slices:  # The history keeps their counts.
-            self._lapses = [
-                (key, own) for key in sliced for own in self._trackers.pop(key).drain_transitions()
-            ]
-            self._dormant = {key: own for key, own in self._dormant.items() if key[1] == UNSLICED}
-            self._slices = GroupIndex(limit=MAX_SLICES)
-        elif not sliced:
+        self._watch.retire_all(self._slices.names)
+        if self._is_sliced and not sliced:
             for (model, _), whole in list(self._trackers.items()):
                 if whole.counted:
                     self._tracker(model, RESERVED[UNKNOWN]).merge(whole)
@@ -181,13 +178,13 @@ class MonitorSet:
         transitions = [
             (key, change) for key, tracker in self._trackers.items() for change in tracker.drain_transitions()
         ]
-        transitions += self._lapses
-        self._lapses = []
         return transitions + [((self._models[0], UNSLICED), change) for change in self._watch.drain()]
 
     def snapshots(self) -> dict[TrackerKey, Snapshot]:
         snapshots = {
-            key: tracker.snapshot(until=self.clock.latest) for key, tracker in self._trackers.items()
+            key: tracker.snapshot(until=self.clock.latest)
+            for key, tracker in self._trackers.items()
+            if key[1] == UNSLICED or self._config.fields.slices
         }
         for (model, slice_name), snapshot in snapshots.items():
             # A learner's labels are those of the stream's decisions, so they are selective when those are.

@@ -8,6 +8,7 @@ from streamfair._columns.arrays import Array
 from streamfair.state import State
 
 _LATEST = 64  # seconds whose decisions are remembered; it takes as many stray times to misplace the end
+_TAIL = 1_000
 
 
 class CountedTimes:
@@ -28,9 +29,16 @@ class CountedTimes:
         return cls(-np.inf, np.floor([time + 1]), np.zeros(1, np.int64))
 
     def add(self, times: Array) -> None:
-        seconds = np.floor(times[~np.isnan(times)])
-        self.earliest = float(seconds.min(initial=self.earliest))
-        seconds, sizes = np.unique(seconds, return_counts=True)
+        self.earliest = float(np.floor(np.fmin.reduce(times, initial=self.earliest)))
+        # The last of a batch are usually its latest, and then none of the rest has to be sorted.
+        self._add_latest(times[-_TAIL:])
+        self._add_latest(times[:-_TAIL])
+
+    def _add_latest(self, times: Array) -> None:
+        least = self.seconds[0] if len(self.seconds) == _LATEST else -np.inf
+        seconds, sizes = np.unique(np.floor(times[times >= least]), return_counts=True)
+        if not len(seconds):
+            return
         merged, places = np.unique(np.concatenate([self.seconds, seconds[-_LATEST:]]), return_inverse=True)
         self.seconds = merged[-_LATEST:]
         totals = np.bincount(places, np.concatenate([self.sizes, sizes[-_LATEST:]]))

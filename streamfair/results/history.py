@@ -107,8 +107,7 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
                     cells, declared.get(attribute, frozenset()), sums
                 )
         scores = history.read_scores(within)
-        if any(slice_name != POOLED for _, slice_name in tables):
-            _file_under_unknown_slice(tables, scores)
+        _file_unsliced(config, tables, scores)
         return HistoryRange(
             config=config,
             start=start,
@@ -135,18 +134,23 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
         )
 
 
-def _file_under_unknown_slice(
-    tables: dict[tuple[str, str], dict[str, Counts]], scores: dict[tuple[str, str], dict[str, Array]]
+def _file_unsliced(
+    config: Config,
+    tables: dict[tuple[str, str], dict[str, Counts]],
+    scores: dict[tuple[str, str], dict[str, Array]],
 ) -> None:
-    """Beside slices, what was counted while the config had none is one more slice, and not their sum."""
+    """What was counted without slices is the unknown slice beside others, or else the whole."""
     unknown = RESERVED[UNKNOWN]
-    for model in [model for model, slice_name in tables if slice_name == POOLED]:
-        own = tables.setdefault((model, unknown), {})
-        for name, counts in tables.pop((model, POOLED)).items():
+    names = {slice_name for _, slice_name in tables}
+    is_whole = names <= {POOLED, unknown} and (POOLED in names or not config.fields.slices)
+    old, new = (unknown, POOLED) if is_whole else (POOLED, unknown)
+    for model in [model for model, slice_name in tables if slice_name == old]:
+        own = tables.setdefault((model, new), {})
+        for name, counts in tables.pop((model, old)).items():
             own[name] = Counts.merge([own[name], counts]) if name in own else counts
-    for name in [name for slice_name, name in scores if slice_name == POOLED]:
-        groups = scores.setdefault((unknown, name), {})
-        for group, histogram in scores.pop((POOLED, name)).items():
+    for name in [name for slice_name, name in scores if slice_name == old]:
+        groups = scores.setdefault((new, name), {})
+        for group, histogram in scores.pop((old, name)).items():
             groups[group] = merge_histograms([groups[group], histogram]) if group in groups else histogram
 
 

@@ -16,6 +16,7 @@ from streamfair.errors import InputError
 from streamfair_connectors.http import FleetSite
 from streamfair_connectors.prometheus import text as rendering
 from tests.report.pages import words
+from tests.support.fleets import survive_together
 from tests.support.servers import free_port, get, program, wait_for
 from tests.support.streams import COMMAND, cells, config_file, lines, loans, naive, streamfair
 
@@ -223,3 +224,16 @@ def test_one_config_reloads_on_sighup_at_the_same_urls(tmp_path):
             assert service.wait(60) == 1
         finally:
             service.kill()
+
+
+def test_monitors_that_are_killed_together_count_each_event_once(tmp_path, kafka):
+    wrong, fallen, _ = survive_together(kafka, tmp_path, n_monitors=3, events=600, kills=2)
+    assert (wrong, fallen) == ([], set())
+
+
+def test_a_dead_broker_holds_up_no_other_monitor(tmp_path, start, monkeypatch):
+    monkeypatch.setattr("streamfair_connectors.kafka.clients.CONNECT_SECONDS", 1)
+    dead = {"type": "kafka", "bootstrap_servers": f"127.0.0.1:{free_port()}", "topic": "decisions"}
+    running = start(config_file(tmp_path, dead, name="dead"), add(tmp_path, "live", loans(100)))
+    running.until_counted(live=100)
+    running.until("monitor_failures_total", {"dead": 1, "live": 0})

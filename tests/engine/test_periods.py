@@ -203,21 +203,48 @@ def test_labels_of_earlier_decisions_are_counted_and_raise_no_alert_on_the_new_c
     assert (cells(result), result["breaches"]) == (naive(decided), [])
 
 
-def test_slices_come_change_and_go(tmp_path):
+def test_slices_come_change_and_go_while_labels_are_pending(tmp_path):
     events = list(loans(2_000))
     source = lines(tmp_path / "loans.jsonl", [])
-    for step, paths in enumerate(([], ["version"], ["job"], [], ["version"]), 1):
-        lines(tmp_path / "loans.jsonl", events[400 * (step - 1) : 400 * step], "a")
-        path = config_file(tmp_path, source, {"slice": paths, "score": "score"})
+    late = lines(tmp_path / "labels.jsonl", []) | {"time": "at"}
+    for step, paths in enumerate(([], ["version"], ["job"], [], ["version"])):
+        start, end = 400 * step, 400 * (step + 1)
+        lines(tmp_path / "loans.jsonl", events[start:end], "a")
+        labels = [event | {"at": event["at"] + 8_000} for event in events[: max(start - 400, 0)]]
+        lines(tmp_path / "labels.jsonl", labels[-400:], "a")
+        path = config_file(tmp_path, source, {"id": "id", "slice": paths, "score": "score"}, labels=late)
         view = run(path)
-        assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive(events[: 400 * step])
-        assert not view.to_dict()["blind_spots"]
-        if step == 3:
-            assert {name for (_, name), own in view.snapshots.items() if own.retired} == {"1.1", "1.10"}
-    assert report_of(path).to_dict()["slices"]["1.1"]["attributes"]["sex"]["groups"]["male"]["n"] == sum(
-        (event["version"], event["applicant"]["sex"]) == ("1.1", "male")
-        for event in events[400:800] + events[1600:]
-    )
+        assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive(events[:end], labels)
+        assert ("slices" in view.to_dict()) == bool(paths)
+        assert "silent_slice" not in str(view.to_dict()["blind_spots"])
+    assert {name for (_, name), own in view.snapshots.items() if not own.retired} == {"", "1.1", "1.10"}
+    in_slice = [event for event in events[400:800] + events[1600:] if event["version"] == "1.1"]
+    for result in (view.to_dict(), report_of(path).to_dict()):
+        assert cells(result["slices"]["1.1"]) == naive(in_slice, labels)
+
+
+def test_controls_and_an_amount_may_come_and_change(tmp_path):
+    events = list(loans(2_400))
+    source = lines(tmp_path / "loans.jsonl", [])
+    steps = [
+        {},
+        {"controls": ["job"], "context": ["version"]},
+        {"controls": ["version"], "amount": "score"},
+        {"controls": ["version"], "amount": {"path": "score", "high_is_favorable": False}},
+        {
+            "amount": "score",
+            "label": {"path": "repaid", "favorable": [True]},
+            "id": "id",
+            "repeats": "latest",
+        },
+        {"id": "id"},
+    ]
+    for step, fields in enumerate(steps):
+        lines(tmp_path / "loans.jsonl", events[400 * step : 400 * (step + 1)], "a")
+        view = run(path := config_file(tmp_path, source, fields))
+        assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive(events[: 400 * (step + 1)])
+        assert [period.restarted for period in view.periods] == ([("sex",)] * 4 + [()])[:step]
+        assert "Changes to the config" in report_page(report_of(path)) or not step
 
 
 def test_people_are_read_again_under_a_new_alias(tmp_path):
@@ -301,8 +328,8 @@ def test_topics_take_over_by_id_and_by_time_where_the_ids_are_gone(tmp_path, kaf
 def test_the_overlap_does_not_depend_on_where_batches_were_cut():
     rng = np.random.default_rng(0)
     for _ in range(50):
-        times = np.sort(rng.integers(0, rng.choice([5, 300, 5_000]), 1_000)).astype(float)
-        begins, ends = np.sort(rng.integers(0, 1_000, 2))
+        times = np.sort(rng.integers(0, rng.choice([5, 300, 5_000]), 3_000)).astype(float)
+        begins, ends = np.sort(rng.integers(0, 3_000, 2))
         ends += 1
         if times[begins] == times[ends - 1]:
             continue
@@ -315,7 +342,7 @@ def test_the_overlap_does_not_depend_on_where_batches_were_cut():
             overlap = Overlap.from_state(state)
             found += overlap(part).tolist()
             state = overlap.state()
-        assert found == [True] * (ends - begins) + [False] * (1_000 - ends)
+        assert found == [True] * (ends - begins) + [False] * (3_000 - ends)
 
 
 def test_a_source_with_unread_records_is_not_left_in_silence(tmp_path):
