@@ -1,9 +1,7 @@
 """Read delimited text. Cells stay text, so that `007` does, and rows are numbered as in a spreadsheet."""
 
-import csv
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice, zip_longest
 from logging import getLogger
 
@@ -15,20 +13,23 @@ import pyarrow.csv
 from streamfair._columns.arrays import Array
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
-from streamfair.events.records import MAX_BYTES
+from streamfair_connectors.files.batching import ahead, gathered
 from streamfair_connectors.files.columns import check_identical, choose_columns, differing_rows
 from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
 from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header, names_columns
-from streamfair_connectors.files.mending import DAMAGED, is_utf_8, is_well_quoted, mend
+from streamfair_connectors.files.mending import mend
 from streamfair_connectors.files.ragged import RowFitter
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered, option
 from streamfair_connectors.files.spelling import Speller
+from streamfair_connectors.files.splitting import Parsed, Splitter
 from streamfair_connectors.files.text import Text, wrong_encoding
 
 log = getLogger(__name__)
 
 _HEAD = 1 << 18  # bytes in which the header is looked for
 _TITLE_SO_FAR = 2  # rows; a growing file with no more than these may have its header still to come
+_LARGE = 150 << 20  # bytes of a file for which merging its lines repays the start of Numba
+_MERGED_AT_ONCE = 8  # blocks
 _STRAY_SHARE = 0.01  # of the rows; if more of them have bad bytes, the encoding is wrong
 
 
@@ -76,8 +77,10 @@ def read_rows(
 ) -> Batches:
     """Read from the first row of data on. `tidy` rewrites each block of whole lines first."""
     while True:
-        while lines := text.take_lines():
+        while request.growing and (lines := text.take_lines()):
             yield from parser.read(parser.held + tidy(lines), is_last=False)
+        if not request.growing:
+            yield from gathered(parser.read_all(map(tidy, iter(text.take_lines, b""))))
         last = parser.held + tidy(text.rest + b"\n") if text.rest else parser.held
         if not request.growing:
             if last:
@@ -89,16 +92,6 @@ def read_rows(
         while not (lines := text.take_lines()) and len(text.rest) == size and request.growing:
             yield pause
         text.rest = lines + text.rest
-
-
-@dataclass(frozen=True)
-class _Parsed:
-    table: pa.Table  # the rows of the right width
-    ragged: dict[int, str]  # the others, by position
-    may_hold_header: bool = False
-
-    def __len__(self) -> int:
-        return len(self.table) + len(self.ragged)
 
 
 class Parser:
@@ -115,40 +108,57 @@ class Parser:
 
     def _use_header(self, names: list[str], wanted: Wanted) -> None:
         self._names = names
-        cased = {spell(name) for name in names for spell in (str, str.lower, str.upper, str.title)}
-        self._spellings = {start + name for name in cased for start in ("", " ", "\ufeff")} - {"", " "}
-        self._spellings.add(names[0])  # even if it is empty, as above the index that pandas writes
         self._chosen = _choose(names, wanted)
         last_read = max(map(max, self._chosen.values()), default=0)
         self._fitter = RowFitter(self._dialect, len(names), last_read)
         self._last_column = pa.array([], pa.string())  # some of its values, if it is wanted
-        # With the first and the last column, a row that lacks only the wanted cells does not look empty.
-        positions = {0, len(names) - 1}.union(*self._chosen.values())
-        read = [str(position) for position in sorted(positions)]
-        self._convert = pyarrow.csv.ConvertOptions(
-            include_columns=read, column_types=dict.fromkeys(read, pa.string()), check_utf8=False
-        )
+        self._splitter = Splitter(self._dialect, names, set().union(*self._chosen.values()))
 
-    def read(self, block: bytes, is_last: bool) -> Iterator[Records]:
+    def read_all(self, blocks: Iterator[bytes]) -> Iterator[Records]:
+        """Like `read` for each block in turn, while other threads split the next ones."""
+        request = self._request
+        merges = request.wanted.may_merge and request.size >= _LARGE
+
+        def split(blocks: list[bytes]) -> tuple[Splitter, Parsed | list[Parsed | None]]:
+            splitter = self._splitter
+            tidied = list(map(self._dialect.tidy, blocks))
+            merged = splitter.parse_merged(b"".join(tidied)) if merges else None
+            return splitter, merged or list(map(splitter.parse_sound, tidied))
+
+        # The first block is read alone, since a sample needs no more, and all of its rows are looked at.
+        for block in islice(blocks, 1):
+            yield from self.read(self.held + block, is_last=False)
+        stretches = iter(lambda: list(islice(blocks, _MERGED_AT_ONCE if merges else 2)), [])
+        for stretch, (splitter, parts) in ahead(split, stretches):
+            # The work was in vain if it began inside a quote, or below another header.
+            if isinstance(parts, Parsed) and not self.held and splitter is self._splitter:
+                yield self._take(stretch[0], parts)
+                continue
+            for block, parsed in zip_longest(stretch, [] if isinstance(parts, Parsed) else parts):
+                is_valid = not self.held and splitter is self._splitter
+                yield from self.read(self.held + block, is_last=False, parsed=parsed if is_valid else None)
+
+    def read(self, block: bytes, is_last: bool, parsed: Parsed | None = None) -> Iterator[Records]:
         """The records of a block, but for those that it leaves in `held`."""
         block = self._dialect.tidy(block)
         self.held = b""
-        parsed = self._parse_sound(block)
+        if parsed is None:
+            parsed = self._splitter.parse_sound(block)
         if parsed is None:
             mended = mend(block, self._dialect, len(self._names), is_last)
             block = mended.block
-            parsed = self._parse(block)
+            parsed = self._splitter.parse(block)
             self.held = mended.rest
             self._note_undecodable(mended.undecodable, len(parsed))
         while header := self._other_header(block, parsed):
             above = block[: _length_of_rows(block, self._dialect, header.rows - 1)]
-            yield self._take(above, self._parse(above))
+            yield self._take(above, self._splitter.parse(above))
             self._change_header(header.names)
             block = block[_length_of_rows(block, self._dialect, header.rows) :]
-            parsed = self._parse(block)
+            parsed = self._splitter.parse(block)
         yield self._take(block, parsed)
 
-    def _take(self, block: bytes, parsed: _Parsed) -> Records:
+    def _take(self, block: bytes, parsed: Parsed) -> Records:
         self._fitter.learn(block)
         parsed = self._fitted(parsed)
         if not len(self._last_column):
@@ -157,9 +167,13 @@ class Parser:
         self._next_row += len(parsed)
         return records
 
-    def _fitted(self, parsed: _Parsed) -> _Parsed:
+    def _fitted(self, parsed: Parsed) -> Parsed:
         """Move into the table the ragged rows whose wanted cells are in place."""
-        rows = {at: row for at, text in parsed.ragged.items() if (row := self._fitter.fit(self._cells(text)))}
+        rows = {
+            at: row
+            for at, text in parsed.ragged.items()
+            if (row := self._fitter.fit(self._splitter.cells(text)))
+        }
         if not rows:
             return parsed
         table = parsed.table
@@ -168,13 +182,7 @@ class Parser:
         ragged = {at: text for at, text in parsed.ragged.items() if at not in rows}
         return replace(parsed, table=pa.concat_tables([table, added]).take(np.argsort(places)), ragged=ragged)
 
-    def _cells(self, row: str) -> list[str]:
-        with suppress(csv.Error):
-            if not row.startswith(DAMAGED):
-                return next(self._dialect.reader([row]), [])
-        return []
-
-    def _other_header(self, block: bytes, parsed: _Parsed) -> Header | None:
+    def _other_header(self, block: bytes, parsed: Parsed) -> Header | None:
         """The first header with other columns or another order, as in exports that were joined end to end."""
         if not parsed.may_hold_header:
             return None
@@ -184,12 +192,6 @@ class Parser:
                 if any(new != old for new, old in zip_longest(names, self._names, fillvalue="")):
                     return Header(names, number)
         return None
-
-    def _may_hold_header(self, table: pa.Table, ragged: dict[int, str]) -> bool:
-        """A quick look, which spares most blocks the reading of all their cells."""
-        if any(len(self._spellings.intersection(self._cells(text))) > 1 for text in ragged.values()):
-            return True
-        return bool(pc.is_in(table["0"], pa.array(self._spellings)).combine_chunks().true_count)
 
     def _change_header(self, names: list[str]) -> None:
         try:
@@ -204,7 +206,7 @@ class Parser:
         """What the last row of a growing file would be if it ended here."""
         if not unended.strip():
             return Pause()
-        parsed = self._parse_sound(self._dialect.tidy(unended))
+        parsed = self._splitter.parse_sound(self._dialect.tidy(unended))
         if parsed is None or parsed.ragged or len(parsed) != 1:
             return Pause(self._next_row)
         return Pause(
@@ -227,45 +229,6 @@ class Parser:
             for path, positions in self._chosen.items():
                 check_identical(path, [table[str(position)] for position in positions])
 
-    def _parse_sound(self, block: bytes) -> _Parsed | None:
-        """Parse a block that plainly has no stray quote or byte, as most have not. For any other, None."""
-        if not is_utf_8(block):
-            return None
-        if self._dialect.quote.encode() not in block:
-            return self._parse(block)
-        # An empty row is added, which a quote that is open on the last line would swallow.
-        block += b"\r\n"
-        parsed = self._parse(block)
-        spans_lines = len(parsed) != _count_lines(block)
-        if spans_lines and (parsed.ragged or not is_well_quoted(block, self._dialect)):
-            return None
-        return replace(parsed, table=parsed.table[:-1])
-
-    def _parse(self, block: bytes) -> _Parsed:
-        ragged: dict[int, str] = {}
-
-        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            ragged[row.number - 1] = row.text
-            return "skip"
-
-        if not block:
-            return _Parsed(pa.schema(self._convert.column_types).empty_table(), ragged)
-        names = [str(position) for position in range(len(self._names))]
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + MAX_BYTES, column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._dialect.delimiter,
-                quote_char=self._dialect.quote,
-                escape_char=self._dialect.escape or False,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged,
-            ),
-            self._convert,
-        )
-        return _Parsed(table, ragged, self._may_hold_header(table, ragged))
-
     def _note_undecodable(self, count: int, rows: int) -> None:
         """Tell a stray byte, which costs its row, from a wrong encoding, which could cost a whole group."""
         if not count:
@@ -287,10 +250,9 @@ class Parser:
                 *(options.path, options.encoding, option("encoding")),
             )
 
-    def _records(self, parsed: _Parsed, learn: bool) -> Records:
+    def _records(self, parsed: Parsed, learn: bool) -> Records:
         table = parsed.table
-        cells = {path: table[str(positions[0])].combine_chunks() for path, positions in self._chosen.items()}
-        is_data = self._is_data(parsed)
+        cells = {path: _whole(table[str(positions[0])]) for path, positions in self._chosen.items()}
         differing = np.zeros(len(table), bool)
         for positions in self._chosen.values():
             if len(positions) > 1:
@@ -298,6 +260,10 @@ class Parser:
         if learn:
             self._learn(cells, len(table))
         values = pa.table(self._speller.respell(cells))
+        if parsed.kinds is not None:
+            records = numbered(self._next_row + parsed.kinds.firsts, values, differing)
+            return replace(records, multiplicity=parsed.kinds.counts)
+        is_data = self._is_data(parsed)
         if not parsed.ragged and is_data.all() and not differing.any():
             return numbered(np.arange(self._next_row, self._next_row + len(table)), values)
         # Positions in the block: of the table's rows, of the malformed rows, and of all that are handed over.
@@ -317,7 +283,7 @@ class Parser:
             cells = {path: column[counted:] for path, column in cells.items()}
         self._speller.learn(cells)
 
-    def _is_data(self, parsed: _Parsed) -> Array:
+    def _is_data(self, parsed: Parsed) -> Array:
         """Which rows are neither empty nor the header again, as in files that were joined end to end."""
         table = parsed.table
         is_empty = np.ones(len(table), bool)
@@ -334,6 +300,11 @@ class Parser:
         return is_data
 
 
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def _choose(names: list[str], wanted: Wanted) -> dict[str, list[int]]:
     try:
         return choose_columns(names, wanted)
@@ -341,13 +312,3 @@ def _choose(names: list[str], wanted: Wanted) -> dict[str, list[int]]:
         if len(names) > 1:
             raise
         raise InputError(f"{error} If the file has several columns, give {option('delimiter')}.") from None
-
-
-def _count_lines(block: bytes) -> int:
-    """A line ends in a line feed, a carriage return, or both."""
-    data = np.frombuffer(block, np.uint8)
-    is_feed = data == ord("\n")
-    if block.find(b"\r") == len(block) - 2:  # only the added row has one
-        return int(np.count_nonzero(is_feed))
-    lone_returns = (data[:-1] == ord("\r")) & ~is_feed[1:]
-    return int(np.count_nonzero(is_feed) + np.count_nonzero(lone_returns))

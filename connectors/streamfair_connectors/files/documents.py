@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
 from streamfair.events.records import MAX_BYTES
+from streamfair_connectors.files.batching import gathered
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered
 from streamfair_connectors.files.text import Text
 
@@ -45,18 +46,31 @@ def check_not_wrapped(start: bytes, wanted: Wanted) -> None:
 def read_json_lines(text: Text, request: Request) -> Batches:
     """Records are numbered by their line, and blank lines are passed over."""
     number = 1
-    while True:
+
+    def whole_lines() -> Iterator[Records]:
+        nonlocal number
         while block := text.take_lines():
-            end = b"\n" if block.endswith(b"\n") else b"\r"
-            lines = pc.split_pattern(pa.array([block], pa.large_binary()), end).values[:-1]
+            lines = _lines(block)
             yield _filled_lines(lines, number)
             number += len(lines)
+
+    while True:
+        yield from whole_lines() if request.growing else gathered(whole_lines())
         last = numbered(np.array([number]), [text.rest]) if text.rest.strip() else None
         if not request.growing:
             if last:
                 yield last
             return
         yield Pause(number, last, _is_document(text.rest)) if last else Pause()
+
+
+def _lines(block: bytes) -> pa.Array:
+    """Without their ends."""
+    end = b"\n" if block.endswith(b"\n") else b"\r"
+    stops = np.flatnonzero(np.frombuffer(block, np.uint8) == ord(end))
+    starts = np.concatenate([[0], stops + 1])
+    ended = pa.Array.from_buffers(pa.large_binary(), len(stops), [None, *map(pa.py_buffer, (starts, block))])
+    return pc.binary_slice(ended, 0, -1)
 
 
 def _filled_lines(lines: pa.Array, first: int) -> Records:

@@ -65,7 +65,8 @@ def _guess_header(rows: Sequence[Row], wanted: Wanted) -> int:
     found = names_found(rows, wanted)
     if any(found):
         # A title may name a column too, but it fills fewer cells.
-        number = max(range(len(found)), key=lambda number: (found[number], _is_full(rows[number], rows)))
+        best = [number for number, n in enumerate(found) if n == max(found)]
+        number = max(best, key=lambda number: _is_full(rows[number], rows))
     else:
         number = _first_full_row(rows)
     row, below = rows[number], rows[number + 1 :]

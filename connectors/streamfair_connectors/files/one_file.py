@@ -177,7 +177,7 @@ class OneFile:
         request = replace(progress.request, resumed=progress.position > 0, counted_rows=counted_rows)
         with path.open("rb", buffering=0) as handle:
             self._file = file = CheckedFile(path, handle, progress.follow)
-            for batch in read_file(file, request):
+            for batch in read_file(file, replace(request, size=file.stamp.size)):
                 if counted:
                     self._check_line_end(file, counted)
                 if isinstance(batch, Records):

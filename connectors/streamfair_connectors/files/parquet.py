@@ -15,6 +15,8 @@ from streamfair_connectors.files.reading import numbered
 
 _CELLS = 1_000_000  # in one batch
 _MIN_ROWS = 1_024
+_MANY_ROWS = 50_000  # in a row group
+_CODE_BYTES = 2  # for each row of a column with few values, at most
 _MIN_COLUMNS = 8  # that a batch is sized for, since the engine adds its own
 
 
@@ -52,7 +54,7 @@ class Part:
         A column that this part lacks is null. To want everything is to want `all_names`, those of all parts.
         """
         paths = wanted.paths or all_names
-        with self._open() as file:
+        with self._open(coded=self._coded_columns()) as file:
             names = self._names(file)
             stored, given = list(names), list(names.values())
             positions = {position for path in paths or given for position in matching_columns(path, given)}
@@ -73,10 +75,27 @@ class Part:
                 yield self._without_deleted(select_columns(table, wanted), first)
                 first += len(batch)
 
-    def _open(self) -> pq.ParquetFile:
+    def _coded_columns(self) -> list[str]:
+        """The columns of text with so few values that they are best read as the codes that are stored."""
+        metadata = pq.read_metadata(self.path)
+        if not metadata.num_row_groups or (group := metadata.row_group(0)).num_rows < _MANY_ROWS:
+            return []
+        return [
+            column.path_in_schema
+            for column in map(group.column, range(group.num_columns))
+            if column.physical_type == "BYTE_ARRAY"
+            and column.has_dictionary_page
+            and column.total_uncompressed_size < _CODE_BYTES * group.num_rows
+        ]
+
+    def _open(self, coded: Sequence[str] = ()) -> pq.ParquetFile:
         # Nanoseconds, the default for INT96, cannot hold a date such as 9999-12-31.
         return pq.ParquetFile(
-            self.path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            self.path,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+            read_dictionary=coded,
         )
 
     def _names(self, file: pq.ParquetFile) -> dict[str, str]:

@@ -51,6 +51,7 @@ class Request:
     growing: bool = False  # more may come, so the last row may be half written; a pipe's end turns it off
     resumed: bool = False  # rows of this source were counted before, so the options are known to fit it
     counted_rows: int = 0  # the number of this file's last row that was counted before
+    size: int = 0  # of the file in bytes, where that is known
 
 
 @dataclass(frozen=True)

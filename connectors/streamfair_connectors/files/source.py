@@ -12,6 +12,7 @@ from typing import cast
 from streamfair.errors import InputError, RunError
 from streamfair.events import Records, Wanted
 from streamfair.state import State
+from streamfair_connectors.files.merging import merged
 from streamfair_connectors.files.one_file import OneFile
 from streamfair_connectors.files.pipe import Pipe
 from streamfair_connectors.files.progress import Follower, Idle, Progress
@@ -132,7 +133,9 @@ class FileSource:
         self._at_end = step is Idle.at_end
         if step is Idle.waiting:
             time.sleep(_REST)
-        return step if isinstance(step, Records) and len(step) else None
+        if not isinstance(step, Records) or not len(step):
+            return None
+        return merged(step) if self._wanted.may_merge else step
 
     def unread(self) -> dict[int, int]:
         return {0: 0 if self._at_end else max(1, self._follower.unread())}

@@ -53,7 +53,11 @@ class Text:
             block = self._read()
             if not block:
                 return b""
-            self.rest = self.rest[: MAX_BYTES + 1] + block  # enough of a long line to have it refused
+            begun = self.rest[: MAX_BYTES + 1]  # enough of a long line to have it refused
+            if end := block.rfind(b"\n") + 1:  # as is usual, and so worth a copy less
+                self.rest = block[end:]
+                return begun + memoryview(block)[:end]
+            self.rest = begun + block
         lines = self.rest[:end]
         self.rest = self.rest[end:]
         return lines
