@@ -13,7 +13,7 @@ from streamfair.events import Events
 from streamfair.events.schema import NO_ROW
 from streamfair.joins import kernel
 from streamfair.joins.carried import CarriedColumns, outcome_checksums
-from streamfair.joins.compiling import PATIENCE, compiled
+from streamfair.base.compiling import PATIENCE, compiled
 from streamfair.joins.entries import (
     DEFAULTS,
     OTHER_PEOPLE,

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array
 from streamfair.joins import blake2b
-from streamfair.joins.compiling import PATIENCE, compiled
+from streamfair.base.compiling import PATIENCE, compiled
 
 KEY_BYTES = 16
 KEY = np.dtype(f"V{KEY_BYTES}")  # A missing id has the key of all zeros.

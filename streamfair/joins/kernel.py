@@ -1,4 +1,4 @@
-"""What each record does to its id's entry. These loops are plain Python, which `compiling.py` may compile.
+"""What each record does to its id's entry. These loops are plain Python, which may be compiled.
 
 An entry's rows are a chain from its first row, the *head*, and those with a decision come first. An
 *amendment* changes what has been counted of a decision: it labels it, corrects its label or revises it.
