@@ -24,6 +24,7 @@ from streamfair.cli import (
     report,
     run,
     serve,
+    startup,
 )
 from streamfair.errors import InputError, StreamfairError
 
@@ -84,6 +85,9 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and nothing here needs them
+    if sys.argv[1:2] == ["audit"] and not any(word.startswith(("--help", "--spark")) for word in sys.argv):
+        startup.collect_seldom()
+        startup.keep_arrow_from_pandas()
     with console.standard_streams():
         try:
             app()

@@ -14,7 +14,7 @@ from streamfair.engine.connectors import Receiver, Source, make_sink, make_sourc
 from streamfair.engine.mappers import make_mappers, make_readers
 from streamfair.engine.ordering import OrderedSource, release
 from streamfair.engine.pipeline import Pipeline
-from streamfair.engine.sorting import SortedSource, needs_sorting
+from streamfair.engine.sorting import SortedSource, counts_only_kinds, needs_sorting
 from streamfair.engine.warnings import ConfigWarnings
 from streamfair.events import EventMapper
 from streamfair.results.service_snapshot import ServiceSnapshot
@@ -69,8 +69,9 @@ class Service:
         self._is_audit = audit
         group = None if audit else f"streamfair-{config.name}"
         readers = make_readers(config, self.mappers)
+        may_merge = audit and counts_only_kinds(config)
         self.sources: Mapping[str, Source] = {
-            name: make_source(table, name, readers[name].wanted, group)
+            name: make_source(table, name, replace(readers[name].wanted, may_merge=may_merge), group)
             for name, table in config.sources.items()
         }
         store = stack.enter_context(open_store(config.state_path, owner=True))

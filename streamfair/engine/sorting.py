@@ -10,7 +10,7 @@ from streamfair._columns.values import literal_key
 from streamfair.config import Config
 from streamfair.engine.connectors import Sink, Source
 from streamfair.engine.ordering import OrderedSource
-from streamfair.events import EventMapper, Events
+from streamfair.events import EventMapper, Events, Fields
 
 _STEP = 50_000  # events that are released at once
 
@@ -57,6 +57,25 @@ def needs_sorting(config: Config) -> bool:
     if fields.id is None or config.source_format.format != "json":
         return False
     return fields.repeats == "first" or fields.time is not None
+
+
+def counts_only_kinds(config: Config) -> bool:
+    """Whether an audit's result depends only on how many rows of each kind there are."""
+    fields = config.fields
+    plain = Fields(
+        decision=fields.decision,
+        label=fields.label,
+        slice=fields.slice,
+        where=fields.where,
+        id_retention=fields.id_retention,
+    )
+    return (
+        fields == plain
+        and config.source_format.format == "json"
+        and list(config.sources) == ["source"]
+        and not (config.learner or config.sinks or config.windows or config.alerts.false_alarm_chance)
+        and not any(group.probabilities for group in config.groups.values())
+    )
 
 
 def audit_order(events: Events, attributes: Iterable[str]) -> Array:

@@ -176,16 +176,20 @@ class EventMapper:
         self.origins.note(raw, findings.kept)
         self._note_wrong_types(wrong_types, findings)
         columns: dict[str, Any] = {"partition": records.partitions, "offset": records.offsets}
+        if records.multiplicity is not None:
+            columns["multiplicity"] = records.multiplicity
         if self.fields.sizes:
             columns |= self._sizes(raw, findings)
         if coder := self.outcomes.get("decision"):
-            columns["decision"] = _decisions(coder(raw[coder.spec.path], findings.kept), findings)
+            columns["decision"] = _decisions(
+                coder(raw[coder.spec.path], _n_kept(records, findings)), findings
+            )
         if score := self.fields.scored:
             columns |= _scores(raw[score.path], score, findings)
         if self._read_outcomes.coders:
             columns |= self._named_outcomes(raw, findings, has_decision="decision" in columns)
         if coder := self.outcomes.get("label"):
-            columns["label"] = self._labels(coder(raw[coder.spec.path], findings.kept), findings)
+            columns["label"] = self._labels(coder(raw[coder.spec.path], _n_kept(records, findings)), findings)
         columns |= self._amounts(raw, findings)
         columns |= self._ids(raw, records, findings)
         columns |= self._times(raw, records, findings)
@@ -348,6 +352,11 @@ def _among(column: Any, keys: set[str | None]) -> Array:
 
 def _plausible(times: Array, now: float) -> Array:
     return np.where((times >= 0) & (times <= now + MAX_AHEAD), times, np.nan)
+
+
+def _n_kept(records: Records, findings: _Findings) -> Array:
+    """For how many rows that are kept each record stands."""
+    return findings.kept if records.multiplicity is None else np.where(findings.kept, records.multiplicity, 0)
 
 
 def _decisions(codes: Array, findings: _Findings) -> Array:

@@ -39,10 +39,10 @@ class OutcomeCoder:
         self._other_code = UNFAVORABLE if spec.unfavorable is None else UNLISTED
 
     def __call__(self, column: Any, tracked: Array) -> Array:
-        """`tracked` marks the rows whose values go into `seen`."""
+        """`tracked` says how many times each row's value goes into `seen`. A mask will do."""
         places, distinct = factorize(column)
         keys = [canonical_key(value) for value in distinct]
-        counts = np.bincount(places[tracked], minlength=len(keys)).tolist()
+        counts = np.bincount(places, tracked, len(keys)).astype(np.int64).tolist()
         for value, key, n in zip(distinct, keys, counts, strict=True):
             if n and key is not None:
                 self.track(key, str(display_text(value)), n)

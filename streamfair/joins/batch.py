@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.values import canonical_key
+from streamfair.base.compiling import PATIENCE, compiled
 from streamfair.config import Config
 from streamfair.events import Events
 from streamfair.events.schema import NO_ROW
 from streamfair.joins import kernel
 from streamfair.joins.carried import CarriedColumns, outcome_checksums
-from streamfair.base.compiling import PATIENCE, compiled
 from streamfair.joins.entries import (
     DEFAULTS,
     OTHER_PEOPLE,

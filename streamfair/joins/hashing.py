@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array
-from streamfair.joins import blake2b
 from streamfair.base.compiling import PATIENCE, compiled
+from streamfair.joins import blake2b
 
 KEY_BYTES = 16
 KEY = np.dtype(f"V{KEY_BYTES}")  # A missing id has the key of all zeros.

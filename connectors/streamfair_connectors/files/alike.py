@@ -5,7 +5,7 @@ stands for all the others. Text is *plain* if each line is a whole row of the ri
 closes where its cell ends. Any other text is left to the parser. Importing this module starts Numba.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,32 +32,37 @@ class AlikeLines(NamedTuple):
     kinds: Kinds
 
 
-def alike_lines(block: bytes, dialect: Dialect, width: int, positions: Collection[int]) -> AlikeLines | None:
-    """Compare the cells at `positions`. None unless the block's lines are whole, plain and of few kinds.
+def alike_lines(
+    blocks: Iterable[bytes], dialect: Dialect, width: int, positions: Collection[int]
+) -> AlikeLines | None:
+    """Compare the cells at `positions`. None unless the blocks' lines are whole, plain and of few kinds.
 
-    >>> alike = alike_lines(b'1,"f, x"\\n2,m\\n3,m\\n', Dialect(","), width=2, positions=[1])
+    >>> alike = alike_lines([b'1,"f, x"\\n2,m\\n', b"3,m\\n"], Dialect(","), width=2, positions=[1])
     >>> alike.lines, alike.kinds.counts.tolist()
     (b'1,"f, x"\\n2,m\\n', [1, 2])
     """
-    if dialect.escape or not block.endswith(b"\n"):  # The last line feed is what stops the kernel's loops.
-        return None
     ends_cell = np.isin(np.arange(256), [ord(dialect.delimiter), _FEED, _RETURN])
     ends_quote = np.isin(np.arange(256), [ord(dialect.quote), _FEED, _RETURN])
-    key = np.zeros(_KEY_WORDS + 1, np.uint64)
+    syntax = (ord(dialect.delimiter), ord(dialect.quote), ends_cell, ends_quote)
+    is_compared = np.isin(np.arange(width), list(positions))
+    key = np.zeros(_KEY_WORDS, np.uint64)
+    table = (np.full(2**_SLOT_BITS, _NONE, np.int16), np.empty((_MAX_KINDS, _KEY_WORDS), np.uint64))
     found = np.zeros(_MAX_KINDS, _KIND)
-    n_kinds = _find_kinds(
-        np.frombuffer(block, np.uint8),
-        (ord(dialect.delimiter), ord(dialect.quote), ends_cell, ends_quote),
-        np.isin(np.arange(width), list(positions)),
-        (key, key.view(np.uint8)),
-        (np.full(2**_SLOT_BITS, _NONE, np.int16), np.empty((_MAX_KINDS, _KEY_WORDS), np.uint64)),
-        found,
-    )
-    if n_kinds == _NONE:
-        return None
-    found = found[:n_kinds]
-    lines = b"".join([block[start:stop] for start, stop in found[["start", "stop"]].tolist()])
-    return AlikeLines(lines, Kinds(found["first"].copy(), found["count"].copy()))
+    lines: list[bytes] = []
+    for block in blocks:
+        if dialect.escape or not block.endswith(
+            b"\n"
+        ):  # The last line feed is what stops the kernel's loops.
+            return None
+        data = np.frombuffer(block, np.uint8)
+        n_kinds = _find_kinds(data, syntax, is_compared, (key, key.view(np.uint8)), table, found, len(lines))
+        if n_kinds == _NONE:
+            return None
+        lines += [
+            block[start:stop] for start, stop in found[len(lines) : n_kinds][["start", "stop"]].tolist()
+        ]
+    found = found[: len(lines)]
+    return AlikeLines(b"".join(lines), Kinds(found["first"].copy(), found["count"].copy()))
 
 
 _Syntax = tuple[int, int, Array, Array]  # the delimiter, the quote, and which bytes end a cell and a quote
@@ -110,13 +115,16 @@ def _sort_lines(
     key: tuple[Array, Array],
     table: tuple[Array, Array],
     found: Array,
+    n_kinds: int,
 ) -> int:
-    """Fill `found`, and return the number of kinds or `_NONE`. `key` is scratch, as words and as bytes."""
+    """Add to the kinds in `found`, and return their number or `_NONE`. `key` is words, and their bytes."""
     key_words, key_bytes = key
     end = np.uint64(len(data))
     last = len(is_compared) - 1
     at = _ZERO
-    n_kinds = line = 0
+    line = 0
+    for kind in range(n_kinds):
+        line += found[kind]["count"]
     while at < end:
         start = at
         size = _ZERO

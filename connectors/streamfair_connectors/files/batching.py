@@ -72,7 +72,9 @@ def _joined(batches: list[Records]) -> Records:
     values = pa.concat_tables(parts).combine_chunks() if is_table else pa.concat_arrays(parts)
     records = numbered(np.concatenate([batch.offsets for batch in batches]), values)
     return replace(
-        records, malformed=_column(batches, "malformed", False), multiplicity=_column(batches, "multiplicity", 1)
+        records,
+        malformed=_column(batches, "malformed", False),
+        multiplicity=_column(batches, "multiplicity", 1),
     )
 
 

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from streamfair._columns.arrays import Array
 from streamfair._columns.values import column_key
 from streamfair.errors import InputError
-from streamfair.events import Wanted
+from streamfair.events import Wanted, values
+from streamfair.events.documents import joined
 from streamfair.settings import suggest
 
 
@@ -66,6 +67,20 @@ def flatten(table: pa.Table) -> pa.Table:
     return table
 
 
+def _joined_lists(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """A column of lists of single values as text, such as `A;B`. Any other column stays as it is."""
+    kind = column.type
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    if not is_list or pa.types.is_nested(kind.value_type):
+        return column
+    lists = column.combine_chunks()
+    items = values.text(lists.flatten(), lambda item: joined([item])).cast(pa.string())
+    owners = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0))
+    sizes = np.bincount(owners[np.asarray(items.is_valid())], minlength=len(lists))
+    starts = pa.array(np.append(0, np.cumsum(sizes)), pa.int32())
+    return pc.binary_join(pa.ListArray.from_arrays(starts, items.drop_null(), mask=pa.array(sizes == 0)), ";")
+
+
 def select_columns(table: pa.Table, wanted: Wanted) -> pa.Table:
     """A column for each wanted path, as `Records` holds them, from a table of any source.
 
@@ -77,6 +92,8 @@ def select_columns(table: pa.Table, wanted: Wanted) -> pa.Table:
     columns = {}
     for path, positions in choose_columns(table.column_names, wanted).items():
         copies = [table.column(position) for position in positions]
+        if path in wanted.lists:
+            copies = list(map(_joined_lists, copies))
         if wanted.paths and any(pa.types.is_nested(copy.type) for copy in copies):
             raise InputError(f"The column {path!r} holds lists. Use a column of single values.")
         check_identical(path, copies)

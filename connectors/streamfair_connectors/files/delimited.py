@@ -122,7 +122,7 @@ class Parser:
         def split(blocks: list[bytes]) -> tuple[Splitter, Parsed | list[Parsed | None]]:
             splitter = self._splitter
             tidied = list(map(self._dialect.tidy, blocks))
-            merged = splitter.parse_merged(b"".join(tidied)) if merges else None
+            merged = splitter.parse_merged(tidied) if merges else None
             return splitter, merged or list(map(splitter.parse_sound, tidied))
 
         # The first block is read alone, since a sample needs no more, and all of its rows are looked at.

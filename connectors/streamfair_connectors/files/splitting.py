@@ -12,8 +12,8 @@ import pyarrow.csv
 
 from streamfair.events.records import MAX_BYTES
 from streamfair_connectors.files.dialect import Dialect
-from streamfair_connectors.files.merging import Kinds
 from streamfair_connectors.files.mending import DAMAGED, is_utf_8, is_well_quoted
+from streamfair_connectors.files.merging import Kinds
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ class Splitter:
             include_columns=read, column_types=dict.fromkeys(read, pa.string()), check_utf8=False
         )
 
-    def parse_merged(self, block: bytes) -> Parsed | None:
-        """Parse one row of each kind, if the block is plain and all of its rows are sure to be data."""
+    def parse_merged(self, blocks: list[bytes]) -> Parsed | None:
+        """Parse one row of each kind, if the blocks are plain and all of their rows are sure to be data."""
         from streamfair_connectors.files.alike import alike_lines  # It brings in Numba.
 
-        alike = is_utf_8(block) and alike_lines(block, self._dialect, len(self._names), self._positions)
-        if not alike:
+        alike = alike_lines(blocks, self._dialect, len(self._names), self._positions)
+        if alike is None or not all(map(is_utf_8, blocks)):
             return None
         parsed = self.parse(alike.lines)
         if parsed.may_hold_header or parsed.ragged:

@@ -1,0 +1,35 @@
+"""Spare a short command the work that Python and Arrow would do for nothing."""
+
+import atexit
+import gc
+import sys
+from importlib.machinery import ModuleSpec
+
+_GC_THRESHOLD = 50_000  # new objects. Imports make many, and none of them is garbage.
+
+
+def collect_seldom() -> None:
+    gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(gc.freeze)  # The last collections would walk through every module.
+
+
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> ModuleSpec | None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+        return None
+
+
+def keep_arrow_from_pandas() -> None:
+    """Arrow imports pandas, if it can, to see whether a list is a series. That takes a third of a second.
+
+    It tries only once, and that attempt fails here. Any other module may still import pandas.
+    """
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, _NoPandas)
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(_NoPandas)
