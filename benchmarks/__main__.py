@@ -9,7 +9,7 @@ from benchmarks.harness import STREAMS, data_folder, table
 
 NAMES = (
     "monitor commands kafka crashes fleet reports spark alerts learners learners_defaults learners_splits "
-    "learners_speed preprocessing anomaly diagnosis"
+    "learners_speed preprocessing anomaly diagnosis weights"
 )
 
 folder = data_folder()

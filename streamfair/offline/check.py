@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from streamfair._columns.arrays import Array, to_list
 from streamfair._columns.groups import FIRST_GROUP, RESERVED, UNKNOWN, GroupIndex, members
+from streamfair._columns.shares import named
 from streamfair.config import Config, ConnectorConfig
 from streamfair.engine import proxies
 from streamfair.engine.carry_over import CarryOver
@@ -273,12 +274,28 @@ def _look(own: SourceCheck, batch: Batch, raw: dict[str, list[Any]], config: Con
     own.sample.add(batch.counted)
     own.decoded += _decoded(batch.counted[: _N_DECODED - len(own.decoded)], own.mapper)
     for attribute, index in own.indexes.items():
-        rows = index.rows_of(members([batch.counted.group(part) for part in config.attributes[attribute]]))
-        own.rows.setdefault(attribute, Counter()).update(rows.tolist())
+        own.rows.setdefault(attribute, Counter()).update(_people(batch.counted, attribute, index, config))
     reasons = batch.events.drop_reason
     for reason in np.unique(reasons[is_rejected(reasons)]).tolist():
         room = _N_REJECTED - sum(kept.reason == DropReason(reason).name for kept in own.rejected)
         own.rejected += _rejections(batch.events, raw, np.flatnonzero(reasons == reason)[:room])
+
+
+def _people(events: Events, attribute: str, index: GroupIndex, config: Config) -> Counter[int]:
+    """The people in each row of an attribute's index. A probable group has the sum of their shares."""
+    parts = config.attributes[attribute]
+    rows = index.rows_of(members([events.group(part) for part in parts]))
+    probable = next((part for part in parts if config.groups[part].probabilities), None)
+    people = Counter[int]()
+    for row, n in enumerate(np.bincount(rows, events.multiplicity).tolist()):
+        if probable is None or index.compared[row] < FIRST_GROUP:
+            people[row] = round(n)
+            continue
+        sizes = np.where(rows == row, events.multiplicity, 0) @ events.shares(probable)
+        for group, size in zip(config.groups[probable].probable_groups, sizes.tolist(), strict=True):
+            if size:
+                people[index[named(index.names[row], group)]] += round(size)
+    return +people
 
 
 def _rejections(events: Events, raw: dict[str, list[Any]], rows: Array) -> list[Rejection]:

@@ -17,6 +17,7 @@ _TABLES = (
 _FIELDS = (
     *("id", "id_retention", "time", "time_format"),
     *("amount", "stages", "furthest_stage", "outcomes"),
+    *("count", "weight"),
     *("rows", "decision", "score", "label", "slice", "where"),
 )
 _REMEDIES = {
