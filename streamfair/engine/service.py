@@ -117,7 +117,7 @@ class Service:
         Then `rest` may sleep, and says whether it did. What came meanwhile is saved once it is read.
         """
         stop = stop or threading.Event()
-        has_rested = False
+        has_rested = rest is not None
         while True:
             has_more = self.step()
             is_last = self.finished or stop.is_set()
