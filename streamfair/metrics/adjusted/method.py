@@ -1,37 +1,31 @@
 """Which tables of sums the controls need, and which of them gives the adjusted figures."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
-
-import msgspec
 
 from streamfair.metrics.adjusted.fitting import Fit
 from streamfair.metrics.adjusted.products import ProductSummer, ValueSummer
 from streamfair.metrics.adjusted.regression import Regression
 from streamfair.metrics.adjusted.strata import MAX_BANDED, Strata, StrataSummer
-from streamfair.metrics.adjusted.tables import Outcome, whole
+from streamfair.metrics.adjusted.tables import Outcome, Probable, stored_probable, whole
 from streamfair.metrics.contrasts import Contrast, RateContrast
 from streamfair.metrics.rules import Policy
 from streamfair.metrics.sum_buckets import Summer
-from streamfair.metrics.sums import Sums
+from streamfair.metrics.sums import NO_GROUP, Sums
 
 Method = Literal["mantel_haenszel", "bands", "regression"]
-Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its groups
 MAX_CONTROLS = 30
 
 
 def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:
-    """Strata need each person's group, so probable groups have a regression alone."""
     controls = policy.controls
     is_watched: dict[Outcome, bool] = {"decision": policy.has_decisions, "amount": bool(policy.amount)}
     summers: list[Summer] = []
     for outcome in filter(is_watched.get, is_watched) if controls else ():
-        summers += [ValueSummer(outcome, controls), ProductSummer(outcome, controls, probable)]
-        if not probable:
-            summers.append(StrataSummer(outcome, controls))
-        if not probable and outcome == "decision" and len(controls) <= MAX_BANDED:
-            summers.append(StrataSummer(outcome, controls, banded=True))
+        summers += [kind(outcome, controls, probable) for kind in (ValueSummer, ProductSummer, StrataSummer)]
+        if len(controls) <= MAX_BANDED:
+            summers.append(StrataSummer(outcome, controls, probable, banded=True))
     return summers
 
 
@@ -55,16 +49,20 @@ class Adjuster:
         self.outcome = outcome
         self.controls = controls
         kind = RateContrast if outcome == "decision" else Contrast
-        counted = sums.get(ValueSummer(outcome, controls).name)
+        self._probable = stored_probable(sums, outcome, controls)
+        counted = sums.get(ValueSummer(outcome, controls, self._probable).name)
         found = dict(zip(counted.keys, counted.values.tolist(), strict=True)) if counted else {}
-        self.values = [Values(*found.get(("", name), ())) for name in controls]
-        self.regression = _regression(sums, outcome, controls, kind)
+        self.values = [Values(*found.get((NO_GROUP, name), ())) for name in controls]
+        summer = ProductSummer(outcome, controls, self._probable)
+        products = whole(sums, summer.name)
+        regression = products and Regression(products, len(controls), summer.probable_groups, kind)
+        self.regression = None if regression and regression.is_too_wide else regression
         self.method, self._strata = self._choose(sums, kind)
         self._fits: dict[tuple[str, str], Fit | None] = {}
 
     def _choose(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> tuple[Method | None, Strata | None]:
         def read(banded: bool) -> Strata | None:
-            summer = StrataSummer(self.outcome, self.controls, banded)
+            summer = StrataSummer(self.outcome, self.controls, self._probable, banded)
             table = whole(sums, summer.name)
             return table and summer.read(table, kind)
 
@@ -90,20 +88,18 @@ class Adjuster:
         return self._fits[group, other]
 
     def _fit(self, group: str, other: str) -> Fit | None:
-        if self._strata:
-            return self._strata.fit(group, other)
-        if not self.regression:
-            return None
-        curved = self.regression.fit(group, other)
-        if self.outcome == "decision" or not (self.regression.numeric and curved and curved.contrast):
+        """Straight lines are the custom for amounts. They stand unless curves move the gap by its error."""
+        table = self._strata or self.regression
+        curved = table.fit(group, other) if table else None
+        if self.outcome == "decision" or self.method == "mantel_haenszel" or not self.regression:
             return curved
-        # Straight lines are the custom for prices. They stand unless curves move the gap by its own error.
         straight = self.regression.fit(group, other, curved=False)
-        assert straight is not None
-        if straight.contrast is None:
-            return straight
+        if not (curved and curved.contrast and straight and straight.contrast):
+            return curved
         moved = curved.contrast.difference - straight.contrast.difference
-        return curved if moved**2 > curved.contrast.gap_variance() else straight
+        if moved**2 > curved.contrast.gap_variance():
+            return curved
+        return replace(curved, contrast=straight.contrast)
 
     def proxy_strength(self, control: int, group: str, other: str) -> float | None:
         """How well one control alone tells two groups apart, if the tables can say."""
@@ -112,16 +108,3 @@ class Adjuster:
         else:
             fit = self.regression and self.regression.fit(group, other, control=control)
         return fit.proxy_strength if fit else None
-
-
-def _regression(
-    sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...], kind: type[Contrast]
-) -> Regression | None:
-    """The table's name says which groups are probable."""
-    start = ProductSummer(outcome, controls).name.removesuffix("null]")
-    for name in sums:
-        if name.startswith(start) and (table := whole(sums, name)):
-            probable = msgspec.json.decode(name.removeprefix(start)[:-1], type=Probable | None)
-            regression = Regression(table, len(controls), probable[1] if probable else (), kind)
-            return None if regression.is_too_wide else regression
-    return None

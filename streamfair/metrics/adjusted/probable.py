@@ -4,68 +4,127 @@ The group's mean is its estimate from the shares alone. The other group's is tha
 people like the group's get in the other group.
 """
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.adjusted.fitting import ONE, OUTCOME, Fit, residual_squares, solve
-from streamfair.metrics.adjusted.products import PEOPLE, SQUARED, WEIGHTED
+from streamfair._columns.shares import named
+from streamfair._columns.values import literal_key
+from streamfair.metrics.adjusted.fitting import ONE, OUTCOME, Fit, Moments, fit_pair, residual_squares, solve
 from streamfair.metrics.contrasts import Contrast, RateContrast
 
 _LEFT = 0.05  # the part of what the shares say about a gap that the controls must leave
+_LEAST_PEOPLE = 1e-6
 
 
-def _residual(gram: Array, target: int, others: Array) -> Array:
+class Member(NamedTuple):
+    """Where a group is in a table: its row and, if it is probable, which of the row's shares is its own."""
+
+    row: int
+    share: int | None = None
+
+
+def find_members(rows: Sequence[str], probable: Sequence[str]) -> dict[str | None, Member]:
+    """By the key of each group that some rows stand for."""
+    if not probable:
+        return {literal_key(name): Member(row) for row, name in enumerate(rows)}
+    return {
+        literal_key(named(name, group)): Member(row, share)
+        for row, name in enumerate(rows)
+        for share, group in enumerate(probable)
+    }
+
+
+def fit_members(
+    members: Mapping[str | None, Member],
+    names: tuple[str, str],
+    moments_of: Callable[[int], Moments],
+    n_shares: int,
+    kind: type[Contrast],
+) -> Fit | None:
+    """Compare two groups, known or probable, given each row's moments. None if either has no people."""
+    own, other = (members.get(literal_key(name)) for name in names)
+    if own is None or other is None:
+        return None
+    rows = [moments_of(row) for row in dict.fromkeys([own.row, other.row])]
+    if not all(row.people.sum() > 0 for row in rows):
+        return None
+    return _fit_probable(rows, n_shares, (own, other), kind) if n_shares else fit_pair(rows[0], rows[1], kind)
+
+
+def _pooled(rows: Sequence[Moments], n_shares: int) -> Moments:
+    """Some rows together, each of whose shares stay variables of their own."""
+    n_strata, n_variables, _ = rows[0].weighted.shape
+    n_common = n_variables - n_shares
+    matrices = np.zeros((2, n_strata, *[n_common + len(rows) * n_shares] * 2))
+    for number, row in enumerate(rows):
+        places = np.r_[:n_common, n_common + number * n_shares + np.arange(n_shares)]
+        matrices[..., places[:, None], places] += [row.weighted, row.squared]
+    people = np.sum([row.people for row in rows], axis=0)
+    return Moments(people[people > 0], *matrices[:, people > 0])
+
+
+def _residual(gram: Array, sizes: Array, target: int, others: Array) -> Array:
     """The coefficients of what some variables leave unexplained of another."""
     form = np.zeros(len(gram))
-    form[others] = -solve(gram[np.ix_(others, others)], gram.diagonal()[others], gram[others, target, None])[
-        :, 0
-    ]
+    form[others] = -solve(gram[np.ix_(others, others)], sizes[others], gram[others, target, None])[:, 0]
     form[target] = 1
     return form
 
 
-def fit_probable(
-    matrices: Array, first_share: int, pair: tuple[int, int], kind: type[Contrast]
+def _fit_probable(
+    rows: Sequence[Moments], n_shares: int, pair: tuple[Member, Member], kind: type[Contrast]
 ) -> Fit | None:
-    """`matrices` has the products of the constant, the outcome, the terms and last the shares, by column."""
-    gram = matrices[WEIGHTED]
-    group, other = pair
-    n = float(matrices[PEOPLE, ONE, group]), float(matrices[PEOPLE, ONE, other])
-    if min(n) <= 0:
+    """`rows` has the row of the first of `pair`, and then the other's if it differs. Shares come last."""
+    people, weighted, squared = _pooled(rows, n_shares)
+    total = weighted.sum(0)
+    sizes = total.diagonal()
+    shares = np.arange(len(total) - len(rows) * n_shares, len(total))
+    group = shares[pair[0].share]
+    other = shares[-n_shares:][pair[1].share]
+    means = weighted[:, ONE] / weighted[:, ONE, [ONE]]
+    n = float(people @ means[:, group]), float(people @ means[:, other])
+    if min(n) <= _LEAST_PEOPLE:
         return None
-    shares = np.arange(first_share, len(gram))
-    terms = np.delete(np.arange(first_share), OUTCOME)
-    rest = np.setdiff1d(shares, pair)
-    alone = _residual(gram, group, np.append(rest, other))
-    raw = _residual(gram, group, np.append(rest, ONE))
-    adjusted = _residual(gram, group, np.append(rest, terms))
-    separation = _separation(matrices, group, terms)
-    if adjusted @ gram[group] <= _LEFT * raw @ gram[group] or alone @ gram[group] <= 0:
+    within = total - (means.T * weighted[:, ONE, ONE]) @ means
+    terms = np.arange(OUTCOME + 1, shares[0])
+    rest = np.setdiff1d(shares, [group, other])
+    alone = _residual(total, sizes, group, np.append(rest, other))
+    raw = _residual(total, sizes, group, np.append(rest, ONE)) @ total[group]
+    adjusted = _residual(within, sizes, group, np.append(rest, terms))
+    spare = max(people.sum() - len(people) - len(terms), 1) / people.sum()
+    separation = _separation(total, group, _residual(within, sizes, group, terms) @ within[group] / spare)
+    if adjusted @ within[group] <= _LEFT * max(raw, _LEAST_PEOPLE * sizes[group]):
         return Fit(None, separation, n, n)
-    own = alone / (alone @ gram[group])
-    forms = np.array([own, own - adjusted / (adjusted @ gram[group])])
-    means = forms @ gram[OUTCOME]
-    noise = forms @ matrices[SQUARED] @ forms.T
-    residual = _residual(gram, OUTCOME, np.append(terms, shares))
-    spread = residual_squares(residual, matrices[SQUARED]) / matrices[SQUARED, ONE, ONE]
-    people = matrices[PEOPLE, ONE, ONE]
-    spread *= people / max(people - len(gram), 1)
+
+    def by_stratum(form: Array) -> Array:
+        """A function of the variables, less its mean in each stratum."""
+        forms = np.tile(form, (len(people), 1))
+        forms[:, ONE] = -means @ form
+        return forms
+
+    own = np.tile(alone / (alone @ total[group]), (len(people), 1))
+    forms = np.array([own, own - by_stratum(adjusted) / (adjusted @ within[group])])
+    mean, other_mean = np.einsum("fsv,sv->f", forms, weighted[:, OUTCOME])
+    noise = np.einsum("fsv,gsv->fg", forms, (squared @ forms[..., None])[..., 0])
+    residual = by_stratum(_residual(within, sizes, OUTCOME, np.append(terms, shares)))
+    spread = residual_squares(residual, squared).sum() / squared[:, ONE, ONE].sum() / spare
     if kind is RateContrast:  # A group whose rate is nearer to a half than everyone's varies more.
-        rate = gram[ONE, OUTCOME] / gram[ONE, ONE]
-        spread *= max(means[0] * (1 - means[0]) / (rate * (1 - rate) or 1), 1)
+        rate = total[ONE, OUTCOME] / total[ONE, ONE]
+        spread *= max(mean * (1 - mean) / (rate * (1 - rate) or 1), 1)
     (variance, covariance), (_, other_variance) = spread * noise
     size, other_size = 1 / noise.diagonal()
-    contrast = kind(means[0], means[1], variance, other_variance, covariance, size, other_size)
-    return Fit(contrast, separation, n, (0, 0))
+    is_alone = people <= 1
+    unmatched = float(means[is_alone, group].sum()), float(means[is_alone, other].sum())
+    contrast = kind(mean, other_mean, variance, other_variance, covariance, size, other_size)
+    return Fit(contrast, separation, n, unmatched)
 
 
-def _separation(matrices: Array, group: int, terms: Array) -> float:
+def _separation(total: Array, group: int, unexplained: float) -> float:
     """How many standard deviations the controls set the group apart from everyone else."""
-    gram = matrices[WEIGHTED]
-    share = gram[ONE, group] / gram[ONE, ONE]
-    variance = gram[group, group] / gram[ONE, ONE] - share**2
-    left = _residual(gram, group, terms) @ gram[group] / gram[ONE, ONE]
-    people = matrices[PEOPLE, ONE, ONE]
-    explained = max(variance - left * people / max(people - len(terms), 1), 0)
+    share = total[ONE, group] / total[ONE, ONE]
+    explained = max((total[group, group] - unexplained) / total[ONE, ONE] - share**2, 0)
     spread = share * (1 - share)
-    return float(np.sqrt(explained / max(spread * (spread - explained), np.finfo(float).tiny)))
+    return float(np.sqrt(explained / max(spread * (spread - explained), _LEAST_PEOPLE**2)))

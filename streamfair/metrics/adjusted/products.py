@@ -13,8 +13,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import A_NUMBER, MISSING, Covariate
-from streamfair.metrics.adjusted.tables import ControlSummer, Sample, band_centers, overflowed
-from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.adjusted.tables import VALUES, ControlSummer, Sample, band_centers, overflowed
 from streamfair.metrics.sums import NO_GROUP, Key, Sums
 
 MAX_TERMS = 1_000
@@ -81,24 +80,20 @@ def _columns(place: int, control: Covariate) -> Iterator[_Column]:
 
 @dataclass(frozen=True)
 class ProductSummer(ControlSummer):
-    """A cell is a group and two terms. `probable` is the attribute that has shares, with its groups."""
+    """A cell is a group and two terms."""
 
-    probable: tuple[str, tuple[str, ...]] | None = None
     max_cells = 100_000
 
     @property
     def name(self) -> str:
-        return self._name("products", self.probable)
+        return self._name("products")
 
-    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
+    def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
         from scipy import sparse
 
-        sample = Sample.of(batch, rows, self.outcome, self.controls)
         n = len(sample.rows)
         columns = [_single(Term(Kind.one), np.ones(n)), _single(Term(Kind.outcome), sample.outcome)]
-        if self.probable and sample.batch.shares:
-            shares = sample.batch.shares[self.probable[0]].T
-            columns += [_single(Term(Kind.share, place), own) for place, own in enumerate(shares)]
+        columns += [_single(Term(Kind.share, place), own) for place, own in enumerate(sample.shares)]
         for place, control in enumerate(sample.controls):
             columns += _columns(place, control)
         names = [str(term) for column in columns for term in column.terms]
@@ -138,10 +133,9 @@ class ValueSummer(ControlSummer):
 
     @property
     def name(self) -> str:
-        return self._name("values")
+        return self._name(VALUES)
 
-    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
-        sample = Sample.of(batch, rows, self.outcome, self.controls)
+    def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
         levels = [control.levels for control in sample.controls]
         people = np.array([[own == A_NUMBER, own >= 0, own == MISSING] for own in levels]) @ sample.people
         return Sums([(NO_GROUP, name) for name in self.controls], people)

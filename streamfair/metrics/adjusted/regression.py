@@ -7,10 +7,8 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import A_NUMBER
-from streamfair._columns.shares import named
-from streamfair._columns.values import literal_key
-from streamfair.metrics.adjusted.fitting import Fit, Moments, fit_pair
-from streamfair.metrics.adjusted.probable import fit_probable
+from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments
+from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.products import MAX_TERMS, PEOPLE, SQUARED, WEIGHTED, Kind, Term
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Sums
@@ -39,12 +37,8 @@ class Regression:
         self._first, self._second = codes.reshape(-1, 2).T
         self._codes = {Term.parse(text): code for code, text in enumerate(texts)}
         self.is_too_wide = len(texts) > MAX_TERMS
-        # By each group's key: its row and, if it is probable, its share.
-        self._groups: dict[str | None, tuple[int, Term | None]] = {
-            literal_key(named(name, group)): (row, Term(Kind.share, place))
-            for row, name in enumerate(rows)
-            for place, group in enumerate(probable)
-        } or {literal_key(name): (row, None) for row, name in enumerate(rows)}
+        self._members = find_members(rows, probable)
+        self._shares = [Term(Kind.share, place) for place in range(len(probable))]
         self.numeric: list[int] = []
         self.lost: list[int] = []
         self.has_huge_offsets = False
@@ -104,35 +98,21 @@ class Regression:
 
     def fit(self, group: str, other: str, curved: bool = True, control: int | None = None) -> Fit | None:
         """With all controls or with one, whose numbers may have a curve. None if a group is not there."""
-        if not {literal_key(group), literal_key(other)} <= self._groups.keys():
-            return None
         controls = [own for own in self._terms if control in (None, own.place)]
-        terms = [*_CONSTANT, *(term for term in controls if curved or term.kind != Kind.bend)]
-        (row, share), (other_row, other_share) = (self._groups[literal_key(name)] for name in (group, other))
-        if share and other_share:
-            return self._fit_probable(terms, (row, share), (other_row, other_share))
-        own, theirs = (self._matrices(own_row, terms) for own_row in (row, other_row))
-        if min(own[PEOPLE, 0, 0], theirs[PEOPLE, 0, 0]) <= 0:
-            return None
-        sides = (Moments(side[PEOPLE, 0, :1], side[[WEIGHTED]], side[[SQUARED]]) for side in (own, theirs))
-        fit = fit_pair(next(sides), next(sides), self._kind)
+        terms = [*_CONSTANT, *(own for own in controls if curved or own.kind != Kind.bend), *self._shares]
+        people = []  # for each row, those who have each term
+
+        def moments_of(row: int) -> Moments:
+            matrices = self._matrices(row, terms)
+            people.append(matrices[PEOPLE, ONE])
+            return Moments(matrices[PEOPLE, ONE, [ONE]], matrices[[WEIGHTED]], matrices[[SQUARED]])
+
+        fit = fit_members(self._members, (group, other), moments_of, len(self._shares), self._kind)
+        if fit is None or self._shares:
+            return fit
         if fit.contrast is None or (self.numeric and fit.separation >= _APART):
             return replace(fit, contrast=None, unmatched=fit.n)
-        people = own[PEOPLE, 0], theirs[PEOPLE, 0]
-        return replace(fit, unmatched=(_unmatched(terms, *people), _unmatched(terms, *people[::-1])))
-
-    def _fit_probable(self, terms: list[Term], own: tuple[int, Term], other: tuple[int, Term]) -> Fit | None:
-        """Pool the one or two rows that the groups lie in. Each row's shares are variables of their own."""
-        shares = sorted(term for term in self._codes if term.kind == Kind.share)
-        members = [(row, share) for row in dict.fromkeys([own[0], other[0]]) for share in shares]
-        if own not in members or other not in members:
-            return None
-        pooled = np.zeros((self._values.shape[1], *[len(terms) + len(members)] * 2))
-        for start in range(0, len(members), len(shares)):
-            places = np.r_[: len(terms), len(terms) + start + np.arange(len(shares))]
-            pooled[:, places[:, None], places] += self._matrices(members[start][0], [*terms, *shares])
-        pair = len(terms) + members.index(own), len(terms) + members.index(other)
-        return fit_probable(pooled, len(terms), pair, self._kind)
+        return replace(fit, unmatched=(_unmatched(terms, *people), _unmatched(terms, *reversed(people))))
 
 
 def _unmatched(terms: Sequence[Term], people: Array, other_people: Array) -> float:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
-from streamfair._columns.values import literal_key
-from streamfair.metrics.adjusted.fitting import Fit, Moments, fit_pair
+from streamfair.metrics.adjusted.fitting import TERMS, Fit, Moments
+from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.tables import ControlSummer, Sample, band_centers, overflowed
-from streamfair.metrics.batch import EventBatch
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Key, Sums
 
@@ -34,8 +33,7 @@ class StrataSummer(ControlSummer):
     def name(self) -> str:
         return self._name("bands" if self.banded else "strata")
 
-    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
-        sample = Sample.of(batch, rows, self.outcome, self.controls)
+    def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
         variables = [np.ones(len(sample.rows)), sample.outcome]
         checksums = np.zeros(len(sample.rows), np.uint64)
         for control in sample.controls:
@@ -44,6 +42,7 @@ class StrataSummer(ControlSummer):
                 variables.append(np.nan_to_num(control.numbers - numbers))
             checksums = _stirred(checksums, control.levels)
             checksums = _stirred(checksums, np.nan_to_num(numbers).view(np.int64))
+        variables += sample.shares
         strata, distinct = factorize(checksums)
         codes, cells = factorize(strata * len(groups) + sample.rows)
         pairs = list(zip(*np.triu_indices(len(variables)), strict=True))
@@ -57,7 +56,8 @@ class StrataSummer(ControlSummer):
         return Sums.gather(keys, codes, [sample.people, *columns])
 
     def read(self, sums: Sums, kind: type[Contrast]) -> "Strata":
-        return Strata(sums, 2 + len(self.controls) if self.banded else 2, kind)
+        n_terms = len(self.controls) if self.banded else 0
+        return Strata(sums, n_terms, self.probable_groups, kind)
 
 
 def _stirred(checksums: Array, values: Array) -> Array:
@@ -69,28 +69,32 @@ def _stirred(checksums: Array, values: Array) -> Array:
 class Strata:
     """One table of a `StrataSummer`."""
 
-    def __init__(self, sums: Sums, n_variables: int, kind: type[Contrast]) -> None:
+    def __init__(self, sums: Sums, n_terms: int, probable: Sequence[str], kind: type[Contrast]) -> None:
         kept = np.flatnonzero(sums.values[:, 0] > 0).tolist()  # Revisions may have emptied a cell.
         self._values = sums.values[kept]
         self._groups, names = factorize([sums.keys[cell][0] for cell in kept])
-        self._codes = {literal_key(name): code for code, name in enumerate(names)}
+        self._members = find_members(names, probable)
+        self._n_shares = len(probable)
         self._strata, distinct = factorize([sums.keys[cell][1] for cell in kept])
         self._n_strata = len(distinct)
-        self._n_variables = n_variables
+        self._n_variables = TERMS.start + n_terms + len(probable)
         self._kind = kind
 
     @property
     def are_thick(self) -> bool:
         """Whether most people outside the largest group meet another group, or are in a large stratum."""
         people = self._values[:, 0]
-        if len(self._codes) < 2:
+        if len(self._members) < 2:
             return False
+        if self._n_shares:  # Any two people differ in their shares.
+            has_company = np.bincount(self._strata, people)[self._strata] > 1
+            return bool(np.average(has_company, weights=people) >= _THICK)
         is_served = (np.bincount(self._strata) > 1) | (np.bincount(self._strata, people) >= _LARGE)
         outside = self._groups != np.bincount(self._groups, people).argmax()
         return bool(np.average(is_served[self._strata[outside]], weights=people[outside]) >= _THICK)
 
-    def _moments(self, group: str) -> Moments:
-        cells = self._groups == self._codes.get(literal_key(group), -1)
+    def _moments(self, row: int) -> Moments:
+        cells = self._groups == row
         values = np.zeros((self._n_strata, self._values.shape[1]))
         values[self._strata[cells]] = self._values[cells]
         first, second = np.triu_indices(self._n_variables)
@@ -100,6 +104,4 @@ class Strata:
 
     def fit(self, group: str, other: str) -> Fit | None:
         """None if either group is not in the table."""
-        if not {literal_key(group), literal_key(other)} <= self._codes.keys():
-            return None
-        return fit_pair(self._moments(group), self._moments(other), self._kind)
+        return fit_members(self._members, (group, other), self._moments, self._n_shares, self._kind)

@@ -1,6 +1,7 @@
 """What the tables of sums for controls share: the events that they take, and how a number is banded."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -15,6 +16,9 @@ from streamfair.metrics.sum_buckets import WholeSummer
 from streamfair.metrics.sums import OVERFLOWED, Sums
 
 Outcome = Literal["decision", "amount"]
+Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its groups
+VALUES = "control values"  # the table that every list of controls has
+_CHUNK = 65_536  # events that are summed at once, which bounds the memory
 _LARGEST = 1e30  # Past it, sums of squares could overflow.
 
 
@@ -27,11 +31,11 @@ class Sample(NamedTuple):
     weight: Array  # of those people together, on which estimates rest
     squares: Array  # the same in squared weights, on which variances rest
     controls: list[Covariate]
-    batch: EventBatch
+    shares: list[Array]  # in each probable group
 
     @classmethod
-    def of(cls, batch: EventBatch, rows: Array, outcome: Outcome, controls: tuple[str, ...]) -> Self:
-        values = batch.decision.astype(float) if outcome == "decision" else batch.amount
+    def of(cls, batch: EventBatch, rows: Array, summer: "ControlSummer") -> Self:
+        values = batch.decision.astype(float) if summer.outcome == "decision" else batch.amount
         if values is None:
             values = np.full(len(batch), np.nan)
         is_kept = (rows >= FIRST_GROUP) & (batch.decision_counts != 0) & ~np.isnan(values)
@@ -43,20 +47,52 @@ class Sample(NamedTuple):
         squares = batch.decision_squares
         if batch.earlier_decisions is not None:  # A person's m events then add up to m**2, and weigh as one.
             squares = squares * (1 + 2 * batch.earlier_decisions)
-        columns = [batch.covariate(name).within(_LARGEST) for name in controls]
-        return cls(rows, values, batch.decision_counts, batch.decision_amounts, squares, columns, batch)
+        columns = [batch.covariate(name).within(_LARGEST) for name in summer.controls]
+        shares = np.zeros((len(rows), len(summer.probable_groups)))
+        if summer.probable and batch.shares:
+            shares = batch.shares[summer.probable[0]]
+        return cls(rows, values, batch.decision_counts, batch.decision_amounts, squares, columns, [*shares.T])
 
 
 @dataclass(frozen=True)
-class ControlSummer(WholeSummer):
+class ControlSummer(WholeSummer, ABC):
     """Keys hold checksums and no value of a control, which might be an id."""
 
     outcome: Outcome
     controls: tuple[str, ...]
+    probable: Probable | None
     windowed = True
 
-    def _name(self, kind: str, *more: object) -> str:
-        return f"{kind}:{msgspec.json.encode([self.outcome, self.controls, *more]).decode()}"
+    @property
+    def probable_groups(self) -> tuple[str, ...]:
+        return self.probable[1] if self.probable else ()
+
+    def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
+        parts: list[Sums] = []
+        for start in range(0, max(len(batch), 1), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            whole_or_part = batch if len(batch) <= _CHUNK else batch[chunk]
+            parts.append(self._sum(Sample.of(whole_or_part, rows[chunk], self), groups))
+            if parts[-1].keys == [OVERFLOWED]:
+                return parts[-1]
+        return parts[0] if len(parts) == 1 else Sums.merge(parts)
+
+    @abstractmethod
+    def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums: ...
+
+    def _name(self, kind: str) -> str:
+        return f"{kind}:{msgspec.json.encode([self.outcome, self.controls, self.probable]).decode()}"
+
+
+def stored_probable(sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...]) -> Probable | None:
+    """The probable groups of these controls' tables, which their names tell."""
+    for name in sums:
+        kind, _, meaning = name.partition(":")
+        if kind == VALUES:
+            *own, probable = msgspec.json.decode(meaning, type=tuple[str, tuple[str, ...], Probable | None])
+            if own == [outcome, controls]:
+                return probable
+    return None
 
 
 def whole(sums: Mapping[str, Sums], name: str) -> Sums | None:
