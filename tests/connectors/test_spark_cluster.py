@@ -167,6 +167,16 @@ def test_audit_of_a_folder_equals_the_single_process(cluster, folder):
     assert 0 < result["events"]["counted"] < 12_000
 
 
+def test_amounts_and_stages_equal_the_single_process(cluster, folder):
+    options = (
+        "--group applicant.sex --amount score --label applicant.age --furthest-stage region=north,south,west "
+        "--outcome repaid=true"
+    )
+    result = audit_both_ways(cluster, folder, *options.split(), master="local[1]")
+    assert result["attributes"]["applicant.sex"]["groups"]["female"]["amount_difference"] < -0.15
+    assert list(result["outcomes"]) == ["south", "west", "repaid"]
+
+
 def test_audit_drops_duplicates_across_batches_and_rewritten_folders(cluster, folder):
     config = folder.with_suffix(".toml")
     config.write_text("""

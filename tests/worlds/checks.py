@@ -21,6 +21,7 @@ FIELDS = {
     "id": "id",
     "time": "at",
     "score": "score",
+    "amount": "price",
     "decision": {"path": "status", "favorable": "approved", "unfavorable": "denied", "ignore": "withdrawn"},
     "label": {"path": "repaid", "favorable": "yes", "unfavorable": "no"},
 }
@@ -48,6 +49,8 @@ def assert_figures(figures, counted, n_late=0):
         assert lacking >= 0 and n_late >= 0
         assert 0 <= true_positives - found[name][3] <= lacking
         assert (*found[name][:2], found[name][4]) == pytest.approx((n, selected, mean_score), abs=1e-6)
+    means = {name.lower(): g["mean_amount"] for name, g in figures["groups"].items() if g["n_amounts"]}
+    assert means == pytest.approx(counted.groupby("group").amount.mean().dropna().to_dict())
     unknown = counted[counted.group.isna()]
     listed = {name.lower(): n for name, n in figures["non_answers"].items()}
     assert figures["unknown"] == len(unknown)
@@ -73,6 +76,7 @@ def assert_accounts(result, world, counted, damaged=0):
     }
     aside = Counter(result["set_aside"])
     assert aside["bad_time"] + aside["future_time"] == counted.time.isna().sum()
+    assert aside["bad_amount"] == (counted.price == "Exempt").sum()
     assert aside["missing_id"] == (counted.id == "").sum()
     assert aside["bad_score"] == (counted.number.isna() & (counted.score != "")).sum()
     if world.labels is None:
@@ -175,6 +179,7 @@ def check_monitor(world, folder):
             "decision": part.favorable == 1,
             "label": part.label,
             "score": part.number,
+            "amount": part.amount,
             "time": part.time,
         }
         if way == "one":

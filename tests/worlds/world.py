@@ -1,7 +1,8 @@
 """Small generated worlds of decisions, with the mess that real ones have, and their truth in pandas.
 
-A row has what a user's file would hold (`id`, `at`, `sex`, `status`, `repaid`, `score`), and beside it what
-that means (`time`, `group`, `favorable`, `label`, `number`). Only the truth reads the second kind.
+A row has what a user's file would hold (`id`, `at`, `sex`, `status`, `repaid`, `score`, `price`), and beside
+it what that means (`time`, `group`, `favorable`, `label`, `number`, `amount`). Only the truth reads the
+second kind.
 """
 
 import time
@@ -13,7 +14,7 @@ import pandas as pd
 DAY = 86_400
 START = 1_650_000_000
 MAX_STRAYS = 20  # in a row
-WRITTEN = ["id", "at", "sex", "status", "repaid", "score"]
+WRITTEN = ["id", "at", "sex", "status", "repaid", "score", "price"]
 NON_ANSWERS = [
     "",
     "NA",
@@ -104,6 +105,10 @@ def _tidy(rng, n, days):
             "label": label.astype(float),
             "score": number.astype(str),
             "number": number,
+            "price": np.select(
+                [number < 0.05, number < 0.1], ["", "Exempt"], [f"${5e3 * x:,.0f}" for x in number]
+            ),
+            "amount": np.where(number < 0.1, np.nan, (5e3 * number).round()),
         }
     )
 

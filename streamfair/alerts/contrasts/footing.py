@@ -10,6 +10,7 @@ from streamfair.alerts.contrasts.trials import Trials
 
 _TAIL = 0.005  # the share of the amounts, at each end, that is moved in to the fence
 _WIDEST = 2  # times the spread inside the fences: the most that a few wild amounts can make the deviation
+_UNSEEN_TAIL = 6  # standard errors that are added to a variance
 _RATE_MARGIN = 1e-3  # keeps a center away from 0 and 1
 _WELL_SEEN = 30  # events, from which a group's own heaviest weight is believed
 
@@ -56,12 +57,18 @@ class Footing:
 
 
 def _deviation_within_groups(recent: Trials) -> float:
-    """The pooled standard deviation. For probable groups it is that of everyone together."""
+    """An upper bound on the pooled standard deviation. For probable groups it is everyone's together.
+
+    Most samples miss the far end of a heavy tail, and so would make a gap at the limit seem past it.
+    """
     groups = recent.groups[:, 0]
     mass = recent.weight * recent.count
     outcomes = recent.outcome - recent.outcome[0]
     means = np.bincount(groups, mass * outcomes)[groups] / np.bincount(groups, mass)[groups]
-    return float(np.sqrt(np.average((outcomes - means) ** 2, weights=mass)))
+    parts = mass * (outcomes - means) ** 2 / mass.sum()
+    variance = parts.sum()
+    error = np.sqrt(np.sum((parts - variance * mass / mass.sum()) ** 2 / recent.count))
+    return float(np.sqrt(variance + _UNSEEN_TAIL * error))
 
 
 def heaviest_weights(recent: Trials, trials: Trials) -> Array:
