@@ -208,7 +208,7 @@ class EventMapper:
                 findings.drop(np.isin(np.arange(len(findings.reasons)), rows), DropReason.wrong_type)
 
     def _sizes(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Array]:
-        """The count and the weight. Rows that have either may be a table's, with its totals among them."""
+        """The count and the weight. Rows with a count may be a table's, with its totals among them."""
         for are_totals in sizes.total_rows(raw, self.fields, self.groups):
             findings.drop(are_totals, DropReason.total_row)
         columns, dropped = sizes.read_sizes(raw, self.fields)

@@ -16,15 +16,15 @@ from streamfair.events.reasons import DropReason
 from streamfair.events.schema import GROUP, share_columns
 
 _TOTAL = re.compile(
-    r"(grand |sub-? ?)?totals?( .*|:)?|.* totals?|sum|overall|\(?all\)?|both sexes"
-    r"|all (applicants|people|persons|groups|races|sexes|genders|ages)"
+    r"(.* |sub-?)?totals?:?|sum|overall|\(?all\)?|both sexes"
+    r"|(all|total,?|total,? all) (population|applicants|people|persons|groups|races|sexes|genders|ages)"
 )
 
 
 def is_total(value: Any) -> bool:
     """Whether a value marks a row of a table as the sum of other rows.
 
-    >>> [is_total(value) for value in ("Grand Total", "All", "Female total", "All other races")]
+    >>> [is_total(value) for value in ("Grand Total", "All", "Female total", "Total blindness")]
     [True, True, True, False]
     """
     return bool(_TOTAL.fullmatch(literal_key(value) or ""))
@@ -32,6 +32,8 @@ def is_total(value: Any) -> bool:
 
 def total_rows(raw: Mapping[str, Any], fields: Fields, groups: Mapping[str, Group]) -> Iterator[Array]:
     """For each column that describes a table's rows, where it says `Total`, unless the config lists that."""
+    if fields.count is None:
+        return
     meant: dict[str, set[str | None]] = {path: set() for path in (*fields.slices, *fields.controls)}
     for group in groups.values():
         if group.path:

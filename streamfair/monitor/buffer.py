@@ -97,6 +97,10 @@ class EventBuffer:
         self._persons.append(person)
         self.numbers += event
 
+    @property
+    def n_measured(self) -> int:
+        return len(self._persons)
+
     def describe(self, values: Mapping[str, Any]) -> None:
         """Give the covariates of the measured event that is appended next."""
         self._described += [read_feature(values.get(name)) for name in self._covariates]

@@ -217,10 +217,9 @@ class Monitor:
             given = np.nan if amount is None else amounts.checked_amount(amount)
             true_value = np.nan if amount_label is None else amounts.checked_amount(amount_label)
             hashed = NO_PERSON if person is None else person_hash(person)
-            size = sizes.checked_size(count, weight, person)
-            chances = sizes.probability_rows(groups, self._tracker.spec.probable)
             with self._lock:
-                buffer.sizes.append(size, chances)
+                if count is not None or weight is not None or buffer.sizes.probable:
+                    buffer.sizes.append(buffer.n_measured, count, weight, person, groups)
                 buffer.describe({**(context or {}), **(controls or {})})
                 buffer.append_measured(event, (checked_score, when, given, true_value), hashed)
         if len(buffer.numbers) >= buffer.capacity:

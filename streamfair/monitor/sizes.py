@@ -1,6 +1,5 @@
 """The counts, weights and probabilities that callers pass from Python: their checks, and their buffer."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,13 +17,6 @@ from streamfair.metrics import EventBatch
 
 Probable = Mapping[str, Sequence[str]]  # by attribute, its probable groups
 _COUNT_OR_PERSON = "A row with a count is many people. Give either a count or a person."
-
-
-def checked_size(count: Any, weight: Any, person: Any) -> tuple[float, float]:
-    """One event's count and weight, with NaN for one that is not given."""
-    if count is not None and person is not None:
-        raise InputError(_COUNT_OR_PERSON)
-    return np.nan if count is None else _count(count), np.nan if weight is None else _weight(weight)
 
 
 def _count(value: Any) -> float:
@@ -81,7 +73,7 @@ def _by_group(attribute: str, given: Any, groups: Sequence[str]) -> list[Any]:
     raise InputError(f"Give {attribute!r} as a dict of probabilities, with these keys: {', '.join(named)}.")
 
 
-def probability_rows(groups: Mapping[str, Any], probable: Probable) -> list[float]:
+def _probability_rows(groups: Mapping[str, Any], probable: Probable) -> list[float]:
     """One person's probabilities, attribute after attribute. Those that are not given are NaN."""
     chances: list[float] = []
     for name, own in probable.items():
@@ -117,25 +109,35 @@ def with_shares(
 
 
 class SizeBuffer:
-    """The count, the weight and the probabilities of each measured event in an `EventBuffer`."""
+    """The count, the weight and the probabilities of those events in an `EventBuffer` that have any."""
 
     def __init__(self, probable: Probable) -> None:
-        self._probable = probable
-        self._numbers: list[float] = []
+        self.probable = probable
         self.has_counts = False  # whether any event has had one
+        self._places: list[int] = []  # among the measured events
+        self._numbers: list[float] = []
 
-    def append(self, size: tuple[float, float], chances: Sequence[float]) -> None:
-        count, _ = size
-        self.has_counts |= not math.isnan(count)
-        self._numbers += size
-        self._numbers += chances
+    def append(self, place: int, count: Any, weight: Any, person: Any, groups: Mapping[str, Any]) -> None:
+        """Check one event's values, and keep them if all are usable."""
+        if count is not None and person is not None:
+            raise InputError(_COUNT_OR_PERSON)
+        self._numbers += [
+            np.nan if count is None else _count(count),
+            np.nan if weight is None else _weight(weight),
+            *_probability_rows(groups, self.probable),
+        ]
+        self._places.append(place)
+        self.has_counts |= count is not None
 
     def move_to(self, batch: EventBatch, is_measured: Array) -> EventBatch:
         """The batch with all that was appended. An event without a count or a weight has 1."""
-        measured = np.array(self._numbers).reshape(np.count_nonzero(is_measured), -1)
+        if not self._places:
+            return batch
+        given = np.array(self._numbers).reshape(len(self._places), -1)
+        table = np.full((len(batch), given.shape[1]), np.nan)
+        table[np.flatnonzero(is_measured)[self._places]] = given
         self._numbers.clear()
-        table = np.full((len(batch), measured.shape[1]), np.nan)
-        table[is_measured] = measured
+        self._places.clear()
         count, weight = (None if np.isnan(own).all() else np.nan_to_num(own, nan=1) for own in table.T[:2])
         batch = replace(batch, multiplicity=count, weight=weight)
-        return with_shares(batch, self._probable, list(table.T[2:]))[0] if self._probable else batch
+        return with_shares(batch, self.probable, list(table.T[2:]))[0] if self.probable else batch

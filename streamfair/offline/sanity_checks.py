@@ -161,7 +161,7 @@ def check_overflow(attribute: str, counts: Counts) -> None:
     if counts.cells[OVERFLOW].any():
         raise InputError(
             f"{attribute!r} has over {MAX_GROUPS:,} groups. Check that it is not an id, or cut its numbers "
-            "with --bins."
+            "with --bins. If they are the chances of being in a group, use --probabilities."
         )
 
 
