@@ -3,6 +3,23 @@ rule_files: [rules.yml]
 evaluation_interval: 1m
 
 tests:
+  - name: A breach at a stage notifies as one of the stream's own decisions does
+    interval: 1m
+    input_series:
+      - series: streamfair_parity_breach{monitor="hiring",model="production/screen",attribute="sex",group="f",rule="r"}
+        values: 1 1
+      - series: streamfair_alert_info{kind="breach",monitor="hiring",model="production/screen",attribute="sex",group="f",rule="r",detail="the figures"}
+        values: 1 1
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: StreamfairParityBreach
+        exp_alerts:
+          - exp_labels: { severity: critical, monitor: hiring, model: production/screen, attribute: sex, group: f, rule: r }
+            exp_annotations:
+              summary: A group's decisions break a parity rule.
+              description: "hiring, production/screen: the figures."
+              runbook: docs/alerts-runbook.md#streamfairparitybreach
+
   - name: A breach is held through a restart on another address, and resolves at once
     interval: 1m
     input_series:

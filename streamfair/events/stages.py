@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.arrays import Array
 from streamfair.events.fields import Fields
@@ -14,7 +15,8 @@ from streamfair.events.schema import OUTCOME
 class Outcomes(NamedTuple):
     """The named outcomes of some records."""
 
-    columns: dict[str, Array]  # of the events: favorable, unfavorable, or `MISSING` for those not counted
+    # Favorable, unfavorable, or `MISSING` where it does not count. A blank is null, which a revision skips.
+    columns: dict[str, pa.Array]
     whole_funnel: Array | None  # a code for each record, as an `OutcomeCoder` gives them
     is_unlisted: Array
     is_out_of_order: Array  # it passed a stage after failing an earlier one
@@ -40,7 +42,8 @@ class OutcomeReader:
         for name, coder in self.coders.items():
             is_counted = is_in if name in self._stages else np.ones(len(kept), bool)
             codes = coder(raw[coder.spec.path], kept & is_counted)
-            columns[name] = np.where(is_counted, np.maximum(codes, MISSING), MISSING)
+            counted = np.where(is_counted, np.maximum(codes, MISSING), MISSING)
+            columns[name] = pa.array(counted, pa.int8(), mask=is_counted & (codes == MISSING))
             is_unlisted |= is_counted & (codes == UNLISTED)
             if name in self._stages:
                 is_out_of_order |= ~is_in & (codes == FAVORABLE)

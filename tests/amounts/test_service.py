@@ -102,7 +102,9 @@ def test_stages_that_come_as_revisions_are_counted_once_and_alert(tmp_path):
     passed = screened[screened.screen == "pass"]
     chance = np.where(passed.sex == "female", 0.25, 0.5)
     interviewed = passed.assign(interview=np.where(rng.random(len(passed)) < chance, "pass", "fail"))
-    source = write(tmp_path / "in.jsonl", screened, interviewed)
+    source = write(
+        tmp_path / "in.jsonl", screened, interviewed[:500], interviewed[500:].drop(columns="screen")
+    )
     service = run(
         config_file(tmp_path, source, BARE | {"repeats": "latest", "stages": STAGES}, groups=GROUPS)
     )
@@ -111,6 +113,8 @@ def test_stages_that_come_as_revisions_are_counted_once_and_alert(tmp_path):
     for window in ("10000", "all"):
         shown = series(service, "selection_rate", model="production/interview", window=window)
         assert shown == pytest.approx(rates)
+    passed_screen = series(service, "window_decisions", model="production/screen", decision="favorable")
+    assert sum(passed_screen.values()) == len(passed)
     assert series(service, "parity_breach", model="production/interview", rule="four_fifths")["female"] == 1
     assert series(service, "parity_breach", model="production/screen", rule="four_fifths")["female"] == 0
     report = make_report(read_history(service.config), "hiring")
