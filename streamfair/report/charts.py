@@ -16,7 +16,7 @@ _FEW = 25  # points, up to which each is marked
 _MOST_MARKS = 40  # the latest
 MarkKind = Literal["breach", "drift", "ended", "config"]
 _MARK_KEYS: dict[MarkKind, Key] = {
-    "breach": Key("Breach alert, shaded from its likely start", _LIMIT, upright=True),
+    "breach": Key("Breach alert and onset", _LIMIT, upright=True),
     "drift": Key("Drift alert", "#b98a16", "3,2", upright=True),
     "ended": Key("Alert ended", "#2f9e6b", "3,2", upright=True),
     "config": Key("Config changed", "#7d8794", "1,2", upright=True),
@@ -68,13 +68,13 @@ def _dash(key: Key) -> str:
     return f"{key.dashes.replace(',', 'px,')}px" if key.dashes else "solid"
 
 
-def _keys(names: Collection[str], order: Sequence[str] = ()) -> list[Key]:
+def _keys(names: Collection[str], order: Sequence[str] = (), colors: Sequence[str] = COLORS) -> list[Key]:
     """Each name's look, by its place in `order`. Once the colors run out, they come again with dashes."""
     places = {name: place for place, name in enumerate(dict.fromkeys([*order, *names]))}
     keys = []
     for name in names:
-        turn, color = divmod(places[name], len(COLORS))
-        keys.append(Key(name, COLORS[color], _DASHES[turn % len(_DASHES)]))
+        turn, color = divmod(places[name], len(colors))
+        keys.append(Key(name, colors[color], _DASHES[turn % len(_DASHES)]))
     return keys
 
 
@@ -172,6 +172,7 @@ def lines(
     y_axis: Mapping[str, Any] | None = None,
     order: Sequence[str] = (),
     marks: Sequence[Mark] = (),
+    colors: Sequence[str] = COLORS,
 ) -> list[Chart]:
     """A chart of lines, by default over time; or none, if nothing is defined.
 
@@ -180,7 +181,7 @@ def lines(
     values = [y for line in series.values() for y in line.y if y is not None]
     if not values:
         return []
-    legend = _keys(series, order)
+    legend = _keys(series, order, colors)
     data = [_band(series[key.name], key.color) for key in legend if series[key.name].bounds]
     data += [_trace(key, series[key.name]) for key in legend]
     y = _value_axis(values, form, limit) | dict(y_axis or {})

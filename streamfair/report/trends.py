@@ -9,6 +9,7 @@ from streamfair.report.groups import by_concern
 from streamfair.report.page import Chart
 from streamfair.results.trend import Points
 
+_MODEL_COLORS = COLORS[::-1]  # so that no model looks like a group in the chart beside it
 _LINES = 5  # in one chart
 _BANDS = 3  # lines, past which only one has a band
 
@@ -71,5 +72,7 @@ def model_chart(
         )
         for model, points in models.items()
     }
-    note = "Each model's lowest selection rate over its highest. The learner decides on the same events."
-    return lines(f"Learner beside production, {when}", note, series, limit=limit, marks=marks)
+    note = "Each model's lowest selection rate over its highest. Both see the same events."
+    return lines(
+        f"Learner beside production, {when}", note, series, limit=limit, marks=marks, colors=_MODEL_COLORS
+    )
