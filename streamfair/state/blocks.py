@@ -22,6 +22,7 @@ MAX_ROWS = 128  # of one block
 BLOCK_BYTES = 4_000  # what one page of SQLite holds, with room for its headers
 _OVERFLOW_BYTES = 4_092  # what each further page of a long row holds
 _NULL_LENGTH = -1
+_BROKEN = "a block of its ids is broken"
 
 
 class Field(NamedTuple):
@@ -112,7 +113,7 @@ def unpack(blocks: Sequence[Block], rows: Array) -> dict[str, Column]:
                 is_null = chosen[name] == _NULL_LENGTH
                 columns[name] = texts.take(pa.array(rows * len(names) + place, mask=is_null))
     except (ValueError, IndexError):
-        raise sqlite3.DatabaseError("a block of its ids is broken") from None
+        raise sqlite3.DatabaseError(_BROKEN) from None
     return columns
 
 
@@ -141,6 +142,8 @@ class BlockTable:
             [msgspec.json.encode(numbers).decode()],
         )
         for number, layout, records, texts in rows:
+            if not 0 <= layout < len(self._layouts):
+                raise sqlite3.DatabaseError(_BROKEN)
             yield number, Block(self._layouts[layout], records, texts)
 
     def write(self, blocks: Mapping[int, Block]) -> None:

@@ -16,7 +16,14 @@ from streamfair.events import Records, Wanted
 from streamfair_connectors.files.batching import ahead, gathered
 from streamfair_connectors.files.columns import check_identical, choose_columns, differing_rows
 from streamfair_connectors.files.dialect import Dialect, find_dialect, split_lines
-from streamfair_connectors.files.header import SAMPLE_ROWS, TITLE_ROWS, Header, find_header, names_columns
+from streamfair_connectors.files.header import (
+    SAMPLE_ROWS,
+    TITLE_ROWS,
+    Header,
+    find_header,
+    may_name_columns,
+    names_columns,
+)
 from streamfair_connectors.files.mending import mend
 from streamfair_connectors.files.ragged import RowFitter
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered, option
@@ -186,6 +193,8 @@ class Parser:
         """The first header with other columns or another order, as in exports that were joined end to end."""
         if not parsed.may_hold_header:
             return None
+        if not may_name_columns(block, self._dialect.delimiter, self._names, self._chosen):
+            return None  # as where some values are spelled like a column's name
         for number, row in enumerate(self._dialect.rows(block, len(parsed)), start=1):
             if names_columns(row, self._names, self._chosen):
                 names = [cell.lstrip("\ufeff") for cell in row]

@@ -10,6 +10,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from logging import getLogger
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from streamfair._columns.values import column_key
 from streamfair.errors import InputError
 from streamfair.events import Wanted
@@ -21,6 +24,7 @@ Row = Sequence[str]  # cells without the space around them
 
 TITLE_ROWS = 50  # the header is looked for among this many
 SAMPLE_ROWS = 300  # by which a column's usual values are known
+_NAMES_SOUGHT = 3  # in one line, by a quick look for a header
 _FEW_ROWS = 30  # in fewer, a value of a column may well occur only once
 _NUMBER_OR_DATE = re.compile(r"[\W_]*\d[\d\W_TZeE]*")
 
@@ -179,8 +183,36 @@ def _fit_to_rows(names: list[str], below: Sequence[Row]) -> list[str]:
     return names
 
 
+def may_name_columns(text: bytes, delimiter: str, names: Sequence[str], wanted: Collection[str]) -> bool:
+    """A quick look at many lines. If it is false, so is `names_columns` for each of them.
+
+    >>> [may_name_columns(text, ",", ["id", "Sex"], ["sex"]) for text in (b"id,f\\n", b'1,f\\nSEX,"id"\\n')]
+    [False, True]
+    """
+    keys = _keys(names)
+    needed = max(2, min(len(set(map(column_key, wanted))), len(keys) // 2 + 1, _NAMES_SOUGHT))
+    spellings = keys | {name.strip() for name in names if column_key(name) in keys}
+    patterns = [r"[\s_.-]+".join(map(_escaped, re.split(r"[\s_.-]+", name))) for name in spellings]
+    padding = r"""[\s\pZ"'\x{feff}]*"""
+    cell = f"{padding}({'|'.join(patterns)}){padding}"
+    mark = _escaped(delimiter)
+    pattern = rf"(^|[\r\n{mark}]){cell}(({mark}[^\n]*)?{mark}{cell}){{{needed - 1}}}($|[\r\n{mark}])"
+    try:
+        return bool(pc.match_substring_regex(pa.scalar(text, pa.string()), pattern, ignore_case=True).as_py())
+    except pa.ArrowInvalid:  # The names are too many for one pattern.
+        return True
+
+
+def _escaped(text: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
+
+
+def _keys(names: Sequence[str]) -> set[str]:
+    return {column_key(name) for name in names if name and not _NUMBER_OR_DATE.fullmatch(name)}
+
+
 def names_columns(row: Row, names: Sequence[str], wanted: Collection[str]) -> bool:
     """Whether a later row is a header too: it has all `wanted` names, or most of the first header's."""
-    keys = {column_key(name) for name in names if name and not _NUMBER_OR_DATE.fullmatch(name)}
+    keys = _keys(names)
     found = keys.intersection(column_key(cell.lstrip("\ufeff")) for cell in row)
     return len(found) > 1 and (found >= set(map(column_key, wanted)) or 2 * len(found) > len(keys))

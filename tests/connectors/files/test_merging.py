@@ -127,3 +127,16 @@ def test_a_list_of_groups_is_read_as_one_text():
     table = pa.table({"race": [["x"], ["Black", None, "White"], [], None, [None], ["Asian"]]})[1:]
     read = select_columns(table, Wanted(["race"], lists=["race"]))
     assert read["race"].to_pylist() == ["Black;White", None, None, None, "Asian"]
+
+
+def test_values_that_are_spelled_like_names_are_not_each_tried_as_a_header(tmp_path, monkeypatch):
+    rows = ["Branch,b1,f,approved,yes", "web,b2,m,denied,no"] * 500
+    other = ["BRANCH;Channel;Sex;repaid;status".replace(";", ","), "b1,web,f,yes,denied"]
+    path = tmp_path / "loans.csv"
+    path.write_text("\n".join(["channel,branch,sex,status,repaid", *rows, *other]))
+    tried = []
+    names_columns = delimited.names_columns
+    monkeypatch.setattr(text, "BLOCK", 700)
+    monkeypatch.setattr(delimited, "names_columns", lambda *given: tried.append(1) or names_columns(*given))
+    assert outcome(path)[0]["events"]["counted"] == 1_001
+    assert len(tried) < 100
