@@ -8,8 +8,8 @@ import sys
 from benchmarks.harness import STREAMS, data_folder, table
 
 NAMES = (
-    "monitor commands kafka crashes fleet reports spark alerts amounts learners learners_defaults learners_splits "
-    "learners_speed preprocessing anomaly diagnosis weights"
+    "monitor commands kafka crashes fleet reports spark alerts amounts learners learners_defaults "
+    "learners_splits learners_speed preprocessing anomaly diagnosis weights"
 )
 
 folder = data_folder()

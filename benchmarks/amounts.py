@@ -26,9 +26,9 @@ from streamfair.metrics.windows import Now, Times
 from streamfair.monitor.attribute import Attribute
 from streamfair.monitor.spec import MonitorSpec
 
-SAMPLES = 2_000
-STREAMS = 100
-EVENTS = 50_000
+SAMPLES = 1_000
+STREAMS = 60
+EVENTS = 30_000
 
 
 class Shape(NamedTuple):
