@@ -1,5 +1,6 @@
 """How often the search and the alerts' explanations are right, and what they cost."""
 
+import logging
 import sys
 import tempfile
 import time
@@ -138,6 +139,7 @@ def memory():
 
 
 if __name__ == "__main__":
+    logging.disable()
     parts = [planted, fair, million, causes, cost, memory]
     for part in [part for part in parts if part.__name__ in sys.argv] or parts:
         part()

@@ -1,5 +1,6 @@
 """A column's bins, and the conditions that can be put on them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,9 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.metrics.segments import Condition, Range
 
-# Finer in the tails, where a small segment is most often found.
-QUANTILES = np.array([1, 2, 5, *range(10, 91, 5), 95, 98, 99]) / 100
-FEW_NUMBERS = 32  # distinct values, up to which each has a bin of its own
+QUANTILES = np.array([1, *range(2, 99, 2), 99]) / 100
+FEW_NUMBERS = 100  # distinct values, up to which each has a bin of its own
+_CLOSED_EDGES = 26  # at which a run of several ranges may both begin and end
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,12 @@ class Bins:
 
     @cached_property
     def runs(self) -> Array:
-        """Each condition's first and last bin: any run of ranges but all of them, or one name."""
-        runs = np.transpose(np.triu_indices(self.n_ranges))
-        runs = runs[runs[:, 1] - runs[:, 0] < self.n_ranges - 1]
+        """Each condition's first and last bin: one bin, or a run of ranges that is not all of them."""
+        first, last = np.triu_indices(self.n_ranges)
+        stride = max(math.ceil(self.n_ranges / _CLOSED_EDGES), 1)
+        is_coarse = (first % stride == 0) & ((last + 1) % stride == 0)
+        is_kept = (first == last) | is_coarse | (first == 0) | (last == self.n_ranges - 1)
+        runs = np.transpose([first, last])[is_kept & (last - first < self.n_ranges - 1)]
         named = self.n_ranges + np.arange(len(self.names))
         return np.vstack([runs, np.transpose([named, named])])
 
@@ -45,10 +49,10 @@ class Bins:
     def costs(self) -> Array:
         """Minus the log of each condition's share in the column's chance of a false finding.
 
-        Names, open ranges and closed ranges share alike, so the many closed ranges cost the others little.
+        Single bins, open runs and closed runs share alike, so the many closed runs cost the others little.
         """
         first, last = self.runs.T
-        kinds = np.select([first >= self.n_ranges, (first == 0) | (last == self.n_ranges - 1)], [0, 1], 2)
+        kinds = np.select([first == last, (first == 0) | (last == self.n_ranges - 1)], [0, 1], 2)
         sizes = np.bincount(kinds)
         costs: Array = np.log(sizes[kinds] * np.count_nonzero(sizes))
         return costs
@@ -73,10 +77,11 @@ class Bins:
 def quantile_edges(numbers: Array, sizes: Array | None = None, quantiles: Array = QUANTILES) -> Array:
     """Edges near the quantiles of some numbers, in as few digits as keep them there.
 
-    >>> quantile_edges(np.linspace(1_003.7, 90_210.4, 999), quantiles=np.array([0.1, 0.5, 0.9])).tolist()
-    [10000.0, 46000.0, 81400.0]
+    >>> quantile_edges(np.linspace(1_003.7, 90_210.4, 999))[20:24].tolist()
+    [37000.0, 38000.0, 40000.0, 42000.0]
     """
-    near = np.clip(quantiles + np.array([[-1], [0], [1]]) * np.minimum(quantiles, 1 - quantiles) / 25, 0, 1)
+    leeway = np.diff(quantiles, prepend=0) / 2
+    near = np.clip([quantiles - leeway, quantiles, quantiles + leeway], 0, 1)
     low, middle, high = np.quantile(numbers, near, method="inverted_cdf", weights=sizes)
     edges = np.unique([_roundest(*bounds) for bounds in zip(low, middle, high, strict=True)])
     lowest = numbers.min()

@@ -1,6 +1,6 @@
 """Split a gap, or its change, into who applies and how like applicants are treated.
 
-This is the decomposition of Kitagawa, Oaxaca and Blinder, with the pooled regression of Fortin (2008). A linear
+This is the decomposition of Kitagawa, Oaxaca and Blinder, with a pooled regression. A linear
 model gives each bin of context its effect on the selection rate. The part of a difference that the model
 predicts from the bins' shares is the mix, and the rest is treatment.
 """
@@ -20,21 +20,23 @@ _NOISE = 1.5  # standard errors, within which a part counts for nothing
 
 
 class Model(NamedTuple):
-    """Each slot's effect on the selection rate, and the share of the decisions' variance that they explain."""
+    """Each slot's effect on the selection rate."""
 
     effects: Array
-    explained: float
+    covariance: Array  # of the effects
+    explained: float  # the share of the decisions' variance
 
     @classmethod
     def fit(cls, pairs: Array, parts: Sequence[Sides], columns: Sequence[Array]) -> "Model":
         """Least squares on the slots of some columns, with an intercept for each of some parts.
 
-        `parts` hold their sums by slot, and `pairs` their amount for each two slots, in one of the two orders.
+        `parts` hold their sums by slot, and `pairs` their amount for each two slots, in either order.
         """
         effects = np.zeros(len(pairs))
+        covariance = np.zeros_like(pairs)
         parts = [part for part in parts if part.amount.any()]
         if not (columns and parts):
-            return cls(effects, 0)
+            return cls(effects, covariance, 0)
         slots = np.concatenate(columns)
         whole = Sides(*np.sum(parts, 0))
         moments = (pairs + pairs.T + np.diag(whole.amount))[np.ix_(slots, slots)]
@@ -46,8 +48,12 @@ class Model(NamedTuple):
             products -= total.rate * part.amount[slots]
             variation += float(total.amount * total.rate * (1 - total.rate))
         ridge = _RIDGE * whole.amount.sum() / whole.people.sum()
-        effects[slots] = np.linalg.solve(moments + ridge * np.eye(len(slots)), products)
-        return cls(effects, min(effects[slots] @ products / variation, 1) if variation > 0 else 0)
+        inverse = np.linalg.inv(moments + ridge * np.eye(len(slots)))
+        effects[slots] = inverse @ products
+        explained = min(effects[slots] @ products / variation, 1) if variation > 0 else 0
+        noise = (1 - explained) * variation / whole.at(columns[0]).total().effective
+        covariance[np.ix_(slots, slots)] = noise * inverse
+        return cls(effects, covariance, explained)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,13 @@ class Move:
     def shares(self) -> Array:
         """The share of the decisions in each slot, at the start and at the end."""
         return np.array([own.amount * self.n_columns / own.amount.sum() for own in (self.start, self.end)])
+
+    def variances(self, model: Model) -> Array:
+        """Of the mix and of the rest. Where the two sets hardly overlap, the model cannot tell them apart."""
+        start, end = self.widening * self.shares()
+        unsure = (end - start) @ model.covariance @ (end - start)
+        variances: Array = self.variance * np.array([model.explained, 1 - model.explained]) + unsure
+        return variances
 
     def mix(self, model: Model) -> Array:
         """What each slot adds to `size`."""
@@ -109,7 +122,7 @@ def mix_share(moves: Sequence[Move], models: Sequence[Model]) -> float:
     pairs = list(zip(moves, models, strict=True))
     mix = sum(move.mix(model).sum() for move, model in pairs)
     parts = np.maximum([mix, sum(move.size for move in moves) - mix], 0)
-    variances = sum(move.variance * np.array([model.explained, 1 - model.explained]) for move, model in pairs)
+    variances = sum(move.variances(model) for move, model in pairs)
     shrunk = np.maximum(parts - _NOISE**2 * variances / np.where(parts > 0, parts, np.inf), 0)
     parts = shrunk if shrunk.any() else parts
     return float(parts[0] / parts.sum())

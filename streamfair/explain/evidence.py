@@ -116,7 +116,7 @@ class EvenGap:
 
 
 def may_show(inside: Sides, whole: Sides, min_size: int) -> Array:
-    """For each condition, whether both sides are large in it, and no small rest can be told by subtraction."""
+    """For each condition, whether both sides are large in it, and subtraction gives no small rest away."""
     rest = whole.people[:, None] - inside.people
     is_large = (inside.people >= max(min_size, 1)) & ((rest >= min_size) | (rest < 1))
     shown: Array = is_large.all(0)

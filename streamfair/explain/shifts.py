@@ -54,7 +54,10 @@ class Periods:
         return bool(after - before > _CLEAR * np.sqrt(variance))
 
     def of_mix(self, columns: Sequence[str], moves: Sequence[Move], models: Sequence[Model]) -> list[Shift]:
-        """For each of some columns, the split in two that accounts for most of its part. The group moves first."""
+        """For each of some columns, the split in two that accounts for most of its part.
+
+        The first move is that of the group.
+        """
         shifts = []
         layout = {bins.column: (bins, slots) for bins, slots in self.layout}
         for bins, slots in map(layout.__getitem__, columns[:_MAX_SHIFTS]):
@@ -96,7 +99,7 @@ class Periods:
 
 
 def _split(bins: Bins, slots: Array, move: Move, model: Model) -> Array:
-    """For each condition, the mix that a move would have if the column had only that condition's two sides."""
+    """For each condition, the mix of a move if the column told only whether the condition holds."""
     shares = move.shares()[:, slots]
     usual = shares.mean(0)
     effects = model.effects[slots] - usual @ model.effects[slots]

@@ -123,8 +123,8 @@ def _explanation(subject: str, breach: Breach, why: Explanation) -> list[Block]:
     if len(shares) == 1 or abs(rest) >= _VISIBLE:
         shares["Who applies" if len(shares) == 1 else "Who applies: other columns"] = rest
     note = (
-        f"Shares of the {'change' if why.basis == 'change' else 'gap'}. Applicants are alike if they agree in "
-        "the columns of `context`, so a shift in anything else shows as treatment."
+        f"Shares of the {'change' if why.basis == 'change' else 'gap'}. Applicants are alike if they agree "
+        "in the columns of `context`, so a shift in anything else shows as treatment."
     )
     chart = charts.bars(
         f"Why {subject} is in breach", note, list(shares), {"Share": [*shares.values()]}, ".0%"

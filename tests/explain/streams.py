@@ -26,7 +26,7 @@ def applications(rng, n):
     """Twenty columns, and the chance of approval that five of them give."""
     income = rng.standard_normal(n)
     columns = {
-        "channel": rng.choice(["Web", "Branch", "Phone", "Broker"], n, p=[0.4, 0.3, 0.2, 0.1]),
+        "channel": rng.choice(["Web", "Office", "Phone", "Broker"], n, p=[0.4, 0.3, 0.2, 0.1]),
         "region": rng.choice(["North", "East", "South", "West", "Centre"], n),
         "product": rng.choice(["card", "car", "home", "study"], n),
         "branch": rng.integers(100, 150, n),
