@@ -124,5 +124,7 @@ def _trials(rate: Array, variance: Array, size: Array) -> tuple[Array, Array]:
     rate = _possible(rate)
     spread = rate * (1 - rate)
     # No variance is believed to be below what one contrary outcome would add.
-    n = np.where(spread > 0, spread / np.maximum(variance, np.minimum(spread / size, 1 / size**2)), size)
+    n = np.where(
+        spread > 0, divide(spread, np.maximum(variance, np.minimum(spread / size, 1 / size**2))), size
+    )
     return rate * n, n
