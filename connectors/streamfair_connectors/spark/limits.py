@@ -18,6 +18,7 @@ _FIELDS = (
     *("id", "id_retention", "time", "time_format"),
     *("amount", "stages", "furthest_stage", "outcomes"),
     *("count", "weight"),
+    *("controls", "categories"),
     *("rows", "decision", "score", "label", "slice", "where"),
 )
 _REMEDIES = {
