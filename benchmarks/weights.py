@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import streamfair
 from benchmarks.harness import table
 from streamfair import Monitor
 from tests.support.populations import RACES, hourly_tables, population
+from tests.support.streams import config_file, run
 
 PARTS = {"looks", "alerts", "speed"}  # Name some of them to run only those.
 RATES = [0.6, 0.45, 0.52, 0.6, 0.5, 0.55]
@@ -103,7 +105,7 @@ def alerts(name, n_groups, design, runs=200):
 
 def cpu_seconds(work):
     times = []
-    for _ in range(5):
+    for _ in range(3):
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
@@ -112,37 +114,44 @@ def cpu_seconds(work):
 
 def speeds(n=1_000_000):
     people = population(np.random.default_rng(0), n, RATES, vagueness=1, spread=1)
-    frame = pd.DataFrame({"race": people.group, "ok": people.decision, "w": people.weight, **people.chances})
-    chances = {"race": RACES}
+    frame = pd.DataFrame({"ok": people.decision, "race": people.group, "w": people.weight, **people.chances})
+    frame = frame.round(4).assign(w=lambda own: own.w + 1e-4)
 
-    def count(probabilities=None, weight=None):
-        monitor = Monitor(["race"], 10_000, probabilities=probabilities)
-        groups = {"race": people.chances if probabilities else frame.race}
-        monitor.update_many(decision=people.decision, groups=groups, weight=weight)
+    def count(weighted, probable, **settings):
+        monitor = Monitor(["race"], 10_000, probabilities={"race": RACES} if probable else None, **settings)
+        groups = {"race": people.chances if probable else frame.race}
+        monitor.update_many(
+            decision=people.decision, groups=groups, weight=people.weight if weighted else None
+        )
         monitor.snapshot()
 
-    def audit(path, **given):
-        streamfair.audit(path, decision="ok", favorable=True, **given)
+    def audit(path, weighted, probable):
+        groups = {"probabilities": {"race": RACES}} if probable else {"groups": "race"}
+        streamfair.audit(path, decision="ok", favorable=True, weight="w" if weighted else None, **groups)
 
-    def row(name, *works):
-        plain, *others = map(cpu_seconds, works)
-        return [
-            name,
-            f"{n / plain:,.0f}",
-            *(f"{n / own:,.0f} ({own / plain:.2f}x the time)" for own in others),
-        ]
+    def serve(path, weighted, probable):
+        decision = {"path": "ok", "favorable": True}
+        fields = {"time": None, "label": None, "decision": decision, "weight": "w" if weighted else None}
+        race = {"probabilities": {name: name for name in RACES}} if probable else {"path": "race"}
+        with tempfile.TemporaryDirectory() as own:
+            run(config_file(Path(own), {"type": "file", "path": str(path)}, fields, groups={"race": race}))
 
-    yield row("`update_many`", count, lambda: count(weight=people.weight), lambda: count(chances))
+    def row(name, work):
+        plain, *others = (
+            cpu_seconds(partial(work, *given)) for given in [(False, False), (True, False), (False, True)]
+        )
+        return [name, f"{n / plain:,.0f}", *(f"{n / own:,.0f} ({plain / own:.0%})" for own in others)]
+
+    yield row("`update_many`", count)
+    yield row("`update_many` with no alerts", partial(count, false_alarm_chance=0))
     with tempfile.TemporaryDirectory() as folder:
-        frame.round(4).to_parquet(Path(folder, "a.parquet"))
-        frame.round(4).to_csv(Path(folder, "a.csv"), index=False)
-        for name, path in [("Parquet", Path(folder, "a.parquet")), ("CSV", Path(folder, "a.csv"))]:
-            yield row(
-                f"`audit` of {name}",
-                lambda path=path: audit(path, groups="race"),
-                lambda path=path: audit(path, groups="race", weight="w"),
-                lambda path=path: audit(path, probabilities=chances),
-            )
+        parquet, csv, json = (Path(folder, name) for name in ("a.parquet", "a.csv", "a.jsonl"))
+        frame.to_parquet(parquet)
+        frame.to_csv(csv, index=False)
+        frame.to_json(json, orient="records", lines=True)
+        yield row("`audit` of Parquet", partial(audit, parquet))
+        yield row("`audit` of CSV", partial(audit, csv))
+        yield row("`run` on JSON Lines", partial(serve, json))
 
 
 if __name__ == "__main__":
