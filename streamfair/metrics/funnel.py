@@ -1,17 +1,13 @@
 """Where in a funnel each group drops out."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from itertools import pairwise
 from typing import Any, Self
 
 from streamfair._columns.values import literal_key
 from streamfair.metrics.registry import SELECTED, SELECTION_RATE
 from streamfair.metrics.results import AttributeResult, GroupResult
-
-_BULK = 0.5  # the share of those who reached a stage that may have no outcome in it
-_UNEVEN = 0.15  # by which that share may be larger in one group than in the rest
 
 
 @dataclass(frozen=True)
@@ -71,25 +67,6 @@ class Funnel:
         """The stage with the group's lowest ratio, among those at which it is clearly behind."""
         behind = {stage: own.ratio or 0 for stage, own in self.groups[group].items() if own.is_behind}
         return min(behind, key=behind.__getitem__, default=None)
-
-    def obstacles(self, least: int) -> Iterator[str]:
-        """A sentence for each stage at which blanks could be failures. `least` is the minimum group size."""
-        for _, stage in pairwise(self.stages):
-            passages = [own[stage] for own in self.groups.values()]
-            n_blank = sum(own.no_outcome for own in passages)
-            n_reached = n_blank + sum(own.n for own in passages)
-            is_uneven = any(
-                own.no_outcome / (own.no_outcome + own.n)
-                > (n_blank - own.no_outcome) / max(n_reached - own.no_outcome - own.n, 1) + _UNEVEN
-                for own in passages
-                if own.no_outcome >= max(least, 1)
-            )
-            has_failures = any(own.passed < own.n for own in passages)
-            if is_uneven or n_blank > _BULK * n_reached or (n_blank and not has_failures):
-                yield (
-                    f"{n_blank:,} of the {n_reached:,} who reached {stage} have no outcome there, and they "
-                    'could be its failures. If a blank means "no", list "" as unfavorable.'
-                )
 
     def to_dict(self) -> dict[str, Any]:
         groups = {

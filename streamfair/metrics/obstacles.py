@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from streamfair._columns.arrays import Array
 from streamfair.metrics import counts as c
 from streamfair.metrics.comparison import Comparison
-from streamfair.metrics.rates import SELECTIVE_REASON
+from streamfair.metrics.rates import SELECTIVE_REASON, divide
 from streamfair.metrics.registry import GROUP_MEASURES
 from streamfair.metrics.rules import Rule, Status
 
@@ -30,6 +31,7 @@ Reason = Literal[
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _BULK = 0.5  # the share of the records that may go uncompared
 _IMPRECISE = 0.05  # the share of the people that may be in groups whose estimates are too unsure to compare
+_UNEVEN = 0.15  # by which the share that lacks a value may be larger in one group than in the rest
 _ONE_OUTCOME = "Check the values that are listed as favorable and unfavorable."
 
 
@@ -61,6 +63,12 @@ SEVERAL_GROUPS = Obstacle(
     "A group is in breach once the people who are in several groups count in each of them. See the figures "
     "alone or in combination, which an audit and a report give.",
 )
+
+
+def is_uneven(missing: Array, expected: Array, least: int) -> bool:
+    """Whether some group lacks a value at least `least` times, and far more often than the rest do."""
+    of_others = divide(missing.sum() - missing, expected.sum() - expected)
+    return bool(((missing >= max(least, 1)) & (divide(missing, expected) > of_others + _UNEVEN)).any())
 
 
 def find_obstacles(

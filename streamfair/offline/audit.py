@@ -21,9 +21,12 @@ from streamfair.engine import Runner, Service
 from streamfair.engine.mappers import make_mappers
 from streamfair.engine.references import absent_references, groups_seen, pooled_counts
 from streamfair.errors import InputError
-from streamfair.events import Fields, Group
+from streamfair.events import EventMapper, Fields, Group
 from streamfair.events.fields import Value
 from streamfair.metrics import Rule
+from streamfair.metrics.amounts.histograms import pool, read_histograms
+from streamfair.metrics.amounts.obstacles import Extremes
+from streamfair.metrics.counts import N_AMOUNTS, N_ERRORS
 from streamfair.metrics.segments import Segments
 from streamfair.offline import arguments, explaining, outputs, sanity_checks, size_checks
 from streamfair.offline.arguments import Names, Probabilities, Values
@@ -378,16 +381,22 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
             replace(config, fields=replace(config.fields, label=label)), scratch, keep_history, hooks
         )
     _check_figures(snapshot)
-    sanity_checks.check_amounts(runner.mappers["source"], pooled_counts(snapshot))
+    _check_amounts(runner.mappers["source"], snapshot, hooks)
     if any(runner.mappers["source"].undecided.values()) and snapshot.assessment().status == "ok":
         sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))
     for mapper in runner.mappers.values():
         for note in (*sanity_checks.outcome_notes(mapper), *mapper.doubts.values()):
             hooks.note(note)
-    if runner.mappers["source"].amounts:
-        for note in sanity_checks.extreme_amounts(pooled_counts(snapshot)):
-            hooks.note(note)
     return snapshot
+
+
+def _check_amounts(mapper: EventMapper, snapshot: ServiceSnapshot, hooks: Hooks) -> None:
+    if not mapper.amounts:
+        return
+    totals = next(iter(pooled_counts(snapshot).values()))  # Each attribute counts everyone.
+    sanity_checks.check_amounts(mapper, *totals.cells[:, [N_AMOUNTS, N_ERRORS]].any(0))
+    if extremes := Extremes.find(pool(read_histograms(totals.sums).values())):
+        hooks.note(str(extremes))
 
 
 def _check_figures(snapshot: ServiceSnapshot) -> None:

@@ -23,6 +23,7 @@ from streamfair.errors import InputError
 from streamfair.events import DropReason, EventMapper, Events, Records
 from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
 from streamfair.events.reasons import is_rejected
+from streamfair.events.schema import OUTCOME
 from streamfair.offline import sanity_checks
 from streamfair.offline.sampling import SAMPLE_SIZE, first_records
 from streamfair.offline.scan import Batch, PairScan, RandomSample, scan
@@ -86,7 +87,10 @@ class SourceCheck:
     @property
     def values(self) -> dict[str, str]:
         """By path, the values of the decision and the label, with their counts."""
-        return {coder.spec.path: coder.listing() for coder in self.mapper.outcomes.values()}
+        values: dict[str, str] = {}
+        for coder in self.mapper.outcomes.values():  # Of the stages in one column, the first sees everyone.
+            values.setdefault(coder.spec.path, coder.listing())
+        return values
 
     @property
     def never_present(self) -> list[str]:
@@ -176,6 +180,12 @@ class ConfigCheck:
         if events["rejected"] > events["counted"]:
             raise InputError(sanity_checks.describe_rejections(own.tally))
         self._check_groups(own)
+        if sample := own.sample.n_offered and own.sample.events():
+            sanity_checks.check_amounts(
+                own.mapper,
+                bool(np.isfinite(sample.amount).any()),
+                bool(np.isfinite(sample.amount_label).any()),
+            )
         if own.sample.n_offered:
             found = proxies.find_proxies(own.sample.events(), own.mapper)
             proxies.refuse_restatements(found, "Take it out of learner.features.")
@@ -312,10 +322,13 @@ def _rejections(events: Events, raw: dict[str, list[Any]], rows: Array) -> list[
 
 def _decoded(events: Events, mapper: EventMapper) -> list[dict[str, Any]]:
     columns: dict[str, list[Any]] = {"time": [_clock_time(time) for time in events.time.tolist()]}
-    for name in filter(events.has, ("id", "slice", "score")):
+    for name in filter(events.has, ("id", "slice", "score", "amount", "amount_label")):
         columns[name] = events.column(name).to_pylist()
-    for name in filter(events.has, ("decision", "label")):
-        columns[name] = [_OUTCOMES[code] for code in events.column(name).to_pylist()]
+    for name, is_mapped in {"decision": mapper.fields.decides, "label": mapper.fields.label}.items():
+        if is_mapped:
+            columns[name] = [_OUTCOMES[code] for code in events.column(name).to_pylist()]
+    for name in mapper.fields.named_outcomes:
+        columns[OUTCOME + name] = [_OUTCOMES[code] for code in events.outcome(name).tolist()]
     for name in mapper.groups:
         columns[name] = events.group(name).to_pylist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

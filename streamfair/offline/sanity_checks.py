@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from streamfair._columns.groups import MAX_GROUPS, is_group
 from streamfair._columns.shares import PROBABLE
+from streamfair._columns.values import canonical_key
 from streamfair.errors import InputError
 from streamfair.events import EventMapper, Outcome
-from streamfair.events.fields import canonical_keys
+from streamfair.events.fields import FurthestStage, canonical_keys
 from streamfair.events.outcomes import OutcomeCoder
 from streamfair.events.reasons import REMEDIES
-from streamfair.metrics.amounts.histograms import pool, read_histograms
-from streamfair.metrics.amounts.obstacles import Extremes
-from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, N_AMOUNTS, N_ERRORS, OVERFLOW, Counts
+from streamfair.events.schema import OUTCOME
+from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, OVERFLOW, Counts
 from streamfair.results.tally import Tally
 
 _HOPELESS = 20  # unlisted values, past which the rest of the file cannot make a decision's column right
@@ -35,6 +35,8 @@ def check_early(mapper: EventMapper) -> None:
 
 def check_outcomes(mapper: EventMapper) -> None:
     """Raise unless the favorable values occur, and the unfavorable decisions are known."""
+    if funnel := mapper.fields.furthest_stage:
+        _check_stages_occur(funnel, mapper.outcomes[OUTCOME + str(funnel.order[1])])
     for outcome in mapper.outcomes.values():
         if outcome.unlisted and not outcome.favored:
             raise InputError(outcome.absence())
@@ -47,6 +49,16 @@ def check_outcomes(mapper: EventMapper) -> None:
     coder = mapper.outcomes.get("decision")
     if coder and _lacks_unfavorable(coder):
         raise InputError(f"{_absent_unfavorable(coder)} List each as unfavorable, or as one to leave out.")
+
+
+def _check_stages_occur(funnel: FurthestStage, first: OutcomeCoder) -> None:
+    """A stage that is misspelt would leave out everyone who got just that far."""
+    absent = [stage for stage in funnel.order if canonical_key(stage) not in first.seen]
+    if absent and first.unlisted:
+        raise InputError(
+            f"The stage {absent[0]!r} never occurs in {funnel.path!r}, but these others do: "
+            f"{first.listing(first.unlisted)}. List each as a stage, or as a value to leave out."
+        )
 
 
 def outcome_notes(mapper: EventMapper) -> list[str]:
@@ -66,13 +78,7 @@ def outcome_notes(mapper: EventMapper) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def extreme_amounts(totals: Mapping[str, Counts]) -> list[str]:
-    """A note if a few amounts make up most of the spread. Each attribute holds all of them."""
-    extremes = Extremes.find(pool(read_histograms(next(iter(totals.values())).sums).values()))
-    return [str(extremes)] if extremes else []
-
-
-def check_amounts(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
+def check_amounts(mapper: EventMapper, has_amounts: bool, has_labels: bool) -> None:
     """Raise if an amount is mapped and no event has one, or if some are left out for an open decimal mark."""
     for own in mapper.amounts.values():
         if own.doubtful:
@@ -81,13 +87,13 @@ def check_amounts(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
                 "--decimal, or with `decimal` in fields.amount."
             )
     labels = mapper.amounts.get("amount_label")
-    if labels and labels.unreadable and not any(own.cells[:, N_ERRORS].any() for own in totals.values()):
+    if labels and labels.unreadable and not has_labels:
         raise InputError(
             f"No value of {labels.path!r} is a number, as an amount's label must be. For a yes-or-no label, "
             "give --label-favorable."
         )
     reader = mapper.amounts.get("amount")
-    if reader and not any(counts.cells[:, N_AMOUNTS].any() for counts in totals.values()):
+    if reader and not has_amounts:
         examples = ", ".join(map(repr, reader.unreadable)) or "nothing but blanks and placeholders"
         raise InputError(f"No value of {reader.path!r} is an amount. It holds {examples}. Check the column.")
 

@@ -14,6 +14,7 @@ from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status
 from streamfair.results.alerts import Firing
+from streamfair.results.blank_outcomes import outcome_obstacles
 from streamfair.results.reversals import slice_reversals
 from streamfair.results.shadow import ShadowComparison, Standing, compare_shadow
 from streamfair.results.tally import Tally
@@ -148,9 +149,7 @@ class Assessment:
             for obstacle in result.obstacles
             if slice_name == POOLED or (obstacle.reason == "no_group" and result.unknown >= least)
         ]
-        unseen += [
-            f"By {name}: {text}" for name, own in self.funnels.items() for text in own.obstacles(least)
-        ]
+        unseen += outcome_obstacles(self.config, self.tally, self.attributes, self.outcomes)
         blind = [
             own
             for own in self.firing

@@ -67,6 +67,21 @@ def test_blanks_that_could_be_failures_are_no_ok():
     assert listed.status == "ok" and rates_of(listed.funnels["sex"]) == rates(frame)
 
 
+def test_an_outcome_with_only_blanks_and_unlisted_values_for_its_denials_is_no_ok():
+    frame = applicants(women=(0.6, 0.6, 0.5))
+    arguments = {"groups": "sex", "outcomes": {"screened": {"screen": "yes"}}}
+    assert audit(frame, **arguments).status == "ok"
+    assert audit(frame.replace("no", ""), **arguments).status == "too_few"
+    frame.loc[(frame.screen == "no") & (frame.index % 2 == 0), "screen"] = "declined"
+    with pytest.warns(UserWarning, match="declined"):
+        assert audit(frame, unfavorable="no", **arguments).status == "too_few"
+
+
+def test_a_misspelt_stage_is_refused():
+    with pytest.raises(InputError, match="'screened' never occurs"):
+        audit(applicants(), groups="sex", furthest_stage={"reached": ["applied", "screened", *ORDER[2:]]})
+
+
 def test_skipped_withdrawn_and_contradictory_rows():
     rows = [
         ("", "yes", "yes"),  # skipped the screen

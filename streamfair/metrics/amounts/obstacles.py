@@ -11,12 +11,11 @@ from streamfair.metrics import counts as c
 from streamfair.metrics.amounts.comparison import AmountComparison
 from streamfair.metrics.amounts.findings import amount_form, compared_rows
 from streamfair.metrics.amounts.histograms import Histogram
-from streamfair.metrics.obstacles import Obstacle
+from streamfair.metrics.obstacles import Obstacle, is_uneven
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import STANDARDIZED_AMOUNT, Rule, Status
 
 _BULK = 0.5  # the share of the amounts that may be missing
-_UNEVEN = 0.15  # by which that share may be larger in one group than in the rest
 _FAR = 3  # widths of the middle half, past which an amount is far out (Tukey 1977)
 _DOMINANT = 2  # how many times larger the far amounts must make the standard deviation
 _MATCH = 0.02  # the share by which the denials and the amounts that stand in for them may differ in number
@@ -117,10 +116,7 @@ def _missing(amounts: AmountComparison) -> Iterator[Obstacle]:
     if missing.sum() > _BULK * expected.sum():
         text = f"{missing.sum() / expected.sum():.0%} of the {which} have no amount that can be read."
         yield Obstacle("missing_amounts", f"{text} {remedy}")
-        return
-    of_others = divide(missing.sum() - missing, expected.sum() - expected)
-    is_many = missing >= max(groups.policy.min_group_size, 1)
-    if (is_many & (divide(missing, expected) > of_others + _UNEVEN)).any():
+    elif is_uneven(missing, expected, groups.policy.min_group_size):
         text = f"One group's {which} lack an amount far more often than the others', which could hide a gap."
         yield Obstacle("missing_amounts", f"{text} {remedy}")
 
