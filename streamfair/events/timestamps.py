@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.features import parse_number
-from streamfair.events.values import converted
+from streamfair.events.values import converted, plain_numbers
 
 # Counts since 1970 are told apart by their size. Below the first edge, which is in 1973, a number is more
 # likely a year, a date or a row number than a count of seconds.
@@ -19,7 +19,10 @@ _UNIT_EDGES = [1e8, 1e11, 1e14, 1e17]
 _COUNTS_PER_SECOND = np.array([np.nan, 1, 1e3, 1e6, 1e9])
 # By its number of digits, what a whole number means when it begins with one of these years.
 _DIGIT_PATTERNS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_ISO_TIME = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
+# Times that Arrow is sure to read. Others, such as those of a leap day, are read one by one.
+_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
+_LOCAL_TIME = rf"^(19|20)\d\d-({_DAY})[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{{1,9}})?)?"
+_ZONE = r"(Z|[+-]([01]\d|2[0-3])(:?[0-5]\d)?)"
 _YEARS = range(1970, 2100)
 _DIGIT_RANGES = [
     year * 10.0 ** (digits - 4) for digits in _DIGIT_PATTERNS for year in (_YEARS.start, _YEARS.stop)
@@ -39,35 +42,62 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
     if pattern is not None:
         return one_by_one(column)
     if (numbers := converted(column, pa.float64())) is not None:
-        counts = numbers.to_numpy(zero_copy_only=False)
-        # The edges come in pairs, so an odd place lies inside one of the ranges.
-        may_be_dates = np.searchsorted(_DIGIT_RANGES, counts, "right") % 2
-        return one_by_one(column) if may_be_dates.any() else _from_counts(counts)
+        return _from_numbers(numbers.to_numpy(zero_copy_only=False), one_by_one)
     if (text := converted(column, pa.string())) is not None:
-        return _from_text(text, timezone, one_by_one)
-    return one_by_one(column)
+        column = text
+    seconds, others = plain_numbers(column)
+    is_other = np.isnan(seconds)
+    seconds[~is_other] = _from_numbers(seconds[~is_other], one_by_one)
+    text = converted(others, pa.string())
+    seconds[is_other] = one_by_one(others) if text is None else _from_text(text, timezone, one_by_one)
+    return seconds
+
+
+def _from_numbers(counts: Array, one_by_one: Callable[[Any], Array]) -> Array:
+    seconds = _from_counts(counts)
+    # The edges come in pairs, so an odd place lies inside one of the ranges.
+    may_be_date = np.searchsorted(_DIGIT_RANGES, counts, "right") % 2 == 1
+    if may_be_date.any():
+        seconds[may_be_date] = one_by_one(counts[may_be_date])
+    return seconds
 
 
 def _from_text(text: pa.Array, timezone: str, one_by_one: Callable[[Any], Array]) -> Array:
     """Arrow reads ISO 8601 quickly, but only if all of a column is. So odd values are taken apart."""
-    if (seconds := _from_iso(text, timezone)) is not None:
-        return seconds
     import pyarrow.compute as pc
 
-    is_iso = pc.match_substring_regex(text, _ISO_TIME).fill_null(False).to_numpy(zero_copy_only=False)
-    if (usual := _from_iso(text.filter(is_iso), timezone)) is None:
-        return one_by_one(text)
     seconds = np.empty(len(text))
-    seconds[is_iso] = usual
-    seconds[~is_iso] = one_by_one(text.filter(~is_iso))
+    rest = np.arange(len(text))  # the rows that are not read yet
+    for choose in (  # From the cheapest test to the surest. Most junk is shorter than a date.
+        lambda own: pc.greater_equal(pc.binary_length(own), len("2024-01-31")),
+        partial(pc.match_substring_regex, pattern=f"{_LOCAL_TIME}{_ZONE}$"),
+        partial(pc.match_substring_regex, pattern=f"{_LOCAL_TIME}$"),
+    ):
+        is_iso = np.asarray(choose(text).fill_null(False))
+        chosen = text if is_iso.all() else text.filter(is_iso)
+        if len(chosen) and (usual := _from_iso(chosen, timezone)) is not None:
+            seconds[rest[is_iso]] = usual
+            rest = rest[~is_iso]
+            text = text.filter(~is_iso)
+        if not len(rest):
+            return seconds
+    seconds[rest] = one_by_one(text)
     return seconds
 
 
 def _from_iso(text: pa.Array, timezone: str) -> Array | None:
-    stamps = converted(text, pa.timestamp("us", "UTC"))
-    if stamps is None and timezone == "UTC":
-        stamps = converted(text, pa.timestamp("us"))
-    return None if stamps is None else _seconds(stamps)
+    for zone in ["UTC", None] if timezone == "UTC" else ["UTC"]:
+        if (stamps := converted(text, pa.timestamp(_unit_of(text), zone))) is not None:
+            return _seconds(stamps.cast(pa.timestamp("us", zone), safe=False))  # as Python keeps them
+    return None
+
+
+def _unit_of(text: pa.Array) -> str:
+    """Nanoseconds reach only to the year 2262, so they are tried only if some time may have them."""
+    import pyarrow.compute as pc
+
+    longest = pc.max(pc.binary_length(text)).as_py() or 0
+    return "ns" if longest > len("2024-01-31T00:00:00.123456") else "us"
 
 
 def _seconds(stamps: pa.Array) -> Array:

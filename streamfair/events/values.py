@@ -6,6 +6,7 @@ Both paths give a value the same meaning, so no result depends on which batch it
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,16 @@ from streamfair._columns.non_answers import MISSING_IDS
 from streamfair._columns.values import display_text
 from streamfair.events.schema import TEXT
 
+_PLAIN = r"^-?\d{1,30}(\.\d+)?$"
+_SAMPLE = 8  # values that tell which way of reading a column is worth a try
+
 
 def converted(column: Any, kind: pa.DataType) -> pa.Array | None:
     """The column as `kind`, if Arrow can convert all of it."""
     with suppress(pa.ArrowException, OverflowError, TypeError):
         if isinstance(column, list):
             return pa.array(column, kind)
-        column[:8].cast(kind)  # A failing cast is slow, so fail early.
+        column[:_SAMPLE].cast(kind)  # A failing cast is slow, so fail early.
         return column.cast(kind)
     return None
 
@@ -36,9 +40,32 @@ def numbers(column: Any) -> Array:
         column = column.cast(pa.string())  # By way of its digits, 0.7 is not above a cut-off of 0.7.
     typed = converted(column, pa.float64())
     if typed is None:
-        return map_distinct(column, _finite, float)
+        plain, others = plain_numbers(column)
+        plain[np.isnan(plain)] = map_distinct(others, _finite, float)
+        return plain
     floats = typed.to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(floats) | np.asarray(typed.is_null()), floats, np.inf)
+
+
+def plain_numbers(column: Any) -> tuple[Array, Any]:
+    """The plainly written numbers in a mixed column, with NaN elsewhere, and the values that stand there.
+
+    So a few odd values among many distinct numbers do not send them all through Python.
+    """
+    import pyarrow.compute as pc
+
+    plain = np.full(len(column), np.nan)
+    if isinstance(column, list):
+        objects = np.fromiter(column, object, len(column))
+        is_float = np.fromiter(map(isinstance, column, repeat(float)), bool, len(column))
+        plain[is_float] = objects[is_float]
+        plain[np.isinf(plain)] = np.nan
+        return plain, objects[np.isnan(plain)].tolist()
+    if column.type != pa.string() or not pc.any(pc.match_substring_regex(column[:_SAMPLE], _PLAIN)).as_py():
+        return plain, column
+    is_plain = np.asarray(pc.match_substring_regex(column, _PLAIN).fill_null(False))
+    plain[is_plain] = column.filter(is_plain).cast(pa.float64()).to_numpy()
+    return plain, column.filter(~is_plain)
 
 
 def _finite(value: Any) -> float:
@@ -80,8 +107,15 @@ def feature(column: Any) -> tuple[Array, pa.Array]:
         floats = numbers(typed if isinstance(column, list) else column)
         categories = pa.nulls(len(column), TEXT)
     else:
-        codes, distinct = factorize(column)
+        floats, others = plain_numbers(column)
+        is_other = np.isnan(floats)
+        own_codes, distinct = factorize(others)
         read = [read_feature(value) for value in distinct]
-        floats = np.array([value if isinstance(value, float) else np.nan for value in read])[codes]
-        categories = coded(codes, [value if isinstance(value, str) else None for value in read])
+        floats[is_other] = np.array([value if isinstance(value, float) else np.nan for value in read])[
+            own_codes
+        ]
+        codes = np.full(len(column), len(read))
+        codes[is_other] = own_codes
+        names = [value if isinstance(value, str) else None for value in read]
+        categories = coded(codes, names if is_other.all() else [*names, None])
     return np.where(np.isfinite(floats), floats, np.nan), categories

@@ -192,14 +192,14 @@ def _is_plain(
         column = columns[node]
         is_first = byte in (_OPEN_OBJECT, _OPEN_LIST)
         if is_first:
-            if depth == MAX_DEPTH or column != NO_COLUMN or (byte == _OPEN_LIST and node != NOWHERE):
+            if depth == MAX_DEPTH or column != NO_COLUMN:
                 return False
             open_nodes[depth] = node if byte == _OPEN_OBJECT else _LIST
             depth += 1
             end = at + 1
         else:
             end, kind = _scalar(document, at)
-            if kind == ODD or (column == NO_COLUMN and node != NOWHERE and kind != NULL):
+            if kind == ODD:
                 return False
             if column != NO_COLUMN:
                 if kinds[column, row] != ABSENT:  # Another of its routes came first.
