@@ -24,7 +24,9 @@ from streamfair.metrics.rates import RATES
 from streamfair.state import State
 
 STEP = SAMPLE  # decisions from one remembered moment to the next. The first step only sets the ranges.
-REVIEW = 64 * STEP  # decisions from one review of the explanations to the next; it divides an epoch
+_REVIEW = 256 * STEP  # decisions from one review of the explanations to the next; it divides an epoch
+# Early on they come sooner, or the moments around a short time before a breach would have thinned out.
+_EARLY_REVIEWS = range(_REVIEW // 4, 2 * _REVIEW, _REVIEW // 4)
 _SETTLING = 4_000  # events after an alarm, and at least twice its delay, until its explanation is final
 _MAX_ENDED = 100  # cases that are kept for reports
 
@@ -67,14 +69,14 @@ class ExplainedAlertSet(AlertSet):
 
     @property
     def _position(self) -> int:
-        return self._now.event + self._n_held
+        return self._now.event + (self._n_held if self._held_counts is None else int(self._held_counts.sum()))
 
     def add(self, batch: EventBatch, groups: Mapping[str, Array]) -> None:
         counted = self._n_decisions + np.cumsum(np.append(0, _sizes(batch)), dtype=np.int64)
         events = self._position + np.cumsum(_n_events(batch))
-        due = REVIEW * np.arange(counted[0] // REVIEW + 1, counted[-1] // REVIEW + 1)
+        due = _reviews(self._n_decisions, int(counted[-1]))
         for start, end in pairwise([0, *np.searchsorted(counted, due).tolist(), len(batch)]):
-            part = batch[start:end] if len(due) else batch
+            part = batch[start:end] if due else batch
             own = {name: rows[start:end] for name, rows in groups.items()}
             self._remember(part, own, counted[start : end + 1], events[start:end])
             if batch.ordered:
@@ -102,7 +104,7 @@ class ExplainedAlertSet(AlertSet):
             memory.add(decisions, np.where(step > 0, groups[name], UNKNOWN), self._slots.n_slots, ends)
 
     def _review_if_due(self, n_decisions: int) -> None:
-        is_due = n_decisions // REVIEW > self._n_decisions // REVIEW
+        is_due = bool(_reviews(self._n_decisions, n_decisions))
         self._n_decisions = n_decisions
         if not is_due:
             return
@@ -113,7 +115,8 @@ class ExplainedAlertSet(AlertSet):
             case = self._case(breach)
             wait = max(_SETTLING, 2 * (breach.raised.event - breach.start.event))
             case.is_final = case.explanation is not None and self._position >= case.raised + wait
-        ended = [key for key in self._cases if key not in set(map(_case_key, firing))]
+        kept = set(map(_case_key, firing))
+        ended = [key for key in self._cases if key not in kept]
         for key in ended[:-_MAX_ENDED]:
             del self._cases[key]
 
@@ -192,6 +195,12 @@ def stored_explanation(state: State, breach: Breach) -> Explanation | None:
     return None if case is None else msgspec.convert(case, Case).explanation
 
 
+def _reviews(after: int, through: int) -> list[int]:
+    """The numbers of decisions at which reviews fall."""
+    regular = range((after // _REVIEW + 1) * _REVIEW, through + 1, _REVIEW)
+    return sorted({*regular, *(n for n in _EARLY_REVIEWS if after < n <= through)})
+
+
 def _topic(breach: Breach) -> Topic:
     return breach.attribute, breach.group, breach.rule
 
@@ -212,6 +221,6 @@ def _sizes(batch: EventBatch) -> Array:
 
 def _n_events(batch: EventBatch) -> Array:
     """How far each row moves the alerts' count of events on."""
-    if batch.ordered or batch.multiplicity is None:
+    if batch.multiplicity is None:
         return batch.is_original
     return np.where(batch.is_original, batch.multiplicity, 0)

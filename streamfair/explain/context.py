@@ -57,11 +57,12 @@ class ContextSummer:
         if is_number.any():
             values = np.where(is_number, first_step + _steps(column.numbers), values)
         n_values = first_step + len(starts)
-        cells, sums = _add_by_cell(rows * n_values + values, len(groups) * n_values, batch)
-        is_kept = (cells >= FIRST_GROUP * n_values) & sums.any(1)
+        cells, table = _add_by_cell(rows * n_values + values, len(groups) * n_values, batch)
+        is_kept = (cells >= FIRST_GROUP * n_values) & table.any(1)
         names = [(_MISSING, ""), *((_TEXT, text) for text in column.categories), *_step_names()]
         keys = [(groups[cell // n_values], *names[cell % n_values]) for cell in cells[is_kept].tolist()]
-        return Sums.merge([Sums(keys, sums[is_kept])])  # A category may stand twice.
+        sums = Sums(keys, table[is_kept])
+        return sums if len(set(column.categories)) == len(column.categories) else Sums.merge([sums])
 
 
 def _add_by_cell(codes: Array, n_codes: int, batch: EventBatch) -> tuple[Array, Array]:

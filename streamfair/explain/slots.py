@@ -79,11 +79,12 @@ class Slots:
             is_named[sampled] = False
         else:
             is_named = ~is_number
-        if len(column.names) < self._max_names:
+        is_new = np.array([name not in column.names for name in names])
+        if len(column.names) < self._max_names and (is_new.take(codes) & is_named).any():
             for code in factorize(codes[is_named])[1]:
                 if names[code] not in column.names and len(column.names) < self._max_names:
                     [column.names[names[code]]] = self._new(1)
-        slots: Array = np.array([column.names.get(name, column.rest) for name in names])[codes]
+        slots: Array = np.array([column.names.get(name, column.rest) for name in names]).take(codes)
         return slots
 
     def layout(self) -> list[tuple[Bins, Array]]:

@@ -176,10 +176,10 @@ def test_weights_move_the_explanation_s_figures():
 
 
 def test_the_state_stays_flat_and_old_epochs_are_forgotten(monkeypatch):
-    monkeypatch.setattr(memories, "EPOCH", 128)
-    stream = made_stream(0, [], 25_000)
+    monkeypatch.setattr(memories, "EPOCH", 256)
+    stream = made_stream(0, [], 40_000)
     monitor = Monitor(["sex"], context=list(stream[0]))
-    sizes = [sum(map(len, encode_state(feed(monitor, stream).state())[1])) for _ in range(8)]
+    sizes = [sum(map(len, encode_state(feed(monitor, stream).state())[1])) for _ in range(6)]
     assert sizes[-1] < 1.25 * sizes[1]
     assert feed(monitor, made_stream(1, ["always poorer"], 20_000)).breaches[0].explanation.mix > 0.85
 
