@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,13 +16,14 @@ from streamfair.engine.ordering import OrderedSource, release
 from streamfair.engine.pipeline import Pipeline
 from streamfair.engine.sorting import SortedSource, counts_only_kinds, needs_sorting
 from streamfair.engine.warnings import ConfigWarnings
-from streamfair.events import EventMapper
+from streamfair.events import EventMapper, Events
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.state import State
 from streamfair.state.store import open_store
 
 INTERVAL = 0.35  # seconds between checkpoints
 REST = 0.05  # seconds between polls once caught up, so that events come in batches
+CONTEXT_STEP = 50_000  # events of a backlog that are counted at once, since context costs much for each batch
 
 Show = Callable[[ServiceSnapshot], object]
 
@@ -66,6 +67,8 @@ class Service:
         self.mappers: Mapping[str, EventMapper] = make_mappers(config)
         self.finished = False  # whether it has reached the end of sources that it does not follow
         self._follow = follow
+        # The people of a step are joined before its decisions, so with people a step stays one poll.
+        self._least_step = CONTEXT_STEP if config.fields.context and config.people is None else 0
         self._is_audit = audit
         group = None if audit else f"streamfair-{config.name}"
         readers = make_readers(config, self.mappers)
@@ -136,11 +139,13 @@ class Service:
                 return self.snapshot
 
     def step(self) -> bool:
-        """Poll each source once, and process the events that are due. Returns whether more wait."""
-        # People are polled last, so that whoever was sent before a decision is known in the same step.
-        for source in reversed(self._sources):
-            source.read()
-        self._pipeline.process(release(self._sources))
+        """Poll the sources, and process the events that are due. Returns whether more wait."""
+        polls = [self._poll()]
+        while polls[-1] and _size(polls) < self._least_step and not all(own.at_end for own in self._sources):
+            polls.append(self._poll())
+        names = dict.fromkeys(name for poll in polls for name in poll)
+        parts = {name: [poll[name] for poll in polls if name in poll] for name in names}
+        self._pipeline.process({name: Events.concat(own) for name, own in parts.items()})
         at_end = all(source.at_end for source in self._sources)
         if at_end:
             self._checkpointer.catching_up = False
@@ -148,6 +153,12 @@ class Service:
             if self._is_audit:
                 self._pipeline.give_up_on_halves()
         return not at_end
+
+    def _poll(self) -> dict[str, Events]:
+        # People are polled last, so that whoever was sent before a decision is known in the same step.
+        for source in reversed(self._sources):
+            source.read()
+        return release(self._sources)
 
     def checkpoint(self) -> None:
         """Save all that has been processed, and make it the `snapshot`."""
@@ -174,3 +185,7 @@ class Service:
             source.name: source.state() | {"unread": sum(source.lag().values())} for source in self._sources
         }
         return self._pipeline.save() | {"sources": self._saved_sources | sources}
+
+
+def _size(polls: Iterable[Mapping[str, Events]]) -> int:
+    return sum(len(events) for poll in polls for events in poll.values())
