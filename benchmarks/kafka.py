@@ -1,5 +1,9 @@
-"""`streamfair run` on a real broker, beside hand-written loops. Start-up is included."""
+"""`streamfair run` on a real broker, beside a hand-written loop. Start-up is included.
 
+python -m benchmarks.kafka [--scale 0.1]
+"""
+
+import argparse
 import os
 import subprocess
 import tempfile
@@ -18,35 +22,48 @@ from tests.support.streams import COMMAND, config_file
 
 FEATURES = ["income", "amount", "debt", "years", "job", "purpose", "region"]
 LEARNER = {"group": "sex", "features": [f"features.{name}" for name in FEATURES]}
+UNTIMED = {"time": None}  # The peer reads no time either.
+WITH_IDS = UNTIMED | {"id": "id"}
+LOOP = "the confluent-kafka loop"
+
+
+def _loans(size, rng):
+    """Each as the JSON that follows an event's id and time."""
+    numbers, choices = rng.normal(size=(size, 6)), rng.integers(12, size=(size, 4))
+    for (a, b, c, d, e, f), (sex, job, purpose, region) in zip(
+        numbers.round(3).tolist(), choices.tolist(), strict=True
+    ):
+        merit = a - c + (job % 3 - 1) / 2
+        features = [a, b, c, d, f"job-{job}", f"use-{purpose}", f"area-{region}"]
+        loan = {
+            "applicant": {"sex": "female" if sex < 4 else "male", "age": 18 + sex * 5},
+            "features": dict(zip(FEATURES, features, strict=True)),
+            "outcome": {"status": "approved" if merit + e > 0.5 else "denied"},
+            "repaid": merit + f > 0,
+        }
+        yield msgspec.json.encode(loan).decode()[1:]
+
+
+def _spoiled(value, kind):
+    flaw = [{"at": "never"}, {"outcome": {"status": "refer"}}, {"applicant": 7}, None][kind]
+    return b"{oops" if flaw is None else msgspec.json.encode(msgspec.json.decode(value) | flaw)
 
 
 def events(n, bad=0.0, seed=0):
-    """Loan events of about 300 bytes, with random ids in the form of UUIDs."""
+    """Events of about 280 bytes, drawn from 200,000 loans, each with its own time and a random UUID."""
     rng = np.random.default_rng(seed)
+    loans = np.array(list(_loans(min(n, 200_000), rng)), object)
     for start in range(0, n, 100_000):
         size = min(100_000, n - start)
-        numbers, choices = rng.normal(size=(size, 6)), rng.integers(12, size=(size, 4))
         times = np.datetime_as_string(np.datetime64("2024-01-01", "ms") + 100 * (start + np.arange(size)))
-        for (a, b, c, d, e, f), (sex, job, purpose, region), at, broken in zip(
-            numbers.round(3).tolist(), choices.tolist(), times.tolist(), rng.random(size) < bad, strict=True
-        ):
-            key, merit = os.urandom(16).hex(), a - c + (job % 3 - 1) / 2
-            value = {
-                "id": f"{key[:8]}-{key[8:12]}-{key[12:16]}-{key[16:20]}-{key[20:]}",
-                "at": f"{at}Z",
-                "applicant": {"sex": "female" if sex < 4 else "male", "age": 18 + sex * 5},
-                "features": dict(
-                    zip(FEATURES, [a, b, c, d, f"job-{job}", f"use-{purpose}", f"area-{region}"], strict=True)
-                ),
-                "outcome": {"status": "approved" if merit + e > 0.5 else "denied"},
-                "repaid": merit + f > 0,
-            }
-            flaw = (
-                [{"at": "never"}, {"outcome": {"status": "refer"}}, {"applicant": 7}, None][sex % 4]
-                if broken
-                else {}
-            )
-            yield b"{oops" if flaw is None else msgspec.json.encode(value | flaw)
+        keys = os.urandom(16 * size).hex(" ", 16).split()
+        values = [
+            f'{{"id":"{key[:8]}-{key[8:12]}-{key[12:16]}-{key[16:20]}-{key[20:]}","at":"{at}Z",{loan}'.encode()
+            for key, at, loan in zip(keys, times.tolist(), rng.choice(loans, size), strict=True)
+        ]
+        for row in np.flatnonzero(rng.random(size) < bad):
+            values[row] = _spoiled(values[row], rng.integers(4))
+        yield from values
 
 
 class Bench:
@@ -59,35 +76,31 @@ class Bench:
             self.kafka.produce(name, portion, linger_ms=20)
         return name
 
-    def config(self, topic, client="kafka-python", **tables):
-        source = {
-            "type": "kafka",
-            "bootstrap_servers": self.kafka.bootstrap,
-            "topic": topic,
-            "client": client,
-        }
-        return config_file(Path(tempfile.mkdtemp(dir=self.folder)), source, **tables)
+    def table(self, topic):
+        return {"type": "kafka", "bootstrap_servers": self.kafka.bootstrap, "topic": topic}
+
+    def config(self, topic, **tables):
+        return config_file(Path(tempfile.mkdtemp(dir=self.folder)), self.table(topic), **tables)
 
     def ours(self, topic, n, repeat=2, **settings):
-        settings = {"fields": {"time": None}} | settings  # the peers read no time either
+        """Events a second, and the peak of memory."""
+        settings = {"fields": UNTIMED} | settings
         wall, memory = min(
             command("streamfair", "run", self.config(topic, **settings), "--until-end") for _ in range(repeat)
         )
         return n / wall, memory
 
-    def peer(self, name, topic, n, repeat=2):
-        return (
-            n
-            / min(command("benchmarks.loops", name, self.kafka.bootstrap, topic, n) for _ in range(repeat))[0]
-        )
+    def peer(self, topic, n, repeat=2):
+        walls = [command("benchmarks.loops", self.kafka.bootstrap, topic, n)[0] for _ in range(repeat)]
+        return n / min(walls)
 
-    def delays(self, client, seconds=8):
+    def delays(self, seconds=8):
         """How long each event took to show on /metrics, at 1,000 events a second."""
         from confluent_kafka import Producer
 
         topic, address, sent, delays = self.topic([]), f"127.0.0.1:{free_port()}", [], []
         producer, values = Producer({"bootstrap.servers": self.kafka.bootstrap}), events(10**6)
-        words = [*COMMAND, "run", self.config(topic, client), "--listen", address]
+        words = [*COMMAND, "run", self.config(topic), "--listen", address]
         with subprocess.Popen(words, stderr=subprocess.DEVNULL) as service:
             wait_for(lambda: counters(address))
             next(values)
@@ -109,48 +122,32 @@ def compare(name, ours, peer, theirs):
     return [name, f"{rate:,.0f}", f"{memory:,.0f}", peer, f"{theirs:,.0f}", f"{rate / theirs:.2f}"]
 
 
-def throughput(bench, n=3_000_000):
-    clean, dirty, small = (bench.topic(events(size, bad)) for size, bad in [(n, 0), (n, 0.01), (n // 3, 0)])
-    bare, fast = bench.peer("bare", clean, n), bench.ours(clean, n, client="confluent")
-    timed = bench.ours(clean, n, client="confluent", fields={})
-    yield compare("Monitor", bench.ours(clean, n), "bare kafka-python loop", bare)
+def throughput(bench, n, n_waiting):
+    # The kernels are compiled once, on the first run ever.
+    bench.ours(bench.topic(events(200_000)), 1, repeat=1, fields=WITH_IDS, learner=LEARNER)
+    clean = bench.topic(events(n))
+    loop = bench.peer(clean, n)
+    yield compare("Monitor", bench.ours(clean, n), LOOP, loop)
+    yield compare("With ids", bench.ours(clean, n, fields=WITH_IDS), LOOP, loop)
+    yield compare("With the default learner", bench.ours(clean, n, 1, learner=LEARNER), LOOP, loop)
+    timed = bench.ours(clean, n, fields={})
+    yield compare("Also reading ISO times", timed, LOOP, loop)
+    dirty = bench.ours(bench.topic(events(n, bad=0.01)), n, fields={})
+    yield compare("1% bad events", dirty, "the clean stream, both with times", timed[0])
+    large = bench.topic(events(n_waiting))
+    waiting = bench.ours(large, n_waiting, 1, fields=WITH_IDS, labels=bench.table(bench.topic([])))
     yield compare(
-        "Monitor, `fast`", fast, "confluent-kafka, orjson, River matrices", bench.peer("rolling", clean, n)
-    )
-    yield compare(
-        "Monitor, `fast`, 1% bad events",
-        bench.ours(dirty, n, client="confluent", fields={}),
-        "the clean stream, both with times",
-        timed[0],
-    )
-    yield compare("Monitor, `fast`, also reading ISO times", timed, "the same without times", fast[0])
-    learning = bench.ours(small, n // 3, learner=LEARNER)
-    yield compare(
-        "With the default learner",
-        learning,
-        "kafka-python, River's tree",
-        bench.peer("learning", small, n // 3, 1),
-    )
-    n = 10_000_000
-    large = bench.topic(events(n))
-    late = {"type": "kafka", "bootstrap_servers": bench.kafka.bootstrap, "topic": bench.topic([])}
-    waiting = bench.ours(large, n, 1, fields={"id": "id"}, labels=late)
-    yield compare(
-        "10 million UUIDs waiting for labels",
-        waiting,
-        "bare kafka-python loop",
-        bench.peer("bare", large, n, 1),
+        f"With {n_waiting:,} ids waiting for labels", waiting, LOOP, bench.peer(large, n_waiting, 1)
     )
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--scale", type=float, default=1, help="the share of the usual numbers of events")
+    scale = parser.parse_known_args()[0].scale
     with Kafka() as kafka, tempfile.TemporaryDirectory() as folder:
         bench = Bench(kafka, folder)
-        table(
-            "Kafka throughput", ["Run", "Events/s", "Peak MB", "Peer", "Events/s", "Ratio"], throughput(bench)
-        )
-        rows = (
-            [client, *(f"{q:.2f}" for q in np.quantile(bench.delays(client), [0.5, 1]))]
-            for client in ("kafka-python", "confluent")
-        )
-        table("Seconds until an event shows on /metrics", ["Client", "Median", "Longest"], rows)
+        rows = throughput(bench, int(3_000_000 * scale), int(10_000_000 * scale))
+        table("Kafka throughput", ["Run", "Events/s", "Peak MB", "Peer", "Events/s", "Ratio"], rows)
+        delays = [f"{seconds:.2f}" for seconds in np.quantile(bench.delays(), [0.5, 1])]
+        table("Seconds until an event shows on /metrics", ["Median", "Longest"], [delays])
