@@ -49,13 +49,15 @@ def _spoiled(value, kind):
     return b"{oops" if flaw is None else msgspec.json.encode(msgspec.json.decode(value) | flaw)
 
 
-def events(n, bad=0.0, seed=0):
+def events(n, bad=0.0, seed=0, first=0):
     """Events of about 280 bytes, drawn from 200,000 loans, each with its own time and a random UUID."""
     rng = np.random.default_rng(seed)
     loans = np.array(list(_loans(min(n, 200_000), rng)), object)
     for start in range(0, n, 100_000):
         size = min(100_000, n - start)
-        times = np.datetime_as_string(np.datetime64("2024-01-01", "ms") + 100 * (start + np.arange(size)))
+        times = np.datetime_as_string(
+            np.datetime64("2024-01-01", "ms") + 100 * (first + start + np.arange(size))
+        )
         keys = os.urandom(16 * size).hex(" ", 16).split()
         values = [
             f'{{"id":"{key[:8]}-{key[8:12]}-{key[12:16]}-{key[16:20]}-{key[20:]}","at":"{at}Z",{loan}'.encode()
@@ -70,8 +72,9 @@ class Bench:
     def __init__(self, kafka, folder):
         self.kafka, self.folder = kafka, folder
 
-    def topic(self, values):
-        name, values = self.kafka.topic(PARTITIONS), iter(values)
+    def topic(self, values, name=None):
+        """A new topic with these values, or the one that is named with these too."""
+        name, values = name or self.kafka.topic(PARTITIONS), iter(values)
         while portion := list(islice(values, 500_000)):
             self.kafka.produce(name, portion, linger_ms=20)
         return name
@@ -94,7 +97,7 @@ class Bench:
         walls = [command("benchmarks.loops", self.kafka.bootstrap, topic, n)[0] for _ in range(repeat)]
         return n / min(walls)
 
-    def delays(self, seconds=8):
+    def delays(self, seconds=5):
         """How long each event took to show on /metrics, at 1,000 events a second."""
         from confluent_kafka import Producer
 
@@ -134,7 +137,7 @@ def throughput(bench, n, n_waiting):
     yield compare("Also reading ISO times", timed, LOOP, loop)
     dirty = bench.ours(bench.topic(events(n, bad=0.01)), n, fields={})
     yield compare("1% bad events", dirty, "the clean stream, both with times", timed[0])
-    large = bench.topic(events(n_waiting))
+    large = bench.topic(events(n_waiting - n, seed=1, first=n), clean)
     waiting = bench.ours(large, n_waiting, 1, fields=WITH_IDS, labels=bench.table(bench.topic([])))
     yield compare(
         f"With {n_waiting:,} ids waiting for labels", waiting, LOOP, bench.peer(large, n_waiting, 1)
