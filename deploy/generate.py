@@ -186,6 +186,16 @@ def selection():
     )
 
 
+def like_with_like():
+    for title, series, unit in (
+        ("Adjusted impact ratio", "adjusted_impact_ratio", "none"),
+        ("Adjusted difference in amount", "adjusted_amount_difference", "none"),
+        ("Decisions with no like", "unmatched_decisions", "short"),
+    ):
+        text = "Where there are controls, the alerts go by the figures among people who are alike in them."
+        yield chart(title, text, {GROUP: f"streamfair_{series}{{{WINDOW}}}"}, unit)
+
+
 def errors():
     yield from by_group("labels")
     yield from by_group("scores")
@@ -272,6 +282,7 @@ def grafana():
     rows = {
         "At a glance": glance,
         "Who is selected": selection,
+        "Like with like": like_with_like,
         "Error rates and scores by group": errors,
         "Amounts by group": amounts,
         "The learner beside production": models,

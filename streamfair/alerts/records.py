@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from streamfair._columns.words import in_words
 from streamfair.alerts.accepted import Accepted
 from streamfair.explain.explanation import Explanation
 
@@ -123,7 +124,7 @@ class Breach(Alert, frozen=True, tag="breach"):
         else:
             parts = [f"{self.hits:,} of {self.n:,} to {self.against_hits:,} of {self.against_n:,}"]
         if self.adjusted_for:
-            parts.insert(0, f"adjusted for {' and '.join(self.adjusted_for)}")
+            parts.insert(0, f"adjusted for {in_words(self.adjusted_for)}")
         if self.step > 1:
             parts.append(f"worse than before and past {_figure(self.limit)}")
         if self.accepted:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from streamfair._columns.words import in_words
 from streamfair.metrics import intervals
 from streamfair.metrics.amounts.findings import amount_form
 
@@ -40,7 +41,7 @@ class Reversal:
         return (
             f"The gap reverses: overall {self.group} fares {overall} than {self.against} on the "
             f"{self.measure.replace('_', ' ')} ({self._text(self.overall)}), and {within} among those who "
-            f"are alike in {' and '.join(self.by)} ({self._text(self.within)})."
+            f"are alike in {in_words(self.by)} ({self._text(self.within)})."
         )
 
     def to_dict(self) -> dict[str, Any]:

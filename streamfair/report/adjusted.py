@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from streamfair._columns.words import in_words
 from streamfair.metrics import AttributeResult
 from streamfair.metrics.adjusted.results import AdjustedResult, Control
 from streamfair.metrics.amounts.findings import amount_form
@@ -16,7 +17,7 @@ _METHODS = {
 }
 _NOTE = (
     "Each group is compared with the reference among people who are alike in the controls. Those with "
-    "no like are left out of the adjusted figures. Beside a figure is its 95% interval."
+    "no like have next to no part in that. Beside a figure is its 95% interval."
 )
 
 
@@ -32,7 +33,7 @@ def adjusted_blocks(
         for name, cells in columns.items()
     ]
     header = ["Group", *next(iter(columns.values()), ()), "Adjusted status"]
-    title = f"Like with like, by {' and '.join(own.name for own in adjusted.controls)}: {adjusted.status}"
+    title = f"Like with like, by {in_words(own.name for own in adjusted.controls)}: {adjusted.status}"
     return [Table(title, _NOTE, header, rows), Text(" ".join(_method_sentences(adjusted)))]
 
 
@@ -53,11 +54,11 @@ def _cells(
         yield "p-value", figure(None) if p_value is None else Figure(p_value_text(p_value))
     if result.amount:
         form = amount_form(result.amount.deviation and result.amount.deviation / 10)
+        difference = figure(own["amount_difference"], form, own.interval("amount_difference"))
+        if name == result.amount.reference:
+            difference = Figure("reference")
         yield "Raw difference in amount", figure(raw["amount_difference"], form)
-        yield (
-            "Adjusted difference in amount",
-            figure(own["amount_difference"], form, own.interval("amount_difference")),
-        )
+        yield "Adjusted difference in amount", difference
 
 
 def _method_sentences(adjusted: AdjustedResult) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from streamfair._columns.values import literal_key
+from streamfair._columns.words import in_words
 from streamfair.events import Amount
 from streamfair.metrics import AttributeResult, Policy, Rule
 from streamfair.metrics.amounts import measures
@@ -170,7 +171,7 @@ class AmountGap(NamedTuple):
         own = self.finding
         fares = "worse" if self.is_adverse else "no worse"
         if own.adjusted_for:
-            when += f", among those who are alike in {' and '.join(own.adjusted_for)}"
+            when += f", among those who are alike in {in_words(own.adjusted_for)}"
         clause = (
             f"{own.group} ({attribute}) fares {fares} than {own.against} on the mean amount{when}, "
             f"at {own.means_text}"

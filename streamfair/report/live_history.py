@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from streamfair.metrics import AttributeResult, Counts
+from streamfair.metrics.adjusted.tables import without_controls
 from streamfair.report.events import local
 from streamfair.results.disclosure import disclose
 from streamfair.results.live import LiveAttribute
@@ -48,7 +49,14 @@ class Point:
 
     @classmethod
     def of(cls, service: ServiceSnapshot) -> Self:
-        return cls(service.last_event_time or 0, {key: own.counts for key, own in service.snapshots.items()})
+        counts = {
+            key: {
+                window: {name: without_controls(own) for name, own in attributes.items()}
+                for window, attributes in snapshot.counts.items()
+            }
+            for key, snapshot in service.snapshots.items()
+        }
+        return cls(service.last_event_time or 0, counts)
 
     def result(self, live: LiveAttribute, request: Request) -> AttributeResult:
         last = self.last_answers.get(live.model)

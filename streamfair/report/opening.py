@@ -5,6 +5,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from streamfair._columns.values import literal_key
+from streamfair._columns.words import in_words
 from streamfair.config.tables import PRODUCTION, Config, model_of
 from streamfair.events.fields import Outcome
 from streamfair.metrics import AttributeResult, Finding, Policy, Rule
@@ -67,7 +68,7 @@ class Gap(NamedTuple):
         fares = "worse" if self.is_adverse else "no worse"
         measure = GROUP_MEASURES[rule.measure].title.lower()
         if self.adjusted_for:
-            when += f", among those who are alike in {' and '.join(self.adjusted_for)}"
+            when += f", among those who are alike in {in_words(self.adjusted_for)}"
         return (
             f"{self.group} ({attribute}) fares {fares} than {self.against} on {measure}{when}, at "
             f"{self.rate:.1%} against {self.against_rate:.1%}: the {rule.scale} is {self.value_text}, and "

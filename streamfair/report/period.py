@@ -158,6 +158,10 @@ def _attribute(report: Report, model: str, name: str) -> list[Block]:
         points = trend.points(model, name, result.reference)
         marks = marks_of(report.period, model, name)
         blocks += trends.group_chart(points, result, IMPACT_RATIO, f"by {unit}", least, limit, marks=marks)
+        if result.adjusted and result.reference:
+            alike = trend.adjusted_points(model, name, result.reference)
+            when = f"like with like, by {unit}"
+            blocks += trends.group_chart(alike, result, IMPACT_RATIO, when, least, limit, marks=marks)
         blocks += amount_chart(points, result, f"by {unit}", least, marks=marks)
     return [
         *blocks,

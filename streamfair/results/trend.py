@@ -9,7 +9,7 @@ from typing import Any, Self
 from streamfair.metrics import AttributeResult, Counts, Policy, assess, registry
 from streamfair.metrics.amounts.measures import DIFFERENCE, MEAN, N_AMOUNTS
 from streamfair.metrics.counts import DECISIONS
-from streamfair.metrics.results import Figures
+from streamfair.metrics.results import Figures, GroupResult
 from streamfair.results.history import HistoryRange
 
 Points = Sequence[tuple[str, AttributeResult]]  # by time
@@ -72,6 +72,21 @@ class Trend:
             (str(day), point(name, counts, self.policies[model], self.selective, reference))
             for day, counts in self.counts[model][name].items()
         ]
+
+    def adjusted_points(self, model: str, name: str, reference: str) -> Points:
+        """Points whose groups have their adjusted impact ratios in place of the raw ones."""
+        policy = replace(self.policies[model], rules=(), references={name: reference})
+        points = []
+        for day, counts in self.counts[model][name].items():
+            result = assess(name, counts, policy, self.selective)
+            assert result.adjusted is not None
+            groups = {
+                group: GroupResult({**result.groups[group].values, **own.values}, own.intervals, {})
+                for group, own in result.adjusted.groups.items()
+                if own.least_behind.get("impact_ratio", 0) >= policy.min_group_size
+            }
+            points.append((str(day), replace(result, groups=groups)))
+        return points
 
     def figures(self, model: str, name: str) -> Points:
         """Each point as an audit of it alone would give it."""

@@ -56,7 +56,8 @@ def test_every_output_has_the_same_figure(tmp_path):
     rows = csv.DictReader((tmp_path / "report.csv").read_text("utf-8-sig").splitlines())
     cells = {(row["table"], row["group"], row["measure"]): row["value"] for row in rows}
     assert float(cells["adjusted", "female", "impact_ratio"]) == ratio
-    assert f"{ratio.expected:.3f}" in words((tmp_path / "report.html").read_text())
+    page = words((tmp_path / "report.html").read_text())
+    assert f"{ratio.expected:.3f}" in page and "Impact ratio, like with like, by day" in page
     result = audit(frame, groups="sex", decision="approved", favorable=1, controls="band")
     assert result.by_group.adjusted_impact_ratio["female"] == ratio
 

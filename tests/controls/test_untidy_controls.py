@@ -84,6 +84,7 @@ def test_collinear_and_constant_controls_change_nothing(frame):
 HOPELESS = {
     "an id": (lambda own: [f"id-{row}" for row in range(len(own))], "no_like"),
     "the group in other words": (lambda own: own.sex.str[0], "no_like"),
+    "the group, with a few miscoded": (lambda own: own.female != (own.index % 300 == 0), "no_like"),
     "numbers that never overlap": (lambda own: own.female + np.linspace(0, 0.99, len(own)), "no_like"),
     "a category that has most women": (lambda own: np.where(own.index % 4 < 3, own.female, 0), "no_like"),
     "the decision in other words": (

@@ -17,6 +17,7 @@ from streamfair.metrics.contrasts import Contrast
 
 ONE, OUTCOME = range(2)  # the first two variables of every matrix
 TERMS = slice(2, None)
+_MOST_LIKES = 50
 _RIDGE = 1e-9  # lets terms be collinear
 _CANCELED = 1e-13  # the share of a sum of squares that rounding can leave, or take away
 _NEXT_TO_NONE = 1e-6  # the share of the membership's variation that must be left to estimate anything
@@ -79,10 +80,24 @@ def residual_squares(forms: Array, matrices: Array) -> Array:
     return np.maximum(sum_of_squares(forms, matrices), _CANCELED * matrices[..., OUTCOME, OUTCOME])
 
 
+def without_like(people: Array, other_people: Array, size_ratio: float) -> Array:
+    """Those of a group, by stratum, who have no like in a group that is `size_ratio` times smaller.
+
+    One person is the like of only so many, or a few miscoded records would make any two groups overlap.
+
+    >>> without_like(np.array([10, 10, 900]), np.array([0, 1, 2]), size_ratio=1).tolist()
+    [10, 0, 800]
+    """
+    return np.maximum(people - other_people * _MOST_LIKES * max(size_ratio, 1), 0)
+
+
 def fit_pair(own: Moments, other: Moments, kind: type[Contrast]) -> Fit:
     """Compare two groups within their strata, with one slope for each term."""
     n = float(own.people.sum()), float(other.people.sum())
-    unmatched = float(own.people[other.people <= 0].sum()), float(other.people[own.people <= 0].sum())
+    unmatched = (
+        float(without_like(own.people, other.people, n[0] / n[1]).sum()),
+        float(without_like(other.people, own.people, n[1] / n[0]).sum()),
+    )
     used = (own.people > 0) | (other.people > 0)
     own, other = (Moments(*(array[used] for array in side)) for side in (own, other))
     both = own.weighted + other.weighted

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import A_NUMBER
-from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments
+from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments, without_like
 from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.products import MAX_TERMS, PEOPLE, SQUARED, WEIGHTED, Kind, Term
 from streamfair.metrics.contrasts import Contrast
@@ -116,9 +116,10 @@ class Regression:
 
 
 def _unmatched(terms: Sequence[Term], people: Array, other_people: Array) -> float:
-    """The people with a value that no one in the other group has, in the control where they are the most."""
+    """The people whose value the other group lacks, in the control where they are the most."""
     counts: dict[tuple[Kind, int], float] = {}
-    for term, n, other_n in zip(terms, people.tolist(), other_people.tolist(), strict=True):
-        if term.kind in (Kind.level, Kind.code) and other_n <= 0:
+    alone = without_like(people, other_people, people[ONE] / other_people[ONE])
+    for term, n in zip(terms, alone.tolist(), strict=True):
+        if term.kind in (Kind.level, Kind.code):
             counts[term.kind, term.place] = counts.get((term.kind, term.place), 0) + n
     return max(counts.values(), default=0)

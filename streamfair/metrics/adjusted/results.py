@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from streamfair._columns.words import in_words
 from streamfair.metrics.adjusted.method import Method
 from streamfair.metrics.amounts.findings import AmountFinding
 from streamfair.metrics.findings import Finding
@@ -17,7 +18,7 @@ STRONG_PROXY = 0.8
 
 
 def _adjusted_text(finding: Finding, plain: str) -> str:
-    return f"Adjusted for {' and '.join(finding.adjusted_for)}, {plain[0].lower()}{plain[1:]}"
+    return f"Adjusted for {in_words(finding.adjusted_for)}, {plain[0].lower()}{plain[1:]}"
 
 
 class AdjustedFinding(Finding):
@@ -138,7 +139,7 @@ class AdjustedResult:
             [(name, strength)] = proxies.items()
             subject = f"The control {name} is"
         elif (strength := self.proxy_strength) and strength >= STRONG_PROXY:
-            subject = f"The controls {' and '.join(proxies)} are" if proxies else "The controls together are"
+            subject = f"The controls {in_words(proxies)} are" if proxies else "The controls together are"
         else:
             return None
         return (

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -12,12 +12,14 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.covariates import Covariate
 from streamfair._columns.groups import FIRST_GROUP
 from streamfair.metrics.batch import EventBatch
+from streamfair.metrics.counts import Counts
 from streamfair.metrics.sum_buckets import WholeSummer
 from streamfair.metrics.sums import OVERFLOWED, Sums
 
 Outcome = Literal["decision", "amount"]
 Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its groups
-VALUES = "control values"  # the table that every list of controls has
+_PREFIX = "control "  # of every table's name
+VALUES = "values"  # the table that every list of controls has
 _CHUNK = 65_536  # events that are summed at once, which bounds the memory
 _LARGEST = 1e30  # Past it, sums of squares could overflow.
 
@@ -81,18 +83,25 @@ class ControlSummer(WholeSummer, ABC):
     def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums: ...
 
     def _name(self, kind: str) -> str:
-        return f"{kind}:{msgspec.json.encode([self.outcome, self.controls, self.probable]).decode()}"
+        return f"{_PREFIX}{kind}:{msgspec.json.encode([self.outcome, self.controls, self.probable]).decode()}"
 
 
 def stored_probable(sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...]) -> Probable | None:
     """The probable groups of these controls' tables, which their names tell."""
     for name in sums:
         kind, _, meaning = name.partition(":")
-        if kind == VALUES:
+        if kind == _PREFIX + VALUES:
             *own, probable = msgspec.json.decode(meaning, type=tuple[str, tuple[str, ...], Probable | None])
             if own == [outcome, controls]:
                 return probable
     return None
+
+
+def without_controls(counts: Counts) -> Counts:
+    """The counts without the tables of sums that only adjusted figures need, which can be large."""
+    return replace(
+        counts, sums={name: own for name, own in counts.sums.items() if not name.startswith(_PREFIX)}
+    )
 
 
 def whole(sums: Mapping[str, Sums], name: str) -> Sums | None:
