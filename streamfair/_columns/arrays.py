@@ -33,6 +33,16 @@ def as_column(values: Any, name: str) -> Any:
     return values[values.column_names[0] if isinstance(values, pa.Table) else values.columns[0]]
 
 
+def by_name(table: Any) -> Mapping[str, Any]:
+    """The columns of a dict, or of a pandas, polars or Arrow frame."""
+    if isinstance(table, pa.Table):
+        return dict(zip(table.column_names, table.columns, strict=True))
+    columns: Mapping[str, Any] = (
+        {name: table[name] for name in table.columns} if hasattr(table, "columns") else table
+    )
+    return columns
+
+
 def check_aligned(columns: Mapping[str, Any]) -> None:
     """Refuse columns whose rows cannot be paired by position: other lengths, or reordered pandas indexes."""
     (first_name, first), *others = columns.items()

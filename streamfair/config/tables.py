@@ -174,6 +174,7 @@ class Config(Settings, frozen=True):
         self._take_score_as_amount()
         self._check_groups()
         self._check_measured()
+        self._check_judged()
         self._check_needed_fields()
         self._check_format()
         check_controls(self.fields, self.groups, _path_key)
@@ -190,7 +191,7 @@ class Config(Settings, frozen=True):
             msgspec.structs.force_setattr(self, "fields", msgspec.structs.replace(self.fields, amount=amount))
 
     def _check_measured(self) -> None:
-        """There must be something to assess, and what each rule is about."""
+        """There must be something to assess."""
         fields = self.fields
         if not fields.is_judged and self.learner is None:
             raise InputError(
@@ -200,6 +201,10 @@ class Config(Settings, frozen=True):
             raise InputError(
                 "A [learner] runs beside decisions. Set fields.decision, or take one of them out."
             )
+
+    def _check_judged(self) -> None:
+        """What a rule or an accepted gap is about must be there."""
+        fields = self.fields
         for rule in self.rules:
             if rule.is_on_amount and not fields.amount:
                 raise InputError(f"The rule {rule.name!r} is about an amount. Set fields.amount.")
@@ -339,7 +344,7 @@ class Config(Settings, frozen=True):
             amount=amount and AmountPolicy(amount.high_is_favorable),
             controls=self.fields.controls,
             outcome=self.outcome_models.get(model),
-            has_decisions=model != PRODUCTION or self.fields.decides or not self.fields.is_judged,
+            has_decisions=self._has_decisions(model),
         )
 
     def _judges(self, rule: Rule, model: str) -> bool:
@@ -348,6 +353,9 @@ class Config(Settings, frozen=True):
             return model == PRODUCTION
         if model in self.outcome_models:
             return not RATES[rule.measure].needs_labels
+        return self._has_decisions(model)
+
+    def _has_decisions(self, model: str) -> bool:
         return model != PRODUCTION or self.fields.decides or not self.fields.is_judged
 
     def monitor_spec(self, model: str, budget_share: float = 1) -> MonitorSpec:

@@ -112,14 +112,18 @@ class EventMapper:
         self.undecided: dict[str, Counter[str | None]] = {name: Counter() for name in groups}
         self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
 
-    def _wanted(self, forwarded: bool) -> Wanted:
-        fields = self.fields
+    def _number_paths(self) -> list[str]:
         numbers = [*self._described, *(group.path for group in self.groups.values() if group.bins)]
         numbers += [path for group in self.groups.values() for path in group.probabilities.values()]
-        numbers += fields.sizes
+        numbers += self.fields.sizes
         numbers += [reader.path for reader in self.amounts.values()]
-        if fields.scored:
-            numbers.append(fields.scored.path)
+        if self.fields.scored:
+            numbers.append(self.fields.scored.path)
+        return numbers
+
+    def _wanted(self, forwarded: bool) -> Wanted:
+        fields = self.fields
+        numbers = self._number_paths()
         paths = [
             *(path for path in (fields.id, fields.person, fields.time) if path is not None),
             *fields.slices,

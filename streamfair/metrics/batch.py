@@ -167,15 +167,13 @@ class EventBatch:
     @cached_property
     def entries(self) -> list[_Entry]:
         """All that the rows add to the table of counts."""
-        entries = [_Entry(_DECISION_COLUMNS.take(self.decision), self.decision_counts)]
         labeled = self.label != NO_LABEL
         if self.amount_label is not None:
             labeled &= np.isnan(self.amount_label)
-        if labeled.any():
-            entries.append(_Entry(self._confusion_columns(self.label), self._events(labeled)))
-        if self.previous_label is not None and self.amount_label is None and not self._is_uncorrected.all():
-            retracted = self._events(~self._is_uncorrected)
-            entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
+        entries = [
+            _Entry(_DECISION_COLUMNS.take(self.decision), self.decision_counts),
+            *self._label_entries(labeled),
+        ]
         if self.weight is not None:
             entries += [twin for entry in entries for twin in self._twins(entry, with_squares=True)]
         if self.revision is not None:
@@ -191,6 +189,16 @@ class EventBatch:
         for column, earlier in pairs.items():
             if earlier is not None and earlier.any():
                 entries.append(_Entry(column, earlier.astype(float)))
+        return entries
+
+    def _label_entries(self, labeled: Array) -> list[_Entry]:
+        """Those of yes-or-no labels, and of the labels that corrections take back."""
+        entries = (
+            [_Entry(self._confusion_columns(self.label), self._events(labeled))] if labeled.any() else []
+        )
+        if self.previous_label is not None and self.amount_label is None and not self._is_uncorrected.all():
+            retracted = self._events(~self._is_uncorrected)
+            entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
         return entries
 
     def _twins(self, entry: _Entry, with_squares: bool = False) -> list[_Entry]:

@@ -221,6 +221,16 @@ def overall_status(statuses: Iterable[Status], conclusive: bool) -> Status:
     return "too_few" if status == "ok" and not conclusive else status
 
 
+def _column_types(results: Sequence[AttributeResult]) -> dict[str, type]:
+    """A count is a float only where it may be undefined, as those of decisions are beside an amount alone."""
+    measures = ALL_GROUP_MEASURES if any(result.amount for result in results) else GROUP_MEASURES
+    groups = [group for result in results for group in result.groups.values()]
+    return {
+        name: int if measure.form == COUNT and all(own[name] is not None for own in groups) else float
+        for name, measure in measures.items()
+    }
+
+
 def group_frame(results: Iterable[AttributeResult]) -> "pd.DataFrame":
     """The groups' figures and statuses. The index is the group, or with several attributes, both."""
     try:
@@ -233,11 +243,7 @@ def group_frame(results: Iterable[AttributeResult]) -> "pd.DataFrame":
         for result in results
         for name, group in result.groups.items()
     ]
-    measures = ALL_GROUP_MEASURES if any(result.amount for result in results) else GROUP_MEASURES
-    types = {
-        name: int if measure.form == COUNT and all(row[name] is not None for row in rows) else float
-        for name, measure in measures.items()
-    }
+    types = _column_types(results)
     frame = pd.DataFrame(rows, columns=["attribute", "group", *types, "status"]).astype(types)
     if adjusted := [own for result in results if result.adjusted for own in result.adjusted.groups.values()]:
         figures = pd.DataFrame([own.values for own in adjusted], dtype=float)

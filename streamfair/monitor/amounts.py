@@ -52,8 +52,6 @@ def fitted_spec(spec: MonitorSpec, n_counted: int, has_decision: bool, has_amoun
     policy = spec.policy
     if has_decision != policy.has_decisions:
         _check_may_change(spec, n_counted, has_amount)
-    elif policy.amount or not has_amount:
-        return spec
     amount = policy.amount or AmountPolicy(spec.high_amounts_favor)
     return replace(spec, policy=replace(policy, amount=amount, has_decisions=has_decision))
 

@@ -31,11 +31,12 @@ def _outcome_number(late: int, decision: int, label: int) -> int:
     return number
 
 
+_DECISIONS = {0: 0, 1: 1, None: 1}  # An event with only an amount is counted as a favorable decision.
 # Looking an event up here, by late, decision and label, also checks the usual values of all three.
 OUTCOME_NUMBERS: list[dict[Any, dict[Any, int]]] = [
     {
-        decision: {label: _outcome_number(late, decision, code) for label, code in inputs.OUTCOMES.items()}
-        for decision in (0, 1)
+        decision: {label: _outcome_number(late, number, code) for label, code in inputs.OUTCOMES.items()}
+        for decision, number in _DECISIONS.items()
     }
     for late in (0, 1)
 ]
@@ -69,9 +70,8 @@ class EventBuffer:
 
     def encode(self, late: bool, decision: Any, label: Any, groups: Mapping[str, Any]) -> list[int]:
         """The numbers of an event with a value that is not at hand, such as a new group."""
-        event = [
-            _outcome_number(bool(late), inputs.outcome(decision, "decision"), inputs.outcome(label, "label"))
-        ]
+        number = _DECISIONS[None] if decision is None else inputs.outcome(decision, "decision")
+        event = [_outcome_number(bool(late), number, inputs.outcome(label, "label"))]
         if any(name not in groups for name, _ in self.known_rows):
             self._tracker.spec.check_attributes(groups)
         for name, known in self.known_rows:

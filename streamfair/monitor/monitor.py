@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from streamfair._columns.arguments import by_attribute, listed
-from streamfair._columns.arrays import as_column, check_aligned, map_distinct
+from streamfair._columns.arrays import as_column, by_name, check_aligned, map_distinct
 from streamfair._columns.covariates import Covariate
 from streamfair._columns.groups import AND
 from streamfair._columns.shares import probable_groups
@@ -146,18 +145,20 @@ class Monitor:
     def _count_in(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._buffer.count_in(tracker)
-        self._has_decisions = tracker.spec.policy.has_decisions
-        self._needs_times = tracker.spec.has_spans
-        self._is_plain = not (tracker.spec.has_spans or tracker.spec.covariates or tracker.spec.probable)
+        spec = tracker.spec
+        self._needs_times = spec.has_spans
+        self._is_plain = spec.policy.has_decisions and not (
+            spec.has_spans or spec.covariates or spec.probable
+        )
 
     def _fit(self, has_decision: bool, has_amount: bool) -> None:
         """Begin to watch amounts when the first one comes. Call it with the lock."""
-        spec = amounts.fitted_spec(
-            self._tracker.spec, self._tracker.counted + len(self._buffer), has_decision, has_amount
-        )
-        if spec is not self._tracker.spec:
+        policy = self._tracker.spec.policy
+        if has_decision != policy.has_decisions or (has_amount and not policy.amount):
             self._buffer.flush()
-            tracker = Tracker(spec)
+            tracker = Tracker(
+                amounts.fitted_spec(self._tracker.spec, self._tracker.counted, has_decision, has_amount)
+            )
             tracker.restore(self._tracker.state())
             self._count_in(tracker)
 
@@ -194,13 +195,6 @@ class Monitor:
         `amount` is a price, a limit or pay, which needs no decision. `amount_label` is its true value.
         """
         # This runs once an event, so for the usual one it calls nothing and takes no lock.
-        is_plain = self._is_plain
-        if decision is None or amount is not None or amount_label is not None or not self._has_decisions:
-            amounts.check_labels(label, amount, amount_label)
-            with self._lock:
-                self._fit(decision is not None, amount is not None)
-            decision = True if decision is None else decision
-            is_plain = False
         buffer = self._buffer
         try:
             event = [OUTCOME_NUMBERS[late][decision][label]]
@@ -209,19 +203,19 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        if score is None and time is None and person is None and count is weight is None and is_plain:
+        is_bare = score is time is person is count is weight is amount is amount_label is None
+        if is_bare and decision is not None and self._is_plain:
             buffer.numbers += event
         else:
-            checked_score = np.nan if score is None else inputs.score(score)
-            when = system_time.time() if time is None else inputs.time(time)
-            given = np.nan if amount is None else amounts.checked_amount(amount)
-            true_value = np.nan if amount_label is None else amounts.checked_amount(amount_label)
+            amounts.check_labels(label, amount, amount_label)
+            measures = _measures(score, time, amount, amount_label)
             hashed = NO_PERSON if person is None else person_hash(person)
             with self._lock:
+                self._fit(decision is not None, amount is not None)
                 if count is not None or weight is not None or buffer.sizes.probable:
                     buffer.sizes.append(buffer.n_measured, count, weight, person, groups)
                 buffer.describe({**(context or {}), **(controls or {})})
-                buffer.append_measured(event, (checked_score, when, given, true_value), hashed)
+                buffer.append_measured(event, measures, hashed)
         if len(buffer.numbers) >= buffer.capacity:
             with self._lock:
                 buffer.flush()
@@ -253,8 +247,7 @@ class Monitor:
         given |= {"count": count, "weight": weight, "amount": amount, "amount_label": amount_label}
         amounts.check_labels(label, amount, amount_label)
         columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
-        if isinstance(groups, pa.Table):
-            groups = dict(zip(groups.column_names, groups.columns, strict=True))
+        groups = by_name(groups)
         named = [name for name in spec.columns if name not in spec.probable]
         members = {name: as_column(groups[name], name) for name in named if name in groups}
         chances = sizes.probability_columns(groups, spec.probable)
@@ -421,12 +414,18 @@ class Monitor:
 
     def state(self) -> State:
         """A copy of the counts and the alerts' evidence, without the settings."""
-        state: State = self.__getstate__()["tracker"]
+        saved = self.__getstate__()
+        state: State = saved["tracker"]
+        if saved["spec"]["amount"]:  # The events, and not the settings, have told the monitor this.
+            state["amounts"] = {"has_decisions": saved["spec"]["has_decisions"]}
         return state
 
     def restore(self, state: State) -> None:
         """Continue from a `state()`. Attributes, windows and rules that it lacks start afresh."""
-        tracker = Tracker(self._tracker.spec)
+        spec = self._tracker.spec
+        if "amounts" in state:
+            spec = amounts.fitted_spec(spec, 0, state["amounts"]["has_decisions"], has_amount=True)
+        tracker = Tracker(spec)
         tracker.restore(copy.deepcopy(state))
         with self._lock:
             self._start(tracker)
@@ -436,6 +435,16 @@ class Monitor:
             self._buffer.flush()
             attributes = list(self._tracker.attributes)
             return f"Monitor({attributes=}, windows={self.windows}, counted={self._tracker.counted})"
+
+
+def _measures(score: Any, time: Any, amount: Any, amount_label: Any) -> tuple[float, float, float, float]:
+    """One event's values, checked. NaN is none, and the time is by default now."""
+    return (
+        np.nan if score is None else inputs.score(score),
+        system_time.time() if time is None else inputs.time(time),
+        np.nan if amount is None else amounts.checked_amount(amount),
+        np.nan if amount_label is None else amounts.checked_amount(amount_label),
+    )
 
 
 def _attributes(groups: Iterable[str | Sequence[str]]) -> dict[str, tuple[str, ...]]:

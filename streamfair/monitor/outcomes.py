@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from streamfair._columns.arguments import listed
-from streamfair._columns.arrays import Array, as_column, check_aligned, map_distinct
+from streamfair._columns.arrays import Array, as_column, by_name, check_aligned, map_distinct
 from streamfair._columns.values import display_text
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
@@ -93,7 +92,7 @@ class OutcomeMonitor(Mapping[str, Monitor]):
 
     def update_many(self, *, outcomes: Mapping[str, Any], groups: Mapping[str, Any], **others: Any) -> None:
         """Count a batch, as `update` would. `outcomes` is a dict of columns, or a frame of only those."""
-        columns = {name: as_column(column, name) for name, column in _by_name(outcomes).items()}
+        columns = {name: as_column(column, name) for name, column in by_name(outcomes).items()}
         self._check(columns, others)
         given = {"groups": groups, **{name: own for name, own in others.items() if own is not None}}
         check_aligned(columns | dict(_leaves(given)))
@@ -144,22 +143,13 @@ def _code(value: Any) -> int:
     return _NO_OUTCOME if display_text(value) is None else inputs.outcome(value, "decision")
 
 
-def _by_name(table: Any) -> Mapping[str, Any]:
-    """The columns of a dict or of a frame."""
-    if isinstance(table, Mapping):
-        return table
-    return {
-        name: table[name] for name in (table.column_names if isinstance(table, pa.Table) else table.columns)
-    }
-
-
 def _is_table(value: Any) -> bool:
     return isinstance(value, Mapping) or hasattr(value, "columns")
 
 
 def _leaves(table: Any) -> Iterator[tuple[str, Any]]:
     """Each column of a table of columns and tables, under its dotted name."""
-    for name, value in _by_name(table).items():
+    for name, value in by_name(table).items():
         if _is_table(value):
             yield from ((f"{name}.{inner}", column) for inner, column in _leaves(value))
         else:
@@ -169,7 +159,7 @@ def _leaves(table: Any) -> Iterator[tuple[str, Any]]:
 def _take(value: Any, rows: Array) -> Any:
     """Some rows of a column, or of each column of a table."""
     if _is_table(value):
-        return {name: _take(own, rows) for name, own in _by_name(value).items()}
+        return {name: _take(own, rows) for name, own in by_name(value).items()}
     if hasattr(value, "take"):
         return value.take(rows)
     return [value[row] for row in rows.tolist()] if isinstance(value, Sequence) else value[rows]

@@ -41,6 +41,15 @@ def make_label(path: str | None, favorable: Values | None, unfavorable: Values |
     return _outcome("--label and --label-favorable", path, favorable, unfavorable, None)
 
 
+def make_either_label(
+    path: str | None, favorable: Values | None, unfavorable: Values | None
+) -> tuple[Outcome | None, str | None]:
+    """A yes-or-no label or, where none of its values is named, the path of a numeric one."""
+    if listed(favorable) or listed(unfavorable):
+        return make_label(path, favorable, unfavorable), None
+    return None, path
+
+
 def _outcome(
     pair: str, path: str | None, favorable: Values | None, unfavorable: Values | None, ignore: Values | None
 ) -> Outcome | None:

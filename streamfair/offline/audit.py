@@ -172,11 +172,11 @@ def audit(
     hooks = hooks or Hooks()
     several = OutcomeArguments(stages, furthest_stage, outcomes)
     if config is None:
-        is_numeric = not listed(label_favorable) and not listed(label_unfavorable)
+        yes_or_no, numeric = arguments.make_either_label(label, label_favorable, label_unfavorable)
         fields = Fields(
             decision=several.make_decision(decision, favorable, unfavorable, leave_out),
             score=arguments.make_score(score, favorable_above, favorable_below),
-            label=None if is_numeric else arguments.make_label(label, label_favorable, label_unfavorable),
+            label=yes_or_no,
             controls=tuple(dict.fromkeys([*listed(controls), *listed(categories)])),
             categories=listed(categories),
             count=count,
@@ -186,9 +186,7 @@ def audit(
             time_format=time_format,
         )
         fields = several.add_to(fields, unfavorable, leave_out)
-        fields = arguments.with_amount(
-            fields, amount, lower_is_favorable, no_amount, label if is_numeric else None
-        )
+        fields = arguments.with_amount(fields, amount, lower_is_favorable, no_amount, numeric)
         attributes = arguments.make_groups(groups, bins, declare, non_answers, reference, probabilities)
         settings = _from_arguments(fields, attributes, intersect, arguments.make_rules(fields, amount_limit))
         paths = make_mappers(settings)["source"].wanted.paths

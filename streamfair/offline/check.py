@@ -24,6 +24,7 @@ from streamfair.events import DropReason, EventMapper, Events, Records
 from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
 from streamfair.events.reasons import is_rejected
 from streamfair.events.schema import OUTCOME
+from streamfair.metrics.findings import with_nulls
 from streamfair.offline import sanity_checks
 from streamfair.offline.sampling import SAMPLE_SIZE, first_records
 from streamfair.offline.scan import Batch, PairScan, RandomSample, scan
@@ -322,8 +323,10 @@ def _rejections(events: Events, raw: dict[str, list[Any]], rows: Array) -> list[
 
 def _decoded(events: Events, mapper: EventMapper) -> list[dict[str, Any]]:
     columns: dict[str, list[Any]] = {"time": [_clock_time(time) for time in events.time.tolist()]}
-    for name in filter(events.has, ("id", "slice", "score", "amount", "amount_label")):
+    for name in filter(events.has, ("id", "slice", "score")):
         columns[name] = events.column(name).to_pylist()
+    for name in filter(events.has, ("amount", "amount_label")):
+        columns[name] = with_nulls(events.column(name).to_numpy())
     for name, is_mapped in {"decision": mapper.fields.decides, "label": mapper.fields.label}.items():
         if is_mapped:
             columns[name] = [_OUTCOMES[code] for code in events.column(name).to_pylist()]

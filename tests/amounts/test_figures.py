@@ -167,6 +167,16 @@ def test_a_monitor_gains_amounts_beside_its_decisions():
     assert monitor.snapshot().counted == 2
 
 
+def test_a_state_keeps_amounts_from_passing_for_decisions():
+    frame = pay(200)
+    first, second = Monitor(["sex"]), Monitor(["sex"])
+    first.update_many(amount=frame.pay, groups={"sex": frame.sex})
+    second.restore(first.state())
+    assert second.snapshot().to_dict() == first.snapshot().to_dict()
+    with pytest.raises(InputError, match="amounts alone"):
+        second.update(decision=True, groups={"sex": "female"})
+
+
 def test_black_borrowers_pay_more_in_hmda():
     if not (path := Path(os.environ.get("STREAMFAIR_DATA", ""), "hmda.parquet")).exists():
         pytest.skip("needs the public data sets")
