@@ -8,7 +8,7 @@ import sys
 from benchmarks.harness import STREAMS, data_folder, table
 
 NAMES = (
-    "monitor commands kafka crashes fleet reports spark alerts amounts learners learners_defaults "
+    "monitor commands kafka crashes fleet reports spark alerts controls amounts learners learners_defaults "
     "learners_splits learners_speed preprocessing anomaly diagnosis weights"
 )
 
