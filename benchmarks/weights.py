@@ -1,5 +1,6 @@
 """Weights and probable groups in simulation: bias, coverage, alerts and speed."""
 
+import logging
 import sys
 import tempfile
 import time
@@ -155,6 +156,7 @@ def speeds(n=1_000_000):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # A service logs its breaches.
     wanted = PARTS.intersection(sys.argv) or PARTS
     if "looks" in wanted:
         header = ["Data", "Bias", "Bias if weighted", "Ratio covered", "Rate covered", "Width"]
