@@ -18,7 +18,7 @@ from streamfair.explain import SegmentSearch
 from streamfair.state.codec import encode_state
 from tests.explain.streams import CAUSES, CHANGE, EVEN_GAPS, PLANTED, feed, made_file, made_stream
 
-RUNS = 100
+RUNS = 40
 
 
 def segments(seed, n, **kind):
