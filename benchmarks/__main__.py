@@ -9,7 +9,7 @@ from benchmarks.harness import STREAMS, data_folder, table
 
 NAMES = (
     "monitor commands kafka crashes fleet reports spark alerts controls amounts learners learners_defaults "
-    "learners_splits learners_speed preprocessing anomaly diagnosis weights"
+    "learners_splits learners_speed preprocessing anomaly diagnosis explanations weights"
 )
 
 folder = data_folder()
