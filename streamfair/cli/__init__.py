@@ -83,9 +83,14 @@ def _options(
     pass
 
 
+def _counts_without_pandas(words: list[str]) -> bool:
+    is_counting = words[:1] in (["audit"], ["run"])
+    return is_counting and not any(word.startswith(("--help", "--spark")) for word in words)
+
+
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and nothing here needs them
-    if sys.argv[1:2] == ["audit"] and not any(word.startswith(("--help", "--spark")) for word in sys.argv):
+    if _counts_without_pandas(sys.argv[1:]):
         startup.collect_seldom()
         startup.keep_arrow_from_pandas()
     with console.standard_streams():

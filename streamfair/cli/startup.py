@@ -1,4 +1,4 @@
-"""Spare a short command the work that Python and Arrow would do for nothing."""
+"""Spare a command the work that Python and Arrow would do for nothing."""
 
 import atexit
 import gc
@@ -22,7 +22,7 @@ class _NoPandas:
 
 
 def keep_arrow_from_pandas() -> None:
-    """Arrow imports pandas, if it can, to see whether a list is a series. That takes a third of a second.
+    """Arrow imports pandas, if it can, to see whether a list is a series. That takes 0.3 s and 50 MB.
 
     It tries only once, and that attempt fails here. Any other module may still import pandas.
     """

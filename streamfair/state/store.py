@@ -20,7 +20,7 @@ _BUSY_TIMEOUT = 60  # seconds
 _SCRUB_TIMEOUT_MS = 100
 _OWNER_SETTINGS = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-    PRAGMA fullfsync = ON; PRAGMA cache_size = -65536;
+    PRAGMA fullfsync = ON; PRAGMA cache_size = -16384;
     PRAGMA soft_heap_limit = 134217728 -- for the caches of all the states in a process together
 """
 

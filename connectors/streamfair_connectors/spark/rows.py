@@ -20,7 +20,7 @@ HASH = "hash"  # the column that mapped events have in place of `id`: its key, o
 REPORTS = pa.schema({"report": pa.binary()})
 # Spark shuffles and looks up by the start of the key, as a number is quicker.
 KEYED = {"report": pa.binary(), "prefix": pa.int64(), HASH: pa.binary()}
-_SPARK_TYPES = {TEXT: pa.string(), pa.uint8(): pa.int16()}  # for the types that Spark lacks
+_SPARK_TYPES = {TEXT: pa.string(), pa.uint16(): pa.int32()}  # for the types that Spark lacks
 _NOT_PASSED_ON = ("id", "person", "drop_reason")
 
 
