@@ -5,11 +5,16 @@ Every run is seeded, so only the speeds depend on the machine.
 
 import argparse
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.harness import table
 from streamfair import Monitor
+from streamfair._columns.covariates import Covariate
+from streamfair.metrics.batch import NO_LABEL, EventBatch
+from streamfair.monitor.spec import MonitorSpec
+from streamfair.monitor.tracker import Tracker
 
 MILLION = 1_000_000
 BEFORE = 50_000  # events at parity before a fall
@@ -50,7 +55,7 @@ def three_numbers(rng, small):
 
 def eight_categories(rng, small):
     levels = rng.binomial(3, np.where(small, 0.42, 0.5), (8, len(small)))
-    controls = {f"c{place}": np.array(list("abcd"))[own] for place, own in enumerate(levels)}
+    controls = {f"c{place}": own for place, own in enumerate(levels)}
     return controls, logistic(0.4 * (levels.sum(0) - 12))
 
 
@@ -130,10 +135,17 @@ def alarms(monitor):
 
 
 def false_alarms(world, ratio, runs):
-    n = sum(
-        bool(alarms(fed(draw(np.random.default_rng(seed), world, MILLION, ratio)))) for seed in range(runs)
-    )
-    return f"{n} of {runs}"
+    """The alerts are fed alone, which takes half the time."""
+    n_alarmed = 0
+    for seed in range(runs):
+        events = draw(np.random.default_rng(seed), world, MILLION, ratio)
+        controls = {name: Covariate.read(own) for name, own in events["controls"].items()}
+        tracker = Tracker(MonitorSpec({"g": ("g",)}, controls=tuple(controls)))
+        batch = EventBatch(events["decision"].astype(np.int8), np.full(MILLION, NO_LABEL, np.int8))
+        rows = tracker.attributes["g"].groups.rows_of(events["groups"]["g"] == "small")
+        tracker.alerts.add(replace(batch, covariates=controls), {"g": rows})
+        n_alarmed += bool(alarms(tracker))
+    return f"{n_alarmed} of {runs}"
 
 
 def delay(world, runs):
