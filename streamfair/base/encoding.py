@@ -5,7 +5,8 @@ import functools
 import math
 import operator
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from streamfair.base.tables import Columns, Features, values_of
 from streamfair.errors import InputError
 
 MAX_FEATURES = 1_000
+CHUNK = 8_000  # rows encoded at a time, so that they stay in the cache and any batch needs little memory
 _MAX_REMEMBERED = 20_000  # texts whose codes an encoder keeps at hand
 _SAMPLE = 8  # texts that are tried as numbers before a whole column is
 _FLOAT = struct.Struct("d")
@@ -50,22 +52,36 @@ def number(value: Any, literal: bool = False) -> float:
 
 def numbers(column: Any, literal: bool = False) -> Array:
     """`number` for a whole column. Numeric columns come back in their own type."""
-    dtype = getattr(column, "dtype", np.dtype(object))
+    column = unwrapped(column)
     if isinstance(column, pa.Array | pa.ChunkedArray):
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             return np.asarray(column)
         if len(column) and column.type in _TEXT_TYPES:
             return _text_numbers(column, literal)
-    elif isinstance(dtype, np.dtype):
-        if dtype.kind in "biuf":
-            return np.asarray(column)
-        if dtype.hasobject:
-            with contextlib.suppress(struct.error):  # not all are numbers
-                return np.frombuffer(struct.pack(f"{len(column)}d", *column))
+    elif isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return column
+    elif isinstance(column, list):
+        with contextlib.suppress(struct.error):  # not all are numbers
+            return np.frombuffer(struct.pack(f"{len(column)}d", *column))
+    return _by_distinct_value(column, literal)
+
+
+def unwrapped(column: Any) -> Any:
+    """A column as NumPy, Arrow or a list holds it, which is quick to slice. pandas' categories stay."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    dtype = getattr(column, "dtype", np.dtype(object))
+    if isinstance(dtype, np.dtype) and not dtype.hasobject:
+        return np.asarray(column) if dtype.kind in "biuf" else column
+    if isinstance(dtype, np.dtype):
+        column = values_of(column)
+        if column and type(column[0]) is str:
+            with contextlib.suppress(pa.ArrowException, UnicodeError):  # not all are text or missing
+                return pa.array(column, pa.large_string(), from_pandas=True)
     elif getattr(dtype, "name", None) != "category":  # pandas' other types, and polars'
         with contextlib.suppress(pa.ArrowException):
-            return numbers(pa.array(column), literal)
-    return _by_distinct_value(column, literal)
+            return pa.array(column)
+    return column
 
 
 def _by_distinct_value(column: Any, literal: bool) -> Array:
@@ -76,16 +92,20 @@ def _by_distinct_value(column: Any, literal: bool) -> Array:
 
 
 def _text_numbers(column: Any, literal: bool) -> Array:
-    column = column.cast(pa.large_string())
+    if column.type != pa.large_string():
+        column = column.cast(pa.large_string())
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    is_valid = np.asarray(column.is_valid()) if column.null_count else np.ones(0, bool)
     if literal:
         codes = category_codes(column)
     else:
         codes, others = plain_category_codes(column)
+        if column.null_count:
+            others = others[is_valid[others]]
         if len(others):
             codes[others] = _read_texts(column.take(others))
-    return np.where(column.is_null(), np.nan, codes) if column.null_count else codes
+    return np.where(is_valid, codes, np.nan) if column.null_count else codes
 
 
 def _read_texts(column: pa.LargeStringArray) -> Array:
@@ -172,6 +192,25 @@ class Encoder:
             if value is None or len(value) <= MAX_NAME:
                 self._codes[value] = code
         return code
+
+    def chunks(self, columns: Columns, n: int) -> Iterator[tuple[int, Array]]:
+        """A batch in parts, each with its first row. Another thread encodes the next while one is used."""
+        if n <= CHUNK:
+            yield 0, self.matrix(columns, n)
+            return
+        whole = {name: unwrapped(columns[name]) for name in self.names if name in columns}
+
+        def encode(start: int) -> Array:
+            part = {name: column[start : start + CHUNK] for name, column in whole.items()}
+            return self.matrix(part, min(CHUNK, n - start))
+
+        with ThreadPoolExecutor(1) as pool:
+            values = encode(0)
+            for start in range(CHUNK, n, CHUNK):
+                following = pool.submit(encode, start)
+                yield start - CHUNK, values
+                values = following.result()
+        yield start, values
 
     def matrix(self, columns: Columns, n: int) -> Array:
         """A batch as an array of shape (features, n). An absent column is missing."""

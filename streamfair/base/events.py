@@ -87,7 +87,7 @@ def rebased(events: Array, start: int, stop: int) -> Array:
     A row whose origin lies before `start` takes that row's decision, as if it had been served.
     """
     part = events[start:stop]
-    if start:
+    if start and part["origin"].max() >= 0:
         is_earlier = (part["origin"] >= 0) & (part["origin"] < start)
         part["decision"][is_earlier] = events["decision"][part["origin"][is_earlier]]
         part["origin"] = np.maximum(part["origin"] - start, MISSING)
@@ -117,8 +117,9 @@ def encode_binary(value: Any, role: str) -> int:
 
 def encode_binaries(column: Any, role: str, coded: bool = True) -> Array:
     """`encode_binary` for a column. -1 is missing in int8 or when `coded`. Elsewhere it might be a class."""
-    if isinstance(column, np.ndarray) and column.dtype in (np.bool_, np.int8):
-        codes = column.view(np.int8)
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype in (np.bool_, np.int8):
+        codes = np.asarray(column).view(np.int8)
         if within(codes, MISSING, 1):
             return codes
 

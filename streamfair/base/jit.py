@@ -31,6 +31,11 @@ def kernel(function: Function) -> Function:
     return jit(function, _nrt=False)
 
 
+def long_kernel(function: Function) -> Function:
+    """Like `kernel`, for a loop over a batch, during which other threads may run."""
+    return jit(function, _nrt=False, nogil=True)
+
+
 def inlined(function: Function) -> Function:
     """Like `kernel`, for a helper that only kernels call. It compiles faster, and Python must not call it."""
     return jit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)

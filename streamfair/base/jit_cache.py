@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.cpython.hashing
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +52,13 @@ class _ReportingCache(FunctionCache):
     misses = 0
     quiet_until = 0.0
 
-    def load_overload(self, *arguments: Any) -> Any:
-        loaded = super().load_overload(*arguments)  # type: ignore[no-untyped-call]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it can compile, and SciPy with it, which takes 0.4 seconds.
+        # Code that is compiled already needs only the symbols of the runtime and of the hash functions.
+        rtsys.initialize(context)
+        loaded = None
+        with self._guard_against_spurious_io_errors():
+            loaded = self._load_overload(signature, context)  # type: ignore[no-untyped-call]
         if loaded is None:
             _ReportingCache.misses += 1
             if time.monotonic() > _ReportingCache.quiet_until:

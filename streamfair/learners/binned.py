@@ -22,7 +22,6 @@ from streamfair.learners.predictor import FeatureSchema
 from streamfair.learners.probable import StandIns
 from streamfair.state import State
 
-CHUNK = 30_000  # rows encoded at a time, so that a batch of any size needs little memory
 MAX_TREES = 100
 MAX_LEAVES = 10_000  # in all of a learner's trees
 MIN_SCORE = 1e-9  # a mean of leaves is kept this far from 0 and 1, so that its log-odds are finite
@@ -127,12 +126,8 @@ class BinnedTreeLearner(DeployableLearner):
             self._include(columns)
         self._set_groups(events, group)
         make_call = self._step_call if learns or events["observe"].any() else self._predict_call
-        for start in range(0, len(events), CHUNK):
-            chunk = rebased(events, start, start + CHUNK)
-            part = columns
-            if len(events) > CHUNK:
-                part = {name: column[start : start + CHUNK] for name, column in columns.items()}
-            make_call(chunk, self._encoder.matrix(part, len(chunk)))()
+        for start, values in self._encoder.chunks(columns, len(events)):
+            make_call(rebased(events, start, start + values.shape[1]), values)()
 
     def explain_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:
         self._encoder.fill(x)

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from river import checks, compose, evaluate, linear_model, metrics, preprocessing
 
 from streamfair import datasets, learners
+from streamfair.base import encoding
 from streamfair.errors import InputError
-from streamfair.learners import binned
 from streamfair.learners.goal import RATES
 from streamfair.state import decode_state, encode_state
 
@@ -93,7 +93,7 @@ def test_batches_cut_anywhere_and_restored_equal_single_events(maker, seed, dela
 def test_chunks_of_a_long_batch_change_nothing(make, monkeypatch):
     rows = messy_rows(np.random.default_rng(0), 1_000, 50)
     expected = in_batches(make, rows, [])
-    monkeypatch.setattr(binned, "CHUNK", 97)
+    monkeypatch.setattr(encoding, "CHUNK", 97)
     assert in_batches(make, rows, []) == expected
 
 
@@ -128,7 +128,7 @@ def test_a_pipeline_passes_the_group_on(make):
 
 
 def test_every_kind_of_frame_gives_the_same_scores(make, whole, monkeypatch):
-    monkeypatch.setattr(binned, "CHUNK", 400)
+    monkeypatch.setattr(encoding, "CHUNK", 400)
     X, y, group = whole(datasets.AbruptDrift(1_000))
     frame = pd.DataFrame(X).assign(flag=y ^ (X["commute"] > 20), count=np.arange(1_000) % 7)
     frame = frame.astype({"flag": "boolean", "count": "Int64"}).set_axis(np.arange(1_000)[::-1])

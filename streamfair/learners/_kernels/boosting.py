@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from streamfair._columns.arrays import Array
-from streamfair.base.jit import Record, inlined, kernel
+from streamfair.base.jit import Record, inlined, kernel, long_kernel
 from streamfair.learners._kernels import (
     binning,
     budget,
@@ -170,7 +170,7 @@ def _train_trees(
     _mature(training.growth[0], result.n_features)
 
 
-@kernel
+@long_kernel
 def step(events: Array, values: Array, model: Model, training: Training, scratch: Scratch) -> float:
     """Decide on each event, feed the decision back, and then learn its label. Return the last `proba`."""
     controller = Controller(

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.base.events import write_result
-from streamfair.base.jit import Record, inlined, kernel
+from streamfair.base.jit import Record, inlined, kernel, long_kernel
 from streamfair.learners._kernels import binning, feedback, trees
 from streamfair.learners._kernels.budget import MEAN_WEIGHT, relative_weight
 from streamfair.learners._kernels.feedback import N_RATES, SELECTION, TRUE_POSITIVE
@@ -151,7 +151,7 @@ def _boost(event: Record, forest: trees.Forest, monitor: Record, places: Array, 
         weight = rarity * np.exp(np.log(1 - EDGE) * max(lead, 0.0) / 2)
 
 
-@kernel
+@long_kernel
 def step(
     events: Array, values: Array, forest: trees.Forest, debts: Debts, places: Array, leaves: Array
 ) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.base.events import write_result
-from streamfair.base.jit import Record, inlined, kernel
+from streamfair.base.jit import Record, inlined, kernel, long_kernel
 from streamfair.learners._kernels import binning, trees
 from streamfair.learners._kernels.budget import MEAN_WEIGHT, relative_weight
 from streamfair.learners._kernels.feedback import MIN_CLARITY
@@ -58,7 +58,7 @@ def _count_decision(event: Record, pool: Record, group: Record) -> None:
     group["excess"] += (event["decision"] - pool["rate"] - group["excess"]) * share / group["count"]
 
 
-@kernel
+@long_kernel
 def step(events: Array, values: Array, forest: trees.Forest, rates: Rates, places: Array) -> float:
     """Decide on each event, count the decision, and then learn its label. Return the last `proba`."""
     pool = rates.pool[0]
