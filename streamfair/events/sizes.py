@@ -51,7 +51,7 @@ def _says_total(column: Any, meant: set[str | None]) -> Array:
 def read_sizes(raw: Mapping[str, Any], fields: Fields) -> tuple[dict[str, Array], dict[DropReason, Array]]:
     """The columns of counts and weights, and the rows to drop for them. A bad count stands for one row."""
     columns = {}
-    dropped = {}
+    dropped: dict[DropReason, Array] = {}
     if fields.count is not None:
         counts = values.numbers(raw[fields.count])
         usable = are_counts(counts)

@@ -116,16 +116,6 @@ class Comparison:
         effective: Array = size / c.design_effect(self.sizes, c.DECISIONS)
         return effective
 
-    def mean_variance(self, n: int, total: int, squares: int) -> Array:
-        """The variance of each group's mean, from the columns of the values' number, sum and squares.
-
-        With probabilities, the values of other groups add to it too.
-        """
-        mean = divide(self.cells[:, total], self.cells[:, n])
-        table = self.cells if self.estimates is None else self.estimates.influence
-        spread = divide(table[:, squares] - 2 * mean * table[:, total], table[:, n]) + mean**2
-        return divide(np.maximum(spread, 0), np.maximum(self.effective_size(n) - 1, 0))
-
     def selection_trials(self) -> Array:
         """Each group's trials for its selection rate, where weights or probabilities are given."""
         if self.estimates is None:

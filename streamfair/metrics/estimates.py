@@ -1,7 +1,7 @@
 """Each group's counts as weights and probabilities let them be estimated, and how sure those estimates are.
 
 An estimate is a sum over events, each times a coefficient. With weights, that is the event's weight. With
-shares, it is what least squares on the shares gives the event (Goodman 1953), and may be negative.
+shares, it is what least squares on the shares gives the event, and may be negative.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from streamfair.metrics.rates import Rate, divide
 from streamfair.metrics.shares import Block, blocks_of
 
 _SINGULAR = 1e-9  # an eigenvalue of the shares' scaled Gram matrix that is taken for zero
-_SHRINKAGE = 2  # hits and misses that keep a rate from 0 and 1 (Agresti and Coull 1998)
+_SHRINKAGE = 2  # hits and misses that keep a rate from 0 and 1
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Estimates:
     is_probable: bool
 
     def size(self, columns: tuple[int, ...]) -> Array:
-        """How many plain events would say as much as those in some columns (Kish 1965)."""
+        """How many plain events would say as much as those in some columns, by Kish's formula."""
         squares = self.squares[:, columns].sum(1)
         if not np.isin(columns, c.OUTCOMES).all():  # Their squares are taken to be like the decisions'.
             part = divide(self.influence[:, columns].sum(1), self.influence[:, c.DECISIONS].sum(1))

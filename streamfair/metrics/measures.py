@@ -118,7 +118,7 @@ def _group_results(
 
 
 def _decisions(row: Array) -> int:
-    return round(row[c.UNFAVORABLE] + row[c.FAVORABLE])
+    return round(float(row[c.UNFAVORABLE] + row[c.FAVORABLE]))
 
 
 def _non_answers(counts: Counts) -> dict[str, int]:

@@ -95,7 +95,7 @@ def _grams_by_row(sums: Sums, n_groups: int) -> list[tuple[str, Array]]:
 def _block(row: str, groups: Sequence[str], grams: Array) -> Block:
     people = grams[..., c.DECISIONS + c.LABELS].sum((1, 2))
     used = np.flatnonzero(people > _LEAST_PEOPLE)
-    return Block(row, [named(row, groups[place]) for place in used], grams[np.ix_(used, used)])
+    return Block(row, [named(row, groups[place]) for place in used.tolist()], grams[np.ix_(used, used)])
 
 
 def spread(counts: Counts) -> Counts:

@@ -49,8 +49,7 @@ class Tracker:
 
     def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Grouped]:
         """Like `add`, for groups that have been looked up already."""
-        if batch.weight is not None or batch.multiplicity is not None or self.spec.weighted:
-            batch, column_rows = self._sized(batch, column_rows)
+        batch, column_rows = self._sized(batch, column_rows)
         if self.spec.categories and batch.covariates:
             coded = {name: batch.covariate(name).as_categories() for name in self.spec.categories}
             batch = replace(batch, covariates={**batch.covariates, **coded})
@@ -83,9 +82,8 @@ class Tracker:
             self._start_weighing()
         if batch.weight is None and self.spec.weighted:
             batch = replace(batch, weight=np.ones(len(batch)))
-        kept = np.all(
-            [sizes != 0 for sizes in (batch.multiplicity, batch.weight) if sizes is not None], axis=0
-        )
+        given = [sizes for sizes in (batch.multiplicity, batch.weight) if sizes is not None]
+        kept = np.all([sizes != 0 for sizes in given], axis=0)
         return (batch, rows) if kept.all() else (batch[kept], {name: own[kept] for name, own in rows.items()})
 
     def _start_weighing(self) -> None:

@@ -159,7 +159,7 @@ def compare_shadow(
 
 
 def _n_decisions(counts: Counts) -> int:
-    return round(counts.cells[:, c.DECISIONS].sum())
+    return round(float(counts.cells[:, c.DECISIONS].sum()))
 
 
 def _change(before: _Trials | None, after: _Trials) -> Change:
