@@ -249,7 +249,7 @@ class Config(Settings, frozen=True):
         paths = [fields.id, fields.person, fields.time, *fields.slices, *fields.where, *fields.covariates]
         paths += [spec.path for spec in specs if spec]
         paths += [path for own in self.groups.values() if own.source == "event" for path in own.paths]
-        paths += [*fields.sizes, fields.amounts and fields.amounts.path]
+        paths += [*fields.sizes, fields.amounts.path if fields.amounts else None]
         features = self.learner.features if self.learner else ()
         self.source_format.check_paths(fields, list(filter(None, paths)), features)
 
@@ -341,7 +341,7 @@ class Config(Settings, frozen=True):
             references,
             high_scores_favor,
             in_shadow,
-            amount=amount and AmountPolicy(amount.high_is_favorable),
+            amount=AmountPolicy(amount.high_is_favorable) if amount else None,
             controls=self.fields.controls,
             outcome=self.outcome_models.get(model),
             has_decisions=self._has_decisions(model),

@@ -203,9 +203,11 @@ def audit(
             intersect or None,
         ]
         values = [favorable, unfavorable, leave_out, favorable_above, favorable_below, label_favorable]
-        values += [amount, lower_is_favorable or None, amount_limit, no_amount, several or None]
+        values += [amount, lower_is_favorable or None, amount_limit, no_amount]
         by_attribute = [given or None for given in (bins, declare, non_answers, reference, probabilities)]
-        _refuse_beside_config([*columns, count, weight, *values, label_unfavorable, *by_attribute])
+        _refuse_beside_config(
+            [*columns, several or None, count, weight, *values, label_unfavorable, *by_attribute]
+        )
         settings = load_config(Path(config))
         paths = ()
     request = _Request(
@@ -392,7 +394,8 @@ def _check_amounts(mapper: EventMapper, snapshot: ServiceSnapshot, hooks: Hooks)
     if not mapper.amounts:
         return
     totals = next(iter(pooled_counts(snapshot).values()))  # Each attribute counts everyone.
-    sanity_checks.check_amounts(mapper, *totals.cells[:, [N_AMOUNTS, N_ERRORS]].any(0))
+    sums = totals.cells.sum(0)
+    sanity_checks.check_amounts(mapper, has_amounts=sums[N_AMOUNTS] > 0, has_labels=sums[N_ERRORS] > 0)
     if extremes := Extremes.find(pool(read_histograms(totals.sums).values())):
         hooks.note(str(extremes))
 

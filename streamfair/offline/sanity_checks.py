@@ -46,9 +46,11 @@ def check_outcomes(mapper: EventMapper) -> None:
                 f"{_other_values(coder)} Name the unfavorable ones with --unfavorable; the rest are then "
                 "left out and counted."
             )
-    coder = mapper.outcomes.get("decision")
-    if coder and _lacks_unfavorable(coder):
-        raise InputError(f"{_absent_unfavorable(coder)} List each as unfavorable, or as one to leave out.")
+    decisions = mapper.outcomes.get("decision")
+    if decisions and _lacks_unfavorable(decisions):
+        raise InputError(
+            f"{_absent_unfavorable(decisions)} List each as unfavorable, or as one to leave out."
+        )
 
 
 def _check_stages_occur(funnel: FurthestStage, first: OutcomeCoder) -> None:

@@ -51,7 +51,7 @@ def amount_blocks(result: AttributeResult, accepted: Collection[str] = ()) -> li
 
 def _form(result: AttributeResult) -> str:
     """One format for all of an attribute's amounts, with three digits of their standard deviation."""
-    return amount_form(result.amount and result.amount.deviation)
+    return amount_form(result.amount.deviation if result.amount else None)
 
 
 def _table(result: AttributeResult, topic: Topic, title: str, note: str) -> Table:
@@ -95,8 +95,8 @@ def amount_chart(
     def line(name: str) -> Line:
         own = [result.groups.get(name) for _, result in points]
         own = [group if group and (group[measures.N_AMOUNTS] or 0) >= least else None for group in own]
-        bounds = [group and group.interval(MEAN) for group in own]
-        return Line([time for time, _ in points], [group and group[MEAN] for group in own], bounds)
+        bounds = [group.interval(MEAN) if group else None for group in own]
+        return Line([time for time, _ in points], [group[MEAN] if group else None for group in own], bounds)
 
     drawn = list(dict.fromkeys([now.amount.reference, *groups.by_concern(now)]))[:_LINES]
     series = {name: line(name) for name in now.groups if name in drawn}

@@ -30,7 +30,8 @@ def law_table(title: str, table: LawTable) -> Table:
     rows = [[name, *_cells(category)][: len(header)] for name, category in table.groups.items()]
     if any(category.selected is None for category in table.groups.values()):  # There are no decisions.
         selection = slice(header.index(SELECTED.title), header.index(IMPACT_RATIO.title) + 1)
-        for row in (header, *rows):
+        del header[selection]
+        for row in rows:
             del row[selection]
     return Table(title, _note(table), header, rows)
 
