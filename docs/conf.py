@@ -1,5 +1,7 @@
 """How Sphinx builds this folder into a site. `make docs` runs it."""
 
+from pygments.lexers.special import TextLexer
+
 from streamfair import __version__
 
 project = "streamfair"
@@ -20,3 +22,7 @@ html_theme = "furo"
 html_title = f"streamfair {release}"
 html_copy_source = False
 html_show_copyright = False
+
+
+def setup(app):
+    app.add_lexer("csv", TextLexer)  # Pygments has none, and a `text` block is taken for output.
