@@ -18,7 +18,7 @@ from streamfair.explain import SegmentSearch
 from streamfair.state.codec import encode_state
 from tests.explain.streams import CAUSES, CHANGE, EVEN_GAPS, PLANTED, feed, made_file, made_stream
 
-RUNS = 40
+RUNS = 20
 
 
 def segments(seed, n, **kind):

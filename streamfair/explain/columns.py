@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, to_arrow
+from streamfair._columns.times import DAY
 from streamfair._columns.values import canonical_key, display_text
 from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins, quantile_edges
 
@@ -15,7 +16,7 @@ _MIN_PEOPLE = 20  # that share a value, for it to have a bin
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _PADDED_CODE = r"^0\d+$"  # such as a ZIP code
 _NOT_TEXT = -1
-_DAY = 86_400
+_FEW_DAYS = 400  # up to which each has a bin of its own
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Values:
         kind = array.type
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             seconds = array.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
-            return cls._of_numbers(seconds.to_numpy(zero_copy_only=False) // _DAY, are_dates=True)
+            return cls._of_numbers(seconds.to_numpy(zero_copy_only=False) // DAY, are_dates=True)
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             return cls._of_numbers(array.to_numpy(zero_copy_only=False))
         try:
@@ -108,7 +109,7 @@ def cut(name: str, values: Values, people: Array | None) -> list[Column]:
         return [Column(Bins(name, names=[f"{distinct[0]:.12g}", *names]), np.where(known, 0, codes + 1))]
     if len(distinct) < 2:
         return [Column(Bins(name, names=names), codes)]
-    is_exact = len(distinct) <= FEW_NUMBERS
+    is_exact = len(distinct) <= (_FEW_DAYS if values.are_dates else FEW_NUMBERS)
     if values.are_dates:
         edges = np.setdiff1d(
             np.quantile(numbers, QUANTILES, method="inverted_cdf", weights=sizes), distinct[0]

@@ -8,6 +8,7 @@ segment's score is its evidence less minus the log of its share, so a further co
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -16,13 +17,15 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
 from streamfair.explain.columns import Column
-from streamfair.explain.evidence import EvenGap, Sides, make_segment
+from streamfair.explain.evidence import MATERIAL_ODDS, EvenGap, Sides, make_segment
 from streamfair.metrics.segments import Segment
 
 MAX_CONDITIONS = 3
 MAX_SEGMENTS = 5  # of one group
 _BEAM = 24  # segments that are given a further condition
 _FINALISTS = 5
+_NO_GAP = EvenGap(ratio=1, difference=0, odds_ratio=1)
+_CLEAR = 4  # evidence, for a test that is not one of many
 _MOSTLY_KNOWN = 0.5  # the share of its people in earlier segments, from which a segment is no news
 _KINDS = 4  # two sides by two outcomes
 _MAX_BINS = 2**16 // _KINDS  # of a column, for its cells to fit 16 bits
@@ -90,12 +93,13 @@ class GroupSearch:
         self._conditions = [_conditions(place, column.bins) for place, column in enumerate(columns)]
         self._left = np.arange(len(is_other))  # the rows that are in no segment yet
         self._whole = self._sides(self._left)
-        self._start_round()
+        self._guide = _NO_GAP  # the gap against which the beam scores segments
+        self._refinements: dict[Terms, list[_Scored]] = {}
 
     def run(self, names: tuple[str, str], least_score: float) -> Iterator[Found]:
         """Each segment's rows are set aside before the next is sought. Its figures are of all its rows."""
         for _ in range(MAX_SEGMENTS):
-            score, terms = self._best()
+            score, terms = self._find(least_score)
             if score < least_score:
                 return
             inside = self._sides(self._inside(terms, np.arange(len(self._kinds))))
@@ -105,13 +109,42 @@ class GroupSearch:
                 where = {own.column: own.condition(run) for own, run in bins}
                 segment = make_segment(where, names, inside, self._whole, self._min_size)
                 yield Found(score, msgspec.structs.replace(segment, p_value=math.exp(-score)))
-            self._left = np.setdiff1d(self._left, new, assume_unique=True)
-            self._start_round()
+            self._left = _without(self._left, new)
 
-    def _start_round(self) -> None:
-        [strata] = self._tally([(self._strata, int(self._strata.max()) // _KINDS + 1)], self._left)
-        self._gap = EvenGap.of(self._sides(self._left), Sides(*strata))
-        self._refinements: dict[Terms, list[_Scored]] = {}
+    def _find(self, least_score: float) -> tuple[float, Terms]:
+        """The beam is guided by the overall gap, and failing that by the wider one among like applicants.
+
+        The first may lead only to borderline applicants, and a large segment would widen the second itself.
+        """
+        overall = self._even_gap(self._left, self._left[:0])
+        among_like = self._even_gap(self._left, self._left)
+        is_wider = among_like.odds_ratio < MATERIAL_ODDS * overall.odds_ratio
+        for guide in (overall, among_like) if is_wider else (overall,):
+            self._guide = guide
+            self._refinements = {}
+            score, terms = self._best()
+            if score >= least_score:
+                return self._widen(score, terms, least_score)
+        return score, terms
+
+    def _even_gap(self, rows: Array, stratified: Array) -> EvenGap:
+        """The gap of some rows, with the odds ratio among like applicants taken from others."""
+        [strata] = self._tally([(self._strata, int(self._strata.max()) // _KINDS + 1)], stratified)
+        return EvenGap.of(self._sides(rows), Sides(*strata))
+
+    def _widen(self, score: float, terms: Terms, least_score: float) -> tuple[float, Terms]:
+        """Drop a condition that only picks the applicants among whom a wider segment's gap shows best."""
+        inside = self._sides(self._inside(terms, self._left))
+        for term in sorted(terms) if len(terms) > 1 else ():
+            wider = terms - {term}
+            rows = self._inside(wider, self._left)
+            goes_on = _NO_GAP.evidence(self._sides(_without(rows, self._inside(terms, rows)))) > _CLEAR
+            is_worse = self._even_gap(rows, rows).evidence(inside) > _CLEAR + self._cost_of_term(term)
+            if goes_on and not is_worse and (wider_score := self._exact_score(wider)) >= least_score:
+                polished = self._polish(_Scored(-math.inf, wider, is_material=True)).terms
+                best = max((wider_score, wider), (self._exact_score(polished), polished), key=itemgetter(0))
+                return self._widen(*best, least_score)
+        return score, terms
 
     def _best(self) -> tuple[float, Terms]:
         beam: list[Terms] = [frozenset()]
@@ -123,7 +156,7 @@ class GroupSearch:
         finalists = _ranked([own for own in seen if own.is_material])[:_FINALISTS]
         polished = {self._polish(own).terms for own in finalists[:1]} | {own.terms for own in finalists}
         scores = [(self._exact_score(terms), terms) for terms in sorted(polished, key=sorted)]
-        return max(scores, key=lambda own: own[0], default=(-math.inf, frozenset()))
+        return max(scores, key=itemgetter(0), default=(-math.inf, frozenset()))
 
     def _polish(self, best: _Scored) -> _Scored:
         """Choose each condition anew beside the others, since the first was chosen without them."""
@@ -149,10 +182,10 @@ class GroupSearch:
         large = np.flatnonzero(sides.people.min(0) >= self._min_size)
         sides = sides.at(large)
         place, run, rivals = np.concatenate([self._conditions[place] for place in places])[large].T
-        evidence = self._gap.evidence(sides)
+        evidence = self._guide.evidence(sides)
         costs = np.concatenate([own.costs for own in bins])[large]
         scores = evidence - costs - self._cost_of(terms, len(terms) + 1)
-        is_material = self._gap.is_material(sides)
+        is_material = self._guide.is_material(sides)
         order = np.argsort(-scores, kind="stable")
         order = order[evidence[order] > 0]
         chosen = [*_unrivaled(order, rivals)[:_BEAM], *order[is_material[order]][:1]]
@@ -163,12 +196,22 @@ class GroupSearch:
         return self._refinements[terms]
 
     def _cost_of(self, terms: Terms, n_conditions: int) -> float:
-        conditions = sum(float(self._columns[place].bins.costs[run]) for place, run in sorted(terms))
+        conditions = sum(map(self._cost_of_term, sorted(terms)))
         return self._cost + math.log(math.comb(len(self._columns), n_conditions)) + conditions
 
+    def _cost_of_term(self, term: tuple[int, int]) -> float:
+        place, run = term
+        return float(self._columns[place].bins.costs[run])
+
     def _exact_score(self, terms: Terms) -> float:
-        evidence = self._gap.evidence(self._sides(self._inside(terms, self._left)))
-        return float(evidence) - self._cost_of(terms, len(terms))
+        rows = self._inside(terms, self._left)
+        inside = self._sides(rows)
+        gap = self._even_gap(self._left, _without(self._left, rows))
+        return (
+            float(gap.evidence(inside)) - self._cost_of(terms, len(terms))
+            if gap.is_material(inside)
+            else -math.inf
+        )
 
     def _inside(self, terms: Terms, rows: Array) -> Array:
         for place, run in terms:
@@ -220,6 +263,11 @@ def _unrivaled(order: Array, rivals: Array) -> Array:
     """Those in an order that come before all their rivals."""
     unrivaled: Array = order[np.sort(np.unique(rivals[order], return_index=True)[1])]
     return unrivaled
+
+
+def _without(rows: Array, some: Array) -> Array:
+    """Both are in rising order."""
+    return np.delete(rows, np.searchsorted(rows, some))
 
 
 def _ranked(scored: Sequence[_Scored]) -> list[_Scored]:

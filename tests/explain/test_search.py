@@ -44,6 +44,23 @@ def test_a_gap_that_is_the_same_everywhere_gives_no_segment(gap):
     assert not SegmentSearch(drivers, approved).run(sex).segments
 
 
+def test_a_segment_is_not_cut_down_to_its_borderline_applicants():
+    frame = small(n=20_000)
+    is_hit = (frame.sex == "female") & (frame.channel == "Office")
+    frame["approved"] = (frame.age - 48) / 8 + np.random.default_rng(1).logistic(size=len(frame)) > 2 * is_hit
+    assert [own.where for own in search(frame).segments] == [{"channel": "Office"}]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_even_mark_down_gives_no_segment_of_borderline_applicants(seed):
+    frame = small(seed, 30_000)
+    rng = np.random.default_rng(seed + 9)
+    frame["debt"] = rng.standard_normal(len(frame))
+    merit = (frame.age - 48) / 8 - 2 * frame.debt - (frame.sex == "female")
+    frame["approved"] = merit + rng.logistic(size=len(frame)) > 0
+    assert not search(frame).segments
+
+
 def test_the_figures_are_those_of_the_rows_that_the_conditions_name():
     frame = small()
     frame.loc[(frame.sex == "female") & (frame.age >= 65), "approved"] = False
