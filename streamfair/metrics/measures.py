@@ -40,7 +40,8 @@ def assess(
     if amount and not obstacles:
         obstacles += tuple(amount_obstacles(groups.amounts, amount, statuses))
     each = alone_or_combined(attribute, counts)
-    of_each = each and assess(attribute, each, replace(policy, controls=()), selective, rejected_share)
+    raw = replace(policy, controls=())
+    of_each = None if each is None else assess(attribute, each, raw, selective, rejected_share)
     if of_each and of_each.status == "breach" and all(own.status != "breach" for own in findings):
         obstacles += (SEVERAL_GROUPS,)
     (gaps,) = _compute(GAPS.values(), groups, n_rows=1)

@@ -147,7 +147,7 @@ def test_one_declared_name_is_one_group_even_if_it_looks_like_a_non_answer():
 def test_a_refused_event_leaves_nothing_behind():
     monitor = Monitor(["g", "h"])
     for bad in (
-        {"groups": {"g": "a", "h": ["x"]}},
+        {"groups": {"g": "a", "h": {"x": 1}}},
         {"score": np.inf},
         {"time": "noon"},
         {"groups": {"i": 1}},

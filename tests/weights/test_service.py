@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streamfair.config import load_config
 from streamfair.errors import InputError
+from streamfair.report import LivePage
 from streamfair.results.history import read_history
 from streamfair_connectors.prometheus import exposition
 from streamfair_connectors.spark.limits import for_spark
@@ -89,7 +90,9 @@ def test_the_service_its_history_and_prometheus(world, tmp_path):
     }
     for name in ("selection_rate", "impact_ratio", "effective_n", "weighted_impact_ratio"):
         assert series[name] == pytest.approx(black[name])
-    assert b"(probable)" not in exposition(service)
+    page = LivePage(service).html(attribute="race", window="all")
+    assert f"{black['weighted_selection_rate']:.1%}" in page
+    assert "(probable)" not in page + exposition(service).decode()
 
     with pytest.raises(InputError, match=r"fields\.weight was"):
         run(config_file(tmp_path, source, FIELDS | {"weight": None}, groups=GROUPS, labels=late))
