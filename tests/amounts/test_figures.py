@@ -130,6 +130,9 @@ def test_probable_groups_get_the_least_squares_means():
     expected = np.linalg.lstsq(np.column_stack([chance, 1 - chance]), amount)[0]
     assert result.by_group.mean_amount[["a", "b"]].to_list() == pytest.approx(expected)
     assert result.status == "breach"
+    assert result.by_group.standardized_amount_difference["a"] == pytest.approx(
+        np.subtract(*expected) / 10, rel=0.02
+    )
 
 
 @pytest.mark.parametrize(

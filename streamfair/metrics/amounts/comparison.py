@@ -24,6 +24,7 @@ _CANCELED = 1e-9  # the share of a mean square under which a variance is lost in
 _EXACT = 1e-4  # deviations, within which a histogram's mean is that of the counts
 _STALE = 0.25  # deviations, past which the two differ too much for the histogram to be used
 _UNSEEN_TAIL = 2  # how much further a deviation's bound reaches upward, since samples miss most of a tail
+_LEAST_WITHIN = 0.05  # the share of the variance that is left within probable groups, whatever their means
 _SAME = 1e-11  # the share by which the means of equal amounts can differ through rounding
 
 
@@ -68,15 +69,22 @@ class AmountComparison:
 
     @cached_property
     def variance(self) -> Array:
-        """Without the correction for the sample's size. A probable group is given everyone's.
+        """Without the correction for the sample's size.
 
         A histogram has the better figure, but only where it holds just the events that the counts do.
         """
+        if self.groups.is_probable and self.everyone:
+            return np.where(np.isnan(self.mean), np.nan, self._variance_within(self.everyone))
         shaped = self._of_shapes(lambda own: own.variance)
         is_exact = np.abs(self._of_shapes(lambda own: own.mean) - self.mean) <= _EXACT * np.sqrt(shaped)
-        is_exact |= self.groups.is_probable and self.everyone is not None
         variance = np.where(is_exact | np.isnan(self._plain_variance), shaped, self._plain_variance)
         return np.where(np.isnan(self.mean), np.nan, variance)
+
+    def _variance_within(self, everyone: Histogram) -> float:
+        """What probable groups are taken to share: everyone's variance, less what their means explain."""
+        weights = self.groups.cells[:, c.N_AMOUNTS]
+        between = np.nansum(weights * (self.mean - everyone.mean) ** 2) / max(weights.sum(), 1)
+        return float(max(everyone.variance - between, _LEAST_WITHIN * everyone.variance))
 
     @property
     def deviation(self) -> Array:
@@ -90,7 +98,8 @@ class AmountComparison:
     @cached_property
     def means(self) -> Means:
         plain = c.N_AMOUNTS, c.SUM_AMOUNT, c.SUM_AMOUNT_SQ
-        spread = self._influential_spread(self.mean, self.variance, plain, c.AMOUNT_INFLUENCE)
+        least = self._of_shapes(lambda own: own.variance) if self.groups.is_probable else self.variance
+        spread = self._influential_spread(self.mean, least, plain, c.AMOUNT_INFLUENCE)
         n = self.groups.effective_size(c.N_AMOUNTS)
         return Means.of(self.mean, n, spread, self.variance, self._of_shapes(Histogram.third_moment))
 
@@ -165,6 +174,8 @@ class AmountComparison:
         """The difference in pooled standard deviations (Cohen's d), whose bounds allow for theirs."""
         deviation = self.pooled_deviation(rows, others)
         value, low, high = (divide(own, deviation) for own in self.difference(rows, others, z))
+        if self.groups.is_probable:  # An error in the gap moves the variance within groups the other way.
+            low, high = (value + (own - value) * (1 + value**2 / 4) for own in (low, high))
         unsure = np.nan_to_num(
             divide(self.n**2 * (self._of_shapes(Histogram.fourth_moment) - self.variance**2), self.means.n)
         )
