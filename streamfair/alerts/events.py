@@ -1,7 +1,7 @@
 """Events as the alerts hold them: all that the tests need to know, and no more."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class AlertEvents:
     time: Array  # 0 is unknown
     decision_visit: Array  # as in `EventBatch`
     label_visit: Array
-    measures: Measures | None = None  # if any rule is on an estimate
+    measures: Measures | None = field(default=None, kw_only=True)  # if any rule is on an estimate
 
     @classmethod
     def of(cls, batch: EventBatch, groups: Mapping[str, Array], measures: Measures | None) -> "AlertEvents":

@@ -33,7 +33,8 @@ DRIFT_SHARE = 0.05  # of a rule's budget
 
 
 class HasGroups(Protocol):
-    groups: GroupIndex
+    @property
+    def groups(self) -> GroupIndex: ...
 
 
 class RuleTracker:

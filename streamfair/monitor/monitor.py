@@ -27,7 +27,7 @@ from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.windows import ALL
 from streamfair.monitor import amounts, sizes
 from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
-from streamfair.monitor.covariates import covariate_columns
+from streamfair.monitor.covariates import covariate_columns, covariate_values
 from streamfair.monitor.persons import person_hash
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
@@ -203,18 +203,19 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        is_bare = score is time is person is count is weight is amount is amount_label is None
+        is_bare = score is time is person is count is weight is amount is amount_label is controls is None
         if is_bare and decision is not None and self._is_plain:
             buffer.numbers += event
         else:
             amounts.check_labels(label, amount, amount_label)
             measures = _measures(score, time, amount, amount_label)
             hashed = NO_PERSON if person is None else person_hash(person)
+            described = covariate_values(self._tracker.spec, controls, context)
             with self._lock:
                 self._fit(decision is not None, amount is not None)
                 if count is not None or weight is not None or buffer.sizes.probable:
                     buffer.sizes.append(buffer.n_measured, count, weight, person, groups)
-                buffer.describe({**(context or {}), **(controls or {})})
+                buffer.describe(described)
                 buffer.append_measured(event, measures, hashed)
         if len(buffer.numbers) >= buffer.capacity:
             with self._lock:
@@ -369,6 +370,8 @@ class Monitor:
                 "Only monitors with the same attributes, and the same windows in the same order, merge: "
                 f"{self}, {other}."
             )
+        if own.controls != theirs.spec.controls:
+            raise InputError("Only monitors with the same controls, in the same order, merge.")
         with self._lock:
             if theirs.counted:
                 self._fit(theirs.spec.policy.has_decisions, theirs.spec.policy.amount is not None)

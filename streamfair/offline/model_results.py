@@ -30,7 +30,7 @@ def model_result(model: Model, survey: Survey, attribute: str, selective: bool) 
         return survey.count(name, model.choices, rows, labeled=not model.flags_outliers)
 
     def judge(name: str, counts: Counts) -> AttributeResult:
-        result = assess(name, counts, model.policy, selective)
+        result = assess(name, counts, replace(model.policy, controls=()), selective)
         return _without_precision(result) if selective and model.name != INCUMBENT else result
 
     def headline(counts: Counts) -> Figures:

@@ -54,11 +54,11 @@ def _cells(
         yield "p-value", figure(None) if p_value is None else Figure(p_value_text(p_value))
     if result.amount:
         form = amount_form(result.amount.deviation and result.amount.deviation / 10)
-        difference = figure(own["amount_difference"], form, own.interval("amount_difference"))
+        gap = figure(own["amount_difference"], form, own.interval("amount_difference"))
         if name == result.amount.reference:
-            difference = Figure("reference")
+            gap = Figure("reference")
         yield "Raw difference in amount", figure(raw["amount_difference"], form)
-        yield "Adjusted difference in amount", difference
+        yield "Adjusted difference in amount", gap
 
 
 def _method_sentences(adjusted: AdjustedResult) -> Iterator[str]:

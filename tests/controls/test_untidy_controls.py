@@ -128,6 +128,14 @@ def test_the_group_the_decision_and_the_person_are_refused(frame, control):
         audit(frame, groups="sex", decision="approved", favorable=1, person="age", controls=control)
 
 
+def test_controls_are_never_dropped_in_silence():
+    plain = Monitor(["sex"])
+    with pytest.raises(InputError, match="has no controls"):
+        plain.update(decision=True, groups={"sex": "female"}, controls={"band": "a"})
+    with pytest.raises(InputError, match="same controls"):
+        Monitor(["sex"], controls=["band"]).merge(plain)
+
+
 def test_a_proxy_is_named_and_a_plain_control_is_not(frame):
     agrees = np.arange(len(frame)) % 10 > 0
     result = adjusted(frame.assign(area=frame.female == agrees, branch=frame.index // 10), ["area", "score"])

@@ -81,8 +81,8 @@ def check_dashboard(address):
     assert len(targets) >= 20
     for target in targets:
         expression = Template(target).substitute(VARIABLES, __rate_interval="1m")
-        # What keeps the monitor from seeing has a series only while it does.
         needs_controls = "streamfair_adjusted_" in expression or "streamfair_unmatched_" in expression
+        # What keeps the monitor from seeing has a series only while it does.
         assert query(address, expression) or needs_controls or "streamfair_obstacle" in expression, expression
     for variable in board["templating"]["list"][1:-1]:
         if variable["query"].startswith("query_result"):

@@ -88,12 +88,13 @@ def _ramps(numbers: Array, knots: Array) -> Array:
     highest[-1] = _FARTHEST
     with np.errstate(over="ignore"):
         pieces = [(numbers - start) / (end - start) for start, end in pairwise(knots)]
-    return np.clip(np.stack(pieces, axis=-1), lowest, highest)
+    ramps: Array = np.clip(np.stack(pieces, axis=-1), lowest, highest)
+    return ramps
 
 
 def plan_matching(recent: Trials) -> Matching:
     """The strictest matching under which enough events find their like, in the shortest look that does it."""
-    n_groups = np.count_nonzero(np.bincount(recent.groups.ravel()))
+    n_groups = int(np.count_nonzero(np.bincount(recent.groups.ravel())))
     for matching in _candidates(recent):
         least = max(PER_GROUP * n_groups, _EVENTS_PER_TERM * matching.n_terms)
         for size in LOOK_SIZES:

@@ -137,7 +137,8 @@ class Reader:
 
 
 def _inverse(values: Array) -> Array:
-    return 1 / np.where(values > 0, values, np.inf)
+    inverse: Array = 1 / np.where(values > 0, values, np.inf)
+    return inverse
 
 
 def _with_ridge(gram: Array, sizes: Array) -> Array:
@@ -192,6 +193,6 @@ def _probable_pair(
     factors = _share_factors(trials, shares)
     terms = np.concatenate([terms, np.delete(shares, pair, axis=-1)], axis=-1)
     gap = _unexplained(shares[..., pair[0]], trials.count * trials.weight, strata, terms)
-    is_met = gap.any(1) & factors[..., pair].any(1).all(-1)
+    is_met = np.asarray(gap.any(1) & np.all(factors[..., pair].any(1), axis=-1))
     own = factors[..., pair[0]]
     return np.where(is_met[:, None, None], np.stack([own, own - gap], axis=-1), 0)

@@ -59,7 +59,8 @@ class ContrastStretches:
         contrast = Pooled(*self.sums).contrast()
         error = np.sqrt(contrast.gap_variance(line.slope))
         shortfall = line.floor(contrast.other_mean) - contrast.mean
-        return np.nan_to_num(shortfall / np.where(error > 0, error, np.inf))
+        errors: Array = np.nan_to_num(shortfall / np.where(error > 0, error, np.inf))
+        return errors
 
     def hits(self, place: int) -> None:
         """An estimate is no count."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.adjusted.fitting import Fit
 from streamfair.metrics.adjusted.obstacles import adjusted_obstacles, untested
 from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, Pairs
 from streamfair.metrics.adjusted.results import AdjustedGroup, AdjustedResult, Control, Use
@@ -35,41 +35,56 @@ def adjust(
     policy = groups.policy
     decisions = Pairs(groups, "decision") if policy.has_decisions else None
     amounts = Pairs(groups, "amount") if policy.amount else None
-    outcomes = [pairs for pairs in (decisions, amounts) if pairs]
-    statuses = {name: dict(own) for name, own in raw_statuses.items()}
-    findings = [finding for finding in raw_findings if not policy.adjusts(finding.rule)]
-    obstacles = list(raw_obstacles)
+    outcomes = list(filter(None, (decisions, amounts)))
+    verdict = _Verdict(
+        statuses={name: dict(own) for name, own in raw_statuses.items()},
+        findings=[finding for finding in raw_findings if not policy.adjusts(finding.rule)],
+        obstacles=list(raw_obstacles),
+    )
     for pairs in outcomes:
-        rules = [
-            rule
-            for rule in policy.rules_for(groups.attribute)
-            if policy.adjusts(rule) and rule.is_on_amount == (pairs is amounts)
-        ]
-        hindrances = adjusted_obstacles(pairs) if rules else []
-        for rule in rules:
-            by_row, found = apply_adjusted_rule(rule, pairs)
-            findings += found
-            if set(by_row) == {"too_few"} and not (hindrances or raw_obstacles):
-                obstacles.append(untested(rule))
-            hindered = any(own.affects(rule) for own in (*raw_obstacles, *hindrances))
-            for name, status in zip(groups.names, by_row, strict=True):
-                statuses[name][rule.name] = overall_status([status], not hindered)
-        obstacles += [own for own in hindrances if own not in obstacles]
+        verdict.add(pairs, raw_obstacles)
+    rows = {name: row for row, name in enumerate(groups.names)}
     return AdjustedResult(
         controls=tuple(_controls(outcomes[0])),
-        method=decisions and decisions.adjuster.method,
-        amount_method=amounts and amounts.adjuster.method,
-        groups={name: _group(outcomes, groups.names.index(name), own) for name, own in statuses.items()},
-        proxy_strength=max((fit.proxy_strength for fit in _anchored_fits(outcomes[0])), default=None),
-        reversals=tuple(reversal for pairs in outcomes for reversal in _reversals(pairs)),
-        findings=by_concern(own for own in findings if own.status != "ok"),
-        closest=tuple(own for own in findings if own.status == "ok"),
-        obstacles=tuple(obstacles),
+        method=decisions.adjuster.method if decisions else None,
+        amount_method=amounts.adjuster.method if amounts else None,
+        groups={name: _group(outcomes, rows[name], own) for name, own in verdict.statuses.items()},
+        proxy_strength=_joint_proxy_strength(outcomes[0]),
+        reversals=tuple(chain.from_iterable(map(_reversals, outcomes))),
+        findings=by_concern(verdict.findings),
+        closest=tuple(verdict.closest),
+        obstacles=tuple(dict.fromkeys(verdict.obstacles)),
     )
 
 
-def _anchored_fits(pairs: Pairs) -> Iterator[Fit]:
-    return filter(None, (pairs.fit(*pair) for pair in pairs.with_anchor()))
+@dataclass
+class _Verdict:
+    """It starts as the raw one, and each outcome's adjusted rules then take their places in it."""
+
+    statuses: dict[str, dict[str, Status]]  # by group and rule
+    findings: list[Finding]
+    obstacles: list[Obstacle]
+    closest: list[Finding] = field(default_factory=list)
+
+    def add(self, pairs: Pairs, raw_obstacles: Sequence[Obstacle]) -> None:
+        if not pairs.rules:
+            return
+        hindrances = [*raw_obstacles, *adjusted_obstacles(pairs)]
+        self.obstacles += hindrances
+        for rule in pairs.rules:
+            by_row, found = apply_adjusted_rule(rule, pairs)
+            for finding in found:
+                (self.closest if finding.status == "ok" else self.findings).append(finding)
+            if set(by_row) == {"too_few"} and not hindrances:
+                self.obstacles.append(untested(rule))
+            in_sight = not any(own.affects(rule) for own in hindrances)
+            for name, status in zip(pairs.groups.names, by_row, strict=True):
+                self.statuses[name][rule.name] = overall_status([status], in_sight)
+
+
+def _joint_proxy_strength(pairs: Pairs) -> float | None:
+    fits = filter(None, (pairs.fit(*pair) for pair in pairs.with_anchor()))
+    return max((fit.proxy_strength for fit in fits), default=None)
 
 
 def _controls(pairs: Pairs) -> Iterator[Control]:

@@ -72,7 +72,8 @@ def _forms(constants: Array, outcome: float, slopes: Array) -> Array:
 
 def sum_of_squares(forms: Array, matrices: Array) -> Array:
     """By stratum, the sum over its people of a linear function's square."""
-    return np.maximum(((matrices @ forms[..., None])[..., 0] * forms).sum(-1), 0)
+    squares: Array = np.maximum(((matrices @ forms[..., None])[..., 0] * forms).sum(-1), 0)
+    return squares
 
 
 def residual_squares(forms: Array, matrices: Array) -> Array:
@@ -88,7 +89,8 @@ def without_like(people: Array, other_people: Array, size_ratio: float) -> Array
     >>> without_like(np.array([10, 10, 900]), np.array([0, 1, 2]), size_ratio=1).tolist()
     [10, 0, 800]
     """
-    return np.maximum(people - other_people * _MOST_LIKES * max(size_ratio, 1), 0)
+    alone: Array = np.maximum(people - other_people * _MOST_LIKES * max(size_ratio, 1), 0)
+    return alone
 
 
 def fit_pair(own: Moments, other: Moments, kind: type[Contrast]) -> Fit:
@@ -112,7 +114,7 @@ def fit_pair(own: Moments, other: Moments, kind: type[Contrast]) -> Fit:
 
     predicted = _forms(shares - means[:, TERMS] @ to_membership, 0, to_membership)
     own_weight = _forms(1 - predicted[:, ONE], 0, -to_membership)
-    n_fitted = len(weights) + np.count_nonzero(to_membership)
+    n_fitted = len(weights) + int(np.count_nonzero(to_membership))
     separation = _separation(predicted, own, other, n_fitted)
     information = float((own_weight * own.weighted[:, ONE]).sum())
     spare = sum(n) - n_fitted - 1

@@ -55,7 +55,7 @@ class Adjuster:
         self.values = [Values(*found.get((NO_GROUP, name), ())) for name in controls]
         summer = ProductSummer(outcome, controls, self._probable)
         products = whole(sums, summer.name)
-        regression = products and Regression(products, len(controls), summer.probable_groups, kind)
+        regression = Regression(products, len(controls), summer.probable_groups, kind) if products else None
         self.regression = None if regression and regression.is_too_wide else regression
         self.method, self._strata = self._choose(sums, kind)
         self._fits: dict[tuple[str, str], Fit | None] = {}
@@ -64,7 +64,7 @@ class Adjuster:
         def read(banded: bool) -> Strata | None:
             summer = StrataSummer(self.outcome, self.controls, self._probable, banded)
             table = whole(sums, summer.name)
-            return table and summer.read(table, kind)
+            return summer.read(table, kind) if table else None
 
         exact = read(banded=False)
         if exact and exact.are_thick:
@@ -106,5 +106,5 @@ class Adjuster:
         if len(self.controls) == 1:
             fit = self.fit(group, other)
         else:
-            fit = self.regression and self.regression.fit(group, other, control=control)
+            fit = self.regression.fit(group, other, control=control) if self.regression else None
         return fit.proxy_strength if fit else None

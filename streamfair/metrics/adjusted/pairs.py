@@ -15,6 +15,7 @@ from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.rules import comparisons
 
 MAX_COMPARATORS = 12  # the largest groups, with which every other is compared
+_MOST_PAIRS = 240  # With more groups there are fewer comparators, since each pair takes a fit.
 _BULK = 0.5  # the share of the smaller group that may have no like
 
 
@@ -36,6 +37,8 @@ class Pairs:
             self.raw_means = groups.amounts.mean
             self.raw_variances = groups.amounts.variance
             is_compared = groups.amounts.is_compared
+        adjusted = filter(groups.policy.adjusts, groups.policy.rules_for(groups.attribute))
+        self.rules = [rule for rule in adjusted if rule.is_on_amount == (outcome == "amount")]
         rows = np.flatnonzero(is_compared).tolist()
         self.rows: list[int] = sorted(rows, key=lambda row: (-self.sizes[row], groups.names[row].casefold()))
 
@@ -61,10 +64,10 @@ class Pairs:
     def comparators(self, reference: str | None) -> list[int]:
         """The rows that others are compared with: the named reference, or else the large and the leading."""
         if reference is not None:
-            return [row for row in self.rows if row == self.groups.row_of(reference)]
-        return [
-            row for place, row in enumerate(self.rows) if place < MAX_COMPARATORS or row == self.reference
-        ]
+            named = self.groups.row_of(reference)
+            return [row for row in self.rows if row == named]
+        n_largest = min(max(_MOST_PAIRS // max(len(self.rows), 1), 1), MAX_COMPARATORS)
+        return [row for place, row in enumerate(self.rows) if place < n_largest or row == self.reference]
 
     @cached_property
     def default_comparators(self) -> list[int]:

@@ -23,7 +23,7 @@ class Member(NamedTuple):
     """Where a group is in a table: its row and, if it is probable, which of the row's shares is its own."""
 
     row: int
-    share: int | None = None
+    share: int = 0
 
 
 def find_members(rows: Sequence[str], probable: Sequence[str]) -> dict[str | None, Member]:
@@ -82,8 +82,8 @@ def _fit_probable(
     total = weighted.sum(0)
     sizes = total.diagonal()
     shares = np.arange(len(total) - len(rows) * n_shares, len(total))
-    group = shares[pair[0].share]
-    other = shares[-n_shares:][pair[1].share]
+    group = int(shares[pair[0].share])
+    other = int(shares[-n_shares:][pair[1].share])
     means = weighted[:, ONE] / weighted[:, ONE, [ONE]]
     n = float(people @ means[:, group]), float(people @ means[:, other])
     if min(n) <= _LEAST_PEOPLE:

@@ -63,6 +63,10 @@ class Regression:
             self._terms += codes
             return
         self.numeric.append(place)
+        self._choose_slopes(place)
+
+    def _choose_slopes(self, place: int) -> None:
+        is_number = Term(Kind.level, place, A_NUMBER)
         line, bend, remainder = (Term(kind, place) for kind in (Kind.line, Kind.bend, Kind.remainder))
         weight = self._total(is_number, is_number)
         variances = {}

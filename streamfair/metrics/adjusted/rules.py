@@ -37,8 +37,8 @@ def apply_adjusted_rule(rule: Rule, pairs: Pairs) -> tuple[list[Status], list[Fi
     reference = groups.policy.reference_for(rule, groups.attribute)
     z = pairs.critical_value(reference is not None)
     worst: dict[int, _Standing] = {}
-    for row in pairs.rows:
-        for other in pairs.comparators(reference):
+    for other in pairs.comparators(reference):
+        for row in pairs.rows:
             if other != row and (standing := _standing(rule, pairs, row, other, z)):
                 worst[row] = max(worst.get(row, standing), standing, key=lambda own: own.concern)
                 statuses[other] = "ok"
