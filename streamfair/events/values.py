@@ -56,6 +56,8 @@ def plain_numbers(column: Any) -> tuple[Array, Any]:
 
     plain = np.full(len(column), np.nan)
     if isinstance(column, list):
+        if not any(isinstance(value, float) for value in column[:_SAMPLE]):
+            return plain, column
         objects = np.fromiter(column, object, len(column))
         is_float = np.fromiter(map(isinstance, column, repeat(float)), bool, len(column))
         plain[is_float] = objects[is_float]
@@ -104,18 +106,17 @@ def text(column: Any, meaning: Callable[[Any], str | None]) -> pa.Array:
 def feature(column: Any) -> tuple[Array, pa.Array]:
     """A feature's numbers and its categories. Each value is at most one of these, and else missing."""
     if (typed := converted(column, pa.float64())) is not None:
-        floats = numbers(typed if isinstance(column, list) else column)
-        categories = pa.nulls(len(column), TEXT)
-    else:
-        floats, others = plain_numbers(column)
-        is_other = np.isnan(floats)
-        own_codes, distinct = factorize(others)
-        read = [read_feature(value) for value in distinct]
-        floats[is_other] = np.array([value if isinstance(value, float) else np.nan for value in read])[
-            own_codes
-        ]
-        codes = np.full(len(column), len(read))
-        codes[is_other] = own_codes
-        names = [value if isinstance(value, str) else None for value in read]
-        categories = coded(codes, names if is_other.all() else [*names, None])
-    return np.where(np.isfinite(floats), floats, np.nan), categories
+        floats = numbers(typed if isinstance(column, list) or column.type == pa.string() else column)
+        return np.where(np.isfinite(floats), floats, np.nan), pa.nulls(len(column), TEXT)
+    floats, others = plain_numbers(column)
+    own_codes, distinct = factorize(others)
+    read = [read_feature(value) for value in distinct]
+    own_numbers = np.array([value if isinstance(value, float) else np.nan for value in read]).take(own_codes)
+    names = [value if isinstance(value, str) else None for value in read]
+    if len(others) == len(column):
+        return own_numbers, coded(own_codes, names)
+    is_other = np.isnan(floats)
+    floats[is_other] = own_numbers
+    codes = np.full(len(column), len(read))
+    codes[is_other] = own_codes
+    return np.where(np.isfinite(floats), floats, np.nan), coded(codes, [*names, None])
