@@ -168,3 +168,11 @@ def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs" / "api.md").read_text()
     for name in set(streamfair.__all__) - {"__version__"}:
         assert re.search(rf"^\.\. auto\w+:: (streamfair\.)?{name}\b", reference, re.M), name
+
+
+def test_the_first_page_links_every_other():
+    """The site's build checks its navigation. This is for those who read the Markdown itself."""
+    index = ROOT / "docs" / "index.md"
+    assert [
+        page.name for page in PAGES[1:] if page != index and f"({page.name})" not in index.read_text()
+    ] == []

@@ -13,7 +13,7 @@ from streamfair.results.assessment import POOLED, in_slice
 from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
 
-_STALLED = 10  # seconds without a checkpoint, which normally comes more than once a second
+_STALLED = 40  # seconds without a checkpoint. A quiet monitor among many rests for up to 30.
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60}
 _STATUS_KEY = (
     "ok: inside the limits. watch: outside a limit, with no alert yet. breach: an alert is firing. too few: "

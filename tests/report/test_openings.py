@@ -179,8 +179,8 @@ def test_backticks_become_code_and_what_they_hold_stays_text():
 
 def test_a_stalled_count_is_said(tmp_path):
     view = run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", FAIR)))
-    assert "stalled" not in words(LivePage(view, lambda: view.saved_at + 1).html())
-    assert "Counting may have stalled" in words(LivePage(view, lambda: view.saved_at + 20).html())
+    assert "stalled" not in words(LivePage(view, lambda: view.saved_at + 31).html())
+    assert "Counting may have stalled" in words(LivePage(view, lambda: view.saved_at + 60).html())
     assert opening(LivePage(replace(view, saved_at=view.saved_at + 3_600)).html()).startswith("too few")
 
 
