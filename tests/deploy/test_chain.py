@@ -17,6 +17,7 @@ import numpy as np
 import yaml
 
 from streamfair.demo import loan_events
+from streamfair.metrics.amounts.measures import AMOUNT_MEASURES
 from tests.support.servers import alertmanager, free_port, get, prometheus, query, wait_for
 from tests.support.streams import COMMAND, config_file, lines
 
@@ -83,7 +84,9 @@ def check_dashboard(address):
         expression = Template(target).substitute(VARIABLES, __rate_interval="1m")
         needs_controls = "streamfair_adjusted_" in expression or "streamfair_unmatched_" in expression
         # What keeps the monitor from seeing has a series only while it does.
-        assert query(address, expression) or needs_controls or "streamfair_obstacle" in expression, expression
+        needs_amounts = any(f"streamfair_{name}{{" in expression for name in AMOUNT_MEASURES)
+        is_optional = needs_controls or needs_amounts or "streamfair_obstacle" in expression
+        assert query(address, expression) or is_optional, expression
     for variable in board["templating"]["list"][1:-1]:
         if variable["query"].startswith("query_result"):
             continue  # test_fleet_view runs these.
