@@ -14,6 +14,7 @@ from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins, quantile_edges
 MAX_NAMES = 2_000  # of one column; rarer values share the last bin
 _MIN_PEOPLE = 20  # that share a value, for it to have a bin
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_WITH_UNIT = r"^-?[$€£] ?(\d+|\d{1,3}(,\d{3})+)(\.\d\d?)?$|^-?\d+(\.\d+)? ?%$"
 _PADDED_CODE = r"^0\d+$"  # such as a ZIP code
 _NOT_TEXT = -1
 _FEW_DAYS = 400  # up to which each has a bin of its own
@@ -81,10 +82,12 @@ class Values:
         encoded = text.dictionary_encode(null_encoding="encode")
         codes = encoded.indices.to_numpy()
         distinct = encoded.dictionary
-        is_number = pc.match_substring_regex(distinct, _NUMBER).fill_null(False)
+        has_unit = pc.match_substring_regex(distinct, _WITH_UNIT)
+        bare = pc.if_else(has_unit, pc.replace_substring_regex(distinct, r"[^\d.-]", ""), distinct)
+        is_number = pc.match_substring_regex(bare, _NUMBER).fill_null(False)
         if pc.any(pc.match_substring_regex(distinct, _PADDED_CODE)).as_py():
             is_number = pa.repeat(False, len(distinct))
-        numbers = pc.if_else(is_number, distinct, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        numbers = pc.if_else(is_number, bare, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
         numbers = np.where(np.isfinite(numbers), numbers, np.nan)[codes]
         return cls(numbers, np.where(np.isnan(numbers), codes, _NOT_TEXT), distinct)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.covariates import NO_CATEGORY
-from streamfair._columns.groups import FIRST_GROUP
+from streamfair._columns.groups import FIRST_GROUP, UNKNOWN
 from streamfair.explain import screening
 from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins
 from streamfair.explain.evidence import Sides, make_segment, standing_out
@@ -148,23 +148,26 @@ def _segments(name: str, counts: Counts, columns: Sequence[str], policy: Policy)
 
 def _binned(column: str, sums: Sums, counts: Counts) -> tuple[Bins, Sides]:
     """A column's bins, and its sums by group and bin."""
-    rows = {group: row for row, group in enumerate(counts.groups)}
-    kept = [place for place, key in enumerate(sums.keys) if key[0] in rows]
-    keys = [sums.keys[place] for place in kept]
-    values = sums.values[kept]
-    numbers = np.array([float(text) if kind == _NUMBER else np.nan for _, kind, text in keys])
-    is_number = ~np.isnan(numbers)
-    edges, lowest = _edges(numbers[is_number], values[is_number, 0])
-    texts = sorted({text for _, kind, text in keys if kind != _NUMBER or not len(edges)})
-    bins = Bins(column, edges.tolist(), [text or None for text in texts], lowest)
-    named = {text: bins.n_ranges + place for place, text in enumerate(texts)}
-    codes = np.array([named.get(text, 0) for _, _, text in keys], np.intp)
-    if len(edges):
-        codes[is_number] = np.searchsorted(edges, numbers[is_number], "right")
-    table = np.zeros((len(rows), len(bins), len(Sides._fields)))
-    np.add.at(table, (np.array([rows[key[0]] for key in keys], np.intp), codes), values)
+    places = {group: row for row, group in enumerate(counts.groups)}
+    rows = np.array([places.get(key[0], UNKNOWN) for key in sums.keys], np.intp)
+    bins, codes = _bins(column, sums)
+    table = np.zeros((len(places), len(bins), len(Sides._fields)))
+    np.add.at(table, (rows, codes), sums.values)
     sides = Sides(*np.moveaxis(table, -1, 0))
     return bins, sides._replace(squares=sides.squares * design_effect(counts.cells, DECISIONS)[:, None])
+
+
+def _bins(column: str, sums: Sums) -> tuple[Bins, Array]:
+    """A column's bins, and the bin of each cell. A lone number is a name."""
+    numbers = np.array([float(text) if kind == _NUMBER else np.nan for _, kind, text in sums.keys])
+    is_number = ~np.isnan(numbers)
+    edges, lowest = _edges(numbers[is_number], Sides(*sums.values.T).people[is_number])
+    is_named = ~is_number if len(edges) else np.ones(len(numbers), bool)
+    texts, places = np.unique(np.array([key[-1] for key in sums.keys], object)[is_named], return_inverse=True)
+    bins = Bins(column, edges.tolist(), [text or None for text in texts], lowest)
+    codes = np.searchsorted(edges, numbers, "right")
+    codes[is_named] = bins.n_ranges + places
+    return bins, codes
 
 
 def _edges(starts: Array, people: Array) -> tuple[Array, float | None]:

@@ -2,6 +2,7 @@ import json
 import logging
 import re
 import tomllib
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -94,7 +95,7 @@ def test_neither_batches_nor_restarts_change_an_explanation(tmp_path, n):
     whole = watched(stream)
     monitor = Monitor(["sex"], context=list(stream[0]))
     cuts = [0, 77, 150, 401, 5_300, 6_900, *range(8_000, n, 4_800), n]
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         feed(monitor, stream, start, end).save(tmp_path / "monitor")
         monitor = Monitor.load(tmp_path / "monitor")
     assert whole.breaches[0].explanation.mix > 0.8

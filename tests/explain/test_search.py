@@ -121,6 +121,7 @@ def test_columns_that_would_mislead_are_passed_over_and_named():
         ([np.nan, np.inf], np.arange(99) / 7, None),
         ([0.0], np.arange(1, 999) / 7, Range(None, 1 / 7)),
         ([True], [False], "true"),
+        (["$1,200.50"], ["$7", "12.5%"], "1200.5"),
         ([3], [1, 2, 4], "3"),
         (
             pd.to_datetime(["2024-03-01 09:00"]),

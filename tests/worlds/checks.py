@@ -22,6 +22,7 @@ FIELDS = {
     "time": "at",
     "score": "score",
     "amount": "price",
+    "context": ["price"],
     "decision": {"path": "status", "favorable": "approved", "unfavorable": "denied", "ignore": "withdrawn"},
     "label": {"path": "repaid", "favorable": "yes", "unfavorable": "no"},
 }
@@ -143,8 +144,24 @@ def check_run(world, folder):
     counted, result = world.counted(by_time=False), snapshot.to_dict()
     assert_figures(result["attributes"]["sex"], counted, n_late_labels(world, result))
     assert_accounts(result, world, counted, damaged)
+    assert_context(snapshot.snapshots["production", ""].counts["all"]["sex"].sums, counted)
     if world.order == "time":
         assert_window(snapshot.snapshots["production", ""], counted)
+
+
+def assert_context(sums, counted):
+    """Each group's decisions, and the favorable ones, are in the cell of their price."""
+    found = Counter()
+    if table := sums.get("context:price"):
+        for (group, _, value), (n, _, favorable, _) in zip(table.keys, table.values, strict=True):
+            found.update(
+                {
+                    (group.lower(), value == "exempt", "n"): n,
+                    (group.lower(), value == "exempt", "ok"): favorable,
+                }
+            )
+    sizes = counted.groupby(["group", counted.price == "Exempt"]).favorable.agg(n="size", ok="sum")
+    assert +found == +Counter(sizes.stack().to_dict())
 
 
 def n_late_labels(world, result):
