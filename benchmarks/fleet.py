@@ -6,10 +6,11 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.harness import table
 from tests.support.fleets import survive_together
-from tests.support.servers import Kafka, free_port, get, wait_for
+from tests.support.servers import Kafka, free_port, wait_for
 from tests.support.streams import COMMAND, config_file, loans
 
 MONITORS = 40
@@ -26,6 +27,11 @@ def usage(pid):
     status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     memory = [int(status[key].split()[0]) / 1024 for key in ("VmRSS", "VmHWM")]
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), *memory
+
+
+def scrape(address):
+    with build_opener(ProxyHandler({})).open(f"http://{address}/metrics") as answer:
+        return answer.read()
 
 
 def light_traffic(kafka, folder):
@@ -45,7 +51,7 @@ def light_traffic(kafka, folder):
 
     def have_counted(n):
         time.sleep(2)
-        return get(f"http://{address}/metrics").count(b'outcome="counted"} %d.0' % n) == MONITORS
+        return scrape(address).count(b'outcome="counted"} %d.0' % n) == MONITORS
 
     with subprocess.Popen(
         [*COMMAND, "run", folder, "--listen", address], stderr=subprocess.DEVNULL
@@ -58,7 +64,7 @@ def light_traffic(kafka, folder):
                 for topic in topics:
                     producer.produce(topic, json.dumps(event | {"at": time.time()}))
                 if second % SCRAPE_EVERY == 0:
-                    get(f"http://{address}/metrics")
+                    scrape(address)
                 time.sleep(max(0, started + second + 1 - time.monotonic()))
             cpu, memory, peak = usage(process.pid)
             cores = (cpu - cpu_before) / (time.monotonic() - started)

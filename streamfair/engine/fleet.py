@@ -11,8 +11,11 @@ from streamfair.config import Config, load_config
 from streamfair.config.finding import config_files, likely_name
 from streamfair.engine.life import Life, Watch
 from streamfair.engine.member import Member
+from streamfair.engine.preloading import preload
+from streamfair.engine.turns import Turns
 from streamfair.errors import InputError
 from streamfair.results.fleet import MemberSnapshot
+from streamfair.state.store import share_caches
 
 log = getLogger(__name__)
 
@@ -48,7 +51,10 @@ class Fleet:
         self._watch = watch
         self._follow = follow
         self._clock = clock
+        self._turns = Turns()
         self._leaving: list[Member] = []  # removed, and not yet stopped
+        if not self.is_alone:
+            share_caches()
         self._enroll(config_files(paths))
         if not self.members:
             raise InputError(f"There is no .toml file in {', '.join(map(str, paths))}. Put a config there.")
@@ -138,10 +144,12 @@ class Fleet:
                 raise InputError(
                     f"{other.path} has the state {config.state_path} too. Give each its own [state] path."
                 )
+        if not self.is_alone:
+            preload(config)
         return config
 
     def _start(self, config: Config) -> Life:
-        return Life(config, self._follow, self._watch, self._rest)
+        return Life(config, self._follow, self._watch, self._rest, self._turns)
 
     def _rest(self) -> float:
         if self.is_alone:

@@ -18,6 +18,7 @@ from streamfair.state.pages import CheckpointPages
 _APPLICATION_ID = 0x53464149  # "SFAI"
 _BUSY_TIMEOUT = 60  # seconds
 _SCRUB_TIMEOUT_MS = 100
+_SHARED_CACHE_BYTES = 24 << 20
 _OWNER_SETTINGS = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
     PRAGMA fullfsync = ON; PRAGMA cache_size = -16384;
@@ -88,6 +89,12 @@ def open_store(path: Path, *, owner: bool) -> Iterator[Store]:
         if version < FORMAT:
             _upgrade(store, version)
         yield store
+
+
+def share_caches() -> None:
+    """Bound the caches of all the states in this process together."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute(f"PRAGMA soft_heap_limit = {_SHARED_CACHE_BYTES}")
 
 
 def copy_state(path: Path, out: Path) -> None:
