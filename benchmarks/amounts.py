@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -149,7 +150,12 @@ def alerts():
                     np.median([first_alarm(rng, shape, rule, gap, 10_000) for _ in range(15)])
                     for gap in (0.3, 0.5, 1)
                 ]
-                yield [name, scale, f"{false} of {STREAMS}", *(f"{delay:,.0f}" for delay in delays)]
+                yield [
+                    name,
+                    scale,
+                    f"{false} of {STREAMS}",
+                    *(f"{own:,.0f}" if own < np.inf else "not in time" for own in delays),
+                ]
 
     header = ["Amounts", "Limit", "False alarms at the limit", "Delay at 0.3", "At 0.5", "At 1"]
     table(f"Alerts at a limit of 0.2 deviations, with a budget of 5% in {EVENTS:,} events", header, rows())
@@ -172,7 +178,7 @@ def funnel_alarm(rng, others, second):
 
 def processor_seconds(work):
     times = []
-    for _ in range(5):
+    for _ in range(3):
         start = time.process_time()
         work()
         times.append(time.process_time() - start)
@@ -187,36 +193,33 @@ def speed(n=2_000_000):
         "amount": rng.lognormal(10, 0.5, n).round(2),
     }
 
-    def many(chance, **amount):
+    def many(chance, names):
         monitor = Monitor(["g"], 10_000, false_alarm_chance=chance)
         for start in range(0, n, 100_000):
             part = {name: column[start : start + 100_000] for name, column in columns.items()}
-            extra = {name: part[column] for name, column in amount.items()}
-            monitor.update_many(decision=part["decision"], groups={"g": part["g"]}, **extra)
+            monitor.update_many(groups={"g": part["g"]}, **{name: part[name] for name in names})
         monitor.snapshot()
 
-    def audited(path, **amount):
-        audit(path, groups="g", decision="decision", favorable=True, **amount)
+    def audited(path, names):
+        favorable = True if "decision" in names else None
+        audit(path, groups="g", favorable=favorable, **{name: name for name in names})
 
-    def row(name, work):
-        plain = processor_seconds(work)
-        with_amount = processor_seconds(lambda: work(amount="amount"))
-        return [name, f"{n / plain:,.0f}", f"{n / with_amount:,.0f}", f"{with_amount / plain:.2f}"]
+    def row(way, work, given):
+        cases = (["decision"], ["amount"], ["decision", "amount"])
+        plain, *others = (processor_seconds(partial(work, given, names)) for names in cases)
+        return [way, f"{n / plain:,.0f}", *(f"{n / own:,.0f} ({own / plain:.2f})" for own in others)]
 
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(pa.table(columns), Path(folder, "in.parquet"))
         pyarrow.csv.write_csv(pa.table(columns), Path(folder, "in.csv"))
         rows = [
-            row("`audit`, Parquet", lambda **amount: audited(Path(folder, "in.parquet"), **amount)),
-            row("`audit`, CSV", lambda **amount: audited(Path(folder, "in.csv"), **amount)),
-            row("`update_many`, no alerts", lambda **amount: many(0, **amount)),
-            row("`update_many`", lambda **amount: many(0.05, **amount)),
+            row("`audit`, CSV", audited, Path(folder, "in.csv")),
+            row("`audit`, Parquet", audited, Path(folder, "in.parquet")),
+            row("`update_many`", many, 0.05),
+            row("`update_many`, no alerts", many, 0),
         ]
-    table(
-        "Events in a second of processor time",
-        ["Way", "Decisions", "With an amount", "Time, as a ratio"],
-        rows,
-    )
+    title = "Events in a second of processor time, and in brackets the time over that of decisions"
+    table(title, ["Way", "Decisions", "Amounts", "Both"], rows)
 
 
 if __name__ == "__main__":

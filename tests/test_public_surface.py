@@ -11,7 +11,7 @@ import streamfair
 
 NAMES = {
     *("audit", "evaluate", "Assessment", "Evaluation"),
-    *("Monitor", "Rule", "Snapshot", "Breach", "Drift", "Blindness", "Accepted"),
+    *("Monitor", "OutcomeMonitor", "Rule", "Snapshot", "Breach", "Drift", "Blindness", "Accepted"),
     *("StreamfairError", "InputError", "RunError", "__version__"),
     *("anomaly", "datasets", "diagnosis", "lab", "learners", "metrics", "preprocessing"),
 }
