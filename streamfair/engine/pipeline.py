@@ -12,7 +12,7 @@ from streamfair.config import PRODUCTION, Config
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.connectors import Sink
 from streamfair.events import DropReason, EventMapper, Events, FieldFault
-from streamfair.joins.batch import Keyed
+from streamfair.joins.batch import Keyed, in_steps
 from streamfair.joins.erasure import ErasureList
 from streamfair.joins.hashing import IdHasher, key_prefixes
 from streamfair.joins.matching import LabelJoin
@@ -80,9 +80,11 @@ class Pipeline:
         labels = self._screen_labels(released["labels"]) if "labels" in released else None
         if decisions and self.people:
             decisions = self.people.join(decisions)
-        events = self._match(decisions, labels)
-        if not events:
-            return
+        for step in in_steps(decisions, labels) if self._join else [(decisions, labels)]:
+            if events := self._match(*step):
+                self._count(events)
+
+    def _count(self, events: Events) -> None:
         if self._config.fields.is_judged:
             self._checkpointer.count(PRODUCTION, events.to_batch(), events)
         if self.shadow:

@@ -1,6 +1,8 @@
 """One batch of a join: its records and their entries, as the arrays that the kernel works on."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,7 @@ from streamfair.joins.hashing import has_key, keys_to_arrow
 from streamfair.metrics.batch import NO_LABEL
 
 _PYTHON_SECONDS = 6e-6  # that the kernel takes for one record, if it is not compiled
+_STEP = 50_000  # records that are joined at once
 _REVISION_ROWS = 4  # the amendments of one revision, at most
 
 
@@ -36,6 +39,32 @@ class Keyed(NamedTuple):
     events: Events
     keys: Array
     people: Array | None = None
+
+
+def in_steps(
+    decisions: Events | None, labels: Events | None
+) -> Iterator[tuple[Events | None, Events | None]]:
+    """A large batch in parts of the merged order, which bounds the memory that a join takes."""
+    sides = [side for side in (decisions, labels) if side]
+    n = sum(map(len, sides))
+    if n <= _STEP:
+        yield decisions, labels
+        return
+    n_decisions = len(decisions or ())
+    for rows in np.array_split(merged_order(sides), math.ceil(n / _STEP)):
+        is_label = rows >= n_decisions
+        yield _part(decisions, rows[~is_label]), _part(labels, rows[is_label] - n_decisions)
+
+
+def merged_order(sides: Sequence[Events]) -> Array:
+    """Rows are numbered through the decisions, and then the labels."""
+    return np.argsort(np.concatenate([side.watermark for side in sides]), kind="stable")
+
+
+def _part(events: Events | None, rows: Array) -> Events | None:
+    if events is None or not len(rows):
+        return None
+    return events[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else events[rows]
 
 
 class JoinBatch:

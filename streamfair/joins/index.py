@@ -4,6 +4,7 @@ A B-tree on random keys rewrites a page for nearly every insert. So rows go to d
 this index, at 8 bytes a row, lives in memory and is rebuilt at the start.
 """
 
+import mmap
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ _ADDRESS_BITS = np.uint64(2**32 - 1)
 _FINGERPRINT_BITS = ~_ADDRESS_BITS
 MAX_ADDRESS = 2**32 - 2
 _REMOVED = _ADDRESS_BITS  # in place of an address
-_LONG_RUN = 3_000_000  # items, up to which runs are merged whatever share of the index they hold
+_LONG_RUN = 2_000_000  # items, up to which runs are merged whatever share of the index they hold
 _MAX_SHARE = 1 / 4  # of the index in a longer run, which bounds the memory that a merge takes
 
 
@@ -60,7 +61,10 @@ class KeyIndex:
         while self._runs and len(self._runs[-1].items) <= min(2 * size, longest - size):
             parts.append(self._runs.pop().kept())
             size += len(parts[-1])
-        items = np.concatenate(parts)
+        # The allocator would keep the memory of the runs that are merged away, and a mapping gives it back.
+        memory = mmap.mmap(-1, sum(part.nbytes for part in parts), access=mmap.ACCESS_COPY)
+        items = np.concatenate(parts, out=np.frombuffer(memory, np.uint64))
+        del parts
         items.sort(kind="stable")  # It merges the sorted parts.
         self._runs.append(_Run(items))
         self._runs.sort(key=lambda run: -len(run.items))

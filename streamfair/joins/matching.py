@@ -12,7 +12,7 @@ from streamfair._columns.clock import Clock
 from streamfair.config import Config
 from streamfair.events import DropReason, Events
 from streamfair.events.schema import NO_DECISION, NO_ROW
-from streamfair.joins.batch import JoinBatch, Keyed
+from streamfair.joins.batch import JoinBatch, Keyed, merged_order
 from streamfair.joins.carried import always_carried
 from streamfair.joins.entries import UNMAPPED, JoinStore, Retention
 from streamfair.joins.hashing import key_prefixes
@@ -64,7 +64,7 @@ class LabelJoin:
     def __call__(self, decisions: Keyed | None, labels: Keyed | None) -> Joined:
         self.flush()
         sides = [side.events for side in (decisions, labels) if side is not None]
-        order = np.argsort(np.concatenate([side.watermark for side in sides]), kind="stable")
+        order = merged_order(sides)
         batch = self._last = JoinBatch(self._config, self._store, decisions, labels, order)
         ages_at, seen_at = self._times(sides, order, len(decisions.events) if decisions else 0)
         self.next_number = batch.match(ages_at, seen_at, self.next_number, self._slicing, self._tally)

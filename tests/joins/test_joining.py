@@ -112,6 +112,7 @@ def test_polling_order_batch_sizes_and_restarts_change_no_result(tmp_path_factor
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(service, "make_source", lambda table, name, *_: sources[name])
             patch.setattr(ordering, "_MAX_HELD", 50)
+            patch.setattr("streamfair.joins.batch._STEP", 40 if stop else 10_000)
             while True:
                 with Service.open(config, follow=False) as running:
                     view = running.run(stop)
