@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, factorize
 from streamfair.alerts.comparators import NO_COMPARATOR
 from streamfair.alerts.contrasts.matching import Matching
-from streamfair.alerts.contrasts.trials import Trials
+from streamfair.alerts.contrasts.trials import Places, Trials
 
 _RIDGE = 1e-10  # lets terms be collinear or absent
 _NEXT_TO_NONE = 1e-5  # the share of a group's variation that must be left to estimate anything
@@ -100,19 +100,32 @@ class Reader:
         trials = self.trials
         strata = matching.strata(trials, np.indices(trials.outcome.shape)[0])
         terms = matching.terms(trials)
-        present = np.unique(trials.groups)
-        known: dict[tuple[int, int], Array] = {}
-        for group in np.intersect1d(groups, present).tolist():
+        present = np.flatnonzero(np.bincount(trials.groups.ravel()))
+        todo = set(np.intersect1d(groups, present).tolist())
+        while todo:
+            group = todo.pop()
             other = int(comparators[group])
             if trials.are_probable:
                 factors = _probable_pair(trials, self.n_groups, (group, other), strata, terms)
-            elif (other, group) in known:
-                factors = known[other, group][..., ::-1]
-            else:
-                factors = _known_pair(trials, (group, other), strata, terms)
-                if comparators[other] == group:
-                    known[group, other] = factors
-            readings[np.array([group])] = self._summarize(factors, np.array([0]), np.array([1]))
+                readings[np.array([group])] = self._summarize(factors, np.array([0]), np.array([1]))
+                continue
+            pair = min(group, other), max(group, other)
+            places = self._places_of(pair)
+            narrow = Reader(trials[places], self.deviations[places], self.heaviest[places], self.n_groups)
+            own_strata, _ = factorize(strata.reshape(trials.outcome.shape)[places].ravel())
+            factors = _known_pair(narrow.trials, pair, own_strata, terms[places])
+            both = narrow._summarize(factors, np.array([0, 1]), np.array([1, 0]))
+            is_asked = comparators[list(pair)] == pair[::-1]
+            readings[np.array(pair)[is_asked]] = both[is_asked]
+            todo -= set(np.array(pair)[is_asked].tolist())
+
+    def _places_of(self, pair: tuple[int, int]) -> Places:
+        """In each look, the events of two groups, and as many others as make the looks equally long."""
+        is_other = (self.trials.groups[..., 0] != pair[0]) & (self.trials.groups[..., 0] != pair[1])
+        if not is_other.any():
+            return slice(None)
+        longest = (~is_other).sum(1).max()
+        return np.arange(len(is_other))[:, None], np.argsort(is_other, axis=1, kind="stable")[:, :longest]
 
     def _summarize(self, factors: Array, own: Array, other: Array) -> Readings:
         """`factors` has the shape (looks, events, means). An event's coefficient is its weight times this."""

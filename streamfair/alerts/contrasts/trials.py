@@ -9,6 +9,8 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.state import State
 
+Places = Array | slice | tuple[Array, Array]  # of events, or of looks and the events in each
+
 
 @dataclass(frozen=True)
 class Trials:
@@ -37,7 +39,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self.outcome)
 
-    def __getitem__(self, which: Array | slice) -> Self:
+    def __getitem__(self, which: Places) -> Self:
         return self._map(lambda column: column[which])
 
     def copy(self) -> Self:
