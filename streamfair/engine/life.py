@@ -72,7 +72,7 @@ class Life:
 
 
 def _release_memory() -> None:
-    """The allocators keep what a thread has freed for that thread, which needs little once it has caught up."""
+    """The allocators keep what a thread has freed, though it needs little once it has caught up."""
     gc.collect()
     pa.default_memory_pool().release_unused()
     pa.system_memory_pool().release_unused()

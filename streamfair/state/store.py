@@ -21,8 +21,7 @@ _SCRUB_TIMEOUT_MS = 100
 _SHARED_CACHE_BYTES = 24 << 20
 _OWNER_SETTINGS = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-    PRAGMA fullfsync = ON; PRAGMA cache_size = -16384;
-    PRAGMA soft_heap_limit = 134217728 -- for the caches of all the states in a process together
+    PRAGMA fullfsync = ON; PRAGMA cache_size = -16384
 """
 
 
