@@ -114,6 +114,15 @@ class ContextMemory:
     def n_groups(self) -> int:
         return int(self._latest.shape[2])
 
+    def last_moment_by(self, event: float) -> int:
+        moments = self.grid.kept(-1)
+        return int(moments[self.grid.event[moments] <= event].max(initial=0))
+
+    def first_moment_from(self, event: float) -> int:
+        """It is the latest, if there is none."""
+        moments = self.grid.kept(-1)
+        return int(moments[self.grid.event[moments] >= event].min(initial=moments[-1]))
+
     def between(self, groups: Sequence[int], start: int, end: int | None = None) -> Sides:
         """The sums of two groups by slot, from one moment to another or else until now."""
         totals = self._totals()
@@ -131,6 +140,13 @@ class ContextMemory:
     @property
     def pairs_since(self) -> int:
         return int(np.searchsorted(self.grid.numbers, (self.grid.numbers[-1] // EPOCH - 1) * EPOCH))
+
+    def clear(self) -> None:
+        """Forget every decision, and keep the moments."""
+        self.grid.totals = np.zeros((0, 0, len(self.grid.event)))
+        self._latest = np.zeros((_PLAIN_SUMS, 0, 0))
+        self._pairs = np.zeros((0, 0, 0))
+        self._earlier_pairs = np.zeros((0, 0, 0))
 
     def state(self) -> State:
         return {

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import FIRST_GROUP, UNKNOWN
-from streamfair.alerts.alert_set import AlertSet, AlertSettings
+from streamfair.alerts.alert_set import AlertSet
 from streamfair.alerts.context import ContextMemory, Slotted
 from streamfair.alerts.explaining import BreachExplainer
 from streamfair.alerts.records import Breach, Transition
+from streamfair.alerts.settings import AlertSettings
 from streamfair.alerts.trackers import HasGroups
 from streamfair.explain.explanation import Explanation
 from streamfair.explain.slots import SAMPLE, Slots
@@ -174,7 +175,7 @@ class ExplainedAlertSet(AlertSet):
         return super().state() | {"context": context}
 
     def restore(self, state: State) -> None:
-        """With other columns or attributes than the state had, the context is remembered from now on."""
+        """With other columns, or for an attribute that the state lacks, context is remembered from now on."""
         super().restore(state)
         self._n_explained = len(state["transitions"])
         context = state.get("context")
@@ -182,11 +183,26 @@ class ExplainedAlertSet(AlertSet):
             return
         self._cases = {key: msgspec.convert(case, Case) for key, case in context["cases"].items()}
         self._moved_at = dict(context["moved_at"])
-        if self._memories.keys() <= context["memories"].keys():
-            self._n_decisions = context["n_decisions"]
-            self._slots.restore(context["slots"])
-            for name, memory in self._memories.items():
-                memory.restore(context["memories"][name])
+        if not (stored := context["memories"]):
+            return
+        self._n_decisions = context["n_decisions"]
+        self._slots.restore(context["slots"])
+        for name, memory in self._memories.items():
+            memory.restore(stored.get(name) or next(iter(stored.values())))
+            if name not in stored:  # All attributes keep the same moments.
+                memory.clear()
+
+
+def make_alerts(
+    attributes: Mapping[str, HasGroups],
+    settings: AlertSettings,
+    context: Sequence[str],
+    wall_clock: Callable[[], float],
+) -> AlertSet:
+    """Alerts that explain their breaches, if there is context to do it by."""
+    if context and settings.budget.chance:
+        return ExplainedAlertSet(attributes, settings, context, wall_clock)
+    return AlertSet(attributes, settings, wall_clock)
 
 
 def stored_explanation(state: State, breach: Breach) -> Explanation | None:

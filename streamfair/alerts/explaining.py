@@ -40,17 +40,15 @@ class BreachExplainer:
 
         It is None while too few decisions with context show the gap.
         """
-        moments = self.memory.grid.kept(-1)
-        events = self.memory.grid.event[moments]
         began = self.breach.start.event
         # No kept moment need be the start itself, and the events around it are best left out.
-        end = moments[max(np.searchsorted(events, began, "right") - 1, 0)]
-        start = moments[min(np.searchsorted(events, began), len(moments) - 1)]
+        end = self.memory.last_moment_by(began)
+        start = self.memory.first_moment_from(began)
         if not self._is_large(self.memory.between(self.pair, start)):
             start = end
         after = self.memory.between(self.pair, start)
         for since in (max(not_before, began - _RECENT), not_before):
-            first = min(moments[min(np.searchsorted(events, since), len(moments) - 1)], end)
+            first = min(self.memory.first_moment_from(since), end)
             before = self.memory.between(self.pair, first, end)
             if self._is_large(before) and self._is_large(after):
                 moves = [
@@ -82,9 +80,10 @@ class BreachExplainer:
         """One model for some sides, with an intercept for each of them in each stretch between the cuts."""
         since = self.memory.pairs_since
         moments = sorted({since, *(cut for cut in cuts if cut > since)})
-        stretches = [self.memory.between(self.pair, *ends) for ends in pairwise([*moments, None])]
+        stretches = [self.memory.between(self.pair, *ends) for ends in pairwise(moments)]
+        stretches.append(self.memory.between(self.pair, moments[-1]))
         parts = [stretch.side(side) for stretch in stretches for side in sides]
-        pairs = sum(self.memory.pairs(self.pair[side]) for side in sides)
+        pairs = np.sum([self.memory.pairs(self.pair[side]) for side in sides], 0)
         whole = Sides(*np.sum(parts, 0))
         # A column that follows the decision would explain any gap away.
         usable = [

@@ -67,7 +67,7 @@ class Bins:
     def condition(self, run: int) -> Condition:
         first, last = self.runs[run].tolist()
         if first >= self.n_ranges:
-            return self.names[first - self.n_ranges]
+            return self.names[int(first) - self.n_ranges]
         if first == last and self.lowest is not None:
             return f"{[self.lowest, *self.edges][first]:.12g}"
         ends = [None, *self.edges, None]
@@ -87,7 +87,8 @@ def quantile_edges(numbers: Array, sizes: Array | None = None, quantiles: Array 
     lowest = numbers.min()
     if edges[0] <= lowest < numbers.max():  # A value that many share, such as 0, keeps a bin to itself.
         edges = np.union1d(edges, numbers[numbers > lowest].min())
-    return edges[edges > lowest]
+    inner: Array = edges[edges > lowest]
+    return inner
 
 
 def _roundest(low: float, middle: float, high: float) -> float:

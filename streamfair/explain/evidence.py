@@ -119,8 +119,7 @@ def may_show(inside: Sides, whole: Sides, min_size: int) -> Array:
     """For each condition, whether both sides are large in it, and subtraction gives no small rest away."""
     rest = whole.people[:, None] - inside.people
     is_large = (inside.people >= max(min_size, 1)) & ((rest >= min_size) | (rest < 1))
-    shown: Array = is_large.all(0)
-    return shown
+    return np.asarray(is_large.all(0))
 
 
 def standing_out(bins: Bins, sides: Sides, min_size: int, least_score: float) -> Iterator[tuple[int, float]]:
@@ -169,7 +168,8 @@ def _finite(value: Array) -> float | None:
 
 
 def _odds(rate: _Rate) -> _Rate:
-    return rate / (1 - rate)
+    odds: _Rate = rate / (1 - rate)
+    return odds
 
 
 def _divergence(rate: Array, expected: Array) -> Array:

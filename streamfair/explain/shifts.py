@@ -78,14 +78,17 @@ class Periods:
         inside = self.after.at(slots).within(bins).at(run)
         segment = make_segment({bins.column: bins.condition(run)}, self.names, inside, whole, self.min_size)
         share, against_share = (inside.amount / whole.amount).tolist()
-        shares_before = [None, None]
+        shares_before: list[float | None] = [None, None]
         ratio_before = None
         if self.before is not None:
             whole = self.before.at(slots).total()
             inside = self.before.at(slots).within(bins).at(run)
             sizes = np.array([inside.people, whole.people - inside.people])
             is_shown = ((sizes == 0) | (sizes >= self.min_size)).all(0)
-            shares_before = np.where(is_shown, inside.amount / whole.amount, None).tolist()
+            shares_before = [
+                own if is_shown[side] else None
+                for side, own in enumerate((inside.amount / whole.amount).tolist())
+            ]
             ratio_before = inside.impact_ratio(self.min_size) if is_shown.all() else None
         return Shift(
             **msgspec.structs.asdict(segment),

@@ -10,8 +10,8 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.clock import Clock
 from streamfair._columns.groups import UNKNOWN
-from streamfair.alerts import AlertSet, Transition
-from streamfair.alerts.explained import ExplainedAlertSet
+from streamfair.alerts import Transition
+from streamfair.alerts.explained import make_alerts
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, Rule
 from streamfair.metrics.rates import RATES, selective_labels
@@ -30,7 +30,7 @@ class Tracker:
     def __init__(self, spec: MonitorSpec, wall_clock: Callable[[], float] = time.time) -> None:
         self.spec = spec
         self.attributes = {name: Attribute(name, spec) for name in spec.attributes}
-        self.alerts = _make_alerts(self.attributes, spec, wall_clock)
+        self.alerts = make_alerts(self.attributes, spec.alert_settings(), spec.context, wall_clock)
         self.persons = PersonMemory()
         self.counted = 0
         self._wall_clock = wall_clock
@@ -89,7 +89,9 @@ class Tracker:
     def _start_weighing(self) -> None:
         self.spec = replace(self.spec, weighted=True)
         earlier = self.alerts.state()
-        self.alerts = _make_alerts(self.attributes, self.spec, self._wall_clock)
+        self.alerts = make_alerts(
+            self.attributes, self.spec.alert_settings(), self.spec.context, self._wall_clock
+        )
         self.alerts.restore(earlier)
 
     def _advance_clocks(self, batch: EventBatch, wall_time: float) -> None:
@@ -142,11 +144,10 @@ class Tracker:
         settings = self.spec.alert_settings()
         rules = tuple(rule for rule in settings.policy.rules if not (of_labels and _needs_labels(rule)))
         others = {name: own for name, own in self.attributes.items() if name not in attributes}
-        rest = AlertSet(
-            others, replace(settings, policy=replace(settings.policy, rules=rules)), self._wall_clock
-        )
+        fewer = replace(settings, policy=replace(settings.policy, rules=rules))
+        rest = make_alerts(others, fewer, self.spec.context, self._wall_clock)
         rest.restore(self.alerts.state())
-        self.alerts = AlertSet(self.attributes, settings, self._wall_clock)
+        self.alerts = make_alerts(self.attributes, settings, self.spec.context, self._wall_clock)
         self.alerts.restore(rest.state())
         self._evidence_after |= dict.fromkeys(attributes, after)
 
@@ -215,14 +216,6 @@ class Tracker:
         self._evidence_after = dict(state.get("evidence_after", {}))
         if state["persons"]:
             self.persons.restore(state["persons"])
-
-
-def _make_alerts(
-    attributes: Mapping[str, Attribute], spec: MonitorSpec, wall_clock: Callable[[], float]
-) -> AlertSet:
-    if spec.context and spec.false_alarm_chance:
-        return ExplainedAlertSet(attributes, spec.alert_settings(), spec.context, wall_clock)
-    return AlertSet(attributes, spec.alert_settings(), wall_clock)
 
 
 def forget_in_state(state: State, person_hashes: Array) -> None:

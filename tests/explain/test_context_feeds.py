@@ -29,7 +29,7 @@ def loans(scenario="sent to brokers", n=12_000):
 def config_of(folder, frame, fields=(), **tables):
     frame.to_csv(folder / "loans.csv", index=False)
     source = {"type": "file", "path": "loans.csv"}
-    return config_file(folder, source, FIELDS | dict(fields), groups=GROUPS, **tables)
+    return config_file(folder, source, FIELDS | dict(fields), **{"groups": GROUPS} | tables)
 
 
 def assert_sent_to_brokers(why):
@@ -67,6 +67,16 @@ def test_rows_that_stand_for_many_are_explained(tmp_path):
     frame["at"] -= (frame["at"] - START) % 500
     table = frame.groupby(["at", "sex", "channel", "approved"], as_index=False).size()
     assert_sent_to_brokers(run(config_of(tmp_path, table, {"count": "size"})).firing[0].alert.explanation)
+
+
+@pytest.mark.parametrize("redefined", ["sex", "kind"])
+def test_a_change_to_one_attribute_leaves_the_other_its_memory(tmp_path, redefined):
+    frame = loans()
+    groups = GROUPS | {"kind": {"path": "kind"}}
+    run(config_of(tmp_path, frame[:5_900], groups=groups))
+    groups[redefined] = {"path": redefined, "aliases": {"unused": ["?!"]}}
+    why = run(config_of(tmp_path, frame, groups=groups)).firing[0].alert.explanation
+    assert (why.basis, why.mix > 0.8) == ("standing" if redefined == "sex" else "change", True)
 
 
 def test_each_slice_explains_its_own_breach(tmp_path):
