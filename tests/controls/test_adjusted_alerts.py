@@ -116,3 +116,26 @@ def test_a_breach_lapses_when_the_controls_change():
     after.restore(before.state())
     after.update_many(decision=frame.approved, groups=frame, controls=frame)
     assert breaches(after)[:2] == [("lapsed", "four_fifths", "female"), ("firing", "four_fifths", "female")]
+
+
+@pytest.mark.parametrize("is_unfair", [False, True])
+@pytest.mark.parametrize("kind", ["weights", "amounts", "probabilities"])
+def test_controls_combine_with_the_other_estimates(kind, is_unfair):
+    """Every raw figure here is outside its limit, whether or not like people are treated alike."""
+    frame = applicants(16_000, ratio=0.4 if is_unfair else 1)
+    settings = {"controls": ["band", "score"], "reference": {"sex": "male"}}
+    columns = {"decision": frame.approved, "groups": {"sex": frame.sex}}
+    if kind == "weights":
+        columns["weight"] = frame.weight
+    elif kind == "amounts":
+        settings["high_amounts_favor"] = False
+        columns |= {"decision": None, "amount": frame.price + frame.female * (0.3 if is_unfair else -0.1)}
+    else:
+        chance = np.random.default_rng(1).beta(0.3 + frame.female, 1.7 - frame.female)
+        settings["probabilities"] = {"sex": ["female", "male"]}
+        columns["groups"] = {"sex": {"female": chance, "male": 1 - chance}}
+    monitor = Monitor(["sex"], **settings)
+    monitor.update_many(controls=frame, **columns)
+    result = monitor.snapshot().results()["sex"]
+    assert (result.status, result.adjusted.status) == ("breach", "breach" if is_unfair else "ok")
+    assert {breach.group for breach in monitor.breaches} == ({"female"} if is_unfair else set())
