@@ -229,7 +229,10 @@ class ListFetcher:
     def assign(self, positions):
         self.position = positions.get(0)
 
-    def read(self, timeout, limit, parts, paused=()):
+    def drop(self, partitions):
+        self.position = None
+
+    def read(self, timeout, limit, parts):
         offset = min((offset for offset in self.epochs if offset >= self.position), default=None)
         if offset is None:
             return Batch(passed={0: self.end})

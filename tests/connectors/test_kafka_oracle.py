@@ -7,21 +7,17 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Producer
 from kafka import KafkaProducer
+from kafka.protocol.admin import AlterClientQuotasRequest
 
 from streamfair.base.compiling import Patience
 from streamfair.events import Wanted
 from streamfair_connectors.kafka import KafkaSource, clients, compression, walk
+from streamfair_connectors.kafka.brokers import Brokers
 from tests.support.followers import Follower, numbered, options, ordinary_records
-from tests.support.servers import Kafka, wait_for
+from tests.support.servers import wait_for
 from tests.support.streams import cells, config_file, loans, naive, run
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
-
-
-@pytest.fixture(scope="module")
-def kafka():
-    with Kafka(log_cleaner_backoff_ms=100) as broker:
-        yield broker
 
 
 def ours(kafka, topic, positions=None):
@@ -127,3 +123,18 @@ def test_a_source_starts_no_thread_and_a_slow_caller_costs_no_second_check(kafka
         assert reader.poll() is None and reader.source.unread() == {0: 1}
         assert reader.poll() and reader.values == [b"first", b"second"]
         assert set(threading.enumerate()) <= threads
+
+
+def test_a_quota_slows_a_source_and_is_no_outage(kafka, caplog):
+    topic = kafka.topic()
+    kafka.produce(topic, values := numbered("x" * 1_000, 2_600), batch_size=100_000)
+    quota = AlterClientQuotasRequest(
+        entries=[([("client-id", "slow")], [("consumer_byte_rate", 200_000.0, False)])], validate_only=False
+    )
+    with closing(Brokers(options(kafka, topic))) as brokers:
+        assert not brokers.answer(brokers.start(brokers.send, quota), 10).entries[0].error_code
+    settings = {"client.id": "slow", "fetch.max.bytes": 300_000, "max.in.flight.requests.per.connection": 1}
+    with closing(Follower(options(kafka, topic, client_settings=settings), restarts=False)) as reader:
+        reader.read(values[-1])
+    assert reader.values == values
+    assert "throttled" in caplog.text and "Waiting" not in caplog.text

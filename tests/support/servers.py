@@ -185,6 +185,7 @@ class Kafka:
             "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
             "log.dirs": self.data,
             "log.retention.ms": -1,  # Tests produce records with old timestamps.
+            "log.cleaner.backoff.ms": 200,
             "log.cleaner.dedupe.buffer.size": 1 << 22,
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,

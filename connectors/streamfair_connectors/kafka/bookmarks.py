@@ -129,10 +129,11 @@ class LogProbe:
         found: dict[int, Bookmark] = {}
         deadline = time.monotonic() + clients.CONNECT_SECONDS
         while waiting:
-            batch = self._fetcher.read(0.05, 1, Parts(), paused=offsets.keys() - waiting)
+            batch = self._fetcher.read(0.05, 1, Parts())
             found = _first_bookmarks(batch) | found
             done = {p for p in waiting if p in found or batch.passed.get(p, 0) >= ends[p]}
             if done:
+                self._fetcher.drop(done)
                 waiting -= done
                 deadline = time.monotonic() + clients.CONNECT_SECONDS
             elif time.monotonic() > deadline:

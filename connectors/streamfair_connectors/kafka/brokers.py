@@ -22,6 +22,8 @@ Node = int | str  # a broker's id, or kafka-python's name for a further connecti
 _MAX_RESPONSE_BYTES = 1 << 28
 _TURNS_TO_SEND = 4  # of the event loop, from starting a request to its bytes being written
 _TURN_SECONDS = 0.05
+_LOOK_SECONDS = 2
+_MAX_IN_FLIGHT = 20  # whatever `client_settings` says for a producer, since questions queue behind fetches
 _THROTTLED = "throttle"  # among the reasons why a connection is paused
 
 
@@ -40,6 +42,7 @@ class Brokers:
 
     def __init__(self, connection: Connection) -> None:
         self.settings = settings_of(connection, receive_message_max_bytes=_MAX_RESPONSE_BYTES)
+        self.settings["max_in_flight_requests_per_connection"] = _MAX_IN_FLIGHT
         self.has_reconnected = False
         self._connections: dict[Node, KafkaConnection] = {}
         self._loop = NetworkSelector(slow_task_threshold_secs=0)
@@ -57,21 +60,27 @@ class Brokers:
 
     def start(self, work: Callable[..., Awaitable[Any]], *arguments: object) -> Future:
         """Begin a coroutine that calls `send`."""
+        self._loop.poll(0)  # What came due since the last call goes first, such as renewing a login.
         return self._manager.call_soon(work, *arguments)
 
     async def send(self, request: Message, node: Node | None = None) -> Message:
         """The response of one broker, or of any. It waits while the broker holds this client to a quota."""
-        node = self._manager.least_loaded_node() if node is None else node
+        node = self._any_node() if node is None else node
         connection = self._manager.get_connection(node)
-        if isinstance(node, int):
-            self.has_reconnected |= self._connections.get(node, connection) is not connection
-            self._connections[node] = connection
+        if isinstance(node, int) and self._connections.get(node, connection) is not connection:
+            self.has_reconnected = True
+        self._connections[node] = connection
         while _THROTTLED in connection.paused and not connection.closed:
-            await self.sleep(_TURN_SECONDS)
+            await self._loop.sleep(_TURN_SECONDS)
         return await connection.send_request(request)
 
-    async def sleep(self, seconds: float) -> None:
-        await self._loop.sleep(seconds)
+    def _any_node(self) -> Node | None:
+        """kafka-python names none while all are throttled."""
+        node: Node | None = self._manager.least_loaded_node()
+        return next(filter(self.is_connected, self._connections), None) if node is None else node
+
+    def is_connected(self, node: Node | None) -> bool:
+        return node in self._connections and self._connections[node].connected
 
     def flush(self) -> None:
         """Send what has been started, without waiting for answers."""
@@ -99,14 +108,14 @@ class Brokers:
         return future.value
 
     def _heard_at(self) -> float:
-        busy = [own for own in self._connections.values() if own.connected]
+        busy = [own for node, own in self._connections.items() if isinstance(node, int) and own.connected]
         if any(_THROTTLED in own.paused for own in busy):
             return time.monotonic()
         return max((own.transport.last_read for own in busy if own.in_flight_requests), default=0.0)
 
     def look_for_others(self) -> None:
         """Ask the config's addresses again, behind which other brokers may have come to stand."""
-        self.wait_for_any([self._manager.bootstrap_async(clients.CONNECT_SECONDS * 1000)], _TURN_SECONDS)
+        self.wait_for_any([self._manager.bootstrap_async(clients.CONNECT_SECONDS * 1000)], _LOOK_SECONDS)
 
     def close(self) -> None:
         self._closing.close()

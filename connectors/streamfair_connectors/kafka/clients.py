@@ -1,6 +1,7 @@
 """What the parts of the Kafka client say to the source and the sink."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from streamfair_connectors.kafka.options import Connection
 
 BATCH = 50_000  # the records after which a read takes no further batch
 CONNECT_SECONDS = 10
+RETRY_SECONDS = 0.1
 NO_EPOCH = -1
 
 
@@ -78,3 +80,16 @@ def first_contact(connection: Connection) -> Iterator[None]:
             f"Cannot reach Kafka at {connection.servers} over {connection.protocol} ({error}). Check the "
             "address, the security settings and the credentials."
         ) from None
+
+
+def insisting(work: Callable[[], object]) -> None:
+    """Try again for a while, since at any moment a partition may be between two leaders."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while True:
+        try:
+            work()
+            return
+        except UnavailableError as error:
+            if isinstance(error, NoTopicError) or time.monotonic() > deadline:
+                raise
+        time.sleep(RETRY_SECONDS)

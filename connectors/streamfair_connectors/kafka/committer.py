@@ -1,5 +1,6 @@
 """Commit offsets under a consumer group, without being a member of it."""
 
+import time
 from collections.abc import Mapping
 
 from kafka import errors
@@ -13,7 +14,7 @@ from streamfair_connectors.kafka.clients import UnavailableError
 _NO_GENERATION = -1
 _RETRY_SECONDS = 0.2  # after a failure. It doubles, since a login may have no right to commit.
 _MAX_RETRY_SECONDS = 60.0
-_LAST_SECONDS = 1.0  # to wait at the end
+_WAIT_SECONDS = 1.0
 _Topic = OffsetCommitRequest.OffsetCommitRequestTopic
 
 
@@ -30,29 +31,38 @@ class Committer:
         self._coordinator: Node | None = None
         self._wanted: Mapping[int, int] = {}
         self._committed: Mapping[int, int] = {}
-        self._work = Future().success(None)
+        self._attempt = Future().success(None)
+        self._retry_at = 0.0
+        self._pause = _RETRY_SECONDS
 
     def commit(self, positions: Mapping[int, int]) -> None:
-        """Have these positions committed, in place of any that still wait."""
+        """Begin to commit these positions, or leave that to a later call if an earlier try is in the way."""
         self._wanted = dict(positions)
-        if self._wanted != self._committed:
-            if self._work.is_done:
-                self._work = self._brokers.start(self._catch_up)
-            self._brokers.flush()
+        if self._attempt.is_done and self._wanted != self._committed and time.monotonic() >= self._retry_at:
+            self._attempt = self._brokers.start(self._try, self._wanted)
+            if self._brokers.is_connected(self._coordinator):
+                self._brokers.flush()
+            else:  # Logging in takes several turns, which a caller that seldom comes would spread too far.
+                self._brokers.wait_for_any([self._attempt], _WAIT_SECONDS)
 
     def finish(self) -> None:
-        self._brokers.wait_for_any([self._work], _LAST_SECONDS)
+        """Give the last positions a moment to get through."""
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while self._wanted != self._committed and max(time.monotonic(), self._retry_at) < deadline:
+            time.sleep(max(0, self._retry_at - time.monotonic()))
+            self.commit(self._wanted)
+            self._brokers.wait_for_any([self._attempt], deadline - time.monotonic())
 
-    async def _catch_up(self) -> None:
-        pause = _RETRY_SECONDS
-        while (positions := self._wanted) != self._committed:
-            try:
-                await self._send(positions)
-                self._committed = positions
-            except (errors.KafkaError, OSError, UnavailableError):
-                self._coordinator = None
-                await self._brokers.sleep(pause)
-                pause = min(2 * pause, _MAX_RETRY_SECONDS)
+    async def _try(self, positions: Mapping[int, int]) -> None:
+        try:
+            await self._send(positions)
+        except (errors.KafkaError, OSError, UnavailableError):
+            self._coordinator = None
+            self._retry_at = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _MAX_RETRY_SECONDS)
+        else:
+            self._committed = positions
+            self._pause = _RETRY_SECONDS
 
     async def _send(self, positions: Mapping[int, int]) -> None:
         brokers = self._brokers

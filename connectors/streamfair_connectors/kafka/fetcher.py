@@ -71,13 +71,19 @@ class Fetcher:
         self._slices: dict[int, LogSlice] = {}  # by partition
         self._replicas: dict[int, _Replica] = {}
 
+    def drop(self, partitions: Collection[int]) -> None:
+        """Read no more of these partitions. No fetch of them may be under way."""
+        for partition in partitions:
+            del self._next[partition]
+            self._slices.pop(partition, None)
+
     def read(self, timeout: float, limit: int, parts: Parts, paused: Collection[int] = ()) -> Batch:
         """Whole batches, until they hold `limit` records. After an exception, call `assign` before this."""
         try:
             self._receive(time.monotonic() + timeout, paused)
             runs, passed = self._take(limit, paused)
             if limit > 1 and self._behind:  # The broker works on the next answer while this one is counted.
-                self._ask(self._behind.difference(paused))
+                self._ask(self._behind.difference(paused), paused)
                 self._brokers.flush()
             return replace(to_columns(runs, parts), passed=passed)
         except (ValueError, errors.CorruptRecordError, errors.UnsupportedCodecError) as error:
@@ -89,7 +95,7 @@ class Fetcher:
     def _receive(self, deadline: float, paused: Collection[int]) -> None:
         """Wait until some partition has an answer, or all brokers have said that they have nothing."""
         self._collect()
-        self._ask(self._next.keys() - paused)
+        self._ask(self._next.keys() - paused, paused)
         self._brokers.flush()
         self._collect()
         while self._fetches and not self._slices.keys() - paused and time.monotonic() < deadline:
@@ -97,7 +103,12 @@ class Fetcher:
             self._brokers.wait_for_any(futures, deadline - time.monotonic())
             self._collect()
 
-    def _ask(self, partitions: Collection[int]) -> None:
+    def _ask(self, partitions: Collection[int], paused: Collection[int]) -> None:
+        if (
+            sum(own.n_bytes for partition, own in self._slices.items() if partition not in paused)
+            > _FETCH_BYTES
+        ):
+            return
         asked = {partition for fetch in self._fetches.values() for partition in fetch.offsets}
         by_node: dict[int, dict[int, int]] = defaultdict(dict)
         for partition, offset in self._next.items():

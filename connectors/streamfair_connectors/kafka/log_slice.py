@@ -73,6 +73,7 @@ class LogSlice:
     def __init__(self, data: bytes, start: int, aborted: Iterable[Aborted]) -> None:
         self.start = start
         self.end = start
+        self.n_bytes = len(data)
         self.batches: deque[RecordBatch] = deque()
         self._to_abort = deque(sorted(aborted))
         self._aborting: set[int] = set()  # producers

@@ -35,14 +35,8 @@ class Reader:
     def status(self, timeout: float) -> Status:
         """Asks the brokers, never a cache. Only this call tells the fetcher of new leaders."""
         brokers = self._brokers
-        try:
-            identity = self._describe(timeout)
-            ends = self._list_offsets(self._leaders, LATEST, timeout)
-        except NoTopicError:
-            raise
-        except UnavailableError:
-            brokers.look_for_others()
-            raise
+        identity = self._describe(timeout)
+        ends = self._list_offsets(self._leaders, LATEST, timeout)
         status = Status(
             identity,
             epochs={partition: end.leader_epoch for partition, end in ends.items()},
@@ -65,7 +59,11 @@ class Reader:
             include_cluster_authorized_operations=False,
             include_topic_authorized_operations=False,
         )
-        response = brokers.answer(brokers.start(brokers.send, request), timeout)
+        try:
+            response = brokers.answer(brokers.start(brokers.send, request), timeout)
+        except UnavailableError:
+            brokers.look_for_others()
+            raise
         (topic,) = response.topics
         if topic.error_code in _NO_TOPIC:
             raise NoTopicError("the broker shows no such topic")

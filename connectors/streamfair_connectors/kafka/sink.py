@@ -44,7 +44,8 @@ class KafkaSink:
         self._needs_keys = False
         with first_contact(options):
             with closing(Reader(options, None)) as reader:
-                reader.status(clients.CONNECT_SECONDS)  # A missing topic fails now, with its name.
+                # A missing topic fails now, with its name.
+                clients.insisting(lambda: reader.status(clients.CONNECT_SECONDS))
             self._writer = Writer(options, self._limit)
 
     def send(self, key: bytes | None, value: bytes, headers: Sequence[tuple[str, bytes]]) -> None:

@@ -24,7 +24,6 @@ from streamfair_connectors.registry import RegistryUnavailableError
 _IDLE_REFRESH = 0.5  # between looks at a topic that brings no records
 _BUSY_REFRESH = 0.2  # the oldest look that vouches for a batch: too short to replace a topic and fill it
 _LIVELY = 1.0  # after a record, in which more are fetched without a look that shows them
-_RETRY = 0.1
 _READ = 0.2  # the longest wait for the brokers in one poll
 
 log = logging.getLogger(__name__)
@@ -75,14 +74,12 @@ class KafkaSource:
 
     def poll(self, paused: Collection[int]) -> Records | None:
         try:
-            records = self._poll(paused)
+            return self._poll(paused)
         except PositionLostError:
             return None
         except (UnavailableError, RegistryUnavailableError) as error:
             self._wait(error)
             return None
-        self._waiting_since = None
-        return records
 
     def unread(self) -> dict[int, int]:
         return self._topic.unread()
@@ -107,6 +104,7 @@ class KafkaSource:
         self._topic.advance({partition: mark.offset + 1 for partition, mark in bookmarks.items()}, bookmarks)
         self._topic.advance(batch.passed)
         self._batch = None
+        self._waiting_since = None
         if records is not None:
             self._lively_until = time.monotonic() + _LIVELY
         return records
@@ -150,4 +148,4 @@ class KafkaSource:
                 f"The topic {self._topic.options.topic!r} went away before its end was read. Check whether "
                 "it was deleted, and that this login may still describe it."
             )
-        time.sleep(_RETRY)
+        time.sleep(clients.RETRY_SECONDS)

@@ -93,8 +93,8 @@ class Topic:
         with first_contact(self.options):
             self.reader = Reader(self.options, self.group)
             self._is_open = True
-            self.positions = dict(positions) or self._first_positions()
-            self._reconcile()
+            self.positions = dict(positions)
+            clients.insisting(self._begin)
 
     @property
     def memo(self) -> State:
@@ -150,9 +150,11 @@ class Topic:
                 if self.reader.committer and not self._in_doubt:
                     self.reader.committer.finish()
 
-    def _first_positions(self) -> dict[int, int]:
-        ends = self.reader.status(clients.CONNECT_SECONDS).ends
-        return ends | self.reader.offsets(list(ends), self._start, clients.CONNECT_SECONDS)
+    def _begin(self) -> None:
+        if not self.positions:
+            ends = self.reader.status(clients.CONNECT_SECONDS).ends
+            self.positions = ends | self.reader.offsets(ends, self._start, clients.CONNECT_SECONDS)
+        self._reconcile()
 
     def _has_changed(self, status: Status) -> bool:
         # A broker that was stopped could have been restored from a backup, with the same ids and epochs.
