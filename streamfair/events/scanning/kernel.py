@@ -155,6 +155,22 @@ def _scalar(document: Array, at: int) -> tuple[int, int]:
 
 
 @inlined
+def _note_scalar(document: Array, at: int, column: int, row: int, kinds: Array, spans: Array) -> int:
+    """The place after a scalar, which goes into its column if it has one."""
+    end, kind = _scalar(document, at)
+    if kind == ODD:
+        return _FAILED
+    if column != NO_COLUMN:
+        if kinds[column, row] != ABSENT:  # Another of its routes came first.
+            return _FAILED
+        kinds[column, row] = kind
+        quote = 1 if kind in (TEXT, ESCAPED) else 0
+        spans[column, 0, row] = at + quote
+        spans[column, 1, row] = end - quote
+    return end
+
+
+@inlined
 def _key(document: Array, at: int, parent: int, steps: Array) -> tuple[int, int]:
     """From the start of an object's member: the place of its value, and that value's node."""
     if _byte(document, at) != _QUOTE:
@@ -198,16 +214,7 @@ def _is_plain(
             depth += 1
             end = at + 1
         else:
-            end, kind = _scalar(document, at)
-            if kind == ODD:
-                return False
-            if column != NO_COLUMN:
-                if kinds[column, row] != ABSENT:  # Another of its routes came first.
-                    return False
-                kinds[column, row] = kind
-                quote = 1 if byte == _QUOTE else 0
-                spans[column, 0, row] = at + quote
-                spans[column, 1, row] = end - quote
+            end = _note_scalar(document, at, column, row, kinds, spans)
         at = _skip_space(document, end)
         while _byte(document, at) == (_CLOSE_LIST if open_nodes[depth - 1] == _LIST else _CLOSE_OBJECT):
             at = _skip_space(document, at + 1)
