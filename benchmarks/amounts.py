@@ -3,9 +3,9 @@
 python -m benchmarks.amounts [coverage] [alerts] [speed]
 """
 
+import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.harness import table
+from benchmarks.harness import command, table
 from streamfair import Monitor, OutcomeMonitor, Rule, audit
 from streamfair._columns.shares import PROBABLE as PLACEHOLDER
 from streamfair.metrics import EventBatch, Policy
@@ -179,9 +179,9 @@ def funnel_alarm(rng, others, second):
 def processor_seconds(work):
     times = []
     for _ in range(3):
-        start = time.process_time()
+        start = sum(os.times()[:4])  # with that of child processes
         work()
-        times.append(time.process_time() - start)
+        times.append(sum(os.times()[:4]) - start)
     return min(times)
 
 
@@ -204,6 +204,15 @@ def speed(n=2_000_000):
         favorable = True if "decision" in names else None
         audit(path, groups="g", favorable=favorable, **{name: name for name in names})
 
+    def commanded(path, names):
+        options = {
+            "decision": ["--decision", "decision", "--favorable", "true"],
+            "amount": ["--amount", "amount"],
+        }
+        command(
+            "streamfair", "audit", path, "--group", "g", *(word for name in names for word in options[name])
+        )
+
     def row(way, work, given):
         cases = (["decision"], ["amount"], ["decision", "amount"])
         plain, *others = (processor_seconds(partial(work, given, names)) for names in cases)
@@ -213,6 +222,7 @@ def speed(n=2_000_000):
         pq.write_table(pa.table(columns), Path(folder, "in.parquet"))
         pyarrow.csv.write_csv(pa.table(columns), Path(folder, "in.csv"))
         rows = [
+            row("The command, with its start, CSV", commanded, Path(folder, "in.csv")),
             row("`audit`, CSV", audited, Path(folder, "in.csv")),
             row("`audit`, Parquet", audited, Path(folder, "in.parquet")),
             row("`update_many`", many, 0.05),

@@ -162,7 +162,10 @@ class EventBatch:
         flat = cells.reshape(-1)
         starts = places.astype(np.intp, copy=False) * cells.shape[-1]
         for column, amount in self.entries:
-            np.add.at(flat, starts + column, amount)
+            if isinstance(column, int):
+                np.add.at(flat[column:], starts, amount)
+            else:
+                np.add.at(flat, starts + column, amount)
 
     @cached_property
     def entries(self) -> list[_Entry]:

@@ -56,8 +56,9 @@ class AmountSummer:
         powers *= distances
         sums.append(np.bincount(places, powers, len(cells) * _BLOCK))
         values = np.hstack([own.reshape(-1, _BLOCK) for own in sums], dtype=float)
-        used = np.flatnonzero(values.any(1)).tolist()
-        keys = [(groups[row], str(block)) for block, row in (divmod(cells[own], len(groups)) for own in used)]
+        used = np.flatnonzero(values.any(1))
+        blocks, owners = np.divmod(cells[used], len(groups))
+        keys = list(zip(map(groups.__getitem__, owners.tolist()), map(str, blocks.tolist()), strict=True))
         return Sums(keys, values[used])
 
     @property
@@ -79,7 +80,7 @@ class AmountSummer:
         return {group: Histogram.of(edges[own], *values[:, own]) for group, own in cells.items()}
 
 
-def _places(bins: Array, rows: Array, n_groups: int) -> tuple[Array, Sequence[int]]:
+def _places(bins: Array, rows: Array, n_groups: int) -> tuple[Array, Array]:
     """Each event's place among the bins of some cells, and those cells. It overwrites `bins`.
 
     A cell's number is its block times `n_groups`, plus its group's row.
@@ -87,11 +88,13 @@ def _places(bins: Array, rows: Array, n_groups: int) -> tuple[Array, Sequence[in
     codes = bins >> _BLOCK_BITS
     codes *= n_groups
     codes += rows
-    cells: Sequence[int] = range(codes.min(), codes.max() + 1) if len(codes) else range(0, 1)
-    if len(cells) <= _DENSE:
-        codes -= cells[0]
+    first, last = (codes.min(), codes.max()) if len(codes) else (0, 0)
+    if last - first < _DENSE:
+        codes -= first
+        cells = np.arange(first, last + 1)
     else:
-        codes, cells = factorize(codes)
+        codes, distinct = factorize(codes)
+        cells = np.array(distinct)
     bins &= _BLOCK - 1
     codes *= _BLOCK
     codes += bins
