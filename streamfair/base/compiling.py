@@ -29,12 +29,13 @@ PATIENCE = Patience(0.5)
 @cache
 def compiled(module: ModuleType, name: str) -> Callable[..., Any]:
     """A function of a module as a kernel. It may call the module's private functions."""
-    from numba.extending import register_jitable
+    # Numba is imported whole first. Begun at a submodule, its import can break if another thread joins in.
+    import numba
 
     from streamfair.base.jit import jit
 
     for own_name, helper in vars(module).items():
         if own_name.startswith("_") and getattr(helper, "__module__", None) == module.__name__:
-            register_jitable(_nrt=False, forceinline=True)(helper)
+            numba.extending.register_jitable(_nrt=False, forceinline=True)(helper)
     kernel: Callable[..., Any] = jit(getattr(module, name), _nrt=False, nogil=True)
     return kernel

@@ -64,16 +64,10 @@ def _from_numbers(counts: Array, one_by_one: Callable[[Any], Array]) -> Array:
 
 def _from_text(text: pa.Array, timezone: str, one_by_one: Callable[[Any], Array]) -> Array:
     """Arrow reads ISO 8601 quickly, but only if all of a column is. So odd values are taken apart."""
-    import pyarrow.compute as pc
-
     seconds = np.empty(len(text))
     rest = np.arange(len(text))  # the rows that are not read yet
-    for choose in (  # From the cheapest test to the surest. Most junk is shorter than a date.
-        lambda own: pc.greater_equal(pc.binary_length(own), len("2024-01-31")),
-        partial(pc.match_substring_regex, pattern=f"{_LOCAL_TIME}{_ZONE}$"),
-        partial(pc.match_substring_regex, pattern=f"{_LOCAL_TIME}$"),
-    ):
-        is_iso = np.asarray(choose(text).fill_null(False))
+    for pattern in (None, f"{_LOCAL_TIME}{_ZONE}$", f"{_LOCAL_TIME}$"):
+        is_iso = _may_be_iso(text, pattern)
         chosen = text if is_iso.all() else text.filter(is_iso)
         if len(chosen) and (usual := _from_iso(chosen, timezone)) is not None:
             seconds[rest[is_iso]] = usual
@@ -83,6 +77,15 @@ def _from_text(text: pa.Array, timezone: str, one_by_one: Callable[[Any], Array]
             return seconds
     seconds[rest] = one_by_one(text)
     return seconds
+
+
+def _may_be_iso(text: pa.Array, pattern: str | None) -> Array:
+    """Without a pattern it goes by length, which is cheap: most junk is shorter than a date."""
+    import pyarrow.compute as pc
+
+    if pattern is None:
+        return np.asarray(pc.greater_equal(pc.binary_length(text), len("2024-01-31")).fill_null(False))
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def _from_iso(text: pa.Array, timezone: str) -> Array | None:

@@ -103,4 +103,5 @@ def test_expansion_stops_at_its_limit(codec, version, monkeypatch):
     rng = random.Random(3)
     records = read(built(rng, codec, version, [bytes(1_100_000)]) + built(rng, codec, 2, [bytes(900_000)]))
     assert records.malformed.tolist() == [True, False]
+    assert read(built(rng, codec, version, [bytes(1_100_000)])).malformed.tolist() == [True]
     assert records.values.to_pylist() == [None, bytes(900_000)]

@@ -152,3 +152,12 @@ def test_a_list_of_groups_is_read_as_its_items(beside):
     for decoded in (reader.read(values), Scanner(reader).read(values)):
         assert to_list(decoded.columns["race"])[:5] == ["Black;White", "25;true", None, "Asian", None]
         assert decoded.wrong_types == {"race": [4]}
+
+
+@pytest.mark.parametrize("value", [None, b"", b"{}"])
+def test_a_batch_with_nothing_in_it(value):
+    reader = DocumentReader(["a"])
+    for values in (pa.array([value] * 5, pa.large_binary()), pa.nulls(5, pa.large_binary())):
+        decoded = Scanner(reader).read(values)
+        assert decoded.reasons.tolist() == reader.read(values).reasons.tolist()
+        assert to_list(decoded.columns["a"]) == [None] * 5

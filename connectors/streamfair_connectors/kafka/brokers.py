@@ -74,10 +74,14 @@ class Brokers:
             await self._loop.sleep(_TURN_SECONDS)
         return await connection.send_request(request)
 
-    def _any_node(self) -> Node | None:
+    def _any_node(self) -> Node:
         """kafka-python names none while all are throttled."""
         node: Node | None = self._manager.least_loaded_node()
-        return next(filter(self.is_connected, self._connections), None) if node is None else node
+        if node is None:
+            node = next(filter(self.is_connected, self._connections), None)
+        if node is None:
+            raise errors.NodeNotReadyError("no broker can be reached")
+        return node
 
     def is_connected(self, node: Node | None) -> bool:
         return node in self._connections and self._connections[node].connected

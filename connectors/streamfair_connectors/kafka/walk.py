@@ -105,7 +105,7 @@ def walk(data: pa.Buffer, sizes: Array, counts: Array, with_headers: bool) -> tu
 
     def run(headers: Array) -> int:
         if is_compiled:
-            return compiled(sys.modules[__name__], "find")(as_bytes(data), sizes, counts, found, headers)
+            return int(compiled(sys.modules[__name__], "find")(as_bytes(data), sizes, counts, found, headers))
         return find(data.to_pybytes(), sizes, counts, found, headers)
 
     headers = np.empty((N_HEADER_FIELDS, 0), np.int64)
