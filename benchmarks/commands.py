@@ -1,4 +1,4 @@
-"""Whole commands, start-up included. The peer of `audit` is pandas with Fairlearn on the same CSV file."""
+"""Whole commands, start-up included. The peers of `audit` are DuckDB, and pandas with Fairlearn."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -52,11 +53,15 @@ def with_fairlearn(path):
     print(result.by_group, result.difference())
 
 
-def row(name, *arguments, repeat=3, peer=None):
+def row(name, *arguments, repeat=3, by=None, fairlearn=False):
+    """With a column to group `by`, DuckDB counts the same file."""
     wall, memory = min(command("streamfair", *arguments) for _ in range(repeat))
-    theirs = command("benchmarks.commands", "--peer", peer) if peer else None
-    beside = f"{theirs[0]:.1f} s, {theirs[1]:,.0f} MB ({theirs[0] / wall:.1f}x)" if theirs else ""
-    return [name, f"{wall:.2f}", f"{memory:,.0f}", beside]
+    peers = [
+        by and min(command("benchmarks.group_by", arguments[1], by) for _ in range(repeat)),
+        fairlearn and command("benchmarks.commands", "--peer", arguments[1]),
+    ]
+    beside = [f"{own[0]:.2f} s, {own[1]:,.0f} MB ({own[0] / wall:.2f}x)" if own else "" for own in peers]
+    return [name, f"{wall:.2f}", f"{memory:,.0f}", *beside]
 
 
 def cases(folder):
@@ -67,9 +72,24 @@ def cases(folder):
     yield row("`--help`", "--help")
     for n in (100, 1_000_000, 10_000_000):
         path = save("loans.csv", data := loans(n, 500))
-        yield row(f"`audit`, {n:,} rows of CSV", "audit", path, "--group", "sex", *DECISION, peer=path)
-    yield row("the same in Parquet", "audit", save("loans.parquet", data), "--group", "sex", *DECISION)
-    yield row("the CSV by 500 groups", "audit", path, "--group", "branch", *DECISION)
+        yield row(
+            f"`audit`, {n:,} rows of CSV",
+            "audit",
+            path,
+            "--group",
+            "sex",
+            *DECISION,
+            by="sex",
+            fairlearn=True,
+        )
+    yield row(
+        "the same in Parquet", "audit", save("loans.parquet", data), "--group", "sex", *DECISION, by="sex"
+    )
+    duckdb.sql(f"COPY (FROM '{folder / 'loans.parquet'}') TO '{folder / 'loans.jsonl'}'")
+    yield row(
+        "the same in JSON Lines", "audit", folder / "loans.jsonl", "--group", "sex", *DECISION, by="sex"
+    )
+    yield row("the CSV by 500 groups", "audit", path, "--group", "branch", *DECISION, by="branch")
     report = ["--score", "score", "--time", "day", "--out", folder / "audit.html"]
     yield row("the CSV with scores, days and `--out`", "audit", path, "--group", "sex", *DECISION, *report)
 
@@ -101,4 +121,8 @@ if __name__ == "__main__" and sys.argv[1:2] == ["--peer"]:
     with_fairlearn(sys.argv[2])
 elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        table("Commands", ["Command", "Seconds", "Peak MB", "pandas and Fairlearn"], cases(Path(scratch)))
+        table(
+            "Commands",
+            ["Command", "Seconds", "Peak MB", "DuckDB", "pandas and Fairlearn"],
+            cases(Path(scratch)),
+        )

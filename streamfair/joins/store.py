@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.arrays import Array
 from streamfair.errors import RunError
@@ -20,8 +21,10 @@ from streamfair.state import State
 from streamfair.state.blocks import BLOCK_BYTES, MAX_ROWS, Block, BlockTable, pack, row_counts, unpack
 
 _AT_ONCE = 1_000  # blocks that are read into memory
+_MANY = 50_000  # blocks, from which memory matters more than speed
 _THIN = BLOCK_BYTES / 3  # the bytes of standing rows under which a block is worth moving
-_FEW_THIN = 8  # blocks, which are left alone
+_FEW_MANY = 50_000  # blocks, from which memory matters more than speed
+_THIN = 8  # blocks, which are left alone
 _SUMMARY = np.dtype(
     [
         ("n_rows", "i2"),  # 0 where there is no block
@@ -83,6 +86,8 @@ class SqliteJoinStore:
         numbers = self._free_numbers(len(blocks))
         self._unsaved.update(zip(numbers.tolist(), blocks, strict=True))
         self._note(numbers, blocks, np.diff(starts, append=len(entries)), entries)
+        if len(self._summaries) > _MANY:  # Arrow's allocator holds on to tens of megabytes for a second.
+            pa.default_memory_pool().release_unused()
 
     def _free_numbers(self, n: int) -> Array:
         free = np.flatnonzero(self._summaries["n_rows"] == 0)[:n]
