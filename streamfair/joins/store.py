@@ -23,8 +23,7 @@ from streamfair.state.blocks import BLOCK_BYTES, MAX_ROWS, Block, BlockTable, pa
 _AT_ONCE = 1_000  # blocks that are read into memory
 _MANY = 50_000  # blocks, from which memory matters more than speed
 _THIN = BLOCK_BYTES / 3  # the bytes of standing rows under which a block is worth moving
-_FEW_MANY = 50_000  # blocks, from which memory matters more than speed
-_THIN = 8  # blocks, which are left alone
+_FEW_THIN = 8  # blocks, which are left alone
 _SUMMARY = np.dtype(
     [
         ("n_rows", "i2"),  # 0 where there is no block
