@@ -4,6 +4,7 @@ import logging
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ from streamfair.engine import Service
 from streamfair.explain import SegmentSearch
 from streamfair.state.codec import encode_state
 from tests.explain.streams import CAUSES, CHANGE, EVEN_GAPS, PLANTED, feed, made_file, made_stream
+from tests.support.servers import Kafka
 
 RUNS = 20
 
@@ -98,32 +100,44 @@ def million():
     table("An audit of a million rows of CSV with 20 other columns", ["--explain", "CPU seconds"], rows)
 
 
-def serve(path, context):
+def serve(source, context, key=None):
     fields = {"time": "at", "decision": {"path": "approved", "favorable": True}, "context": context}
+    fields |= {"id": key} if key else {}
+    tables = {"name": "loans", "source": source, "fields": fields, "groups": {"sex": {"path": "sex"}}}
     with tempfile.TemporaryDirectory() as folder:
-        tables = {"source": {"type": "file", "path": str(path)}, "state": {"path": f"{folder}/state"}}
-        config = parse_config(
-            {"name": "loans", "fields": fields, "groups": {"sex": {"path": "sex"}}} | tables
-        )
+        config = parse_config(tables | {"state": {"path": f"{folder}/state"}})
         with Service.open(config, follow=False) as service:
             return processor_seconds(service.run)
 
 
-def cost(n=500_000):
+def cost(n=200_000):
     context, approved, sex = made_stream(0, ["marked down"], n, n // 2)
     frame = pd.DataFrame(context | {"sex": sex, "approved": approved, "at": 1_700_000_000 + np.arange(n)})
+    frame["id"] = [f"loan-{number}" for number in range(n)]
+    documents = list(map(msgspec.json.encode, frame.to_dict("records")))
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "loans.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(frame.to_dict("records")))
+    with tempfile.TemporaryDirectory() as folder, Kafka() as kafka:
+        Path(folder, "loans.jsonl").write_bytes(b"\n".join(documents))
         frame.to_csv(Path(folder, "loans.csv"), index=False)
-        for path in sorted(Path(folder).iterdir()):
-            plain, full = np.min([[serve(path, own) for own in ([], list(context))] for _ in range(3)], 0)
-            rows.append([path.suffix, f"{n / plain:,.0f}", f"{n / full:,.0f}", f"{1 - plain / full:.0%}"])
-    table(
-        "The service, in events a CPU second",
-        ["Source", "Plain", "Ten columns of context", "Slower by"],
-        rows,
-    )
+        topic = kafka.topic(1)
+        kafka.produce(topic, documents, linger_ms=20)
+        sources = {
+            "Kafka": {"type": "kafka", "bootstrap_servers": kafka.bootstrap, "topic": topic},
+            "JSON lines": {"type": "file", "path": f"{folder}/loans.jsonl"},
+            "CSV": {"type": "file", "path": f"{folder}/loans.csv"},
+        }
+        for (name, source), key in product(sources.items(), (None, "id")):
+            seconds = [[serve(source, own, key) for own in ([], list(context))] for _ in range(2)]
+            plain, full = np.min(seconds, 0)
+            rows.append(
+                [
+                    f"{name}, with ids" if key else name,
+                    f"{n / plain:,.0f}",
+                    f"{n / full:,.0f}",
+                    f"{1 - plain / full:.0%}",
+                ]
+            )
+    table("The service, in events a CPU second", ["Source", "Plain", "Ten columns", "Slower by"], rows)
 
 
 def memory():

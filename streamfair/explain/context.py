@@ -114,7 +114,7 @@ def with_segments(
     result: AttributeResult, counts: Counts, columns: Sequence[str], policy: Policy
 ) -> AttributeResult:
     """A result that can search the context in `counts`, if there is any."""
-    if not columns:
+    if not (columns and policy.has_decisions):
         return result
     return replace(result, searcher=partial(_segments, result.name, counts, columns, policy))
 
