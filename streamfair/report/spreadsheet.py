@@ -116,6 +116,11 @@ def _attribute(place: Row, result: AttributeResult) -> Iterator[Row]:
     yield from _values(place, about)
     if result.amount:
         yield from _values(place._replace(table="amount"), result.amount.to_dict())
+    for segment in result.segments:
+        own = place._replace(table="segments", group=segment.group)
+        low, high = segment.intervals["impact_ratio"]
+        measure = f"impact_ratio where {segment.place}"
+        yield own._replace(measure=measure, value=segment.impact_ratio, low=low, high=high)
     yield from _figures(place, result)
     for name, group in result.groups.items():
         yield from _figures(place._replace(group=name), group)

@@ -26,7 +26,10 @@ def test_a_segment_is_told_beside_a_total_that_is_ok(tmp_path):
     assert (result.status, segment["where"], segment["group"]) == ("ok", {"channel": "Broker"}, "female")
     assert result.attributes["sex"].search.searched == ["channel", "age"]
     assert "A segment stands out, by sex. Where channel is Broker" in out.read_text()
-    assert segments(streamfair.audit(frame.drop(columns="repaid"), **GIVEN)) == [segment]
+    assert segments(streamfair.audit(frame.drop(columns="repaid"), out=tmp_path / "out.csv", **GIVEN)) == [
+        segment
+    ]
+    assert "impact_ratio where channel is Broker" in (tmp_path / "out.csv").read_text()
     assert (
         "segments" not in streamfair.audit(frame, **GIVEN | {"explain": False}).to_dict()["attributes"]["sex"]
     )
