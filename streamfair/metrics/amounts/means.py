@@ -21,6 +21,8 @@ class Means(NamedTuple):
     @classmethod
     def of(cls, value: Array, n: Array, spread: Array, variance: Array, third_moment: Array) -> Self:
         """`spread` is the variance of the events as they weigh in the mean's error."""
+        # Where the far values have the larger weights, each that was missed takes more of the variance away.
+        third_moment = third_moment * np.fmax(divide(spread, variance), 1)
         pooled = divide(np.nansum(n * third_moment), np.nansum(n * variance))
         error_variance = divide(spread, np.maximum(n - 1, 0))
         return cls(value, error_variance, n, divide(third_moment, variance), float(pooled))
