@@ -38,7 +38,8 @@ class SegmentSearch:
     counts, weights
         How many people each row stands for, and their sampling weight.
     person
-        Who was decided on. By default, a column whose repeated values keep their group is taken for that.
+        Who was decided on. By default, a column whose repeated values keep their group, and tend to one
+        decision, is taken for that.
 
     Examples
     --------
@@ -113,7 +114,9 @@ class SegmentSearch:
         known = np.flatnonzero(codes >= FIRST_GROUP)
         rows = self._rows
         if rows.person is None:
-            person = screening.likely_persons(self._possible_persons.values(), codes - FIRST_GROUP)
+            person = screening.likely_persons(
+                self._possible_persons.values(), codes - FIRST_GROUP, rows.favorable
+            )
             rows = Rows(rows.favorable, rows.people, rows.weight, person)
         rows = rows[known]
         columns = [Column(own.bins, own.codes[known]) for own in self._columns]

@@ -19,6 +19,7 @@ _MIN_EXPECTED = 20  # rows with that outcome, for their absence to mean somethin
 _DENSE = 2  # times the rows, which the span of a serial number stays under
 _MIN_PERSONS = 30
 _SAME_GROUP = 0.9  # of the way from chance to always, that two rows of one person have one group
+_SAME_DECISION = 0.05  # the correlation of two decisions about one person
 _MIN_REPEATS = 0.05  # the share of rows that repeat a value, under which it matters little
 
 
@@ -62,24 +63,35 @@ def follows_decision(bins: Bins, outcomes: Array) -> bool:
     return bool(((expected >= _MIN_EXPECTED) & (with_value < _ONE_SIDED * expected)).any())
 
 
-def likely_persons(candidates: Iterable[Array], groups: Array) -> Array | None:
-    """Of some columns' `identities`, the coarsest whose repeats keep their group, as a person's id does.
+def likely_persons(candidates: Iterable[Array], groups: Array, favorable: Array) -> Array | None:
+    """Of some columns' `identities`, the coarsest whose repeats keep their group and tend to one decision.
 
-    Without this, one person's many rows would pass for many people's, and make a segment of their own.
+    Without this, one person's many rows would pass for many people's, and make a segment of their own. First
+    names keep their group too, but say nothing more about the decision. Unknown groups are negative.
     """
     known = np.flatnonzero(groups >= 0)
-    by_chance = np.square(np.bincount(groups[known]) / max(len(known), 1)).sum()
+    groups = groups[known]
+    sizes = np.bincount(groups)
+    by_chance = np.square(sizes / max(len(known), 1)).sum()
+    residuals = favorable[known] - (np.bincount(groups, favorable[known]) / np.maximum(sizes, 1))[groups]
     found = None
     fewest = (1 - _MIN_REPEATS) * len(known)
     for identities in candidates:
         own = identities[known]
-        last_row = np.full(identities.max(initial=0) + 1, -1)
-        last_row[own] = known
-        is_repeat = last_row[own] != known
-        n_persons = len(known) - is_repeat.sum()
-        if _MIN_PERSONS <= n_persons < fewest:
-            agreement = (groups[last_row[own]] == groups[known])[is_repeat].mean()
-            if agreement - by_chance > _SAME_GROUP * (1 - by_chance):
-                found = identities
-                fewest = n_persons
+        n_persons = np.count_nonzero(np.bincount(own))
+        if not _MIN_PERSONS <= n_persons < fewest:
+            continue
+        n_pairs = _n_pairs(np.bincount(own))
+        products = np.square(np.bincount(own, residuals)).sum() - residuals @ residuals
+        if products / n_pairs <= _SAME_DECISION * residuals.var():
+            continue
+        n_alike = _n_pairs(np.unique(own.astype(np.int64) * len(sizes) + groups, return_counts=True)[1])
+        if n_alike / n_pairs - by_chance > _SAME_GROUP * (1 - by_chance):
+            found = identities
+            fewest = n_persons
     return found
+
+
+def _n_pairs(sizes: Array) -> int:
+    """The ordered pairs of rows within sets of these sizes."""
+    return int(sizes @ (sizes - 1))

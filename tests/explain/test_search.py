@@ -167,6 +167,12 @@ def test_a_few_heavy_or_frequent_people_make_no_segment():
     assert not search(people, names, weights=np.random.default_rng(0).lognormal(0, 2, 400) * 100).segments
 
 
+def test_first_names_are_not_taken_for_persons():
+    frame = small()
+    frame["name"] = frame.sex + np.random.default_rng(1).integers(20, size=len(frame)).astype(str)
+    assert search(frame).segments[0].p_value < 1e-9
+
+
 def test_no_side_of_a_segment_is_under_the_minimum_size():
     frame = small()
     n = ((frame.channel == "Broker") & (frame.sex == "female")).sum()
