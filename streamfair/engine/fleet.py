@@ -11,11 +11,11 @@ from streamfair.config import Config, load_config
 from streamfair.config.finding import config_files, likely_name
 from streamfair.engine.life import Life, Watch
 from streamfair.engine.member import Member
+from streamfair.engine.memory import share_memory
 from streamfair.engine.preloading import preload
 from streamfair.engine.turns import Turns
 from streamfair.errors import InputError
 from streamfair.results.fleet import MemberSnapshot
-from streamfair.state.store import share_caches
 
 log = getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Fleet:
         self._turns = Turns()
         self._leaving: list[Member] = []  # removed, and not yet stopped
         if not self.is_alone:
-            share_caches()
+            share_memory()
         self._enroll(config_files(paths))
         if not self.members:
             raise InputError(f"There is no .toml file in {', '.join(map(str, paths))}. Put a config there.")

@@ -1,12 +1,10 @@
 """One run of a service, on a thread of its own, from opening its state to its end."""
 
-import gc
 import threading
 from collections.abc import Callable
 
-import pyarrow as pa
-
 from streamfair.config import Config
+from streamfair.engine.memory import release_memory
 from streamfair.engine.service import Service, Show
 from streamfair.engine.turns import Turns
 from streamfair.results.service_snapshot import ServiceSnapshot
@@ -66,16 +64,9 @@ class Life:
         seconds = self._rest() if is_quiet else 0
         if seconds and self._has_spent_memory:
             self._has_spent_memory = False
-            _release_memory()
+            release_memory()
         self.stop.wait(seconds)
         return seconds > 0
-
-
-def _release_memory() -> None:
-    """The allocators keep what a thread has freed, though it needs little once it has caught up."""
-    gc.collect()
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
 
 
 def _records(snapshot: ServiceSnapshot) -> int:

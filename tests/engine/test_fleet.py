@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+import threading
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,6 +13,7 @@ from werkzeug.test import Client
 from streamfair.cli.serving import endpoints
 from streamfair.config.finding import config_files, shared_address
 from streamfair.engine.fleet import Fleet
+from streamfair.engine.turns import Turns
 from streamfair.errors import InputError
 from streamfair_connectors.http import FleetSite
 from streamfair_connectors.prometheus import text as rendering
@@ -237,3 +239,19 @@ def test_a_dead_broker_holds_up_no_other_monitor(tmp_path, start, monkeypatch):
     running = start(config_file(tmp_path, dead, name="dead"), add(tmp_path, "live", loans(100)))
     running.until_counted(live=100)
     running.until("monitor_failures_total", {"dead": 1, "live": 0})
+
+
+def test_backlogs_take_turns_and_a_blocked_one_loses_its_own():
+    now = [0.0]
+    turns = Turns(lambda: now[0])
+    first, second = threading.Event(), threading.Event()
+    turns.take(first)
+    waiting = threading.Thread(target=turns.take, args=[second])
+    waiting.start()
+    waiting.join(0.1)
+    assert waiting.is_alive()
+    now[0] = 11
+    waiting.join(30)
+    assert not waiting.is_alive()
+    first.set()
+    turns.take(first)  # It is told to stop, so it does not wait.
