@@ -78,17 +78,9 @@ class CarriedColumns:
 
     def __init__(self, stored: Entries, decisions: Events | None, features: Collection[str], revises: bool):
         names = carried_names(decisions.table.column_names) if decisions else []
-        parts = [
-            Entries({n: own for n, own in stored.columns.items() if n == "key" or n.startswith(CARRIED)})
-        ]
-        if decisions:
-            own = {CARRIED + name: _to_stored(decisions.column(name)) for name in names}
-            parts.append(Entries(own | {"key": np.empty(len(decisions), KEY)}))
-        self._values = Entries.concat(parts)
+        self._values = _pooled(stored, decisions, names)
         self.n_rows = len(self._values)
-        # A learner has decided on its features, and a slice is what makes a repeat one.
-        fixed = {"slice", *(family + path for family in (NUMBER, CATEGORY) for path in features)}
-        revisable = [CARRIED + name for name in names if revises and name not in fixed]
+        revisable = _revisable(names, features) if revises else []
         self._places = {name: place for place, name in enumerate(revisable, _UNREVISED + 1)}
         n_revisions = len(decisions) if decisions and revises else 0
         self.versions = np.empty((self.n_rows + n_revisions, len(revisable) + 1), np.int32)
@@ -96,14 +88,18 @@ class CarriedColumns:
         self.compared = np.full((self.n_rows, len(revisable) + 1), np.nan)
         for name, place in self._places.items():
             self.compared[:, place] = _comparable(self._values.columns[name])
-        self.is_given = ~np.isnan(self.compared)
+        self.is_given = self._find_given()
+
+    def _find_given(self) -> Array:
+        is_given: Array = ~np.isnan(self.compared)
         for name, place in self._places.items():
             if name.startswith(CARRIED + NUMBER):  # A covariate's number or category replaces both.
                 pair = [place, self._places[name.replace(NUMBER, CATEGORY, 1)]]
-                self.is_given[:, pair] = self.is_given[:, pair].any(axis=1, keepdims=True)
+                is_given[:, pair] = is_given[:, pair].any(axis=1, keepdims=True)
             elif name.startswith(CARRIED + SHARE):  # Shares are zeros where their group is not given.
                 group = name.replace(SHARE, GROUP, 1).rpartition(":")[0]
-                self.is_given[:, place] = self.is_given[:, self._places[group]]
+                is_given[:, place] = is_given[:, self._places[group]]
+        return is_given
 
     def to_stored(self, versions: Array) -> dict[str, Column]:
         """The columns of entries with these versions. `NO_ROW` has no values."""
@@ -127,6 +123,21 @@ class CarriedColumns:
         return {name: _from_stored(name, column) for name, column in (absent | stored).items()}
 
 
+def _pooled(stored: Entries, decisions: Events | None, names: list[str]) -> Entries:
+    """The carried columns of both. The keys only give them a length."""
+    old = {name: own for name, own in stored.columns.items() if name == "key" or name.startswith(CARRIED)}
+    if decisions is None:
+        return Entries(old)
+    new = {CARRIED + name: _to_stored(decisions.column(name)) for name in names}
+    return Entries.concat([Entries(old), Entries(new | {"key": np.empty(len(decisions), KEY)})])
+
+
+def _revisable(names: list[str], features: Collection[str]) -> list[str]:
+    """A learner has decided on its features, and a slice is what makes a repeat one, so those stay."""
+    fixed = {"slice", *(family + path for family in (NUMBER, CATEGORY) for path in features)}
+    return [CARRIED + name for name in names if name not in fixed]
+
+
 def _to_stored(column: pa.ChunkedArray) -> Column:
     if column.type in (TEXT, pa.string()):
         return column.cast(pa.string()).combine_chunks()
@@ -142,7 +153,7 @@ def _from_stored(name: str, column: Column) -> pa.Array:
 
 
 def _comparable(column: Column) -> Array:
-    if not isinstance(column, pa.Array):
+    if isinstance(column, np.ndarray):
         return column
     codes, texts = factorize(column)
     key_codes, _ = factorize([literal_key(text) for text in texts])

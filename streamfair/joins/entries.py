@@ -19,6 +19,7 @@ from streamfair.state.blocks import Column
 
 UNMAPPED = -2  # the decision of a stream that has none, where only a learner decides
 _NONE = np.float64(np.nan)
+_FEW_ROWS = 5_000
 _NO_KEY = np.void(bytes(KEY_BYTES))
 
 # Each column of numbers or keys, with the value that it has where it is not stored.
@@ -94,15 +95,21 @@ class Entries:
 
     def values(self, name: str) -> Array:
         if name in self.columns:
-            return self.columns[name]
+            return np.asarray(self.columns[name])
         return np.full(len(self), DEFAULTS.get(name, _NONE))
 
     def text(self, name: str) -> pa.Array:
         return self.columns[name] if name in self.columns else pa.nulls(len(self), pa.string())
 
     def trimmed(self) -> "Entries":
-        """Without the columns that say nothing, and with the others in one order."""
-        names = [name for name in sorted(self.columns) if name == "key" or not self._is_blank(name)]
+        """Without the columns that say nothing, and with the others in one order.
+
+        A few rows keep all that they carry, or each small batch of sparse features would need a new layout.
+        """
+        kept: tuple[str, ...] = ("key",)
+        if len(self) < _FEW_ROWS and self.values("has_details").any():
+            kept += (CARRIED,)
+        names = [name for name in sorted(self.columns) if name.startswith(kept) or not self._is_blank(name)]
         return Entries({name: self.columns[name] for name in names})
 
     def _is_blank(self, name: str) -> bool:

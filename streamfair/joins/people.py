@@ -15,6 +15,7 @@ from streamfair.events.schema import GROUP
 from streamfair.events.values import coded
 from streamfair.joins.carried import all_share_columns
 from streamfair.joins.hashing import IdHasher, keys_to_arrow
+from streamfair.state import State
 
 
 class PeopleJoin:
@@ -52,7 +53,7 @@ class PeopleJoin:
         bodies = [self._find(key) for key in keys]
         is_missing = np.array([body is None for body in bodies], bool)
         self._tally["people_missing"] += int(is_missing[codes].sum())
-        people = [msgspec.msgpack.decode(body) if body else {} for body in bodies]
+        people: list[State] = [msgspec.msgpack.decode(body) if body else {} for body in bodies]
         groups = {GROUP + name: coded(codes, [own.get(name) for own in people]) for name in self.attributes}
         shares = {name: np.array([own.get(name, 0.0) for own in people])[codes] for name in self._shares}
         return decisions.with_columns(groups | shares)

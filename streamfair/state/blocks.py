@@ -8,7 +8,7 @@ import sqlite3
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array
 
-Column = Array | pa.Array  # numbers or keys in NumPy, and text in Arrow
+Column: TypeAlias = Array | pa.Array  # numbers or keys in NumPy, and text in Arrow
 
 MAX_ROWS = 128  # of one block
 BLOCK_BYTES = 4_000  # what one page of SQLite holds, with room for its headers
@@ -43,7 +43,7 @@ class Block(NamedTuple):
 def pack(columns: Mapping[str, Column]) -> tuple[list[Block], Array]:
     """Returns the blocks, and the row at which each starts."""
     texts = {name: column for name, column in columns.items() if isinstance(column, pa.Array)}
-    lengths = {name: _lengths(column) for name, column in texts.items()}
+    lengths = _lengths(texts)
     fields = {**columns, **lengths}
     layout = tuple(Field(name, column.dtype.str, name in texts) for name, column in fields.items())
     records = np.empty(len(next(iter(fields.values()))), _dtype(layout))
@@ -66,12 +66,13 @@ def _dtype(layout: Layout) -> np.dtype[np.void]:
     return np.dtype([(field.name, field.dtype) for field in layout])
 
 
-def _lengths(text: pa.Array) -> Array:
-    """In the narrowest type that holds them."""
+def _lengths(texts: Mapping[str, pa.Array]) -> dict[str, Array]:
+    """In the narrowest type that holds them all."""
     import pyarrow.compute as pc
 
-    lengths: Array = pc.binary_length(text).fill_null(_NULL_LENGTH).to_numpy()
-    return lengths.astype(np.min_scalar_type(_NULL_LENGTH - int(lengths.max(initial=0))))
+    lengths = {name: pc.binary_length(own).fill_null(_NULL_LENGTH).to_numpy() for name, own in texts.items()}
+    longest = max((int(own.max(initial=0)) for own in lengths.values()), default=0)
+    return {name: own.astype(np.min_scalar_type(_NULL_LENGTH - longest)) for name, own in lengths.items()}
 
 
 def _joined(texts: Sequence[pa.Array], n_rows: int) -> tuple[bytes, Array]:
@@ -96,7 +97,8 @@ def _cuts(starts: Array) -> list[int]:
 
 def row_counts(blocks: Sequence[Block]) -> Array:
     """How many rows each of these blocks of one layout has."""
-    return np.array([len(block.records) for block in blocks]) // _dtype(blocks[0].layout).itemsize
+    width = _dtype(blocks[0].layout).itemsize
+    return np.array([len(block.records) // width for block in blocks])
 
 
 def unpack(blocks: Sequence[Block], rows: Array) -> dict[str, Column]:
