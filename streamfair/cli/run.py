@@ -119,7 +119,7 @@ def _run_many(
     address = listen or shared_address(config_files(paths))
 
     def watch(service: "Runner") -> "Show":
-        app, publish = endpoints(service, address)
+        app, publish = endpoints(service, address, is_alone=False)
         site.mount(service.config.name, app)
         return _showing(service.snapshot, publish, None)
 

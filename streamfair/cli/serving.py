@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamfair.results.service_snapshot import ServiceSnapshot
 
 log = logging.getLogger(__name__)
+_POINTS_AMONG_MANY = 32  # in a live chart, since each holds all of its monitor's counts in memory
 
 
 @contextmanager
@@ -28,14 +29,16 @@ def serving(
         yield address, publish
 
 
-def endpoints(service: "Runner", listen: str) -> tuple["Flask", Callable[["ServiceSnapshot"], None]]:
+def endpoints(
+    service: "Runner", listen: str, is_alone: bool = True
+) -> tuple["Flask", Callable[["ServiceSnapshot"], None]]:
     """A service's application, and a function to call with each new snapshot."""
     from streamfair.engine import Service
     from streamfair.report import LivePage
     from streamfair_connectors.http import monitor_app
     from streamfair_connectors.ingest import add_event_routes
 
-    page = LivePage(service.snapshot)
+    page = LivePage(service.snapshot) if is_alone else LivePage(service.snapshot, n_points=_POINTS_AMONG_MANY)
     app = monitor_app(lambda: service.snapshot, page)
     if isinstance(service, Service):
         add_event_routes(app, service.sources, listen)

@@ -21,7 +21,7 @@ log = getLogger(__name__)
 
 # All in seconds.
 _TEND_EVERY = 0.2
-_REST_PER_MONITOR = 0.5  # so that quiet monitors together save twice a second, however many they are
+_REST_PER_MONITOR = 0.75  # so that quiet monitors together cost the same, however many they are
 _LONGEST_REST = 30.0
 
 

@@ -22,7 +22,7 @@ from streamfair.report.estimates import estimate_blocks
 from streamfair.report.events import alert_table, local
 from streamfair.report.explanations import explanation_blocks, segment_blocks
 from streamfair.report.health import banners, pipeline, window_name
-from streamfair.report.live_history import Request, Trail
+from streamfair.report.live_history import POINTS, Request, Trail
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import live_opening
 from streamfair.report.outcomes import drop_out_banners, funnel_blocks
@@ -58,7 +58,9 @@ class Choice(NamedTuple):
 class LivePage:
     """Give it each new snapshot with `publish`. The work is done only when a page is asked for."""
 
-    def __init__(self, service: ServiceSnapshot, wall_clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, service: ServiceSnapshot, wall_clock: Callable[[], float] = time.time, n_points: int = POINTS
+    ) -> None:
         self._config = service.config
         self._service = service
         self._wall_clock = wall_clock
@@ -67,7 +69,7 @@ class LivePage:
         self._period: HistoryRange | None = None
         self._period_due = 0.0
         self._days: dict[Request, tuple[str, Points]] = {}  # the last trend of that period, and its unit
-        self._trail = Trail()
+        self._trail = Trail(n_points)
         self._trail.add(service)
 
     def publish(self, service: ServiceSnapshot) -> None:

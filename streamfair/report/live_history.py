@@ -12,7 +12,7 @@ from streamfair.results.live import LiveAttribute
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.results.trend import Points, point
 
-_POINTS = 160
+POINTS = 160
 _FEWEST_POINTS = 8
 _CELLS = 5_000  # groups of all models, slices, attributes and windows, past which fewer points are kept
 _LONGEST_STEP = 600  # seconds between points, at which the oldest start to drop out
@@ -69,7 +69,8 @@ class Point:
 class Trail:
     """Checkpoints since the start of the process, ever more widely spaced, and so in bounded memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_points: int = POINTS) -> None:
+        self._n_points = n_points
         self.points: list[Point] = []  # never changed in place, so that any thread may read it
         self._step = 0.0
         self._due = 0.0
@@ -82,7 +83,7 @@ class Trail:
         points = [*self.points, Point.of(service)]
         tables = (window for own in points[-1].counts.values() for window in own.values())
         size = sum(len(counts.groups) for window in tables for counts in window.values())
-        most = max(_FEWEST_POINTS, _POINTS * _CELLS // max(size, _CELLS))
+        most = max(_FEWEST_POINTS, self._n_points * _CELLS // max(size, _CELLS))
         if len(points) > most and self._step < _LONGEST_STEP:
             points = points[::-2][::-1]  # every other one, the latest among them
             self._step = min(max(2 * self._step, 1), _LONGEST_STEP)
