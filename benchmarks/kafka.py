@@ -10,6 +10,7 @@ import tempfile
 import time
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -68,6 +69,20 @@ def events(n, bad=0.0, seed=0, first=0):
         yield from values
 
 
+class Speed(NamedTuple):
+    rate: float  # events a second
+    cpu_rate: float  # events for each second of CPU time, in all threads
+    memory: float
+
+
+def measure(n, *arguments):
+    before = os.times()
+    wall, memory = command(*arguments)
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Speed(n / wall, n / cpu, memory)
+
+
 class Bench:
     def __init__(self, kafka, folder):
         self.kafka, self.folder = kafka, folder
@@ -86,16 +101,14 @@ class Bench:
         return config_file(Path(tempfile.mkdtemp(dir=self.folder)), self.table(topic), **tables)
 
     def ours(self, topic, n, repeat=2, **settings):
-        """Events a second, and the peak of memory."""
         settings = {"fields": UNTIMED} | settings
-        wall, memory = min(
-            command("streamfair", "run", self.config(topic, **settings), "--until-end") for _ in range(repeat)
+        return max(
+            measure(n, "streamfair", "run", self.config(topic, **settings), "--until-end")
+            for _ in range(repeat)
         )
-        return n / wall, memory
 
     def peer(self, topic, n, repeat=2):
-        walls = [command("benchmarks.loops", self.kafka.bootstrap, topic, n)[0] for _ in range(repeat)]
-        return n / min(walls)
+        return max(measure(n, "benchmarks.loops", self.kafka.bootstrap, topic, n) for _ in range(repeat))
 
     def delays(self, seconds=5):
         """How long each event took to show on /metrics, at 1,000 events a second."""
@@ -121,8 +134,8 @@ class Bench:
 
 
 def compare(name, ours, peer, theirs):
-    rate, memory = ours
-    return [name, f"{rate:,.0f}", f"{memory:,.0f}", peer, f"{theirs:,.0f}", f"{rate / theirs:.2f}"]
+    ratios = [f"{ours.rate / theirs.rate:.2f}", f"{ours.cpu_rate / theirs.cpu_rate:.2f}"]
+    return [name, f"{ours.rate:,.0f}", f"{ours.memory:,.0f}", peer, f"{theirs.rate:,.0f}", *ratios]
 
 
 def throughput(bench, n, n_waiting):
@@ -136,7 +149,7 @@ def throughput(bench, n, n_waiting):
     timed = bench.ours(clean, n, fields={})
     yield compare("Also reading ISO times", timed, LOOP, loop)
     dirty = bench.ours(bench.topic(events(n, bad=0.01)), n, fields={})
-    yield compare("1% bad events", dirty, "the clean stream, both with times", timed[0])
+    yield compare("1% bad events", dirty, "the clean stream, both with times", timed)
     large = bench.topic(events(n_waiting - n, seed=1, first=n), clean)
     waiting = bench.ours(large, n_waiting, 1, fields=WITH_IDS, labels=bench.table(bench.topic([])))
     yield compare(
@@ -151,6 +164,10 @@ if __name__ == "__main__":
     with Kafka() as kafka, tempfile.TemporaryDirectory() as folder:
         bench = Bench(kafka, folder)
         rows = throughput(bench, int(3_000_000 * scale), int(10_000_000 * scale))
-        table("Kafka throughput", ["Run", "Events/s", "Peak MB", "Peer", "Events/s", "Ratio"], rows)
+        table(
+            "Kafka throughput",
+            ["Run", "Events/s", "Peak MB", "Peer", "Events/s", "Ratio", "By CPU time"],
+            rows,
+        )
         delays = [f"{seconds:.2f}" for seconds in np.quantile(bench.delays(), [0.5, 1])]
         table("Seconds until an event shows on /metrics", ["Median", "Longest"], [delays])

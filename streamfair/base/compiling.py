@@ -1,4 +1,4 @@
-"""Kernels that have a plain form are compiled only for work that repays it, as Numba takes about a second to start."""
+"""Compile a kernel only for work that repays it, as Numba takes about a second to start."""
 
 import sys
 from collections.abc import Callable
