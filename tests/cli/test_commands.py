@@ -87,7 +87,7 @@ def test_a_third_value_is_never_a_denial(cli, tmp_path):
             "'yes' never occurs.*'approved'",
         ),
         (["--group", "applicant.sex", "--decision", "outcome.status"], "never guessed"),
-        (["--group", "applicant.sex", "--score", "score"], "--favorable-below"),
+        (["--group", "applicant.sex"], "--favorable-below.*--amount"),
         (["--group", "applicant.sex", "--score", "job", "--favorable-above", "1"], "bad_score"),
         (["--group", "applicant.sexx", *DECISION], "No event has a group"),
         (DECISION, "--group"),
