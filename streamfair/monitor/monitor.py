@@ -203,8 +203,8 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        is_bare = score is time is person is count is weight is amount is amount_label is controls is None
-        if is_bare and decision is not None and self._is_plain:
+        is_bare = score is time is person is count is weight is amount is amount_label is None
+        if is_bare and controls is None and decision is not None and self._is_plain:
             buffer.numbers += event
         else:
             amounts.check_labels(label, amount, amount_label)
