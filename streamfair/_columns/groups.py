@@ -156,7 +156,10 @@ class GroupIndex(dict[Any, int]):
     def find(self, value: Any) -> int | None:
         """The row of a group, or None if it is not a group or has not been seen. It admits nothing."""
         row = self._known_row(value)
-        return row if row is not None and self._compared[row] >= FIRST_GROUP else None
+        return row if row is not None and self.is_compared(row) else None
+
+    def is_compared(self, row: int) -> bool:
+        return self._compared[row] >= FIRST_GROUP
 
     @property
     def compared(self) -> Array:

@@ -9,10 +9,10 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.times import UNDATED, day_numbers
 from streamfair.metrics import EventBatch
-from streamfair.metrics.counts import COLUMNS, widen, round_scores
+from streamfair.metrics.buckets import Buckets
+from streamfair.metrics.counts import COLUMNS, round_scores
 from streamfair.metrics.sum_buckets import SumBuckets
 from streamfair.metrics.sums import Sums
-from streamfair.metrics.windows import Buckets
 from streamfair.monitor.attribute import Grouped
 from streamfair.state.histograms import make_histogram
 from streamfair.state.history import CountsKey, HistoryTables, JournalKind, ScoresKey
@@ -125,12 +125,13 @@ class HistoryWriter:
             gathered.clear()
 
     def _save_counts(self, table: _Table, buckets: Buckets) -> None:
-        places, rows = np.nonzero(buckets.cells.any(-1))
+        places = np.flatnonzero(buckets.cells.any(-1))
+        rows = buckets.rows[places]
         names = self._group_names[table]
         days = buckets.numbers[places].tolist()
         keys = [CountsKey(day, *table, names[row]) for day, row in zip(days, rows.tolist(), strict=True)]
-        cells = widen(buckets.cells[places, rows], len(COLUMNS), axis=-1)
-        self._tables.add_counts(zip(keys, cells.tolist(), strict=True))
+        cells = buckets.cells[places]
+        self._tables.add_counts(zip(keys, cells.tolist(), strict=True), width=cells.shape[-1])
 
     def _save_sums(self, table: _Table, buckets: SumBuckets) -> None:
         for day in buckets.buckets():

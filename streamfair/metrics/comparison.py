@@ -16,7 +16,7 @@ from streamfair.metrics.rules import Policy, comparisons
 
 _UNDEFINED = Estimate(*np.full(3, np.nan))
 _LEAST_OF_WEIGHTED = 1 / 3  # of the minimum size: the trials that a weighted group needs, besides its people
-_ROUNDING = 1e-10  # the share of a sum of squares that can be left over when all scores are equal
+ROUNDING = 1e-10  # the share of a sum of squares that can be left over when all scores are equal
 
 
 class Comparison:
@@ -99,7 +99,7 @@ class Comparison:
         if self.estimates is None:
             return np.ones(len(trials), bool)
         share = 1 if self.is_probable else _LEAST_OF_WEIGHTED
-        return trials + _ROUNDING >= max(share * self.policy.min_group_size, 1)
+        return trials + ROUNDING >= max(share * self.policy.min_group_size, 1)
 
     @property
     def is_estimated(self) -> bool:
@@ -193,8 +193,8 @@ class Comparison:
         if len(rows) < 2:
             return _UNDEFINED
         z = intervals.critical_value(n_rates * comparisons(len(rows)))
-        _, *bounds = intervals.difference(*_all_pairs(*self.trials(rate), rows), z)
-        low, high = (np.fmax.reduce(bound[_distinct(rows)], initial=0) for bound in bounds)
+        _, *bounds = intervals.difference(*self._telling_pairs(rate, rows, z), z)
+        low, high = (np.fmax.reduce(bound, initial=0) for bound in bounds)
         lowest, highest = self._extremes(rate, rows)
         return Estimate(rate_difference(*highest, *lowest), low, high)
 
@@ -204,10 +204,23 @@ class Comparison:
         if len(rows) < 2 or not self.rate(rate).value[rows].any():
             return _UNDEFINED
         z = intervals.critical_value(comparisons(len(rows)))
-        _, *bounds = intervals.ratio(*_all_pairs(*self.trials(rate), rows), z)
-        low, high = (np.fmin.reduce(bound[_distinct(rows)], initial=1) for bound in bounds)
+        _, *bounds = intervals.ratio(*self._telling_pairs(rate, rows, z), z)
+        low, high = (np.fmin.reduce(bound, initial=1) for bound in bounds)
         lowest, highest = self._extremes(rate, rows)
         return Estimate(rate_ratio(*lowest, *highest), low, high)
+
+    def contenders(self, rate: str, rows: Array, z: float) -> Array:
+        """Those of some rows that the widest or the surest gap can be taken against."""
+        hits, n = self.trials(rate)
+        chosen: Array = rows[intervals.contenders(hits[rows], n[rows], z)]
+        return chosen
+
+    def _telling_pairs(self, rate: str, rows: Array, z: float) -> tuple[Array, Array, Array, Array]:
+        """The trials of both sides of each pair of two contenders."""
+        hits, n = self.trials(rate)
+        rows = self.contenders(rate, rows, z)
+        one, other = rows[np.argwhere(~np.eye(len(rows), dtype=bool)).T]
+        return hits[one], n[one], hits[other], n[other]
 
     def _extremes(self, rate: str, rows: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """The hits and the events of the row with the lowest rate, and of that with the highest."""
@@ -228,12 +241,18 @@ class Comparison:
     def mean_score(self) -> Array:
         return divide(self.cells[:, c.SUM_SCORE], self.cells[:, c.N_SCORED])
 
-    def _cohens_d(self, rows: Array, others: Array) -> Array:
-        """The difference in mean scores of each of `rows` from each of `others`, in pooled deviations."""
+    @cached_property
+    def _score_moments(self) -> tuple[Array, Array, Array]:
+        """The number of scores, their mean, and the sum of their squared distances from it."""
         n = self.cells[:, c.N_SCORED]
         mean = self.mean_score()
         spread = self.cells[:, c.SUM_SCORE_SQ] - n * mean**2
-        spread[spread < _ROUNDING * self.cells[:, c.SUM_SCORE_SQ]] = 0
+        spread[spread < ROUNDING * self.cells[:, c.SUM_SCORE_SQ]] = 0
+        return n, mean, spread
+
+    def _cohens_d(self, rows: Array, others: Array) -> Array:
+        """The difference in mean scores of each of `rows` from each of `others`, in pooled deviations."""
+        n, mean, spread = self._score_moments
         freedom = np.maximum(n[rows, None] + n[others] - 2, 0)
         deviation = np.sqrt(divide(spread[rows, None] + spread[others], freedom))
         return divide(mean[rows, None] - mean[others], deviation)
@@ -247,23 +266,22 @@ class Comparison:
         rows = np.flatnonzero(self.sizes[:, c.N_SCORED] >= max(self.policy.min_group_size, 2))
         if len(rows) < 2:
             return np.array(np.nan)
-        return np.asarray(np.fmax.reduce(self._cohens_d(rows, rows), axis=None))
+        n, mean, spread = (own[rows] for own in self._score_moments)
+        ends = rows[[np.argmin(mean), np.argmax(mean)]]
+        reached = np.fmax.reduce(np.abs(self._cohens_d(rows, ends)), axis=None)
+        # A pair's pooled deviation is at least its smaller one. So a wider pair has one of these rows.
+        reach = np.maximum(mean - mean.min(), mean.max() - mean)
+        may_pass = ~(reach <= reached * np.sqrt(divide(spread, np.maximum(n - 1, 0))))
+        return np.asarray(
+            np.fmax.reduce(np.abs(self._cohens_d(rows[may_pass], rows)), axis=None, initial=reached)
+        )
 
     def calibration(self) -> Array:
         """The mean score of labeled events less the share of the outcome that it predicts."""
         are_probabilities = np.isclose(
-            self.sizes[:, c.N_PROBA], self.sizes[:, c.LABELS].sum(1), rtol=_ROUNDING
+            self.sizes[:, c.N_PROBA], self.sizes[:, c.LABELS].sum(1), rtol=ROUNDING
         )
         mean = divide(self.cells[:, c.SUM_PROBA], self.cells[:, c.N_PROBA])
         base_rate = self.rate("base_rate").value
         predicted = base_rate if self.policy.high_scores_favor else 1 - base_rate
         return np.where(are_probabilities, mean - predicted, np.nan)
-
-
-def _all_pairs(hits: Array, n: Array, rows: Array) -> tuple[Array, Array, Array, Array]:
-    return hits[rows, None], n[rows, None], hits[rows], n[rows]
-
-
-def _distinct(rows: Array) -> Array:
-    """Which of all pairs of the rows are of two different ones."""
-    return ~np.eye(len(rows), dtype=bool)

@@ -6,6 +6,7 @@ with the names of its columns, so a new column needs only an entry here and an a
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -101,7 +102,6 @@ SUM_ABS_ERROR = COLUMNS.index("sum_abs_error")
 AMOUNT_INFLUENCE = tuple(map(COLUMNS.index, _AMOUNT_INFLUENCE))
 ERROR_INFLUENCE = tuple(map(COLUMNS.index, _ERROR_INFLUENCE))
 
-USUAL_WIDTH = N_AMOUNTS  # The columns from here on stay zero unless events have amounts or weights.
 
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)
@@ -190,11 +190,11 @@ def widen(array: Array, n_groups: int, axis: int = -2) -> Array:
 
 
 def adopt_columns(cells: Array, stored_columns: Sequence[str]) -> Array:
-    """A copy of stored cells with today's columns. A column that they lack is zero."""
-    adopted = np.zeros((*cells.shape[:-1], WIDTH))
-    for stored, name in enumerate(stored_columns[: cells.shape[-1]]):
-        if name in COLUMNS:
-            adopted[..., COLUMNS.index(name)] = cells[..., stored]
+    """A copy of stored cells with today's columns, up to the last that they have. Others are zero."""
+    stored = stored_columns[: cells.shape[-1]]
+    places = {COLUMNS.index(name): place for place, name in enumerate(stored) if name in COLUMNS}
+    adopted = np.zeros((*cells.shape[:-1], max(FAVORABLE, *places) + 1))
+    adopted[..., list(places)] = cells[..., list(places.values())]
     return adopted
 
 
@@ -208,9 +208,20 @@ class Counts:
     """
 
     groups: tuple[str, ...]
-    cells: Array
+    held: Array
     non_answers: Mapping[str, Array] = field(default_factory=dict)
     sums: Mapping[str, Sums] = field(default_factory=dict)
+
+    @property
+    def cells(self) -> Array:
+        """`held`, with zeros for the later columns that it lacks. A service holds many tables at once."""
+        return widen(self.held, WIDTH, axis=-1)
+
+    @property
+    def sizes(self) -> Array:
+        """The number of decisions in each row."""
+        sizes: Array = self.held[:, UNFAVORABLE] + self.held[:, FAVORABLE]
+        return sizes
 
     @classmethod
     def from_rows(cls, names: Sequence[str], cells: Array, declared: frozenset[str] = frozenset()) -> Self:
@@ -218,9 +229,10 @@ class Counts:
 
         `declared` holds the `declared_keys` of the attribute.
         """
-        apart = [row for row in range(FIRST_GROUP, len(names)) if not is_group(names[row], declared)]
+        apart = _non_answer_rows(tuple(names), declared)
         if not apart:
             return cls(tuple(names), cells)
+        cells = widen(cells, WIDTH, axis=-1)
         kept = np.delete(np.arange(len(names)), apart).tolist()
         folded = cells[kept]
         folded[UNKNOWN] += cells[apart].sum(0)
@@ -253,6 +265,11 @@ class Counts:
         keys = [literal_key(name) for name in self.groups[FIRST_GROUP:]]
         spellings = [literal_key(group), literal_key(combined(group))]
         return next((FIRST_GROUP + keys.index(key) for key in spellings if key in keys), None)
+
+
+@lru_cache(maxsize=1_000)
+def _non_answer_rows(names: tuple[str, ...], declared: frozenset[str]) -> list[int]:
+    return [row for row in range(FIRST_GROUP, len(names)) if not is_group(names[row], declared)]
 
 
 def _add_by_name(rows: Iterable[tuple[str, Array]]) -> dict[str, Array]:

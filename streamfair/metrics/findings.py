@@ -104,6 +104,9 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
     for row in rows:
         statuses[row] = "ok"
 
+    z = intervals.critical_value(comparisons(len(rows), reference is not None))
+    others = groups.contenders(rule.measure, others, z)
+
     # Whether a gap is outside the limit depends on the counts alone, and how surely on the trials.
     hits, n = groups.counted(rule.measure)
     gap = rate_ratio if rule.scale == "ratio" else rate_difference
@@ -112,7 +115,6 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
     outside = rows[is_outside]
     if not len(outside):
         return statuses, []
-    z = intervals.critical_value(comparisons(len(rows), reference is not None))
     pairs = _pairs(rule, *groups.trials(rule.measure), outside, others)
     mildest = (
         intervals.ratio(*pairs, z).high if rule.scale == "ratio" else intervals.difference(*pairs, z).low

@@ -10,6 +10,7 @@ from streamfair._columns.arrays import Array
 from streamfair.metrics.rates import divide, rate_difference, rate_ratio
 
 CONFIDENCE = 0.95
+_FEW = 30  # rates, all of whose pairs take less time than to choose among them
 
 
 class Estimate(NamedTuple):
@@ -57,12 +58,34 @@ def ratio_of(a: Estimate, b: Estimate) -> Estimate:
     return Estimate(divide(a.value, b.value), _ratio_low(a, b), divide(np.ones(1), _ratio_low(b, a)))
 
 
+def contenders(hits: Array, n: Array, z: float) -> Array:
+    """The places of the rates that a pair with an extreme bound can be made of, among many.
+
+    A bound of a difference or of a ratio moves one way with each rate and with that rate's own bound. So a
+    rate that two others pass in both of those, up or down, is in no such pair, whatever its partner.
+    """
+    if len(n) <= _FEW:
+        return np.arange(len(n))
+    value, low, high = rate(hits, n, z)
+    found = [_passed_once_at_most(sign * value, sign * bound) for sign in (1, -1) for bound in (low, high)]
+    return np.unique(np.concatenate(found))
+
+
+def _passed_once_at_most(first: Array, second: Array) -> Array:
+    """The places at which at most one other place is as high in both arrays."""
+    order = np.lexsort((-second, -first))
+    highest_before = np.fmax.accumulate(np.append(-np.inf, second[order]))[:-1]
+    runner_up_before = np.fmax.accumulate(np.append(-np.inf, np.fmin(second[order], highest_before)))[:-1]
+    places: Array = order[second[order] > runner_up_before]
+    return places
+
+
 def p_values(hits: Array, n: Array, other_hits: Array, other_n: Array) -> Array:
     """The two-sided pooled z-test of each rate against another, one comparison at a time."""
     pooled = divide(hits + other_hits, n + other_n)
     error = np.sqrt(pooled * (1 - pooled) * divide(n + other_n, n * other_n))
     z = divide(divide(hits, n) - divide(other_hits, other_n), error)
-    return np.array([math.erfc(abs(value) / math.sqrt(2)) for value in z])
+    return np.array(list(map(math.erfc, (np.abs(z) / math.sqrt(2)).tolist())))
 
 
 def _ratio_low(a: Estimate, b: Estimate) -> Array:

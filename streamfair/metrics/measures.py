@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -13,12 +15,12 @@ from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
 from streamfair.metrics.amounts.obstacles import AmountSummary, amount_obstacles
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.counts import Counts
-from streamfair.metrics.findings import Finding, apply_rule, by_concern, with_nulls
+from streamfair.metrics.findings import Finding, apply_rule, by_concern
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.obstacles import SEVERAL_GROUPS, Obstacle, find_obstacles
 from streamfair.metrics.rates import selective_labels
 from streamfair.metrics.registry import GAP_RATES, GAPS, GROUP_MEASURES, Measure
-from streamfair.metrics.results import AttributeResult, Figures, GroupResult, overall_status
+from streamfair.metrics.results import AttributeResult, Figures, GroupResult, GroupResults, overall_status
 from streamfair.metrics.rules import DEFAULT_RULES, Policy, Status
 from streamfair.metrics.several import alone_or_combined
 
@@ -44,18 +46,17 @@ def assess(
     of_each = None if each is None else assess(attribute, each, raw, selective, rejected_share)
     if of_each and of_each.status == "breach" and all(own.status != "breach" for own in findings):
         obstacles += (SEVERAL_GROUPS,)
-    (gaps,) = _compute(GAPS.values(), groups, n_rows=1)
+    gaps = _FigureTable(GAPS.values(), groups).row(0)
     results = _group_results(groups, statuses, obstacles)
-    rules = {name: own.rules for name, own in results.items()}
     return AttributeResult(
         values=gaps.values,
         intervals=gaps.intervals,
         name=attribute,
         groups=results,
         reference=None if groups.reference is None else groups.names[groups.reference],
-        unknown=_decisions(counts.cells[c.UNKNOWN]),
+        unknown=_decisions(counts.held[c.UNKNOWN]),
         non_answers=_non_answers(counts),
-        overflow=_decisions(counts.cells[c.OVERFLOW]),
+        overflow=_decisions(counts.held[c.OVERFLOW]),
         left_out=_left_out(groups),
         selective=selective,
         findings=by_concern(findings),
@@ -64,7 +65,7 @@ def assess(
         amount=amount,
         has_decisions=policy.has_decisions,
         alone_or_combined=of_each,
-        adjusted=adjust(groups, rules, findings, obstacles) if policy.controls else None,
+        adjusted=adjust(groups, results.rules, findings, obstacles) if policy.controls else None,
     )
 
 
@@ -87,35 +88,48 @@ def overall(counts: Counts, selective: bool | None, policy: Policy) -> GroupResu
     ).groups["all"]
 
 
-def _compute(measures: Iterable[Measure], groups: Comparison, n_rows: int) -> list[Figures]:
-    """The figures of each group, or the one set of gaps."""
-    values = {}
-    bounds = {}
-    for measure in measures:
-        computed = measure.compute(groups)
-        if isinstance(computed, Estimate):
-            bounds[measure.name] = list(zip(with_nulls(computed.low), with_nulls(computed.high), strict=True))
-            computed = computed.value
-        values[measure.name] = with_nulls(computed)
-    return [
-        Figures(
-            {name: column[row] for name, column in values.items()},
-            {name: None if values[name][row] is None else column[row] for name, column in bounds.items()},
-        )
-        for row in range(n_rows)
-    ]
+class _FigureTable:
+    """Some measures for each group, or the one row of gaps. All are computed when the first row is read."""
+
+    def __init__(self, measures: Iterable[Measure], groups: Comparison) -> None:
+        self._measures = measures
+        self._groups = groups
+
+    @cached_property
+    def _columns(self) -> tuple[list[str], list[str], list[Array]]:
+        """The measures' names, those with intervals, and the columns: first values, then bounds."""
+        computed = {measure.name: measure.compute(self._groups) for measure in self._measures}
+        estimates = {name: own for name, own in computed.items() if isinstance(own, Estimate)}
+        values = [own.value if isinstance(own, Estimate) else own for own in computed.values()]
+        bounds = [bound for own in estimates.values() for bound in (own.low, own.high)]
+        return list(computed), list(estimates), [np.atleast_1d(column) for column in (*values, *bounds)]
+
+    def row(self, row: int) -> Figures:
+        names, estimated, columns = self._columns
+        numbers = [None if (number := column.item(row)) != number else number for column in columns]
+        values = dict(zip(names, numbers, strict=False))
+        bounds = zip(numbers[len(names) :: 2], numbers[len(names) + 1 :: 2], strict=True)
+        intervals = {
+            name: None if values[name] is None else own for name, own in zip(estimated, bounds, strict=True)
+        }
+        return Figures(values, intervals)
 
 
 def _group_results(
     groups: Comparison, statuses: Mapping[str, Sequence[Status]], obstacles: Sequence[Obstacle]
-) -> dict[str, GroupResult]:
+) -> GroupResults:
     in_sight = {rule.name: not any(own.affects(rule) for own in obstacles) for rule in groups.policy.rules}
+    rows = list(zip(*statuses.values(), strict=True)) or [()] * len(groups.names)
+    # Few combinations of statuses occur, so groups share them.
+    rules = {
+        row: {
+            rule: overall_status([status], in_sight[rule]) for rule, status in zip(statuses, row, strict=True)
+        }
+        for row in set(rows)
+    }
     measures = ALL_GROUP_MEASURES if groups.policy.amount else GROUP_MEASURES
-    results = {}
-    for row, figures in enumerate(_compute(measures.values(), groups, len(groups.names))):
-        rules = {rule: overall_status([column[row]], in_sight[rule]) for rule, column in statuses.items()}
-        results[groups.names[row]] = GroupResult(figures.values, figures.intervals, rules)
-    return {name: results[name] for name in sorted(results, key=str.casefold)}
+    by_group = dict(zip(groups.names, map(rules.__getitem__, rows), strict=True))
+    return GroupResults(by_group, _FigureTable(measures.values(), groups).row)
 
 
 def _decisions(row: Array) -> int:
@@ -130,7 +144,7 @@ def _non_answers(counts: Counts) -> dict[str, int]:
 
 def _left_out(groups: Comparison) -> dict[str, list[str]]:
     return {
-        rate: sorted(groups.names[row] for row in np.flatnonzero(~groups.is_compared(rate)))
+        rate: sorted(compress(groups.names, (~groups.is_compared(rate)).tolist()))
         for rate in GAP_RATES
         if groups.counted(rate)[1].any()
     }

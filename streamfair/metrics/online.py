@@ -2,32 +2,24 @@
 
 import math
 from collections import Counter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from river import base, metrics
 from river.base.estimator import unwrap_estimator
 
-from streamfair._columns.arrays import Array
 from streamfair._columns.groups import GroupIndex
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
 from streamfair.metrics.batch import EventBatch
 from streamfair.metrics.comparison import Comparison
-from streamfair.metrics.counts import WIDTH, Counts, round_scores
+from streamfair.metrics.counts import UNKNOWN, WIDTH, Counts, round_scores
 from streamfair.metrics.intervals import Estimate
-from streamfair.metrics.rates import selective_labels
+from streamfair.metrics.rates import RATES, selective_labels
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES, Measure
 from streamfair.metrics.rules import Policy
+from streamfair.metrics.running import Event, RunningCounts
 from streamfair.settings import suggest
-
-
-class _Event(NamedTuple):
-    group: int
-    decision: int
-    label: int
-    score: float | None
-    weight: float
 
 
 class FairnessMetric(metrics.base.Metric):
@@ -51,62 +43,53 @@ class FairnessMetric(metrics.base.Metric):
     """
 
     measure: ClassVar[str]
+    _rates: tuple[str, ...] = ()  # that it compares
     _fmt = ".4f"
 
     def __init__(self, min_group_size: int = 1) -> None:
         self.min_group_size = min_group_size
         self._groups = GroupIndex()
-        # Events are kept as counts of their kind, so that reverting leaves no rounding behind.
-        self._events: Counter[_Event] = Counter()
+        self._events: Counter[Event] = Counter()
+        self._running = RunningCounts(self._rates, min_group_size)
 
     @property
     def _measure(self) -> Measure:
         return GAPS[self.measure]
 
-    def _event(self, y_true: Any, y_pred: Any, w: float, group: Any, score: Any) -> _Event:
+    def _event(self, y_true: Any, y_pred: Any, w: float, group: Any, score: Any) -> Event:
         weight = _weight(w)
         decision = inputs.outcome(y_pred, "decision")
         label = inputs.outcome(y_true, "label")
         number = inputs.score(score)
         is_needed = self._measure.topic == "scores" and not math.isnan(number)
         rounded = float(round_scores(np.array([number]))[0]) if is_needed else None
-        return _Event(self._groups[group], decision, label, rounded, weight)
+        return Event(self._row_of(group), decision, label, rounded, weight)
+
+    def _row_of(self, group: Any) -> int | None:
+        row = self._groups[group]
+        return row if self._groups.is_compared(row) else None
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
-        self._events[self._event(y_true, y_pred, w, group, score)] += 1
+        event = self._event(y_true, y_pred, w, group, score)
+        self._events[event] += 1
+        self._running.add(event, 1)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0, *, group: Any, score: Any = None) -> None:
         event = self._event(y_true, y_pred, w, group, score)
         if not self._events[event]:
             raise InputError("Only an event that was counted can be reverted. Pass what `update` was given.")
+        self._running.add(event, -1)
         self._events[event] -= 1
         if not self._events[event]:
             del self._events[event]
 
-    def _comparison(self) -> Comparison:
-        group, decision, label, score, weight = (
-            np.array(list(self._events), float).reshape(-1, len(_Event._fields)).T
-        )
-        repeats = np.array(list(self._events.values()), float)
-
-        cells = np.zeros((len(self._groups.names), WIDTH))
-        batch = EventBatch(
-            decision.astype(np.intp),
-            label.astype(np.intp),
-            score,
-            multiplicity=np.where(weight > 0, repeats, 0),
-            weight=None if (weight == 1).all() else weight,
-        )
-        batch.add_to(cells, group.astype(np.intp))
-        counts = Counts.from_rows(self._groups.names, cells)
-        return Comparison("", counts, Policy((), self.min_group_size), selective_labels(cells))
-
-    def _values(self, groups: Comparison) -> Array:
-        computed = self._measure.compute(groups)
-        return computed.value if isinstance(computed, Estimate) else computed
-
     def get(self) -> float:
-        return float(self._values(self._comparison()))
+        """The widest gap in its rate, or the widest of those in its two rates."""
+        gaps = self._gaps()
+        return math.nan if any(map(math.isnan, gaps)) else max(gaps)
+
+    def _gaps(self) -> list[float]:
+        return [high - low for low, high in map(self._running.extremes, self._rates)]
 
     @property
     def bigger_is_better(self) -> bool:
@@ -133,12 +116,18 @@ class DemographicParityDifference(FairnessMetric):
     """The highest selection rate less the lowest."""
 
     measure = "demographic_parity_difference"
+    _rates = ("selection_rate",)
 
 
 class DemographicParityRatio(FairnessMetric):
     """The lowest selection rate over the highest, also known as disparate impact."""
 
     measure = "demographic_parity_ratio"
+    _rates = ("selection_rate",)
+
+    def get(self) -> float:
+        low, high = self._running.extremes("selection_rate")
+        return low / high if high else math.nan
 
     @property
     def bigger_is_better(self) -> bool:
@@ -149,30 +138,38 @@ class EqualOpportunityDifference(FairnessMetric):
     """The widest gap in true positive rates."""
 
     measure = "equal_opportunity_difference"
+    _rates = ("true_positive_rate",)
 
 
 class PredictiveEqualityDifference(FairnessMetric):
     """The widest gap in false positive rates."""
 
     measure = "predictive_equality_difference"
+    _rates = ("false_positive_rate",)
 
 
 class EqualizedOddsDifference(FairnessMetric):
     """The larger of the gaps in true and false positive rates."""
 
     measure = "equalized_odds_difference"
+    _rates = ("true_positive_rate", "false_positive_rate")
 
 
 class DisparateMistreatment(FairnessMetric):
     """The sum of the gaps in true and false positive rates."""
 
     measure = "disparate_mistreatment"
+    _rates = ("true_positive_rate", "false_positive_rate")
+
+    def get(self) -> float:
+        return sum(self._gaps())
 
 
 class PredictiveParityDifference(FairnessMetric):
     """The widest gap in precision."""
 
     measure = "predictive_parity_difference"
+    _rates = ("precision",)
 
 
 class StandardizedMeanDifference(FairnessMetric):
@@ -180,14 +177,18 @@ class StandardizedMeanDifference(FairnessMetric):
 
     measure = "standardized_mean_difference"
 
+    def get(self) -> float:
+        return self._running.widest_score_distance()
+
 
 class GroupMeasure(FairnessMetric):
     """One group's figure, such as `GroupMeasure("true_positive_rate", "female")`."""
 
     def __init__(self, name: str = "selection_rate", of: Any = "", min_group_size: int = 1) -> None:
-        super().__init__(min_group_size)
         if name not in GROUP_MEASURES:
             raise InputError(f"There is no measure {name!r}. {suggest(name, GROUP_MEASURES)}")
+        self._rates = (name,) if name in RATES else ()
+        super().__init__(min_group_size)
         self.name = name
         self.of = of
 
@@ -196,10 +197,32 @@ class GroupMeasure(FairnessMetric):
         return GROUP_MEASURES[self.name]
 
     def get(self) -> float:
-        name = self._groups.names[self._groups[self.of]]
+        row = self._row_of(self.of)
+        if row is None:
+            return math.nan
+        if self._rates:
+            return self._running.rate(self.name, row)
         groups = self._comparison()
-        row = groups.row_of(name)
-        return math.nan if row is None else float(self._values(groups)[row])
+        computed = self._measure.compute(groups)
+        values = computed.value if isinstance(computed, Estimate) else computed
+        return float(values[groups.row_of(self._groups.names[row])])
+
+    def _comparison(self) -> Comparison:
+        group, decision, label, score, weight = (
+            np.array(list(self._events), float).reshape(-1, len(Event._fields)).T
+        )
+        repeats = np.array(list(self._events.values()), float)
+        batch = EventBatch(
+            decision.astype(np.intp),
+            label.astype(np.intp),
+            score,
+            multiplicity=np.where(weight > 0, repeats, 0),
+            weight=None if (weight == 1).all() else weight,
+        )
+        cells = np.zeros((len(self._groups.names), WIDTH))
+        batch.add_to(cells, np.nan_to_num(group, nan=UNKNOWN).astype(np.intp))
+        counts = Counts.from_rows(self._groups.names, cells)
+        return Comparison("", counts, Policy((), self.min_group_size), selective_labels(cells))
 
     @property
     def bigger_is_better(self) -> bool:

@@ -1,8 +1,9 @@
 """The figures of a group and of an attribute. What is undefined is None, never zero."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from streamfair.errors import InputError
@@ -83,6 +84,42 @@ class GroupResult(Figures):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"rules": dict(self.rules), "status": self.status}
+
+
+class GroupResults(Mapping[str, GroupResult]):
+    """Each group's result, in the order of their names. It is made when it is asked for, since few may be.
+
+    `rules` has each group's statuses, in the order of the rows that `figures_of` takes.
+    """
+
+    def __init__(
+        self, rules: Mapping[str, Mapping[str, Status]], figures_of: Callable[[int], Figures]
+    ) -> None:
+        self.rules = rules
+        self._figures_of = figures_of
+        self._made: dict[str, GroupResult] = {}
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return dict(sorted(zip(self.rules, count()), key=lambda item: item[0].casefold()))
+
+    def __getitem__(self, name: str) -> GroupResult:
+        if name not in self._made:
+            figures = self._figures_of(self._rows[name])
+            self._made[name] = GroupResult(figures.values, figures.intervals, dict(self.rules[name]))
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self.rules)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.rules
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 @dataclass(frozen=True, repr=False)
@@ -177,7 +214,16 @@ class AttributeResult(Figures):
 
     @property
     def status(self) -> Status:
-        return overall_status((group.status for group in self.groups.values()), self.conclusive)
+        return overall_status(
+            {own for rules in self.statuses.values() for own in rules.values()}, self.conclusive
+        )
+
+    @property
+    def statuses(self) -> Mapping[str, Mapping[str, Status]]:
+        """By group and rule. It works out none of the groups' figures."""
+        if isinstance(self.groups, GroupResults):
+            return self.groups.rules
+        return {name: group.rules for name, group in self.groups.items()}
 
     @property
     def by_group(self) -> "pd.DataFrame":

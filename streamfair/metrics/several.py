@@ -1,5 +1,7 @@
 """Count people who are in several groups in each of them: each group *alone or in combination*."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from streamfair._columns.arrays import Array
@@ -19,9 +21,11 @@ def alone_or_combined(attribute: str, counts: Counts) -> Counts | None:
     >>> each.groups[2:], each.cells[2:, 0].tolist()
     (('Black', 'White'), [2.0, 1.0])
     """
+    if AND in attribute or not any(map(_is_combination, counts.groups)):
+        return None
     rows = list(zip(counts.groups[FIRST_GROUP:], counts.cells[FIRST_GROUP:], strict=True))
     combinations = [(parts, cells) for name, cells in rows if (parts := parts_of(name)) and cells.any()]
-    if AND in attribute or not combinations:
+    if not combinations:
         return None
     names: dict[str | None, str] = {}
     sums: dict[str | None, Array] = {}
@@ -31,3 +35,8 @@ def alone_or_combined(attribute: str, counts: Counts) -> Counts | None:
             names.setdefault(key, part)
             sums[key] = sums.get(key, 0) + cells
     return Counts((*RESERVED, *names.values()), np.array([*np.zeros((FIRST_GROUP, WIDTH)), *sums.values()]))
+
+
+@lru_cache(maxsize=100_000)
+def _is_combination(group: str) -> bool:
+    return bool(parts_of(group))

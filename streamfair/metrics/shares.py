@@ -13,7 +13,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import MAX_GROUPS
-from streamfair._columns.shares import named
+from streamfair._columns.shares import PROBABLE, named
 from streamfair._columns.values import literal_key
 from streamfair.metrics import counts as c
 from streamfair.metrics.batch import EventBatch
@@ -100,6 +100,8 @@ def _block(row: str, groups: Sequence[str], grams: Array) -> Block:
 
 def spread(counts: Counts) -> Counts:
     """The counts with each row of people who have shares spread over the groups, in proportion to those."""
+    if PROBABLE not in "".join(counts.groups):
+        return counts
     blocks = blocks_of(counts)
     kept = [row for row, name in enumerate(counts.groups) if named(name, "") == name]
     if len(kept) == len(counts.groups):
@@ -107,4 +109,4 @@ def spread(counts: Counts) -> Counts:
     groups = (*(counts.groups[row] for row in kept), *(name for block in blocks for name in block.names))
     # A person's shares add up to 1, so a row of a Gram matrix adds up to the sum of one share.
     cells = np.concatenate([counts.cells[kept], *(block.grams.sum(1) for block in blocks)])
-    return replace(counts, groups=groups, cells=cells)
+    return replace(counts, groups=groups, held=cells)

@@ -1,6 +1,7 @@
 """Windows over one attribute's counts. None expires by subtracting, so an emptied one holds exactly zero.
 
 Everywhere here, `rows` gives each event's row in the attribute's table, which has `n_groups` rows.
+Cells have only as many of the first columns of the counts as their events need.
 """
 
 from collections.abc import Sequence
@@ -8,12 +9,13 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.arrays import Array
 from streamfair._columns.clock import MAX_STRAYS
 from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
 from streamfair.metrics.batch import NO_KEY, RETRACTED, EventBatch
-from streamfair.metrics.counts import DECISIONS, LABELS, USUAL_WIDTH, WIDTH, adopt_columns, widen
+from streamfair.metrics.buckets import Buckets
+from streamfair.metrics.counts import DECISIONS, LABELS, adopt_columns, widen
 from streamfair.state import State, adopt_records
 
 ALL = "all"  # the name of the window that holds everything
@@ -68,18 +70,18 @@ class Total:
     """Everything since the start."""
 
     def __init__(self) -> None:
-        self._cells: Array = np.zeros((0, WIDTH))
+        self._cells: Array = np.zeros((0, len(DECISIONS)))
 
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
-        self._cells = widen(self._cells, n_groups)
+        self._cells = widen(widen(self._cells, n_groups), batch.width, axis=-1)
         batch.add_to(self._cells, rows)
 
     def cells(self, n_groups: int, now: Now) -> Array:
         return widen(self._cells, n_groups).copy()
 
     def merge(self, other: Self, rows: Array, n_groups: int) -> None:
-        self._cells = widen(self._cells, n_groups)
-        np.add.at(self._cells, rows, widen(other._cells, len(rows)))
+        self._cells = widen(widen(self._cells, n_groups), other._cells.shape[-1], axis=-1)
+        np.add.at(self._cells, rows, widen(widen(other._cells, len(rows)), self._cells.shape[-1], axis=-1))
 
     def state(self) -> State:
         return {"cells": self._cells}
@@ -110,14 +112,13 @@ class LastEvents:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._ring = np.zeros(size, self._EVENT)
-        self._ring["amount"] = self._ring["amount_label"] = np.nan  # for events restored without them
+        self._ring = np.zeros(0, self._EVENT)  # It grows with the events, up to `size`.
         self._seen = 0
         self._holds_late_labels = False
 
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
         originals = np.flatnonzero(batch.is_original)
-        kept = originals[-len(self._ring) :]
+        kept = originals[-self.size :]
         events = np.zeros(len(kept), self._EVENT)
         events["code"] = rows[kept]
         events["decision"] = batch.decision[kept]
@@ -138,8 +139,10 @@ class LastEvents:
     def _append(self, events: Array, n_seen: int) -> None:
         """`events` are the last of `n_seen` more, and no more than fit."""
         self._seen += n_seen
-        start = (self._seen - len(events)) % len(self._ring)
-        before_wrap = min(len(events), len(self._ring) - start)
+        if len(self._ring) < min(self._seen, self.size):
+            self._ring = widen(self._ring, min(2 * self._seen, self.size), axis=0)
+        start = (self._seen - len(events)) % self.size
+        before_wrap = min(len(events), self.size - start)
         self._ring[start : start + before_wrap] = events[:before_wrap]
         self._ring[: len(events) - before_wrap] = events[before_wrap:]
 
@@ -166,11 +169,12 @@ class LastEvents:
 
     def cells(self, n_groups: int, now: Now) -> Array:
         held = self._held
+        if not len(held):
+            return np.zeros((n_groups, len(DECISIONS)))
         if held["retracted"].any():
             held = held[~held["retracted"]]
         score = None if np.isnan(held["score"]).all() else held["score"]
         late = np.full(len(held), self._holds_late_labels)
-        cells = np.zeros((n_groups, WIDTH))
         batch = EventBatch(
             held["decision"],
             held["label"],
@@ -183,6 +187,7 @@ class LastEvents:
             earlier_decisions=held["earlier_decisions"],
             earlier_labels=held["earlier_labels"],
         )
+        cells = np.zeros((n_groups, batch.width))
         batch.add_to(cells, held["code"])
         return cells
 
@@ -199,6 +204,8 @@ class LastEvents:
     def restore(self, state: State, columns: Sequence[str]) -> None:
         self._seen = state["seen"]
         self._holds_late_labels = state["late"]
+        self._ring = np.zeros(min(self._seen, self.size), self._EVENT)
+        self._ring["amount"] = self._ring["amount_label"] = np.nan  # for events stored without them
         adopt_records(self._held, state["ring"])
 
 
@@ -210,44 +217,6 @@ def _copy_sizes(batch: EventBatch, rows: Array, events: Array, places: Array | s
 
 def _sizes(held: Array) -> Array | None:
     return np.where(held == 0, 1, held) if held.any() else None
-
-
-class Buckets:
-    """Counts by numbered bucket: `cells[i]` belongs to `numbers[i]`, in rising order.
-
-    Buckets are many, so they have the later columns only from the first event that needs them.
-    """
-
-    def __init__(self) -> None:
-        self.numbers: Array = np.zeros(0, np.int64)
-        self.cells: Array = np.zeros((0, 0, USUAL_WIDTH))
-
-    def add(self, batch: EventBatch, rows: Array, n_groups: int, numbers: Array) -> None:
-        """Count each event in the bucket that `numbers` gives it."""
-        if not len(batch):
-            self.cells = widen(self.cells, n_groups)
-            return
-        if (numbers == numbers[0]).all():
-            places = self.places(numbers[:1], n_groups)
-        else:
-            codes, distinct = factorize(numbers)
-            places = self.places(np.array(distinct), n_groups)[codes]
-        self.cells = widen(self.cells, batch.width, axis=-1)
-        batch.add_to(self.cells, places * n_groups + rows)
-
-    def places(self, numbers: Array, n_groups: int) -> Array:
-        """Where some distinct buckets stand in `cells`, after making room for them and for the groups."""
-        self.cells = widen(self.cells, n_groups)
-        if new := sorted(set(numbers.tolist()).difference(self.numbers.tolist())):
-            before = np.searchsorted(self.numbers, new)
-            self.numbers = np.insert(self.numbers, before, new)
-            self.cells = np.ascontiguousarray(np.insert(self.cells, before, 0, axis=0))
-        return np.searchsorted(self.numbers, numbers)
-
-    def drop_through(self, number: float) -> None:
-        start = np.searchsorted(self.numbers, number, "right")
-        self.numbers = self.numbers[start:]
-        self.cells = self.cells[start:]
 
 
 class Span:
@@ -285,31 +254,24 @@ class Span:
         end = self._bucket(now.stream)
         last = min(end + _BUCKETS_AHEAD, self._bucket(now.wall))
         # Where more events are ahead of the clock than could be strays, as in unordered rows, they end it.
-        ahead = np.flatnonzero((self._buckets.numbers > end) & (self._buckets.numbers <= last))[::-1]
-        confirmed = ahead[self._buckets.cells[ahead][..., DECISIONS].sum((1, 2)).cumsum() > MAX_STRAYS]
-        if len(confirmed):
-            end = self._buckets.numbers[confirmed[0]]
+        ahead = self._buckets.between(end, last)
+        is_confirmed = self._buckets.cells[ahead, DECISIONS].sum(1)[::-1].cumsum() > MAX_STRAYS
+        if is_confirmed.any():
+            end = self._buckets.numbers[ahead][::-1][is_confirmed][0]
         return end - BUCKETS, last
 
     def cells(self, n_groups: int, now: Now) -> Array:
-        after, last = self.shown(now)
-        inside = (self._buckets.numbers > after) & (self._buckets.numbers <= last)
-        cells = widen(widen(self._buckets.cells[inside].sum(0), n_groups), WIDTH, axis=-1)
+        cells = self._buckets.total(*self.shown(now), n_groups)
         # A window that is younger than the monitor may be told to take back what it never held.
-        cells[:, _COUNTS] = np.maximum(cells[:, _COUNTS], 0)
+        counts = [column for column in _COUNTS if column < cells.shape[-1]]
+        cells[:, counts] = np.maximum(cells[:, counts], 0)
         return cells
 
     def merge(self, other: Self, rows: Array, n_groups: int) -> None:
-        places = self._buckets.places(other._buckets.numbers, n_groups)
-        theirs = widen(widen(other._buckets.cells, len(rows)), self._buckets.cells.shape[-1], axis=-1)
-        self._buckets.cells = widen(self._buckets.cells, theirs.shape[-1], axis=-1)
-        np.add.at(self._buckets.cells, (places[:, None], rows), theirs)
+        self._buckets.merge(other._buckets, rows)
 
     def state(self) -> State:
-        return {"numbers": self._buckets.numbers, "cells": self._buckets.cells}
+        return self._buckets.state()
 
     def restore(self, state: State, columns: Sequence[str]) -> None:
-        self._buckets.numbers = state["numbers"].copy()
-        cells = adopt_columns(state["cells"], columns)
-        is_usual = state["cells"].shape[-1] <= USUAL_WIDTH and not cells[..., USUAL_WIDTH:].any()
-        self._buckets.cells = cells[..., :USUAL_WIDTH].copy() if is_usual else cells
+        self._buckets.restore(state, columns)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.metrics import Counts, EventBatch
-from streamfair.metrics.counts import COLUMNS
+from streamfair.metrics.counts import COLUMNS, widen
 from streamfair.metrics.shares import spread
 from streamfair.metrics.sum_buckets import Summands
 from streamfair.metrics.windows import ALL, Times, Window, make_window
@@ -74,7 +74,9 @@ class Attribute:
             cells = self._total.cells(n_groups, times.decisions)
         else:
             cells = self._decisions[window].cells(n_groups, times.decisions)
-            cells += self._late_labels[window].cells(n_groups, times.labels)
+            late = self._late_labels[window].cells(n_groups, times.labels)
+            cells = widen(cells, late.shape[-1], axis=-1)
+            cells[:, : late.shape[-1]] += late
         counts = Counts.from_rows(self.groups.names, cells, self.groups.declared_keys)
         return spread(replace(counts, sums=self._sums.sums(window, times)))
 

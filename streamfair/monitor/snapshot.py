@@ -95,8 +95,8 @@ class Snapshot:
         "too_few", "ok" and "watch". No group is "ok" while the attribute's groups are turning unknown.
         """
         statuses: dict[str, dict[str, Status]] = {
-            name: {rule: "watch" if status == "breach" else status for rule, status in group.rules.items()}
-            for name, group in self.results()[attribute].ruling.groups.items()
+            name: {rule: "watch" if status == "breach" else status for rule, status in rules.items()}
+            for name, rules in self.results()[attribute].ruling.statuses.items()
         }
         if any((spot.reason, spot.attribute) == ("unknown_groups", attribute) for spot in self.blind_spots):
             for rules in statuses.values():

@@ -6,8 +6,9 @@ events behind it reach that size. The spelling of a non-answer is treated as the
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from heapq import nlargest
 from typing import TypeVar
+
+import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.metrics import AttributeResult, Counts, Finding, GroupResult, Policy
@@ -27,10 +28,11 @@ _Pair = TypeVar("_Pair", Finding, Reversal)
 def shown_groups(snapshot: Snapshot, attribute: str) -> dict[str, int]:
     """The groups that may have figures, with their rows. Other declared groups show a name and a status."""
     totals = snapshot.counts[ALL][attribute]
-    sizes = dict(zip(totals.groups, totals.cells[:, c.DECISIONS].sum(1), strict=True))
-    large = [group for group in totals.groups[c.FIRST_GROUP :] if sizes[group] >= _least(snapshot.policy)]
+    sizes = totals.sizes
+    rows = c.FIRST_GROUP + np.flatnonzero(sizes[c.FIRST_GROUP :] >= _least(snapshot.policy))
+    large = [totals.groups[row] for row in rows[np.argsort(-sizes[rows], kind="stable")].tolist()]
     shown = {
-        *nlargest(LARGEST, large, key=sizes.__getitem__),
+        *large[:LARGEST],
         *snapshot.declared[attribute].intersection(large),
         *(alert.group for alert in (*snapshot.breaches, *snapshot.drifts) if alert.attribute == attribute),
     }
@@ -39,6 +41,12 @@ def shown_groups(snapshot: Snapshot, attribute: str) -> dict[str, int]:
 
 def named_groups(snapshot: Snapshot, attribute: str) -> frozenset[str]:
     return snapshot.declared[attribute].union(shown_groups(snapshot, attribute))
+
+
+def has_figures(counts: Counts, policy: Policy) -> bool:
+    """Whether any group has enough decisions or labels for a figure to be shown or compared."""
+    columns = [own for own in (*c.DECISIONS, *c.LABELS, c.N_ERRORS) if own < counts.held.shape[-1]]
+    return bool(counts.held[c.FIRST_GROUP :, columns].sum(1).max(initial=0) >= _least(policy))
 
 
 def may_show_count(n: float, policy: Policy) -> bool:
@@ -61,8 +69,8 @@ def disclose(
     return replace(
         result,
         groups={
-            name: _disclose_group(group, rows[name], references, least)
-            for name, group in result.groups.items()
+            name: _disclose_group(result.groups[name], rows[name], references, least)
+            for name in result.groups
             if name in names
         },
         alone_or_combined=None,  # Beside the groups' own figures, it would tell of small combinations.
@@ -102,7 +110,7 @@ def _disclose_adjusted(adjusted: AdjustedResult, names: Collection[str], least: 
 
 def hidden_sizes(counts: Counts, policy: Policy, names: Collection[str]) -> list[int]:
     """The number of decisions of each group that has some, and whose counts may not be shown."""
-    sizes = counts.cells[c.FIRST_GROUP :, c.DECISIONS].sum(1).round().astype(int).tolist()
+    sizes = counts.sizes[c.FIRST_GROUP :].round().astype(int).tolist()
     return [
         n
         for group, n in zip(counts.groups[c.FIRST_GROUP :], sizes, strict=True)

@@ -40,15 +40,17 @@ class AttributeView:
     @cached_property
     def statuses(self) -> dict[str, dict[str, Status]]:
         """By group and rule, for every group, including those that may not be named."""
-        in_sight = not self._rejecting
+        statuses = self.snapshot.statuses(self.name)
+        if not self._rejecting:
+            return statuses
         return {
-            group: {rule: overall_status([status], in_sight) for rule, status in rules.items()}
-            for group, rules in self.snapshot.statuses(self.name).items()
+            group: {rule: overall_status([status], conclusive=False) for rule, status in rules.items()}
+            for group, rules in statuses.items()
         }
 
     @property
     def status(self) -> Status:
-        statuses = (status for rules in self.statuses.values() for status in rules.values())
+        statuses = {status for rules in self.statuses.values() for status in rules.values()}
         is_blind = any(spot.attribute in ("", self.name) for spot in self.snapshot.blind_spots)
         return overall_status(statuses, conclusive=not (self.obstacles or is_blind))
 

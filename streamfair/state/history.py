@@ -58,9 +58,11 @@ class HistoryTables:
             if name not in stored:
                 self._db.execute(f"ALTER TABLE counts ADD COLUMN {name} REAL DEFAULT 0")
 
-    def add_counts(self, rows: Iterable[tuple[CountsKey, Sequence[float]]]) -> None:
-        names = ["day", "model", "slice", "attribute", "name", *self._columns]
-        additions = ", ".join(f"{name} = {name} + excluded.{name}" for name in self._columns)
+    def add_counts(self, rows: Iterable[tuple[CountsKey, Sequence[float]]], width: int) -> None:
+        """Each row has so many of the first columns."""
+        columns = self._columns[:width]
+        names = ["day", "model", "slice", "attribute", "name", *columns]
+        additions = ", ".join(f"{name} = {name} + excluded.{name}" for name in columns)
         self._db.executemany(
             f"INSERT INTO counts ({', '.join(names)}) VALUES ({', '.join('?' for _ in names)}) "
             f"ON CONFLICT DO UPDATE SET {additions}",

@@ -2,9 +2,9 @@
 
 import sqlite3
 import zlib
-from itertools import groupby
+from itertools import chain, groupby
 
-from streamfair.state.codec import State, decode_state, encode_state
+from streamfair.state.codec import State, decode_state, outline_state
 
 _PAGE = 16_384  # bytes
 
@@ -27,14 +27,17 @@ class CheckpointPages:
 
     def save(self, state: State) -> None:
         """Call it in a transaction, after `load`."""
-        outline, buffers = encode_state(state)
-        parts = [outline, *buffers]
-        self._db.execute("DELETE FROM checkpoint WHERE part >= ?", [len(parts)])
-        for number, new in enumerate(parts):
-            old = self._parts[number] if number < len(self._parts) else None
-            if new != old:
-                self._write_part(number, new, old or b"")
-        self._parts = parts
+        outline, arrays = outline_state(state)
+        self._db.execute("DELETE FROM checkpoint WHERE part > ?", [len(arrays)])
+        del self._parts[1 + len(arrays) :]
+        # One part is copied at a time, so that a large state is never held three times.
+        for number, new in enumerate(chain([outline], (array.tobytes() for array in arrays))):
+            if number == len(self._parts):
+                self._write_part(number, new, b"")
+                self._parts.append(new)
+            elif new != self._parts[number]:
+                self._write_part(number, new, self._parts[number])
+                self._parts[number] = new
 
     def _write_part(self, number: int, new: bytes, old: bytes) -> None:
         starts = range(0, len(new) + 1, _PAGE)  # An empty part has one empty page.

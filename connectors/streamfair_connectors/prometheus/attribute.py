@@ -18,7 +18,7 @@ from streamfair.metrics.results import Figures
 from streamfair.metrics.rules import STATUSES
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
-from streamfair.results.disclosure import may_show_count, shown_groups
+from streamfair.results.disclosure import has_figures, may_show_count, shown_groups
 from streamfair.results.live import AttributeView
 from streamfair_connectors.prometheus.adjusted import adjusted_samples
 from streamfair_connectors.prometheus.series import (
@@ -74,17 +74,17 @@ class _Attribute:
             yield from self._statuses()
             yield from self._obstacles()
         for window in self._snapshot.counts:
-            yield from self._figures(window)
+            if has_figures(self._snapshot.counts[window][self._live.name], self._snapshot.policy):
+                yield from self._figures(window)
             if self._scope.has_counts:
                 yield from self._counts(window)
 
     def _statuses(self) -> Samples:
         live = self._live
-        for group, rules in live.statuses.items():
-            for rule, status in rules.items():
+        for group in sorted(live.named_groups, key=str.casefold):
+            for rule, status in live.statuses.get(group, {}).items():
                 labels = self._labels | {"group": group, "rule": rule}
-                if group in live.named_groups:
-                    yield "parity_status", labels, STATUSES.index(status)
+                yield "parity_status", labels, STATUSES.index(status)
                 if group in self._rows:
                     yield "parity_evidence", labels, self._snapshot.evidence.get((live.name, group, rule), 0)
 
@@ -117,8 +117,9 @@ class _Attribute:
 
     def _counts(self, window: str) -> Samples:
         labels = self._labels | {"window": window}
-        cells = self._snapshot.counts[window][self._live.name].cells
-        hidden = cells[:, c.DECISIONS].sum(1)
+        counts = self._snapshot.counts[window][self._live.name]
+        cells = counts.cells
+        hidden = counts.sizes
         reserved = {c.RESERVED[row]: row for row in (c.UNKNOWN, c.OVERFLOW)}  # These name no one.
         for group, row in (reserved | self._rows).items():
             if group in reserved or may_show_count(hidden[row], self._snapshot.policy):
@@ -135,8 +136,9 @@ class _Attribute:
                     yield "window_labels", labels | {"group": group, "label": label, "decision": decision}, n
         yield "hidden_decisions", labels, hidden.sum()
         yield "hidden_groups", labels, (hidden > 0).sum()
-        for spelling, n in self._live.result(window).non_answers.items():
-            yield "window_non_answers", labels | {"spelling": spelling}, n
+        if counts.non_answers:
+            for spelling, n in self._live.result(window).non_answers.items():
+                yield "window_non_answers", labels | {"spelling": spelling}, n
 
     def _counters(self, group: str, cells: Array, is_reserved: bool) -> Samples:
         """A counter must never fall, so a revision leaves the first decision where it was counted."""

@@ -1,5 +1,7 @@
 """The series of a running service: its pipeline, its joins, and each of its models and slices."""
 
+from dataclasses import replace
+
 from streamfair._columns.times import duration
 from streamfair.events import DropReason
 from streamfair.events.reasons import CONSEQUENCES
@@ -33,7 +35,8 @@ def service_samples(service: ServiceSnapshot) -> Samples:
 
 def _model(service: ServiceSnapshot, model: str, slice_name: str) -> Samples:
     config = service.config
-    snapshot = service.snapshots[model, slice_name]
+    # A copy takes the results that it works out away with it, so those of all slices are never held at once.
+    snapshot = replace(service.snapshots[model, slice_name])
     labels = {"model": model}
     if slice_name != POOLED:
         labels["slice"] = slice_name

@@ -14,6 +14,7 @@ _COLUMNS = [
     *("n_scored", "sum_score", "sum_score_sq", "n_proba", "sum_proba"),
 ]
 _BUCKETS = 60
+_ROWS = 2**16  # in a bucket of format 2
 # Each of its windows was a pair, in this order.
 _DECISIONS = 0
 _LATE_LABELS = 1
@@ -32,10 +33,7 @@ def from_format_1(old: State) -> State:
 
 def _attribute(old: State) -> State:
     def windows(side: int) -> State:
-        return {
-            name: {key: value for key, value in pair[side].items() if key != "clock"}
-            for name, pair in old["windows"].items()
-        }
+        return {name: _window(pair[side]) for name, pair in old["windows"].items()}
 
     return {
         "columns": _COLUMNS,
@@ -44,6 +42,14 @@ def _attribute(old: State) -> State:
         "decisions": windows(_DECISIONS),
         "late_labels": windows(_LATE_LABELS),
     }
+
+
+def _window(old: State) -> State:
+    """A span of time had a row for every bucket and group, and now has only those in use."""
+    if "ring" in old:
+        return old
+    places, rows = np.nonzero(old["cells"].any(-1))
+    return {"codes": old["numbers"][places] * _ROWS + rows, "cells": old["cells"][places, rows]}
 
 
 def _clock(old: State, side: int) -> State:
