@@ -3,7 +3,7 @@
 import gc
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +13,7 @@ from typer import Argument, Option
 from streamfair.cli import console, options, tables
 from streamfair.cli.serving import endpoints, listening, serving
 from streamfair.cli.signals import reload_on_signal, stop_on_signals
-from streamfair.errors import InputError, RunError
+from streamfair.errors import InputError, RunError, StreamfairError
 
 if TYPE_CHECKING:
     from streamfair.config import Config
@@ -156,9 +156,13 @@ def _sum_up(members: Sequence["Member"], until_end: bool, json: bool) -> None:
             tables.show_assessment(last.assessment())
             console.say()
     if until_end and failures:
-        kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else RunError
-        listed = " ".join(f"{path}: {error}" for path, error in failures.items())
-        raise kind(f"{len(failures)} of {len(members)} monitors failed. {listed}")
+        raise _as_one_error(failures, len(members))
+
+
+def _as_one_error(failures: Mapping[Path, Exception | None], n_monitors: int) -> StreamfairError:
+    kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else RunError
+    listed = " ".join(f"{path}: {error}" for path, error in failures.items())
+    return kind(f"{len(failures)} of {n_monitors} monitors failed. {listed}")
 
 
 def _collect_seldom() -> None:

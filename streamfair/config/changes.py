@@ -156,7 +156,7 @@ def _stream(source: str, section: State) -> str:
 
 def _is_paired(sections: State) -> bool:
     shape = sections.get("source.format")
-    return bool(shape) and FormatConfig(format=shape["name"]).is_paired
+    return shape is not None and FormatConfig(format=shape["name"]).is_paired
 
 
 def _decides(sections: State) -> bool:

@@ -126,7 +126,9 @@ class Fleet:
     def _enroll(self, files: Sequence[Path]) -> None:
         known = {member.path: member for member in self.members}
         self.members = [
-            known.pop(file, None) or Member(file, likely_name(file), self._read, self._start, self.is_alone)
+            known.pop(file)
+            if file in known
+            else Member(file, likely_name(file), self._read, self._start, self.is_alone)
             for file in files
         ]
         for member in known.values():

@@ -67,7 +67,7 @@ class Overlap:
         """Take the times of decisions in the merged order, and tell which of them were counted."""
         unmet = self._unmet
         seconds = np.floor(times)
-        inside = (seconds >= unmet.earliest) & (seconds <= unmet.seconds[-1])
+        inside: Array = (seconds >= unmet.earliest) & (seconds <= unmet.seconds[-1])
         if not inside.any():
             return inside
         is_counted: Array = inside & (seconds < unmet.seconds[0])

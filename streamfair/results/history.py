@@ -90,7 +90,7 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
     with open_store(config.state_path, owner=False) as store, store.transaction(write=False):
         state = store.load()
         changes = Changes(state.get("meaning", {}), config)
-        periods = [own for own in stored_periods(state) if own.day >= (start or date.min)]
+        periods, later_periods = _periods(stored_periods(state), start or date.min, end or date.max)
         history = HistoryTables(store.db, COLUMNS)
         spec = config.monitor_spec(config.models[0])
         declared = {name: spec.group_index(name).declared_keys for name in spec.attributes}
@@ -127,11 +127,16 @@ def read_history(config: Config, start: date | None = None, end: date | None = N
             gaps=history.read_journal("gap", day_range(None, None)),
             offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
             fingerprint=fingerprint(config),
-            periods=[own for own in periods if own.day <= (end or date.max)],
-            later_periods=[own for own in periods if own.day > (end or date.max)],
+            periods=periods,
+            later_periods=later_periods,
             untried_changes=changes.texts,
             learner=Standing.from_state(config, state.get("learner", {})) if config.learner else None,
         )
+
+
+def _periods(periods: Sequence[Period], start: date, end: date) -> tuple[list[Period], list[Period]]:
+    """Those that begin on these days, and those that begin later."""
+    return [own for own in periods if start <= own.day <= end], [own for own in periods if own.day > end]
 
 
 def _file_unsliced(
