@@ -151,8 +151,8 @@ class EventBatch:
     @cached_property
     def width(self) -> int:
         """How many of the first columns of the counts it needs."""
-        last = max(np.max(column, initial=c.FAVORABLE) for column, _ in self.entries)
-        return int(last) + 1
+        last = max(np.max(column, initial=0) for column, _ in self.entries)
+        return max(int(last) + 1, c.LEAST_WIDTH)
 
     def add_to(self, cells: Array, places: Array) -> None:
         """Count each row at its place along the flattened leading axes of contiguous `cells`.

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair.metrics.batch import EventBatch
-from streamfair.metrics.counts import adopt_columns, widen
+from streamfair.metrics.counts import LEAST_WIDTH, adopt_columns, widen
 from streamfair.metrics.sums import add_by_code
 from streamfair.state import State
 
@@ -18,7 +18,7 @@ class Buckets:
 
     def __init__(self) -> None:
         self._codes: Array = np.zeros(0, np.int64)  # the bucket's number times `_ROWS`, plus the group's row
-        self.cells: Array = np.zeros((0, 2))
+        self.cells: Array = np.zeros((0, LEAST_WIDTH))
 
     @property
     def numbers(self) -> Array:

@@ -105,6 +105,7 @@ ERROR_INFLUENCE = tuple(map(COLUMNS.index, _ERROR_INFLUENCE))
 
 DECISIONS = (UNFAVORABLE, FAVORABLE)
 LABELS = (TN, FP, FN, TP)
+LEAST_WIDTH = max(DECISIONS) + 1  # of a table that has only the columns in use
 REVISIONS = (COLUMNS.index("revised_unfavorable"), COLUMNS.index("revised_favorable"))
 OVERTURNED = (COLUMNS.index("overturned_to_unfavorable"), COLUMNS.index("overturned_to_favorable"))
 
@@ -193,7 +194,7 @@ def adopt_columns(cells: Array, stored_columns: Sequence[str]) -> Array:
     """A copy of stored cells with today's columns, up to the last that they have. Others are zero."""
     stored = stored_columns[: cells.shape[-1]]
     places = {COLUMNS.index(name): place for place, name in enumerate(stored) if name in COLUMNS}
-    adopted = np.zeros((*cells.shape[:-1], max(FAVORABLE, *places) + 1))
+    adopted = np.zeros((*cells.shape[:-1], max(LEAST_WIDTH, max(places) + 1)))
     adopted[..., list(places)] = cells[..., list(places.values())]
     return adopted
 

@@ -57,7 +57,7 @@ class RunningCounts:
         self._least = max(min_group_size, 1)
         self._rates: dict[str, dict[int, _Sums]] = {name: {} for name in rates}
         self._scores: dict[int, _Sums] = {}
-        self._outcomes = [0] * (c.TP + 1)  # everyone's events, by column
+        self._outcomes = [0] * c.WIDTH  # everyone's events, by column
 
     def add(self, event: Event, sign: int) -> None:
         """Count an event, or with a sign of -1 take it back."""

@@ -15,7 +15,7 @@ from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
 from streamfair.metrics.batch import NO_KEY, RETRACTED, EventBatch
 from streamfair.metrics.buckets import Buckets
-from streamfair.metrics.counts import DECISIONS, LABELS, adopt_columns, widen
+from streamfair.metrics.counts import DECISIONS, LABELS, LEAST_WIDTH, adopt_columns, widen
 from streamfair.state import State, adopt_records
 
 ALL = "all"  # the name of the window that holds everything
@@ -70,7 +70,7 @@ class Total:
     """Everything since the start."""
 
     def __init__(self) -> None:
-        self._cells: Array = np.zeros((0, len(DECISIONS)))
+        self._cells: Array = np.zeros((0, LEAST_WIDTH))
 
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
         self._cells = widen(widen(self._cells, n_groups), batch.width, axis=-1)
@@ -170,7 +170,7 @@ class LastEvents:
     def cells(self, n_groups: int, now: Now) -> Array:
         held = self._held
         if not len(held):
-            return np.zeros((n_groups, len(DECISIONS)))
+            return np.zeros((n_groups, LEAST_WIDTH))
         if held["retracted"].any():
             held = held[~held["retracted"]]
         score = None if np.isnan(held["score"]).all() else held["score"]

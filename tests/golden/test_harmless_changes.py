@@ -21,7 +21,7 @@ CHANGES = [
         "    high_is_favorable: bool = True\n",
         "    high_is_favorable: bool = True\n    digits: int = 4\n",
     ),
-    ("metrics/counts.py", "COLUMNS = (\n", 'COLUMNS = (\n    "another",\n'),
+    ("metrics/counts.py", "_PLAIN_COLUMNS = (\n", '_PLAIN_COLUMNS = (\n    "another",\n'),
     ("metrics/counts.py", '    "tn",\n    "fp",\n', '    "fp",\n    "tn",\n'),
     (
         "metrics/rules.py",
