@@ -1,5 +1,6 @@
 """`Monitor`, with its alerts on and a final snapshot, beside one River rolling confusion matrix a group."""
 
+import timeit
 from collections import defaultdict
 
 import numpy as np
@@ -8,6 +9,7 @@ from river import metrics, utils
 
 from benchmarks.harness import data_folder, seconds, table
 from streamfair import Monitor
+from streamfair import metrics as fairness
 
 
 def compare(name, group, label):
@@ -54,5 +56,23 @@ def cases():
         )
 
 
+def reads():
+    rng = np.random.default_rng(0)
+    kinds = [
+        fairness.DemographicParityRatio,
+        fairness.EqualizedOddsDifference,
+        fairness.StandardizedMeanDifference,
+    ]
+    for kind in kinds:
+        row = [kind.__name__]
+        for n_groups in (2, 10):
+            metric = kind()
+            for label, decision, score, group in rng.random((5_000, 4)).tolist():
+                metric.update(label < 0.5, decision < 0.5, group=int(group * n_groups), score=score)
+            row.append(f"{min(timeit.repeat(metric.get, number=1_000)) * 1_000:.1f}")
+        yield row
+
+
 if __name__ == "__main__":
+    table("Microseconds for a River metric's `get()`", ["Metric", "2 groups", "10 groups"], reads())
     table("Monitor, in events a second", ["Input", "River", "`update`", "`update_many`"], cases())

@@ -7,6 +7,7 @@ steady stream does not reach them, and they take no part of the false-alarm budg
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, repeat
 from typing import NamedTuple
 
 import msgspec
@@ -57,15 +58,15 @@ class _Check:
                 yield self.open_flagged, self.open_n, -1
                 self.open_flagged = self.open_n = 0
             return
+        first_end = max(BLOCK - int(self.open_n), 1)
         start = 0
-        for end in range(max(BLOCK - int(self.open_n), 1), len(flags) + 1, BLOCK):
-            yield (
-                self.open_flagged + int(np.count_nonzero(flags[start:end])),
-                self.open_n + end - start,
-                end - 1,
-            )
+        if first_end <= len(flags):
+            flagged = self.open_flagged + int(np.count_nonzero(flags[:first_end]))
+            yield flagged, self.open_n + first_end, first_end - 1
             self.open_flagged = self.open_n = 0
-            start = end
+            start = len(flags) - (len(flags) - first_end) % BLOCK
+            n_flagged = flags[first_end:start].reshape(-1, BLOCK).sum(1, np.uint16).tolist()
+            yield from zip(n_flagged, repeat(BLOCK), count(first_end + BLOCK - 1, BLOCK))
         self.open_flagged += int(np.count_nonzero(flags[start:]))
         self.open_n += len(flags) - start
 
