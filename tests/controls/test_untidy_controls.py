@@ -61,6 +61,17 @@ def test_a_control_may_have_any_origin_and_unit(frame, offset, scale, controls):
     assert difference(moved, controls) == pytest.approx(difference(frame, controls), abs=5e-3)
 
 
+def test_codes_too_thin_for_strata_are_still_no_quantities():
+    rng = np.random.default_rng(0)
+    frame = applicants(2_000)
+    branch = (900 * rng.beta(2.5 - frame.female, 1.5 + frame.female)).astype(int)
+    frame = frame.assign(branch=branch * 7_919 % 900, approved=rng.random(len(frame)) < branch / 900)
+    result = adjusted(frame, ["branch"])
+    low, high = result.groups["female"].interval("difference")
+    assert result.groups["female"]["unmatched"] > 0.2 * frame.female.sum()
+    assert result.method == "mantel_haenszel" and low < 0 < high
+
+
 def test_variation_that_floats_cannot_hold_is_not_passed_over(frame):
     result = adjusted(frame.assign(score=1_712_345_678_901 + frame.score), NUMBERS)
     assert reasons(result) == ["unusable_controls"] and result.status != "ok"

@@ -1,6 +1,6 @@
 """Which tables of sums the controls need, and which of them gives the adjusted figures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,6 +16,8 @@ from streamfair.metrics.sums import NO_GROUP, Sums
 
 Method = Literal["mantel_haenszel", "bands", "regression"]
 MAX_CONTROLS = 30
+_ERRORS_TO_REFUTE = 3  # standard errors between the gap within strata and that of a model
+_ENOUGH_TO_REFUTE = 30  # people who have their exact like
 
 
 def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:
@@ -43,9 +45,15 @@ class Values:
 
 
 class Adjuster:
-    """Compares any two groups on one outcome. `method` is None where no table can."""
+    """Compares any two groups on one outcome. `method` is None where no table can.
 
-    def __init__(self, sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...]) -> None:
+    `largest` names the groups by size. The first two serve to check a model against the strata.
+    """
+
+    def __init__(
+        self, sums: Mapping[str, Sums], outcome: Outcome, controls: tuple[str, ...], largest: Sequence[str]
+    ) -> None:
+        self._largest = largest
         self.outcome = outcome
         self.controls = controls
         kind = RateContrast if outcome == "decision" else Contrast
@@ -72,11 +80,25 @@ class Adjuster:
         # One band would hold all the numbers of a control that has a huge offset.
         is_lost = self.regression and self.regression.has_huge_offsets
         bands = read(banded=True) if any(own.numbers for own in self.values) and not is_lost else None
-        if bands and bands.are_thick:
-            return "bands", bands
-        if self.regression:
-            return "regression", None
-        return ("mantel_haenszel", exact) if exact else (None, None)
+        bands = bands if bands and bands.are_thick else None
+        model = bands or self.regression
+        if exact and (model is None or self._refutes(exact, model)):
+            return "mantel_haenszel", exact
+        return ("bands", bands) if bands else ("regression" if model else None, None)
+
+    def _refutes(self, exact: Strata, model: Strata | Regression) -> bool:
+        """Whether thin strata show that numbers are no quantities, as when they are codes (Hausman 1978)."""
+        if len(self._largest) < 2 or not (self.regression and self.regression.numeric):
+            return False
+        group, other = self._largest[:2]
+        sure, modeled = (fit and fit.contrast for fit in (exact.fit(group, other), model.fit(group, other)))
+        if (
+            not (isinstance(sure, Contrast) and isinstance(modeled, Contrast))
+            or sure.size < _ENOUGH_TO_REFUTE
+        ):
+            return False
+        variance = max(sure.gap_variance() - modeled.gap_variance(), sure.gap_variance() / 4)
+        return bool((sure.difference - modeled.difference) ** 2 > _ERRORS_TO_REFUTE**2 * variance)
 
     def fit(self, group: str, other: str) -> Fit | None:
         """None if either group is in no table."""

@@ -24,7 +24,6 @@ class Pairs:
 
     def __init__(self, groups: Comparison, outcome: Outcome) -> None:
         self.groups = groups
-        self.adjuster = Adjuster(groups.counts.sums, outcome, groups.policy.controls)
         if outcome == "decision":
             self.sizes = groups.total(c.DECISIONS)
             self.reference = groups.reference
@@ -41,6 +40,8 @@ class Pairs:
         self.rules = [rule for rule in adjusted if rule.is_on_amount == (outcome == "amount")]
         rows = np.flatnonzero(is_compared).tolist()
         self.rows: list[int] = sorted(rows, key=lambda row: (-self.sizes[row], groups.names[row].casefold()))
+        largest = [groups.names[row] for row in self.rows]
+        self.adjuster = Adjuster(groups.counts.sums, outcome, groups.policy.controls, largest)
 
     def fit(self, row: int, other: int) -> Fit | None:
         return self.adjuster.fit(self.groups.names[row], self.groups.names[other])
