@@ -78,7 +78,7 @@ def likely_persons(candidates: Iterable[Array], groups: Array, favorable: Array)
     fewest = (1 - _MIN_REPEATS) * len(known)
     for identities in candidates:
         own = identities[known]
-        n_persons = np.count_nonzero(np.bincount(own))
+        n_persons = int(np.count_nonzero(np.bincount(own)))
         if not _MIN_PERSONS <= n_persons < fewest:
             continue
         n_pairs = _n_pairs(np.bincount(own))
