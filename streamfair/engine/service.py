@@ -67,6 +67,7 @@ class Service:
         self.mappers: Mapping[str, EventMapper] = make_mappers(config)
         self.finished = False  # whether it has reached the end of sources that it does not follow
         self._follow = follow
+        self._checkpoint_due = 0.0
         # The people of a step are joined before its decisions, so with people a step stays one poll.
         self._least_step = CONTEXT_STEP if config.fields.context and config.people is None else 0
         self._is_audit = audit
