@@ -8,8 +8,8 @@ import sys
 from benchmarks.harness import STREAMS, data_folder, table
 
 NAMES = (
-    "monitor commands kafka crashes fleet reports spark alerts controls amounts learners learners_defaults "
-    "learners_splits learners_speed preprocessing anomaly diagnosis explanations weights"
+    "monitor scale commands kafka crashes fleet reports spark alerts controls amounts learners "
+    "learners_defaults learners_splits learners_speed preprocessing anomaly diagnosis explanations weights"
 )
 
 folder = data_folder()

@@ -4,8 +4,8 @@ Everywhere here, `rows` gives each event's row in the attribute's table, which h
 Cells have only as many of the first columns of the counts as their events need.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.clock import MAX_STRAYS
 from streamfair._columns.times import MAX_AHEAD, duration
 from streamfair.errors import InputError
-from streamfair.metrics.batch import NO_KEY, RETRACTED, EventBatch
+from streamfair.metrics.batch import NO_KEY, NO_LABEL, RETRACTED, EventBatch
 from streamfair.metrics.buckets import Buckets
 from streamfair.metrics.counts import DECISIONS, LABELS, LEAST_WIDTH, adopt_columns, widen
 from streamfair.state import State, adopt_records
@@ -91,50 +91,63 @@ class Total:
 
 
 class LastEvents:
-    """The last `size` events, kept in a ring. They are all decisions, or all late labels."""
+    """The last `size` events, kept in a ring. They are all decisions, or all late labels.
 
-    _EVENT = np.dtype(
-        [
-            ("code", "i2"),
-            ("decision", "i1"),
-            ("label", "i1"),
-            ("score", "f8"),
-            ("amount", "f8"),
-            ("amount_label", "f8"),
-            ("key", "i8"),
-            ("earlier_decisions", "i4"),
-            ("earlier_labels", "i4"),
-            ("retracted", "?"),
-            ("multiplicity", "f8"),  # Zero is none, in this and the next.
-            ("weight", "f8"),
-        ]
-    )
+    The ring grows with the events, and has only the fields that they have had.
+    """
+
+    # Each field's type, and what stands for none. Most are columns of `EventBatch`.
+    _FIELDS: ClassVar[dict[str, tuple[str, float]]] = {
+        "code": ("i2", 0),  # the group's row
+        "decision": ("i1", 0),
+        "label": ("i1", NO_LABEL),
+        "score": ("f8", np.nan),
+        "amount": ("f8", np.nan),
+        "amount_label": ("f8", np.nan),
+        "key": ("i8", NO_KEY),
+        "earlier_decisions": ("i4", 0),
+        "earlier_labels": ("i4", 0),
+        "multiplicity": ("f8", 1),
+        "weight": ("f8", 1),
+        "retracted": ("?", False),
+    }
+    _OWN = ("code", "retracted")  # the fields that are no columns of a batch
+    _REVISED = ("code", "decision", "score", "amount", "multiplicity", "weight", "retracted")
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._ring = np.zeros(0, self._EVENT)  # It grows with the events, up to `size`.
+        self._ring = self._blank(("code", "decision", "label"), 0)
         self._seen = 0
         self._holds_late_labels = False
 
+    def _blank(self, names: Collection[str], n: int) -> Array:
+        """So many events with some fields, none of which has a value."""
+        fields = {name: field for name, field in self._FIELDS.items() if name in names}
+        dtype = np.dtype([(name, kind) for name, (kind, _) in fields.items()])
+        return np.array([tuple(none for _, none in fields.values())], dtype).repeat(n)
+
+    def _events(self, columns: Mapping[str, Array], rows: Array) -> Array:
+        """Some rows of some columns, as the ring holds events. The ring gains any field that it lacks."""
+        names = {*_names(self._ring), *columns}
+        if len(names) > len(_names(self._ring)):
+            wider = self._blank(names, len(self._ring))
+            adopt_records(wider, self._ring)
+            self._ring = wider
+        events = self._blank(names, len(rows))
+        for name, column in columns.items():
+            events[name] = column[rows]
+        return events
+
     def add(self, batch: EventBatch, rows: Array, n_groups: int, now: Now) -> None:
+        given = {name: getattr(batch, name) for name in self._FIELDS if name not in self._OWN}
+        columns = {"code": rows} | {name: column for name, column in given.items() if column is not None}
         originals = np.flatnonzero(batch.is_original)
-        kept = originals[-self.size :]
-        events = np.zeros(len(kept), self._EVENT)
-        events["code"] = rows[kept]
-        events["decision"] = batch.decision[kept]
-        events["label"] = batch.label[kept]
-        events["score"] = np.nan if batch.score is None else batch.score[kept]
-        events["amount"] = np.nan if batch.amount is None else batch.amount[kept]
-        events["amount_label"] = np.nan if batch.amount_label is None else batch.amount_label[kept]
-        events["key"] = NO_KEY if batch.key is None else batch.key[kept]
-        if batch.earlier_decisions is not None and batch.earlier_labels is not None:
-            events["earlier_decisions"] = batch.earlier_decisions[kept]
-            events["earlier_labels"] = batch.earlier_labels[kept]
-        _copy_sizes(batch, kept, events, slice(None))
-        self._append(events, len(originals))
+        self._append(self._events(columns, originals[-self.size :]), len(originals))
         self._holds_late_labels |= batch.late is not None and bool(batch.late.any())
         if batch.key is not None and len(originals) < len(batch):
-            self._amend(batch[~batch.is_original], rows[~batch.is_original])
+            if batch.revision is not None:
+                columns["retracted"] = batch.revision == RETRACTED
+            self._amend(self._events(columns, np.flatnonzero(~batch.is_original)), batch.revision is not None)
 
     def _append(self, events: Array, n_seen: int) -> None:
         """`events` are the last of `n_seen` more, and no more than fit."""
@@ -146,22 +159,14 @@ class LastEvents:
         self._ring[start : start + before_wrap] = events[:before_wrap]
         self._ring[: len(events) - before_wrap] = events[before_wrap:]
 
-    def _amend(self, batch: EventBatch, rows: Array) -> None:
+    def _amend(self, events: Array, has_revisions: bool) -> None:
         """Give each event that is still held the values of its last correction or revision."""
-        assert batch.key is not None
-        last = {key: row for row, key in enumerate(batch.key.tolist())}
-        places = np.flatnonzero(np.isin(self._held["key"], batch.key))
-        amended = np.array([last[key] for key in self._ring["key"][places].tolist()], np.intp)
-        self._ring["label"][places] = batch.label[amended]
-        if batch.amount_label is not None:
-            self._ring["amount_label"][places] = batch.amount_label[amended]
-        if batch.revision is not None:
-            self._ring["retracted"][places] = batch.revision[amended] == RETRACTED
-            self._ring["code"][places] = rows[amended]
-            _copy_sizes(batch, amended, self._ring, places)
-            self._ring["decision"][places] = batch.decision[amended]
-            self._ring["score"][places] = np.nan if batch.score is None else batch.score[amended]
-            self._ring["amount"][places] = np.nan if batch.amount is None else batch.amount[amended]
+        last = {key: row for row, key in enumerate(events["key"].tolist())}
+        places = np.flatnonzero(np.isin(self._held["key"], events["key"]))
+        amended = events[[last[key] for key in self._ring["key"][places].tolist()]]
+        for name in _names(events):
+            if name in ("label", "amount_label") or (has_revisions and name in self._REVISED):
+                self._ring[name][places] = amended[name]
 
     @property
     def _held(self) -> Array:
@@ -171,31 +176,20 @@ class LastEvents:
         held = self._held
         if not len(held):
             return np.zeros((n_groups, LEAST_WIDTH))
-        if held["retracted"].any():
+        if "retracted" in _names(held):
             held = held[~held["retracted"]]
-        score = None if np.isnan(held["score"]).all() else held["score"]
-        late = np.full(len(held), self._holds_late_labels)
-        batch = EventBatch(
-            held["decision"],
-            held["label"],
-            score,
-            amount=None if np.isnan(held["amount"]).all() else held["amount"],
-            amount_label=None if np.isnan(held["amount_label"]).all() else held["amount_label"],
-            multiplicity=_sizes(held["multiplicity"]),
-            weight=_sizes(held["weight"]),
-            late=late,
-            earlier_decisions=held["earlier_decisions"],
-            earlier_labels=held["earlier_labels"],
-        )
+        columns = {name: held[name] for name in _names(held) if name not in self._OWN}
+        batch = EventBatch(**columns, late=np.full(len(held), self._holds_late_labels))  # type: ignore[arg-type]
         cells = np.zeros((n_groups, batch.width))
         batch.add_to(cells, held["code"])
         return cells
 
     def merge(self, other: Self, rows: Array, n_groups: int) -> None:
         """The other window's events are taken to be the later ones."""
-        events = np.roll(other._held, -other._seen % max(len(other._held), 1))  # oldest first
-        events["code"] = rows[events["code"]]
-        self._append(events, len(events))
+        held = other._held
+        columns = {name: held[name] for name in _names(held)} | {"code": rows[held["code"]]}
+        oldest_first = np.roll(np.arange(len(held)), -other._seen % max(len(held), 1))
+        self._append(self._events(columns, oldest_first), len(held))
         self._holds_late_labels |= other._holds_late_labels
 
     def state(self) -> State:
@@ -204,19 +198,12 @@ class LastEvents:
     def restore(self, state: State, columns: Sequence[str]) -> None:
         self._seen = state["seen"]
         self._holds_late_labels = state["late"]
-        self._ring = np.zeros(min(self._seen, self.size), self._EVENT)
-        self._ring["amount"] = self._ring["amount_label"] = np.nan  # for events stored without them
-        adopt_records(self._held, state["ring"])
+        self._ring = self._blank(_names(state["ring"]), min(self._seen, self.size))
+        adopt_records(self._ring, state["ring"])
 
 
-def _copy_sizes(batch: EventBatch, rows: Array, events: Array, places: Array | slice) -> None:
-    for name, sizes in (("multiplicity", batch.multiplicity), ("weight", batch.weight)):
-        if sizes is not None:
-            events[name][places] = sizes[rows]
-
-
-def _sizes(held: Array) -> Array | None:
-    return np.where(held == 0, 1, held) if held.any() else None
+def _names(records: Array) -> tuple[str, ...]:
+    return records.dtype.names or ()
 
 
 class Span:

@@ -28,7 +28,7 @@ CHANGES = [
         "    reference: str | None = None\n",
         "    reference: str | None = None\n    adjusted: bool = False\n",
     ),
-    ("metrics/windows.py", '("code", "i2"),', '("another", "f8"), ("code", "i4"),'),
+    ("metrics/windows.py", '"code": ("i2", 0),', '"person": ("i8", 0), "code": ("i4", 0),'),
     ("alerts/looks.py", "self._size", "self._length"),
     ("alerts/trackers.py", '"reference": self.reference,', '"reference": self.reference, "controls": None,'),
     ("monitor/tracker.py", "self._dormant", "self._asleep"),
