@@ -17,7 +17,7 @@ MONITORS = 40
 BACKLOG = 12_000  # decisions of each, which fill the default windows
 SECONDS = 120
 SCRAPE_EVERY = 15
-KILLS = 10
+KILLS = 4
 GROUPS = {"sex": {"path": "applicant.sex"}, "job": {"path": "job"}}
 
 
