@@ -17,7 +17,10 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>streamfair</groupId><artifactId>test-spark</artifactId><version>1</version><dependencies>
 <dependency><groupId>org.apache.spark</groupId><artifactId>spark-sql-kafka-0-10_2.13</artifactId>
 <version>{pyspark.__version__}</version></dependency></dependencies></project>"""
-QUICK_START = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Xms200m"
+QUICK_START = (
+    "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Xms200m -XX:MetaspaceSize=256m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote -XX:-PrintWarnings"
+)
 HOME = Path(pyspark.__file__).parent
 
 
