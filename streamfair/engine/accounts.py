@@ -10,9 +10,12 @@ from streamfair._columns.arrays import Array
 from streamfair.engine.history import HistoryWriter
 from streamfair.events import DropReason, Events, FieldFault
 from streamfair.events.reasons import SET_ASIDE, is_rejected
+from streamfair.results.tally import Tally
 from streamfair.state import State
 
-_RECENT = 1_000  # records by which a service judges whether it is rejecting most
+_RECENT = (
+    1_000  # records by which a service judges whether it is rejecting most, or setting many fields aside
+)
 _MIN_RECENT = 10
 
 
@@ -28,6 +31,7 @@ class Accounts:
         self.last_event_time: float | None = saved.get("last_event_time")
         self.last_read_at: float = saved.get("last_read_at", wall_clock())
         self._recently_rejected: Array = saved.get("recent", np.zeros(0, bool))
+        self._recent_faults: Array = saved.get("recent_faults", np.zeros(0, np.uint16))
         self._history = history
         self._wall_clock = wall_clock
 
@@ -36,11 +40,7 @@ class Accounts:
         reasons = events.drop_reason
         rejected = is_rejected(reasons)
         judged = rejected | (reasons == DropReason.none)  # Skipping a record says nothing of the config.
-        recent = rejected[judged]
-        if events.has("multiplicity"):  # Merged records have no order, so their proportions stand for them.
-            n = events.multiplicity[judged]
-            recent = np.repeat(recent, n * _RECENT // max(n.sum(), _RECENT))
-        self._recently_rejected = np.concatenate([self._recently_rejected, recent[-_RECENT:]])[-_RECENT:]
+        self._recently_rejected = _recent(self._recently_rejected, rejected, events, judged)
         for reason in np.unique(reasons[reasons != DropReason.none]).tolist():
             self._note(DropReason(reason).name, events, reasons == reason)
 
@@ -59,6 +59,7 @@ class Accounts:
             return
         self._note("counted", events, is_new_decision)
         faults = events.field_faults
+        self._recent_faults = _recent(self._recent_faults, faults, events, is_new_decision)
         for fault in FieldFault(int(np.bitwise_or.reduce(faults))):
             self._note(f"{SET_ASIDE}{fault.name}", events, is_new_decision & (faults & np.uint16(fault) > 0))
         self.last_read_at = self._wall_clock()
@@ -83,11 +84,30 @@ class Accounts:
         """Whether most of the recent records were rejected."""
         return len(self._recently_rejected) >= _MIN_RECENT and bool(self._recently_rejected.mean() > 0.5)
 
+    @property
+    def recently_counted(self) -> Tally:
+        """The latest decisions, and their fields that were set aside."""
+        faults = self._recent_faults
+        set_aside = {
+            f"{SET_ASIDE}{own.name}": int(np.count_nonzero(faults & np.uint16(own))) for own in FieldFault
+        }
+        return Tally({"counted": len(faults), **set_aside})
+
     def state(self) -> State:
         return {
             "tally": dict(self.tally),
             "joins": dict(self.joins),
             "recent": self._recently_rejected,
+            "recent_faults": self._recent_faults,
             "last_event_time": self.last_event_time,
             "last_read_at": self.last_read_at,
         }
+
+
+def _recent(earlier: Array, values: Array, events: Events, chosen: Array) -> Array:
+    """The values of the latest records, after the chosen events have joined them."""
+    new = values[chosen]
+    if events.has("multiplicity"):  # Merged records have no order, so their proportions stand for them.
+        n = events.multiplicity[chosen]
+        new = np.repeat(new, np.diff(n.cumsum() * _RECENT // max(n.sum(), _RECENT), prepend=0))
+    return np.concatenate([earlier, new[-_RECENT:]])[-_RECENT:]

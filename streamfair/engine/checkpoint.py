@@ -17,6 +17,7 @@ from streamfair.events import Events
 from streamfair.metrics import EventBatch
 from streamfair.monitor import Snapshot
 from streamfair.results.service_snapshot import ServiceSnapshot
+from streamfair.results.unseen import with_unseen
 from streamfair.state import State
 from streamfair.state.store import Store
 
@@ -121,7 +122,7 @@ class Checkpointer:
     def _snapshot(self, lag: Mapping[tuple[str, int], int]) -> ServiceSnapshot:
         return ServiceSnapshot(
             config=self._config,
-            snapshots=self.monitors.snapshots(),
+            snapshots=with_unseen(self._config, self.monitors.snapshots(), self.accounts.recently_counted),
             tally=dict(self.accounts.tally),
             joins=dict(self.accounts.joins),
             lag=lag,

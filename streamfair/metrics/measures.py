@@ -26,12 +26,18 @@ from streamfair.metrics.several import alone_or_combined
 
 
 def assess(
-    attribute: str, counts: Counts, policy: Policy, selective: bool | None = None, rejected_share: float = 0
+    attribute: str,
+    counts: Counts,
+    policy: Policy,
+    selective: bool | None = None,
+    rejected_share: float = 0,
+    unseen: Sequence[Obstacle] = (),
 ) -> AttributeResult:
     """The figures and the verdict of an attribute.
 
     `selective` says that only favorable decisions get labels; by default the counts tell. `rejected_share`
-    is the share of the records that were meant to be counted and could not be.
+    is the share of the records that were meant to be counted and could not be. `unseen` holds the obstacles
+    that these counts cannot show.
     """
     if selective is None:
         selective = selective_labels(counts.cells)
@@ -41,9 +47,10 @@ def assess(
     amount = AmountSummary.of(groups.amounts) if policy.amount else None
     if amount and not obstacles:
         obstacles += tuple(amount_obstacles(groups.amounts, amount, statuses))
+    obstacles += tuple(unseen)
     each = alone_or_combined(attribute, counts)
     raw = replace(policy, controls=())
-    of_each = None if each is None else assess(attribute, each, raw, selective, rejected_share)
+    of_each = None if each is None else assess(attribute, each, raw, selective, rejected_share, unseen)
     if of_each and of_each.status == "breach" and all(own.status != "breach" for own in findings):
         obstacles += (SEVERAL_GROUPS,)
     gaps = _FigureTable(GAPS.values(), groups).row(0)

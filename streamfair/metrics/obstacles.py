@@ -21,6 +21,7 @@ Reason = Literal[
     "one_outcome",
     "imprecise_groups",
     "several_groups",
+    "missing_outcomes",
     "missing_amounts",
     "extreme_amounts",
     "placeholder_amounts",
@@ -45,7 +46,7 @@ class Obstacle:
     @property
     def affects_every_rule(self) -> bool:
         """The other obstacles show in the statuses of the rules that they affect."""
-        return self.reason in ("rejected", "no_group", "small_groups", "one_outcome")
+        return self.reason in ("rejected", "no_group", "small_groups", "one_outcome", "missing_outcomes")
 
     @property
     def is_about_amounts(self) -> bool:

@@ -1,6 +1,7 @@
 """Monitors of several outcomes of the same people, such as the stages of a funnel."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from streamfair._columns.values import display_text
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
 from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics.blanks import blank_obstacles
 from streamfair.metrics.funnel import Funnel
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import Status
+from streamfair.metrics.windows import ALL
 from streamfair.monitor.monitor import Monitor, WindowSize
 
 _NO_OUTCOME = NO_LABEL
@@ -124,7 +127,25 @@ class OutcomeMonitor(Mapping[str, Monitor]):
     def status(self) -> Status:
         """The worst status of one look at each outcome. It is "ok" only if every look is conclusive."""
         snapshots = [monitor.snapshot() for monitor in self.values()]
-        return overall_status((own.status for own in snapshots), all(own.conclusive for own in snapshots))
+        is_conclusive = all(own.conclusive for own in snapshots) and not self.obstacles
+        return overall_status((own.status for own in snapshots), is_conclusive)
+
+    @property
+    def obstacles(self) -> list[str]:
+        """Sentences on the stages that those who reached them lack so often that a gap could be hidden."""
+        snapshots = {name: self[name].snapshot() for name in self.stages}
+        return [
+            f"By {attribute} at {stage}: {obstacle.text}"
+            for before, stage in pairwise(self.stages)
+            for attribute, counts in snapshots[stage].counts[ALL].items()
+            for obstacle in blank_obstacles(
+                counts,
+                snapshots[before].counts[ALL][attribute],
+                is_later_stage=True,
+                least=snapshots[stage].policy.min_group_size,
+                remedy="Pass False for a failure.",
+            )
+        ]
 
     def funnel(self, attribute: str, window: WindowSize = "all") -> Funnel:
         """Where each group of an attribute drops out."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from streamfair.alerts import Blindness, Breach, Drift
 from streamfair.errors import InputError
 from streamfair.explain.context import with_segments
-from streamfair.metrics import AttributeResult, Counts, Policy, assess
+from streamfair.metrics import AttributeResult, Counts, Obstacle, Policy, assess
 from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.rules import Status
 from streamfair.metrics.windows import ALL
@@ -47,6 +47,8 @@ class Snapshot:
     blind_spots: Sequence[Blindness] = ()
     retired: bool = False  # whether it is of a slice that has fallen silent
     context: Sequence[str] = ()  # the columns in which the totals are searched for segments
+    # By attribute, the obstacles that these counts cannot show, such as blanks in a stage.
+    unseen: Mapping[str, Sequence[Obstacle]] = field(default_factory=dict)
 
     @cached_property
     def _results(self) -> dict[str, dict[str, AttributeResult]]:
@@ -60,7 +62,7 @@ class Snapshot:
         if window not in self._results:
             self._results[window] = {
                 name: with_segments(
-                    assess(name, counts, self.policy, self.selective),
+                    assess(name, counts, self.policy, self.selective, unseen=self.unseen.get(name, ())),
                     self.counts[ALL][name],
                     self.context,
                     self.policy,

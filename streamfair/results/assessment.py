@@ -14,10 +14,10 @@ from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status
 from streamfair.results.alerts import Firing
-from streamfair.results.blank_outcomes import outcome_obstacles
 from streamfair.results.reversals import slice_reversals
 from streamfair.results.shadow import ShadowComparison, Standing, compare_shadow
 from streamfair.results.tally import Tally
+from streamfair.results.unseen import unseen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,18 +69,15 @@ class Assessment:
             counts = {model: pool(config, tables, model, slice_name) for model in config.models}
             # A learner's labels are those of the stream's decisions, so they are selective when those are.
             selective = any(selective_labels(own.cells) for own in counts[config.models[0]].values())
-            return {
-                model: {
-                    name: with_segments(
-                        assess(name, own, config.policy(model), selective, tally.rejected_share),
-                        own,
-                        config.fields.context,
-                        config.policy(model),
-                    )
-                    for name, own in counts[model].items()
-                }
-                for model in config.models
-            }
+
+            def by_attribute(model: str) -> Iterator[tuple[str, AttributeResult]]:
+                policy = config.policy(model)
+                obstacles = unseen(config, model, counts, tally)
+                for name, own in counts[model].items():
+                    result = assess(name, own, policy, selective, tally.rejected_share, obstacles[name])
+                    yield name, with_segments(result, own, config.fields.context, policy)
+
+            return {model: dict(by_attribute(model)) for model in config.models}
 
         models = by_model(POOLED)
         comparison = None
@@ -143,19 +140,18 @@ class Assessment:
         A slice adds one only if it has lost its groups. One that is merely small is seen in the pool.
         """
         least = self.config.min_group_size
-        unseen = [
+        texts = [
             f"By {in_slice(result.title, slice_name)}: {obstacle.text}"
             for slice_name, result in self.judged()
             for obstacle in result.obstacles
             if slice_name == POOLED or (obstacle.reason == "no_group" and result.unknown >= least)
         ]
-        unseen += outcome_obstacles(self.config, self.tally, self.attributes, self.outcomes)
         blind = [
             own
             for own in self.firing
             if own.model in self.config.judged_models and own.alert.kind == "blindness"
         ]
-        return unseen + [f"A blind spot in {in_slice(own.model, own.slice)}: {own.alert}." for own in blind]
+        return texts + [f"A blind spot in {in_slice(own.model, own.slice)}: {own.alert}." for own in blind]
 
     @property
     def conclusive(self) -> bool:

@@ -62,7 +62,9 @@ def test_blanks_that_could_be_failures_are_no_ok():
     assert audit(frame, groups="sex", stages=PASSES).status == "ok"
     frame.loc[frame.interview == "no", ["interview", "offer"]] = ""
     result = audit(frame, groups="sex", stages=PASSES)
-    assert result.status == "too_few" and "reached interview have no outcome" in result.obstacles[0]
+    assert result.status == "too_few" and result.obstacles[0].startswith("By sex at interview")
+    printed = result.to_dict()["outcomes"]["interview"]["attributes"]["sex"]
+    assert (printed["status"], printed["obstacles"][0]["reason"]) == ("too_few", "missing_outcomes")
     listed = audit(frame, groups="sex", stages=PASSES, unfavorable=["no", ""])
     assert listed.status == "ok" and rates_of(listed.funnels["sex"]) == rates(frame)
 
@@ -114,3 +116,13 @@ def test_approve_refer_and_deny(decision):
     }
     assert result.outcomes["not denied"]["sex"].groups["female"].selection_rate == 0.6
     assert (result.status, result.tally.counted) == ("breach", 2_000)
+
+
+def test_a_stream_whose_failures_come_as_none_is_no_ok():
+    hiring = OutcomeMonitor(["sex"], stages=["screen", "interview"])
+    for sex, interview in [("female", [True, False, None, None]), ("male", [True, False] * 2)]:
+        outcomes = {"screen": [True] * 400 + [False] * 100, "interview": interview * 125}
+        hiring.update_many(outcomes=outcomes, groups={"sex": [sex] * 500})
+    assert hiring.status == "too_few" and hiring.obstacles[0].startswith("By sex at interview")
+    hiring.update_many(outcomes={"interview": [True, False] * 100}, groups={"sex": ["female"] * 200})
+    assert hiring.status == "ok"

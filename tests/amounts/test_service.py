@@ -126,6 +126,30 @@ def test_stages_that_come_as_revisions_are_counted_once_and_alert(tmp_path):
     assert [row["value"] for row in rows] == ["interview", ""]
 
 
+def test_blanks_that_could_be_failures_are_no_live_ok(tmp_path):
+    frame = people(2_000).assign(screen=np.resize(["pass"] * 4 + ["fail"], 2_000))
+    frame["interview"] = np.where(frame.screen == "pass", np.resize(["pass", "fail"], 2_000), "")
+    frame.loc[(frame.sex == "female") & (frame.id % 3 == 0), "interview"] = ""
+    source = write(tmp_path / "in.jsonl", frame)
+    rules = [{"name": "half", "ratio": 0.5}]
+    service = run(config_file(tmp_path, source, BARE | {"stages": STAGES}, groups=GROUPS, rules=rules))
+    assert series(service, "parity_status", model="production/screen") == {"female": 1, "male": 1}
+    assert series(service, "parity_status", model="production/interview") == {"female": 0, "male": 0}
+    assert series(service, "obstacle", model="production/interview", reason="missing_outcomes")
+    assert "they could be its failures" in LivePage(service).html()
+
+
+def test_unreadable_amounts_are_a_live_obstacle_while_they_come(tmp_path):
+    frame = people(2_000)
+    unreadable = frame[:1_000].assign(price=frame.price.where(frame.id % 10 > 0, "1.2k"))
+    source = write(tmp_path / "in.jsonl", unreadable)
+    path = config_file(tmp_path, source, BARE | {"amount": "price"}, groups=GROUPS)
+    run(path)
+    assert series(run(path), "obstacle", reason="missing_amounts")
+    write(tmp_path / "in.jsonl", frame[1_000:], mode="a")
+    assert not series(run(path), "obstacle")
+
+
 def test_a_stage_that_stops_coming_is_a_blind_spot(tmp_path):
     frame = people(4_000).assign(
         screen="pass", interview=[*np.resize(["pass", "fail"], 2_000), *[""] * 2_000]

@@ -97,6 +97,34 @@ def test_placeholders_cannot_hide_a_gap(n_placeholders):
     assert priced(frame, no_amount=9999).status == "breach"
 
 
+@pytest.mark.filterwarnings("ignore:.*most of the spread")
+@pytest.mark.parametrize("controls", [None, "branch"])
+def test_one_placeholder_cannot_hide_a_gap_from_a_limit_in_own_units(controls):
+    frame = loans(gap=0.5).assign(branch=np.resize(["a", "a", "b", "b"], N))
+    frame.loc[1, "rate"] = 250  # It lifts the men's mean to the women's.
+    hidden = priced(frame, amount_limit=0.1, controls=controls)
+    assert (hidden.status, reasons(hidden)) == ("too_few", ["extreme_amounts"])
+    assert priced(frame, amount_limit=2, controls=controls).status == "ok"
+
+
+@pytest.mark.filterwarnings("ignore:.*most of the spread")
+def test_placeholders_cannot_hide_a_gap_that_only_controls_show():
+    frame = loans(gap=0.5)
+    frame["is_large"] = np.arange(N) // 2 % 4 < np.where(frame.sex == "female", 1, 3)
+    frame["rate"] += frame.is_large
+    assert priced(frame, controls="is_large").status == "breach"
+    frame.loc[:1, "rate"] = 9999
+    assert priced(frame, controls="is_large").status == "too_few"
+
+
+@pytest.mark.filterwarnings("ignore:Counted without")
+def test_many_amounts_that_cannot_be_read_are_no_ok():
+    frame = loans().astype({"rate": str})
+    frame.loc[:99, "rate"] = "over 9"
+    assert (priced(frame).status, reasons(priced(frame))) == ("too_few", ["missing_amounts"])
+    assert priced(frame, no_amount="over 9").status == "ok"
+
+
 def test_zeros_for_the_denied_do_not_pass_as_low_prices():
     frame = loans(gap=0.3).assign(approved=np.resize([False] * 5 + [True] * 15, N))
     frame.loc[~frame.approved, "rate"] = 0

@@ -11,6 +11,7 @@ from streamfair.metrics import counts as c
 from streamfair.metrics.amounts.comparison import AmountComparison
 from streamfair.metrics.amounts.findings import amount_form, compared_rows
 from streamfair.metrics.amounts.histograms import Histogram
+from streamfair.metrics.intervals import critical_value
 from streamfair.metrics.obstacles import Obstacle, is_uneven
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import STANDARDIZED_AMOUNT, Rule, Status
@@ -93,11 +94,7 @@ def amount_obstacles(
         if set(statuses[rule.name]) <= {"too_few"}:
             obstacles.append(_untested(rule, amounts))
         elif summary.extremes and _hides_a_gap(rule, amounts, summary.extremes, statuses[rule.name]):
-            text = (
-                f"Extreme amounts hide a gap among the others from the rule {rule.name}. If they are "
-                f"placeholders, {_LIST_THEM}. If they are real, set a limit in the amount's own units."
-            )
-            obstacles.append(Obstacle("extreme_amounts", text))
+            obstacles.append(_extreme(rule))
     if not obstacles and not amounts.variance[amounts.is_compared].any():
         text = (
             "The amounts do not vary within any group, or vary too little for their size. Check the column."
@@ -130,22 +127,44 @@ def _untested(rule: Rule, amounts: AmountComparison) -> Obstacle:
     return Obstacle("untested_rule", f"The rule {rule.name} could not be tested. {cause}")
 
 
+def _extreme(rule: Rule) -> Obstacle:
+    remedy = "assess them apart from the others"
+    if rule.measure == STANDARDIZED_AMOUNT:
+        remedy = "set a limit in the amount's own units"
+    return Obstacle(
+        "extreme_amounts",
+        f"Extreme amounts could hide a gap among the others from the rule {rule.name}. If they are "
+        f"placeholders, {_LIST_THEM}. If they are real, {remedy}.",
+    )
+
+
 def _hides_a_gap(
     rule: Rule, amounts: AmountComparison, extremes: Extremes, statuses: Sequence[Status]
 ) -> bool:
     """Whether a group that is `ok` would be outside the limit if the extreme amounts were pulled in."""
-    if rule.measure != STANDARDIZED_AMOUNT:
-        return False
-    if not any(amounts.histograms):  # Probable groups have none, so nothing tells.
-        return "ok" in statuses
+    rows, others = compared_rows(rule, amounts)
+    if not any(amounts.histograms) or amounts.groups.policy.adjusts(rule):
+        return _is_blurred(rule, amounts, rows)  # No histogram holds the figures that are judged.
     clipped = [own and own.clipped(extremes.low, extremes.high) for own in amounts.histograms]
     means, variances = np.array([(own.mean, own.variance) if own else (np.nan, np.nan) for own in clipped]).T
-    rows, others = compared_rows(rule, amounts)
     rows = rows[[statuses[row] == "ok" for row in rows]][:, None]
-    n = amounts.n
-    deviation = np.sqrt((n[rows] * variances[rows] + n[others] * variances[others]) / (n[rows] + n[others]))
     shortfall: Array = (means[others] - means[rows]) * (1 if amounts.high_is_favorable else -1)
-    return bool((shortfall > rule.limit * deviation).any())
+    allowed: Array | float = rule.limit
+    if rule.ratio:
+        allowed = (1 - rule.limit) * np.maximum(means[rows], means[others])
+    elif rule.measure == STANDARDIZED_AMOUNT:
+        n = amounts.n
+        pooled = (n[rows] * variances[rows] + n[others] * variances[others]) / (n[rows] + n[others])
+        allowed = rule.limit * np.sqrt(pooled)
+    return bool((shortfall > allowed).any())
+
+
+def _is_blurred(rule: Rule, amounts: AmountComparison, rows: Array) -> bool:
+    """Whether extreme amounts widen the limit, or leave some mean unsure by more than the limit."""
+    if rule.measure == STANDARDIZED_AMOUNT:
+        return True
+    allowed = (1 - rule.limit) * amounts.mean[rows] if rule.ratio else rule.limit
+    return bool((critical_value() * np.sqrt(amounts.means.error_variance[rows]) > allowed).any())
 
 
 def _placeholders(amounts: AmountComparison) -> Iterator[Obstacle]:

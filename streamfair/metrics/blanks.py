@@ -1,0 +1,38 @@
+"""Notice where people lack a stage's or a named outcome's value, since they could be its failures."""
+
+import numpy as np
+
+from streamfair._columns.arrays import Array
+from streamfair._columns.values import literal_key
+from streamfair.metrics import counts as c
+from streamfair.metrics.counts import Counts
+from streamfair.metrics.obstacles import Obstacle, is_uneven
+
+_BULK = 0.5  # the share of those who reached a stage that may have no outcome in it
+_ROUNDING = 0.5  # of a person, which the shares of probable groups can leave over
+
+
+def blank_obstacles(
+    counted: Counts, before: Counts, is_later_stage: bool, least: int, remedy: str
+) -> list[Obstacle]:
+    """`before` counts the previous stage, whose passes reach this one, or else everyone."""
+    reached = before.held[:, c.FAVORABLE] if is_later_stage else before.sizes
+    expected = reached[c.FIRST_GROUP :]
+    blank = np.maximum(expected - _sizes_of(before.groups[c.FIRST_GROUP :], counted), 0)
+    if blank.sum() < _ROUNDING:
+        return []
+    if is_later_stage and blank.sum() > _BULK * expected.sum():
+        cause = "Most of those who reached it have no outcome there"
+    elif is_uneven(blank, expected, least):
+        cause = "One group has no outcome there far more often than the others"
+    elif not counted.held[:, c.UNFAVORABLE].any():
+        cause = "No one failed it, but some have no outcome there"
+    else:
+        return []
+    return [Obstacle("missing_outcomes", f"{cause}, and they could be its failures. {remedy}")]
+
+
+def _sizes_of(groups: tuple[str, ...], counts: Counts) -> Array:
+    """Each table spells a group as it first came there."""
+    sizes = dict(zip(map(literal_key, counts.groups), counts.sizes, strict=True))
+    return np.array([sizes.get(literal_key(name), 0) for name in groups], float)
