@@ -172,7 +172,7 @@ def name_of(world):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=1_000, help="for each figure of coverage")
+    parser.add_argument("--files", type=int, default=400, help="for each figure of coverage")
     parser.add_argument("--runs", type=int, default=20, help="of a million events, for each count of alarms")
     asked, _ = parser.parse_known_args()
     if asked.files:
