@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.amounts import MAX_AMOUNT, read_amount
-from streamfair._columns.arrays import Array, map_distinct
+from streamfair._columns.arrays import Array, map_distinct, to_arrow
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch
 from streamfair.metrics.rules import AmountPolicy
@@ -25,9 +26,10 @@ def checked_amount(value: Any) -> float:
 
 
 def checked_amounts(column: Any) -> Array:
-    if getattr(column, "dtype", None) not in (np.dtype(float), np.dtype(int)):
+    typed = to_arrow(column)
+    if not (pa.types.is_floating(typed.type) or pa.types.is_integer(typed.type)):
         return map_distinct(column, checked_amount, float)
-    amounts = np.array(column, float)
+    amounts = np.array(typed, float)  # a copy, since the alerts hold on to it
     checked_amount(float(np.fmax.reduce(np.abs(amounts), initial=0)))
     return amounts
 
@@ -40,10 +42,10 @@ def with_amounts(batch: EventBatch, amounts: Array, labels: Array | None) -> Eve
     return replace(batch, amount=amounts, amount_label=labels, label=marks)
 
 
-def check_labels(label: Any, amount: Any, amount_label: Any) -> None:
+def check_labels(label: Any, has_amount: bool, amount_label: Any) -> None:
     if amount_label is not None and label is not None:
         raise InputError("Give either a yes-or-no `label` or an `amount_label`, not both.")
-    if amount_label is not None and amount is None:
+    if amount_label is not None and not has_amount:
         raise InputError("`amount_label` is the true value of an amount. Give the `amount` too.")
 
 

@@ -36,6 +36,7 @@ from streamfair.state import FORMAT, State
 from streamfair.state.archive import read_archive, write_archive
 
 WindowSize = int | str | timedelta
+_NOT_GIVEN = float("nan")  # An amount of None is given: it says that this event has none.
 
 
 class Monitor:
@@ -174,7 +175,7 @@ class Monitor:
         groups: Mapping[str, Any],
         label: bool | None = None,
         score: float | None = None,
-        amount: float | None = None,
+        amount: float | None = _NOT_GIVEN,
         amount_label: float | None = None,
         time: datetime | float | None = None,
         late: bool = False,
@@ -203,16 +204,17 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        is_bare = score is time is person is count is weight is amount is amount_label is None
-        if is_bare and controls is None and decision is not None and self._is_plain:
+        is_bare = score is time is person is count is weight is amount_label is controls is None
+        if is_bare and amount is _NOT_GIVEN and decision is not None and self._is_plain:
             buffer.numbers += event
         else:
-            amounts.check_labels(label, amount, amount_label)
-            measures = _measures(score, time, amount, amount_label)
+            has_amount = amount is not _NOT_GIVEN
+            amounts.check_labels(label, has_amount, amount_label)
+            measures = _measures(score, time, amount if has_amount else None, amount_label)
             hashed = NO_PERSON if person is None else person_hash(person)
             described = covariate_values(self._tracker.spec, controls, context)
             with self._lock:
-                self._fit(decision is not None, amount is not None)
+                self._fit(decision is not None, has_amount)
                 if count is not None or weight is not None or buffer.sizes.probable:
                     buffer.sizes.append(buffer.n_measured, count, weight, person, groups)
                 buffer.describe(described)
@@ -246,7 +248,7 @@ class Monitor:
         spec = self._tracker.spec
         given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
         given |= {"count": count, "weight": weight, "amount": amount, "amount_label": amount_label}
-        amounts.check_labels(label, amount, amount_label)
+        amounts.check_labels(label, amount is not None, amount_label)
         columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
         groups = by_name(groups)
         named = [name for name in spec.columns if name not in spec.probable]

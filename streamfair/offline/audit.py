@@ -274,7 +274,9 @@ class _Request:
             _check_period(period)
         segments = self._segments(config)
         if self.out:
-            report = make_report(period, self.title, exclude_small=self.exclude_small)
+            report = make_report(
+                period, self.title, exclude_small=self.exclude_small, local_law=self.local_law
+            )
             assessment = explaining.explained(report.assessment, segments)
             outputs.write_report(dataclasses.replace(report, assessment=assessment), self.out)
         return explaining.explained(

@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from streamfair import InputError, audit
+from streamfair import InputError, Monitor, Rule, audit
 from streamfair._columns.amounts import read_amount
 
 N = 1_000
@@ -164,3 +165,38 @@ def test_the_scoring_rate_needs_no_cut_off(tmp_path, role, lower, rates):
     table = json.loads(out.read_text())["local_law_144"]["sex"]
     assert (table["median"], table["groups"]["A"]["selection_rate"]) == (3, None)
     assert [own["scoring_rate"] for own in table["groups"].values()] == rates
+
+
+def test_a_streams_first_amount_may_be_missing_although_it_has_a_label():
+    monitor = Monitor(["sex"])
+    for amount in (None, 3.0, None, 5.0):
+        monitor.update(amount=amount, amount_label=3.5, groups={"sex": "female"})
+    group = monitor.snapshot().results()["sex"].groups["female"]
+    assert [group[name] for name in ("n_amounts", "n_amount_labels", "amount_bias")] == [2, 2, 0.5]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.ma.masked_equal([3.0, 9999, 5], 9999),
+        pa.chunked_array([[3, None], [5]]),
+        pd.Series([3, None, 5], dtype="Float32"),
+        [3, "n/a", "$5"],
+    ],
+)
+def test_every_kind_of_column_may_lack_amounts(column):
+    monitor = Monitor(["sex"])
+    monitor.update_many(amount=column, groups={"sex": ["female"] * 3})
+    assert monitor.snapshot().results()["sex"].groups["female"]["mean_amount"] == 4
+
+
+def test_a_group_that_gets_nothing_is_no_ok_under_a_ratio():
+    monitor = Monitor(["team"], rules=[Rule("bonus", "mean_amount", ratio=0.8)])
+    monitor.update_many(amount=[90, 90, 0, 110, 110, 0] * 50, groups={"team": ["a", "b", "c"] * 100})
+    assert monitor.snapshot().status == "too_few"
+
+
+def test_an_audits_page_has_the_scoring_rate_on_request(tmp_path):
+    out = tmp_path / "report.html"
+    audit(loans(), groups="sex", score="rate", out=out, local_law_144=True)
+    assert "Scoring rate" in out.read_text()

@@ -91,7 +91,10 @@ def amount_obstacles(
         return obstacles
     groups = amounts.groups
     for rule in groups.policy.amount_rules_for(groups.attribute):
-        if set(statuses[rule.name]) <= {"too_few"}:
+        if rule.ratio and (amounts.mean[amounts.is_compared] <= 0).any():
+            text = f"The rule {rule.name} takes a ratio, and a group's mean is not above zero."
+            obstacles.append(Obstacle("untested_rule", f"{text} Give its limit as a difference."))
+        elif set(statuses[rule.name]) <= {"too_few"}:
             obstacles.append(_untested(rule, amounts))
         elif summary.extremes and _hides_a_gap(rule, amounts, summary.extremes, statuses[rule.name]):
             obstacles.append(_extreme(rule))
@@ -122,8 +125,7 @@ def _untested(rule: Rule, amounts: AmountComparison) -> Obstacle:
     policy = amounts.groups.policy
     reference = policy.reference_for(rule, amounts.groups.attribute)
     needed = "two groups" if reference is None else f"the reference {reference!r} and another group"
-    cause = f"It needs {needed} with {max(policy.min_group_size, 2):,} amounts each"
-    cause += ", and with means above zero." if rule.ratio else "."
+    cause = f"It needs {needed} with {max(policy.min_group_size, 2):,} amounts each."
     return Obstacle("untested_rule", f"The rule {rule.name} could not be tested. {cause}")
 
 
