@@ -35,7 +35,7 @@ log = getLogger(__name__)
 
 _HEAD = 1 << 18  # bytes in which the header is looked for
 _TITLE_SO_FAR = 2  # rows; a growing file with no more than these may have its header still to come
-_LARGE = 150 << 20  # bytes of a file for which merging its lines repays the start of Numba
+_LARGE = 64 << 20  # bytes of a file for which merging its lines repays the start of Numba
 _MERGED_AT_ONCE = 8  # blocks
 _STRAY_SHARE = 0.01  # of the rows; if more of them have bad bytes, the encoding is wrong
 
