@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.features import parse_number
@@ -12,8 +13,14 @@ from streamfair._columns.values import display_text, literal_key, literal_text
 from streamfair.errors import InputError
 
 PROBABLE = "(probable)"  # stands in the column of groups for anyone who has shares
+UNUSABLE = "(unknown: bad probabilities)"  # a non-answer, which stands there for anyone whose are faulty
 OTHER = "(other)"  # the group of what the given probabilities lack of 1
 MAX_PROBABLE = 20  # groups of one attribute
+MAX_UNUSABLE = 0.05  # of the decisions. Past that, the others' probabilities are likely to be misread too.
+PROBABILITY_RULE = (
+    "They must be numbers that are not negative and add up to at most 1. Percents must add up to 100, so "
+    "name every group's column or divide them by 100."
+)
 _ROUNDING = 0.03  # by which rounded probabilities may miss a sum of 1
 _PERCENT = 100
 
@@ -46,6 +53,12 @@ class Shares(NamedTuple):
     matrix: Array  # (people, groups). A row adds up to 1, or is zero where the probabilities are of no use.
     is_known: Array
     is_bad: Array  # where something was given, and it is no set of probabilities
+
+    def members(self) -> pa.Array:
+        """The column of groups that goes with them, which is null where nothing was given."""
+        is_missing = ~(self.is_known | self.is_bad)
+        codes = pa.array(self.is_bad.astype(np.int32), mask=is_missing if is_missing.any() else None)
+        return pa.DictionaryArray.from_arrays(codes, [PROBABLE, UNUSABLE])
 
 
 def to_shares(columns: Sequence[Array]) -> Shares:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from streamfair._columns.several import combined
 from streamfair._columns.values import literal_key, literal_text
 from streamfair.config import Config
 from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, Counts
@@ -22,7 +23,8 @@ def absent_references(config: Config, groups: Mapping[str, Collection[str]]) -> 
     for attribute, reference in named:
         wanted = literal_text(reference)
         seen = groups.get(attribute)
-        if wanted and seen and literal_key(wanted) not in map(literal_key, seen):
+        spellings = {literal_key(wanted), literal_key(combined(wanted))}
+        if wanted and seen and spellings.isdisjoint(map(literal_key, seen)):
             messages[attribute] = (
                 f"The reference {wanted!r} never occurs in {attribute!r}, so no group is compared with it. "
                 f"{suggest(wanted, seen)}"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamfair._columns.arrays import Array, map_distinct
-from streamfair._columns.shares import PROBABLE, probabilities, to_shares
+from streamfair._columns.shares import probabilities, to_shares
 from streamfair._columns.values import literal_key
 from streamfair._columns.weights import are_counts, are_weights
 from streamfair.events import values
@@ -69,7 +69,7 @@ def read_shares(raw: Mapping[str, Any], attribute: str, group: Group) -> tuple[d
     columns: dict[str, Any] = dict(
         zip(share_columns(attribute, shares.matrix.shape[1]), shares.matrix.T, strict=True)
     )
-    columns[GROUP + attribute] = values.coded(shares.is_known.astype(np.intp), [None, PROBABLE])
+    columns[GROUP + attribute] = shares.members()
     return columns, shares.is_bad
 
 

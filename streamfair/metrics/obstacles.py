@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.shares import MAX_UNUSABLE, PROBABILITY_RULE, UNUSABLE
 from streamfair.metrics import counts as c
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.rates import SELECTIVE_REASON, divide
@@ -20,6 +21,7 @@ Reason = Literal[
     "untested_rule",
     "one_outcome",
     "imprecise_groups",
+    "bad_probabilities",
     "several_groups",
     "missing_outcomes",
     "missing_amounts",
@@ -46,7 +48,8 @@ class Obstacle:
     @property
     def affects_every_rule(self) -> bool:
         """The other obstacles show in the statuses of the rules that they affect."""
-        return self.reason in ("rejected", "no_group", "small_groups", "one_outcome", "missing_outcomes")
+        is_unseen = self.reason in ("rejected", "no_group", "small_groups", "bad_probabilities")
+        return is_unseen or self.reason in ("one_outcome", "missing_outcomes")
 
     @property
     def is_about_amounts(self) -> bool:
@@ -76,7 +79,8 @@ def find_obstacles(
     groups: Comparison, statuses: Mapping[str, Sequence[Status]], rejected_share: float
 ) -> tuple[Obstacle, ...]:
     """`statuses` holds each group's status by rule. Records that were skipped on purpose play no part."""
-    obstacles = [*_unseen_bulk(groups, rejected_share), *_missing_references(groups), *_imprecise(groups)]
+    obstacles = [*_bad_probabilities(groups)] or [*_unseen_bulk(groups, rejected_share)]
+    obstacles += [*_missing_references(groups), *_imprecise(groups)]
     if obstacles or not groups.policy.has_decisions:
         return tuple(obstacles)
     if groups.is_compared("selection_rate").sum() < 2:
@@ -86,20 +90,39 @@ def find_obstacles(
     return (*_one_outcome(groups, rejected_share), *_untested_rules(groups, statuses))
 
 
-def _unseen_bulk(groups: Comparison, rejected_share: float) -> Iterator[Obstacle]:
-    """Where most records were not compared, for one cause or several, name the largest."""
-    sizes = groups.total(c.DECISIONS)
-    is_small = sizes < max(groups.policy.min_group_size, 1)
+def _bad_probabilities(groups: Comparison) -> Iterator[Obstacle]:
+    """Of percents that are taken for fractions, the large ones are unusable, and the small ones misread."""
+    counts = groups.counts
+    n = sum(cells.take(c.DECISIONS).sum() for name, cells in counts.non_answers.items() if UNUSABLE in name)
+    if n and (share := n / max(counts.sizes.sum(), 1)) > MAX_UNUSABLE:
+        text = f"The probabilities of {share:.0%} of the decisions cannot be used. {PROBABILITY_RULE}"
+        yield Obstacle("bad_probabilities", text)
+
+
+def _unseen_bulk(groups: Comparison, rejected_share: float) -> list[Obstacle]:
+    """A few records may stand for most of the population."""
+    counts = groups.counts
+    obstacles = list(_unseen(groups, rejected_share, counts.sizes, "records"))
+    if obstacles or groups.estimates is None:
+        return obstacles
+    weights = c.in_weights(counts.cells)[:, c.DECISIONS].sum(1)
+    return list(_unseen(groups, rejected_share, weights, "weighted records"))
+
+
+def _unseen(groups: Comparison, rejected_share: float, masses: Array, what: str) -> Iterator[Obstacle]:
+    """Where most was not compared, name the largest cause. `masses` has the size of each row."""
+    sizes = masses[c.FIRST_GROUP :]
+    is_small = groups.total(c.DECISIONS) < max(groups.policy.min_group_size, 1)
     is_compared = groups.is_compared("selection_rate") if groups.policy.has_decisions else ~is_small
-    counted = groups.counts.cells[:, c.DECISIONS].sum()
-    per_decision = (1 - rejected_share) / max(counted, 1)
+    counted = masses.sum()
+    per_decision = (1 - rejected_share) / (counted or 1)
     no_group = (counted - sizes.sum()) * per_decision
     # With under two groups to compare, their being small is told as `nothing_compared`.
     small = sizes[is_small].sum() * per_decision if is_compared.sum() > 1 else 0
     unseen = rejected_share + no_group + small
     if round(unseen, 12) <= _BULK:
         return
-    most = f"{unseen:.0%} of the records could not be compared, mostly because they"
+    most = f"{unseen:.0%} of the {what} could not be compared, mostly because they"
     if rejected_share >= max(no_group, small):
         yield Obstacle(
             "rejected", f"{most} were rejected or undated. The counts of what was left out say why."
@@ -119,7 +142,9 @@ def _imprecise(groups: Comparison) -> Iterator[Obstacle]:
         return
     sizes = groups.total(c.DECISIONS)
     is_unsure = ~groups.is_precise(groups.estimates.size(c.DECISIONS))
-    share = sizes[is_unsure & (sizes >= groups.policy.min_group_size)].sum() / max(sizes.sum(), 1)
+    is_unsure &= sizes >= groups.policy.min_group_size
+    weights = c.in_weights(groups.sizes)[:, c.DECISIONS].sum(1)
+    share = max(own[is_unsure].sum() / (own.sum() or 1) for own in (sizes, weights))
     if share <= _IMPRECISE:
         return
     cause = "a few rows have most of their weight. Check the weights, or trim the largest."

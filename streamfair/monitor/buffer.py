@@ -13,7 +13,7 @@ from streamfair._columns.shares import PROBABLE
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch, inputs
 from streamfair.metrics.batch import KINDS, NO_PERSON
-from streamfair.metrics.counts import UNKNOWN, round_scores
+from streamfair.metrics.counts import round_scores
 from streamfair.monitor.amounts import with_amounts
 from streamfair.monitor.sizes import SizeBuffer
 from streamfair.monitor.tracker import Tracker
@@ -112,13 +112,15 @@ class EventBuffer:
             return
         outcomes, *rows = np.fromiter(self.numbers, np.intp, n_numbers).reshape(-1, self._width).T
         del self.numbers[:n_numbers]
+        by_attribute = dict(zip(self._tracker.spec.columns, rows, strict=True))
         if self._measures:
-            batch = self._with_measures(EventBatch.of_kinds(outcomes % _MEASURED), outcomes >= _MEASURED)
+            is_measured = outcomes >= _MEASURED
+            batch = self._with_measures(EventBatch.of_kinds(outcomes % _MEASURED), is_measured)
+            batch, members = self.sizes.move_to(batch, is_measured)
+            for name, column in members.items():
+                by_attribute[name] = self._tracker.attributes[name].groups.rows_of(column)
         else:
             batch = EventBatch.of_kinds(outcomes)
-        by_attribute = dict(zip(self._tracker.spec.columns, rows, strict=True))
-        for name, shares in (batch.shares or {}).items():
-            by_attribute[name][~shares.any(1)] = UNKNOWN
         self._tracker.add_rows(batch, by_attribute)
 
     def _with_measures(self, batch: EventBatch, is_measured: Array) -> EventBatch:
@@ -141,4 +143,4 @@ class EventBuffer:
         self._described.clear()
         self._measures.clear()
         self._persons.clear()
-        return self.sizes.move_to(batch, is_measured)
+        return batch

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamfair._columns import weights
 from streamfair._columns.arrays import Array, as_column, map_distinct
 from streamfair._columns.features import parse_number
-from streamfair._columns.shares import PROBABLE, probabilities, probability, to_shares
+from streamfair._columns.shares import probabilities, probability, to_shares
 from streamfair._columns.values import is_null, literal_key
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch
@@ -103,8 +103,7 @@ def with_shares(
     for name, own in probable.items():
         shares = to_shares([probabilities(next(remaining)) for _ in own[:-1]])
         matrices[name] = shares.matrix
-        codes = pa.array(np.zeros(len(batch), np.int8), mask=~shares.is_known)
-        members[name] = pa.DictionaryArray.from_arrays(codes, [PROBABLE])
+        members[name] = shares.members()
     return replace(batch, shares=matrices), members
 
 
@@ -129,10 +128,10 @@ class SizeBuffer:
         self._places.append(place)
         self.has_counts |= count is not None
 
-    def move_to(self, batch: EventBatch, is_measured: Array) -> EventBatch:
-        """The batch with all that was appended. An event without a count or a weight has 1."""
+    def move_to(self, batch: EventBatch, is_measured: Array) -> tuple[EventBatch, dict[str, pa.Array]]:
+        """As `with_shares`, with all that was appended. An event without a count or a weight has 1."""
         if not self._places:
-            return batch
+            return batch, {}
         given = np.array(self._numbers).reshape(len(self._places), -1)
         table = np.full((len(batch), given.shape[1]), np.nan)
         table[np.flatnonzero(is_measured)[self._places]] = given
@@ -140,4 +139,4 @@ class SizeBuffer:
         self._places.clear()
         count, weight = (None if np.isnan(own).all() else np.nan_to_num(own, nan=1) for own in table.T[:2])
         batch = replace(batch, multiplicity=count, weight=weight)
-        return with_shares(batch, self.probable, list(table.T[2:]))[0] if self.probable else batch
+        return with_shares(batch, self.probable, list(table.T[2:])) if self.probable else (batch, {})

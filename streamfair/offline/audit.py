@@ -383,6 +383,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
             replace(config, fields=replace(config.fields, label=label)), scratch, keep_history, hooks
         )
     _check_figures(snapshot)
+    size_checks.check_for_count(snapshot, runner.mappers["source"], hooks.note)
     _check_amounts(runner.mappers["source"], snapshot, hooks)
     if any(runner.mappers["source"].undecided.values()) and snapshot.assessment().status == "ok":
         sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))

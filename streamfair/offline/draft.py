@@ -16,7 +16,7 @@ from streamfair.events.formats.doubts import ORIGINS, SERVICE
 from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE
 from streamfair.events.formats.inference import DESCRIPTIONS
 from streamfair.events.records import HEADERS
-from streamfair.offline.draft_columns import Column, quoted
+from streamfair.offline.draft_columns import Column, find_count, quoted
 from streamfair.offline.draft_context import propose_context
 from streamfair.offline.shapes import Shape, sample_rows
 
@@ -34,6 +34,7 @@ class _Roles(NamedTuple):
     label: Column | None
     decision: Column | None
     score: Column | None
+    people: Column | None = None  # their count
 
 
 def draft_config(name: str, source: Mapping[str, Any], written_path: str | None = None) -> str:
@@ -80,6 +81,8 @@ def _to_sample(source: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _roles_in_rows(free: list[Column], shape: Shape) -> _Roles:
+    if count := find_count(free):
+        free.remove(count)
     time = _take(free, "time", Column.has_times)
     if shape.format == "debezium":
         key = None if shape.has_keys else _take(free, "id", Column.has_keys)
@@ -92,6 +95,7 @@ def _roles_in_rows(free: list[Column], shape: Shape) -> _Roles:
         _take(free, "label", Column.has_labels),
         _take(free, "decision", Column.has_few_values),
         _take(free, "score", Column.has_numbers),
+        count,
     )
 
 
@@ -151,6 +155,8 @@ def _fields(roles: _Roles, shape: Shape, origins: Sequence[Column]) -> Table:
     elif shape.format == "json":
         _add_path(table, "id", roles.id, "drops repeats, and joins late labels")
     _add_path(table, "time", roles.time, "else the record's timestamp")
+    if roles.people:
+        _add_path(table, "count", roles.people, "how many people a row stands for")
     _add_where(table, origins)
     _say(table, "Favorable means good for the person. A decision in neither list is rejected, unless it is")
     _say(table, "listed under `ignore`. A label in neither list is set aside.")

@@ -1,5 +1,6 @@
 """The values of a sample by path, and the role that each path's name suggests."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -16,17 +17,20 @@ _MAX_GROUPS = 50  # distinct values of a protected attribute that is no number
 _MAX_LABELS = 3
 _MOSTLY = 0.9
 _MAX_CHANGES = 5  # of one row of a table, on average, in a sample of its changes
+_LEAST_FILLED = 0.25  # of the combinations of its categories, the share that a table of counts has rows for
 _EARLIEST = 3e7  # seconds since 1970, below which a number is not taken for a time
 _WORDS = {
     "id": "id|uuid|key",
     "time": "time|timestamp|date|at|ts",
     "label": "label|truth|actual|target|repaid|default(ed)?|recid|y",
-    "decision": "decision|status|outcome|approved|predict(ions?|ed)?|result|hired|selected",
+    "decision": "decision|status|outcome|approved|predict(ions?|ed)?|result|hired|selected|admit(ted)?",
     "score": "score|probability|proba|risk",
+    "count": "counts?|freq(uency)?|n|num(ber)?|total|people|persons|applicants|applications|headcount",
     "group": "sex|gender|race|ethnicity|age|religion|disability|nationality|marital|veteran",
     "private": "name|surname|email|phone|address|street|ssn|iban|dob|birth|ip|token|password",
     "aftermath": "reason|explanation|comments?|notes?|latency|duration|version|model|threshold",
 }
+_WHOLE = re.compile(r"\d+([,.'\s]\d{3})*(\.0+)?")
 _SEXES = ({"female", "male"}, {"f", "m"}, {"woman", "man"})
 
 
@@ -70,6 +74,10 @@ class Column:
         """Whether it could be a table's key, which comes again with each change of its row."""
         return len(self.seen) * _MAX_CHANGES > len(self.sampled)
 
+    def has_counts(self) -> bool:
+        n_whole = sum(n for value, n in self.seen.items() if _WHOLE.fullmatch(value))
+        return n_whole > _MOSTLY * self.seen.total() and not self.seen.keys() <= {"0", "1"}
+
     def has_groups(self) -> bool:
         return self.has_numbers() or len(self.seen) <= _MAX_GROUPS
 
@@ -87,6 +95,24 @@ class Column:
         if len(self.seen) <= min(_FEW, self.seen.total() / 2):
             return self.listing()
         return "numbers" if self.has_numbers() else "text"
+
+
+def find_count(columns: Sequence[Column]) -> Column | None:
+    """The column that says how many people each row stands for, if the others are laid out as a table is."""
+    for column in columns:
+        others = [other for other in columns if other is not column]
+        if column.suggests("count") and column.has_counts() and _is_table(others, len(column.sampled)):
+            return column
+    return None
+
+
+def _is_table(columns: Sequence[Column], n_rows: int) -> bool:
+    """Whether many combinations of the categories occur, and none twice, as they would among people."""
+    categories = [
+        own for own in columns if len(own.sampled) == n_rows and 1 < len(own.seen) <= (n_rows + 1) / 2
+    ]
+    rows = set(zip(*(map(display_text, own.sampled) for own in categories), strict=True))
+    return len(rows) == n_rows and n_rows / math.prod(len(own.seen) for own in categories) >= _LEAST_FILLED
 
 
 def quoted(text: str) -> str:

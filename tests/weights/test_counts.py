@@ -1,13 +1,18 @@
 """A row with a count is its expansion, in every figure."""
 
+import tomllib
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import streamfair
 from streamfair import Monitor
 from streamfair.errors import InputError
 from streamfair.offline.audit import Hooks
+from streamfair.offline.draft import draft_config
 
 DECISION = {"groups": "sex", "decision": "status", "favorable": "admitted"}
 
@@ -79,3 +84,55 @@ def test_a_monitor_counts_people_in_every_window(table):
         expected = plain.snapshot(window).attributes()
         assert many.snapshot(window).attributes() == one.snapshot(window).attributes() == expected
     assert many.snapshot().counted == table.n.sum()
+
+
+def table_file(folder, n_regions, copies=1):
+    rows = [
+        f'{sex},{status},r{region},"{people + region:,}"\n'
+        for region in range(n_regions)
+        for sex, status, people in [
+            ("f", "yes", 300),
+            ("f", "no", 1_700),
+            ("m", "yes", 1_000),
+            ("m", "no", 999),
+        ]
+    ]
+    path = folder / "table.csv"
+    path.write_text("sex,status,region,Freq\n" + "".join(rows * copies))
+    return path
+
+
+def test_totals_are_found_where_thousands_are_set_apart(tmp_path):
+    path = table_file(tmp_path, 1)
+    path.write_text(path.read_text() + path.read_text().partition("\n")[2].replace("r0", "Total"))
+    settings = {"groups": "sex", "decision": "status", "favorable": "yes", "count": "freq", "decimal": "."}
+    path.write_text(path.read_text().replace('r0,"1,700"', 'r0,"850"\nf,no,r1,"850"'))
+    with pytest.warns(UserWarning, match="'region' is a total"):
+        assert streamfair.audit(path, **settings).by_group.n.to_dict() == {"f": 2_000, "m": 1_999}
+
+
+def test_a_table_that_is_read_as_people_is_pointed_out_and_never_ok(tmp_path):
+    def plain_audit(path):
+        return streamfair.audit(path, groups="sex", decision="status", favorable="yes")
+
+    with pytest.warns(UserWarning, match="--count 'Freq'"):
+        assert plain_audit(table_file(tmp_path, 3)).status == "too_few"
+    with pytest.raises(InputError, match="--count 'Freq'"):
+        plain_audit(table_file(tmp_path, 50))
+    assert plain_audit(table_file(tmp_path, 50, copies=2)).status == "ok"  # Only people repeat.
+
+
+def test_a_draft_names_the_count_of_a_table(tmp_path):
+    def drafted(path):
+        return tomllib.loads(draft_config("table", {"type": "file", "path": str(path)}))["fields"]
+
+    assert drafted(table_file(tmp_path, 3))["count"] == "Freq"
+    assert "count" not in drafted(table_file(tmp_path, 3, copies=2))
+
+
+def test_an_unreadable_column_that_is_not_audited_does_no_harm(tmp_path):
+    far_off = pa.array([2**62] * 200, pa.timestamp("us"))
+    pq.write_table(
+        pa.table({"sex": ["f", "m"] * 100, "ok": [1, 1, 0, 0] * 50, "at": far_off}), tmp_path / "a"
+    )
+    assert streamfair.audit(tmp_path / "a", groups="sex", decision="ok", favorable=1).status == "ok"

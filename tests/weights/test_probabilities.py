@@ -147,3 +147,18 @@ def test_what_makes_no_sense_is_refused():
     assert monitor.snapshot().counted == 0
     with pytest.raises(InputError, match="crosses two attributes"):
         Monitor([("race", "sex")], probabilities={"race": NAMES, "sex": ["female", "male"]})
+
+
+def test_one_column_of_percents_is_never_ok_in_a_monitor():
+    """The percents under 1 pass for fractions, and show no gap although the true ratio is 0.5."""
+    people = population(np.random.default_rng(0), 3_000, [0.6, 0.3], vagueness=0.3)
+    percents = 100 * people.chances["black"]
+    many, one = (Monitor(["race"], probabilities={"race": ["black"]}) for _ in range(2))
+    many.update_many(decision=people.decision, groups={"race": {"black": percents}})
+    for decision, percent in zip(people.decision, percents, strict=True):
+        one.update(decision=decision, groups={"race": {"black": percent}})
+    for monitor in (many, one):
+        result = monitor.snapshot().results()["race"]
+        assert result.unknown == (percents > 1).sum() < len(percents) / 2
+        assert [own.reason for own in result.obstacles] == ["bad_probabilities"]
+        assert "ok" not in (result.status, monitor.snapshot().status)

@@ -77,3 +77,10 @@ def test_a_group_that_is_scattered_over_small_combinations_is_seen():
     assert (islander.n, islander.impact_ratio, islander.status) == (200, 0.2, "breach")
     assert [own.reason for own in race.obstacles] == ["several_groups"]
     assert result.fails("breach")
+
+
+def test_a_reference_may_name_its_groups_in_any_order():
+    columns = {"race": ["Black;White", "Asian"] * 100, "ok": [1, 1, 0, 1] * 50}
+    reference = {"race": "white; black"}
+    result = streamfair.audit(columns, groups="race", decision="ok", favorable=1, reference=reference)
+    assert result.by_group.impact_ratio.to_dict() == {"Asian": 2, "Black;White": 1}

@@ -127,3 +127,21 @@ def test_a_group_that_has_lost_its_weights_does_not_pass(survey):
     survey["w"] = np.where(survey.race == "black", np.nan, 1)
     with pytest.raises(InputError, match="no usable weight"):
         streamfair.audit(survey, **DECISION)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9])
+@pytest.mark.parametrize(
+    ("group", "weights", "reason"),
+    [
+        (None, [100] * 40, "no_group"),
+        ("c", [500] * 10, "small_groups"),
+        ("c", [500] + [1] * 39, "imprecise_groups"),
+    ],
+)
+def test_a_few_people_who_hold_much_of_the_weight_must_be_compared(group, weights, reason, scale):
+    groups = ["a", "b"] * 1_000 + [group] * len(weights)
+    weight = scale * np.r_[np.ones(2_000), weights]
+    columns = {"g": groups, "ok": np.arange(len(groups)) % 4 < 2, "w": weight}
+    result = streamfair.audit(columns, groups="g", decision="ok", favorable=True, weight="w")
+    assert result.status == "too_few"
+    assert [own.reason for own in result.attributes["g"].obstacles] == [reason]
