@@ -71,27 +71,36 @@ def to_shares(columns: Sequence[Array]) -> Shares:
     >>> shares.matrix.tolist(), shares.is_bad.tolist()
     ([[0.2, 0.8, 0.0], [0.6, 0.4, 0.0], [0.5, 0.25, 0.25], [0.0, 0.0, 0.0]], [False, False, False, True])
     """
-    by_group = np.zeros((len(columns) + 1, len(columns[0])))
-    given = by_group[:-1]
-    for own, column in zip(given, columns, strict=True):
-        own[:] = column
-    total = given.sum(0)
+    total = _fold(np.add, columns)
     has_gap = np.isnan(total)
     if has_gap.any():
-        given[np.isnan(given)] = 0
-        total = given.sum(0)
+        columns = [np.where(np.isnan(column), 0, column) for column in columns]
+        total = _fold(np.add, columns)
     is_partial = ~has_gap & (total <= 1)
     is_whole = np.zeros(len(total), bool)
     if len(columns) > 1:
-        is_whole = (np.abs(total - 1) <= _ROUNDING) | (np.abs(total / _PERCENT - 1) <= _ROUNDING)
+        is_whole = np.abs(total - 1) <= _ROUNDING
+        if not is_whole.all():
+            is_whole |= np.abs(total / _PERCENT - 1) <= _ROUNDING
         is_partial &= ~is_whole & (total > 0)  # Tools write zeros for a name that they do not know.
-    is_negative = given.min(0) < 0
+    is_negative = _fold(np.logical_or, [column < 0 for column in columns])
     is_known = (is_whole | is_partial) & ~is_negative
-    if not is_known.all():
-        given[:, ~is_known] = 0
-    given /= np.where(is_whole, total, 1)
-    by_group[-1] = np.where(is_known & is_partial, 1 - total, 0)
+
+    by_group = np.zeros((len(columns) + 1, len(total)))
+    divisor = total if is_whole.all() else np.where(is_whole, total, 1)
+    for own, column in zip(by_group[:-1], columns, strict=True):
+        np.divide(column, divisor, out=own)
+    by_group[-1, is_partial] = 1 - total[is_partial]
+    by_group[:, np.flatnonzero(~is_known)] = 0
     return Shares(by_group.T, is_known, ~is_known & (is_negative | (total != 0)))
+
+
+def _fold(combine: np.ufunc, columns: Sequence[Array]) -> Array:
+    """Combine the columns row by row, without first copying them into one array."""
+    result = np.array(columns[0])
+    for column in columns[1:]:
+        combine(result, column, out=result)
+    return result
 
 
 def probability(value: Any) -> float:

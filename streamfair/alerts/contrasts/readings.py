@@ -128,19 +128,18 @@ class Reader:
         return np.arange(len(is_other))[:, None], np.argsort(is_other, axis=1, kind="stable")[:, :longest]
 
     def _summarize(self, factors: Array, own: Array, other: Array) -> Readings:
-        """`factors` has the shape (looks, events, means). An event's coefficient is its weight times this."""
+        """`factors` has the shape (looks, means, events). An event's coefficient is its weight times this."""
         trials = self.trials
         mass = trials.count * trials.weight
-        across = factors.transpose(0, 2, 1)
 
         def crossed(column: Array) -> Array:
-            return ((across * column[:, None]) @ factors).transpose(1, 2, 0)
+            return ((factors * column[:, None]) @ factors.transpose(0, 2, 1)).transpose(1, 2, 0)
 
-        mean = (across @ (mass * self.deviations)[..., None])[..., 0].T
+        mean = (factors @ (mass * self.deviations)[..., None])[..., 0].T
         squares = crossed(mass * trials.weight * self.deviations**2)
-        noise = crossed(mass * trials.weight)
         spread = crossed(mass)
-        leverage = np.abs(across * self.heaviest[:, None]).max(-1).T
+        noise = spread if (trials.weight == 1).all() else crossed(mass * trials.weight)
+        leverage = np.abs(factors * self.heaviest[:, None]).max(-1).T
         is_met = (leverage[own] > 0) & (leverage[other] > 0)
         return Readings(
             _inverse(np.where(is_met, spread[own, own] + spread[other, other] - 2 * spread[own, other], 0)),
@@ -162,10 +161,11 @@ def _with_ridge(gram: Array, sizes: Array) -> Array:
 
 def _share_factors(trials: Trials, shares: Array) -> Array:
     """The factors of each group's mean, from the regression of the outcome on the shares."""
-    gram = (shares.transpose(0, 2, 1) * (trials.count * trials.weight)[:, None]) @ shares
+    across = np.ascontiguousarray(shares.transpose(0, 2, 1))  # NumPy is far faster along the longer axis.
+    gram = (across * (trials.count * trials.weight)[:, None]) @ across.transpose(0, 2, 1)
     inverse = np.linalg.inv(_with_ridge(gram, np.diagonal(gram, axis1=1, axis2=2)))
     is_told_apart = np.abs(np.einsum("lij,lji->li", inverse, gram) - 1) < _NEXT_TO_NONE
-    factors: Array = shares @ (inverse * is_told_apart[:, None])
+    factors: Array = (inverse * is_told_apart[:, None]).transpose(0, 2, 1) @ across
     return factors
 
 
@@ -195,7 +195,7 @@ def _known_pair(trials: Trials, pair: tuple[int, int], strata: Array, terms: Arr
     is_other = trials.groups[..., 0] == pair[1]
     mass = np.where(is_own | is_other, trials.count * trials.weight, 0)
     left = _unexplained(is_own.astype(float), mass, strata, terms)
-    return np.stack([np.where(is_own, left, 0), np.where(is_other, -left, 0)], axis=-1)
+    return np.stack([np.where(is_own, left, 0), np.where(is_other, -left, 0)], axis=1)
 
 
 def _probable_pair(
@@ -206,6 +206,6 @@ def _probable_pair(
     factors = _share_factors(trials, shares)
     terms = np.concatenate([terms, np.delete(shares, pair, axis=-1)], axis=-1)
     gap = _unexplained(shares[..., pair[0]], trials.count * trials.weight, strata, terms)
-    is_met = np.asarray(gap.any(1) & np.all(factors[..., pair].any(1), axis=-1))
-    own = factors[..., pair[0]]
-    return np.where(is_met[:, None, None], np.stack([own, own - gap], axis=-1), 0)
+    is_met = np.asarray(gap.any(1) & np.all(factors[:, pair].any(-1), axis=-1))
+    own = factors[:, pair[0]]
+    return np.where(is_met[:, None, None], np.stack([own, own - gap], axis=1), 0)

@@ -28,7 +28,7 @@ class ProbableGroups:
         self._names = names
         self._rows: list[str] = []
         self._index = GroupIndex()
-        self._numbers = np.zeros((0, len(names)), np.intp)
+        self._numbers = np.zeros((0, len(names)), np.int32)
 
     @property
     def groups(self) -> GroupIndex:
@@ -38,7 +38,7 @@ class ProbableGroups:
             names = [named(row, name) for row in rows for name in self._names]
             self._index = GroupIndex(declared=names)
             found = [self._index[name] for name in names]
-            self._numbers = np.reshape(found, (len(rows), -1)) - FIRST_GROUP
+            self._numbers = np.array(found, np.int32).reshape(len(rows), -1) - FIRST_GROUP
         return self._index
 
     def numbers(self, rows: Array) -> Array:
