@@ -62,6 +62,11 @@ class Changes:
         return None if old == new else (old, new)
 
     @property
+    def has_ids(self) -> bool:
+        """Whether the decisions had an id before, and still have."""
+        return bool(self._before.get("fields.id") and self._now["fields.id"])
+
+    @property
     def has_times(self) -> bool:
         """Whether the decisions had a time of their own before, and still have."""
         return bool(self._before.get("fields.time") and self._now["fields.time"])
@@ -105,8 +110,7 @@ class Changes:
     def _refusals(self) -> Iterator[str]:
         yield from self._refusals_of_ids()
         yield from self._refusals_of_sums()
-        has_ids = self._before.get("fields.id") and self._now["fields.id"]
-        if self.streams("source") and not (has_ids or self.has_times):
+        if self.streams("source") and not (self.has_ids or self.has_times):
             yield self._refusal(
                 "source", "with no fields.id or fields.time, an overlap would be counted twice"
             )

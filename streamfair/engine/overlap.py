@@ -1,14 +1,18 @@
 """When one source takes over from another, know by their times the decisions that both hold."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.times import day_numbers
 from streamfair.state import State
 
 _LATEST = 64  # seconds whose decisions are remembered; it takes as many stray times to misplace the end
 _TAIL = 1_000
+_MINUTE = 60
+_TELLING = 3  # so many times on the minute show that a source has no seconds
 
 
 class CountedTimes:
@@ -56,17 +60,19 @@ class Overlap:
     """Of a new source's decisions, those inside the span of `counted` are taken to be counted already.
 
     In each of the span's latest seconds, only as many are as were counted then. So the rest of a second that
-    the old source ended in is new, and a stray late time in it hides nothing but itself.
+    the old source ended in is new, and a stray late time in it hides nothing but itself. If the old source
+    had only dates in `timezone`, or only minutes, the same holds for those in place of seconds.
     """
 
-    def __init__(self, counted: CountedTimes, is_seen: bool = False) -> None:
+    def __init__(self, counted: CountedTimes, timezone: str = "UTC", is_seen: bool = False) -> None:
+        self._timezone = timezone
         self._unmet = counted  # Its sizes fall as the decisions come again.
         self._is_seen = is_seen  # whether the new source has reached back before the span's last second
 
     def __call__(self, times: Array) -> Array:
         """Take the times of decisions in the merged order, and tell which of them were counted."""
         unmet = self._unmet
-        seconds = np.floor(times)
+        seconds = self._as_counted(np.floor(times))
         inside: Array = (seconds >= unmet.earliest) & (seconds <= unmet.seconds[-1])
         if not inside.any():
             return inside
@@ -81,9 +87,20 @@ class Overlap:
             unmet.sizes[place] -= len(again)
         return is_counted
 
+    def _as_counted(self, seconds: Array) -> Array:
+        """Move each time in one of the old source's latest days or minutes to the time that it gave those."""
+        known = self._unmet.seconds
+        before: Array = known[np.maximum(np.searchsorted(known, seconds, side="right") - 1, 0)]
+        days = partial(day_numbers, timezone=self._timezone)
+        if (days(known) != days(known - 1)).all():
+            return np.where(days(seconds) == days(before), before, seconds)
+        if len(known) >= _TELLING and not (known % _MINUTE).any():
+            return np.where(seconds // _MINUTE == before // _MINUTE, before, seconds)
+        return seconds
+
     def state(self) -> State:
-        return {"unmet": self._unmet.state(), "is_seen": self._is_seen}
+        return {"unmet": self._unmet.state(), "timezone": self._timezone, "is_seen": self._is_seen}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(CountedTimes.from_state(state["unmet"]), state["is_seen"])
+        return cls(CountedTimes.from_state(state["unmet"]), state["timezone"], state["is_seen"])

@@ -10,6 +10,7 @@ from streamfair.config.tables import Config, model_of
 from streamfair.engine.carry_over import CarryOver
 from streamfair.engine.monitor_set import MonitorSet
 from streamfair.engine.overlap import CountedTimes, Overlap
+from streamfair.errors import InputError
 from streamfair.events import DropReason, Events
 from streamfair.joins.entries import Retention
 from streamfair.results.periods import Period, stored_periods, time_reached
@@ -38,12 +39,23 @@ class Periods:
         if kept:
             self._counted = CountedTimes.from_state(kept["counted"])
         self._overlap = Overlap.from_state(kept["overlap"]) if kept.get("overlap") else None
-        self._ids_after: float = kept.get(
-            "ids_after", -np.inf
-        )  # Earlier decisions are not known by their id.
+        # Earlier decisions are not known by their id.
+        self._ids_after: float = kept.get("ids_after", -np.inf)
         self._has_begun = False
         if self.carried.texts and self._reached is not None:
+            self._check_end_is_known(self._reached, saved["accounts"]["last_event_time"])
             self._begin(self._reached)
+
+    def _check_end_is_known(self, reached: float, last_read: float | None) -> None:
+        """Format 1 kept only the time of the last decision read, which need not be the latest."""
+        changes = self.carried.changes
+        goes_by_time = changes.streams("source") and not changes.has_ids
+        if goes_by_time and not self._counted.sizes.any() and last_read is not None and last_read < reached:
+            raise InputError(
+                f"An earlier release counted {self._config.state_path} from decisions that were not in order "
+                "of time and had no id, so an overlap with another source would be counted twice. Set "
+                "another [state] path and count the old source again, or let it count a newer decision first."
+            )
 
     def _begin(self, reached: float) -> None:
         changes = self.carried.changes
@@ -59,7 +71,8 @@ class Periods:
             self._ids_after = float(self._counted.seconds.max(initial=reached)) + 1
         if changes.streams("source"):
             counted = CountedTimes.from_state(self._counted.state())
-            self._overlap = Overlap(counted) if changes.has_times and len(counted.seconds) else None
+            timezone = changes.earlier_timezone or self._config.timezone
+            self._overlap = Overlap(counted, timezone) if changes.has_times and len(counted.seconds) else None
 
     def _restarted(self) -> tuple[str, ...]:
         changes = self.carried.changes

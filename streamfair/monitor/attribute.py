@@ -44,18 +44,21 @@ class Attribute:
         rows = map(self.groups.find, self._spec.declared.get(self._name, ()))
         return frozenset(self.groups.names[row] for row in rows if row is not None)
 
-    def add(self, batch: EventBatch, rows: Array, times: Times) -> Grouped:
-        """Count events, given each one's row in `groups`."""
-        self._add_counts(batch, rows, times)
+    def add(self, batch: EventBatch, rows: Array, times: Times, windowed: Array | None = None) -> Grouped:
+        """Count events, given each one's row in `groups`. The windows take the `windowed` ones, or all."""
+        self._total.add(batch, rows, len(self.groups.names), times.decisions)
+        if windowed is None:
+            self._add_to_windows(batch, rows, times)
+        elif windowed.any():
+            self._add_to_windows(batch[windowed], rows[windowed], times)
         compared = self.groups.compared[rows] if self.groups.has_non_answers else rows
         summands = Summands(self._sums.index, batch, compared, self.groups.names)
         if self._sums.index.summers and len(batch):
-            self._sums.add(summands, times)
+            self._sums.add(summands, times, windowed)
         return Grouped(rows, summands)
 
-    def _add_counts(self, batch: EventBatch, rows: Array, times: Times) -> None:
+    def _add_to_windows(self, batch: EventBatch, rows: Array, times: Times) -> None:
         n_groups = len(self.groups.names)
-        self._total.add(batch, rows, n_groups, times.decisions)
         if not self._decisions:
             return
         late = batch.late

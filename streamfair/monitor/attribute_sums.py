@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from streamfair._columns.arrays import Array
 from streamfair.metrics.sum_buckets import CellIndex, Summands, Summer
 from streamfair.metrics.sum_windows import SumWindow, beside
 from streamfair.metrics.sums import Sums, merge_tables
@@ -22,10 +23,12 @@ class AttributeSums:
         self._decisions = {name: beside(window, self.index) for name, window in decisions.items()}
         self._late_labels = {name: beside(window, self.index) for name, window in late_labels.items()}
 
-    def add(self, summands: Summands, times: Times) -> None:
+    def add(self, summands: Summands, times: Times, windowed: Array | None = None) -> None:
         self._total.add(summands, times.decisions)
         if not any(summer.windowed for summer in self.index.summers.values()):
             return
+        if windowed is not None:
+            summands = summands[windowed]
         late = summands.batch.late
         if late is not None and late.any():
             labels = summands[late]

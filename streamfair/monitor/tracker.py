@@ -63,18 +63,29 @@ class Tracker:
         if self.spec.has_spans and batch.ordered:
             self._advance_clocks(batch, wall_time)
         times = _times(self._clock.settled, self._label_clock.settled, wall_time)
+        current = self._current_rows(batch)
         grouped = {
-            name: attribute.add(batch, rows[name], times) for name, attribute in self.attributes.items()
+            name: attribute.add(batch, rows[name], times, current.get(name))
+            for name, attribute in self.attributes.items()
         }
         compared = {name: own.summands.rows for name, own in grouped.items()}
-        if batch.late is not None and batch.decided_at is not None:
-            # The label of a decision from before a fresh start is counted, and is no evidence.
-            for name in compared.keys() & self._evidence_after.keys():
-                is_earlier = batch.late & (batch.decided_at <= self._evidence_after[name])
-                compared[name] = np.where(is_earlier, UNKNOWN, compared[name])
+        for name in compared.keys() & current.keys():
+            compared[name] = np.where(current[name], compared[name], UNKNOWN)
         self.alerts.add(batch, compared)
         self.counted += batch.n_decisions
         return grouped
+
+    def _current_rows(self, batch: EventBatch) -> dict[str, Array]:
+        """By attribute that started afresh, the rows that are no label or revision of an earlier decision.
+
+        The others are counted in the totals alone.
+        """
+        if batch.decided_at is None:
+            return {}
+        return {
+            name: batch.is_new_decision | ~(batch.decided_at <= after)
+            for name, after in self._evidence_after.items()
+        }
 
     def _sized(self, batch: EventBatch, rows: Mapping[str, Array]) -> tuple[EventBatch, Mapping[str, Array]]:
         """Leave out rows that stand for no one. From its first weight on, a tracker gives every row one."""
@@ -127,20 +138,26 @@ class Tracker:
     def retire(self) -> None:
         """Empty the windows, and let the alerts lapse. The totals stay."""
         self.alerts.lapse()
-        for name, attribute in self.attributes.items():
-            emptied = self.attributes[name] = Attribute(name, self.spec)
-            state = attribute.state()
-            sums = state["sums"] and state["sums"] | {"decisions": {}}
-            emptied.restore(state | {"decisions": {}, "sums": sums})
+        self._empty_windows(self.spec.attributes)
+
+    def _empty_windows(self, attributes: Collection[str]) -> None:
+        for name in attributes:
+            state = _without_windows(self.attributes[name].state())
+            self.attributes[name] = Attribute(name, self.spec)
+            self.attributes[name].restore(state)
 
     def restart_evidence(self, attributes: Collection[str], of_labels: bool, after: float) -> None:
-        """Start the alerts afresh at the event time `after`: on some attributes, and `of_labels` on all.
+        """Start afresh at the event time `after`: on some attributes, and `of_labels` on all.
+
+        Their windows are emptied too, since statuses go by a window, which must not mix two meanings.
 
         Alerts that lack a rule or an attribute drop its evidence as they are restored, so the state is passed
         through such alerts.
         """
         if not (attributes or of_labels):
             return
+        self._empty_windows(self.spec.attributes if of_labels else attributes)
+        self._dormant = {name: _without_windows(state) for name, state in self._dormant.items()}
         settings = self.spec.alert_settings()
         rules = tuple(rule for rule in settings.policy.rules if not (of_labels and _needs_labels(rule)))
         others = {name: own for name, own in self.attributes.items() if name not in attributes}
@@ -225,6 +242,12 @@ def forget_in_state(state: State, person_hashes: Array) -> None:
         memory.restore(state["persons"])
         memory.forget(person_hashes)
         state["persons"] = memory.state()
+
+
+def _without_windows(attribute: State) -> State:
+    """An attribute's state, from which it is restored with its totals alone."""
+    sums = attribute.get("sums")
+    return attribute | {"decisions": {}, "sums": sums and sums | {"decisions": {}}}
 
 
 def _needs_labels(rule: Rule) -> bool:

@@ -81,8 +81,8 @@ def _cause(own: LiveAttribute, obstacle: Obstacle) -> str:
         return obstacle.text
     return (
         f"Statuses go by the window of the {window_name(first)}, which has too few decisions to compare. "
-        "A window starts empty when it is added to the config, and a span of time empties when traffic is "
-        "light. The figures since the start are whole."
+        "A window starts empty when it is added to the config or when what it counts changes, and a span of "
+        "time empties when traffic is light. The figures since the start are whole."
     )
 
 

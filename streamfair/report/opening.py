@@ -21,6 +21,7 @@ from streamfair.report.health import window_name
 from streamfair.report.page import Opening
 from streamfair.results.assessment import POOLED, Assessment, in_slice
 from streamfair.results.live import LiveAttribute
+from streamfair.results.periods import Period
 from streamfair.results.service_snapshot import ServiceSnapshot
 
 _LISTED = 3  # favorable values
@@ -88,7 +89,7 @@ def report_opening(assessment: Assessment) -> Opening:
     """The opening of an audit or of a period's report."""
     config = assessment.config
     gap = _leading_gap(assessment.judged(), config)
-    return Opening(_sentence(config, gap), assessment.status)
+    return Opening(_with_changes(_sentence(config, gap), assessment.periods), assessment.status)
 
 
 def live_opening(service: ServiceSnapshot) -> Opening:
@@ -114,6 +115,8 @@ def _quiet_opening(service: ServiceSnapshot, attributes: Sequence[LiveAttribute]
     window = ALL if all(own.telling_window == ALL for own in pooled) else pooled[0].snapshot.window
     results = ((own.slice, own.one_look(window)) for own in attributes)
     sentence = _sentence(config, _leading_gap(results, config, _within(window)))
+    if window == ALL:
+        sentence = _with_changes(sentence, service.periods)
     in_sight = not service.stale and all(own.is_in_sight for own in pooled)
     status = overall_status((own.status for own in attributes), in_sight)
     return Opening(sentence, "accepted" if status == "breach" else status)
@@ -135,6 +138,17 @@ def _breach_opening(live: LiveAttribute) -> Opening:
     rate = breach.hits / max(breach.n, 1)
     gap = Gap(rule, breach.group, rate, breach.against, breach.against_hits / max(breach.against_n, 1))
     return Opening(_sentence(config, gap.clause(where, " in the decisions that raised the alert")), "breach")
+
+
+def _with_changes(sentence: str, periods: Sequence[Period]) -> str:
+    """The sentence names what is favorable now, which need not hold for all that it adds up."""
+    days = [period.day for period in periods if period.restarted]
+    if not days:
+        return sentence
+    return (
+        f"{sentence} Decisions from before the config changed on {days[-1]} are in these figures as they "
+        "were counted then."
+    )
 
 
 def _within(window: str) -> str:

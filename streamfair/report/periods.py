@@ -15,7 +15,7 @@ def period_table(periods: Sequence[Period]) -> list[Block]:
         [str(period.day), period.text, ", ".join(period.restarted) or "nothing"]
         for period in reversed(periods)
     ]
-    header = ["From", "What changed", "Alerts start afresh for"]
+    header = ["From", "What changed", "Alerts and windows start afresh for"]
     return [Table("Changes to the config", _NOTE, header, rows)] if rows else []
 
 

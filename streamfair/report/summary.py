@@ -23,7 +23,8 @@ _ALERTS = 10
 def assessment_sections(assessment: Assessment) -> list[Section]:
     """The account, each attribute's tables, and last the verdict, where a terminal leaves the eye."""
     alerts = [firing_banner(firing) for firing in assessment.firing]
-    return [*_figures(assessment), Section("Alerts", alerts), _verdict(assessment)]
+    changes = Section("", period_table(assessment.periods))
+    return [*_figures(assessment), Section("Alerts", alerts), changes, _verdict(assessment)]
 
 
 def report_sections(report: Report) -> list[Section]:

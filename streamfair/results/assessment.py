@@ -14,6 +14,7 @@ from streamfair.metrics.results import group_frame, overall_status
 from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status
 from streamfair.results.alerts import Firing
+from streamfair.results.periods import Period
 from streamfair.results.reversals import slice_reversals
 from streamfair.results.shadow import ShadowComparison, Standing, compare_shadow
 from streamfair.results.tally import Tally
@@ -46,6 +47,8 @@ class Assessment:
         The sequential alerts that are firing. An audit has none.
     learner, comparison
         What a learner says of itself, and what would change if it took production's place.
+    periods
+        The changes to the config that came after some of these decisions were counted.
     """
 
     config: Config
@@ -55,6 +58,7 @@ class Assessment:
     firing: Sequence[Firing] = ()
     learner: Standing | None = None
     comparison: ShadowComparison | None = None
+    periods: Sequence[Period] = ()
 
     @classmethod
     def of(
@@ -184,6 +188,8 @@ class Assessment:
         if self.learner:
             result["restatements"] = self.learner.state()["restatements"]
             result["comparison"] = self.comparison and self.comparison.to_dict()
+        if self.periods:
+            result["periods"] = [period.to_dict() for period in self.periods]
         if self.slices:
             result["slices"] = {
                 name: _models_to_dict(self.config, models) for name, models in self.slices.items()

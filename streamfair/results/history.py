@@ -79,7 +79,8 @@ class HistoryRange:
         if self.start or self.end:
             tally = replace(tally, undated_share=undated / max(_meant_to_count(self.lifetime), 1))
         firing = still_firing([*self.earlier_changes, *self.changes])
-        return Assessment.of(self.config, self.tables, tally, firing, self.learner)
+        assessment = Assessment.of(self.config, self.tables, tally, firing, self.learner)
+        return replace(assessment, periods=(*self.periods, *self.later_periods))
 
     def to_dict(self) -> dict[str, Any]:
         return self.assessment().to_dict()

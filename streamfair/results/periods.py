@@ -66,4 +66,9 @@ def time_reached(checkpoint: State) -> float | None:
         return None
     clock = Clock()
     clock.restore(checkpoint["monitors"]["clock"])
-    return clock.latest if math.isfinite(clock.latest) else float(accounts["last_read_at"])
+    reached = clock.latest
+    if "changes" not in checkpoint and accounts["last_event_time"] is not None:
+        reached = max(
+            reached, accounts["last_event_time"]
+        )  # The clock of format 1 moved in steps, if at all.
+    return reached if math.isfinite(reached) else float(accounts["last_read_at"])

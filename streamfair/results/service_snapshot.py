@@ -1,7 +1,7 @@
 """What the service shows to the outside: only ever saved state, so no counter steps back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamfair._columns.times import duration
@@ -67,7 +67,8 @@ class ServiceSnapshot:
     def assessment(self) -> Assessment:
         """Everything counted so far, and the alerts now firing."""
         totals = {key: snapshot.counts[ALL] for key, snapshot in self.snapshots.items()}
-        return Assessment.of(self.config, totals, self.account, self.firing, self.learner)
+        assessment = Assessment.of(self.config, totals, self.account, self.firing, self.learner)
+        return replace(assessment, periods=self.periods)
 
     def to_dict(self) -> dict[str, Any]:
         return self.assessment().to_dict()

@@ -13,12 +13,16 @@ import pytest
 from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.engine.overlap import CountedTimes, Overlap
+from streamfair.engine.periods import Periods
 from streamfair.errors import InputError
+from streamfair.events import Events
 from streamfair.report import LivePage
+from streamfair.report.opening import live_opening, report_opening
 from streamfair.report.period import report_page
 from streamfair.report.spreadsheet import report_csv
 from streamfair.results.history import read_history
 from streamfair.results.record import make_report
+from streamfair.state.store import open_store
 from streamfair_connectors.ingest.messages import read_messages
 from streamfair_connectors.prometheus import exposition
 from tests.report.pages import words
@@ -203,6 +207,36 @@ def test_labels_of_earlier_decisions_are_counted_and_raise_no_alert_on_the_new_c
     assert (cells(result), result["breaches"]) == (naive(decided), [])
 
 
+def test_no_status_rests_on_the_cut_off_before(tmp_path):
+    """Above 0.1 the sexes are alike, and above 0.6 they are not."""
+    events = list(unfair(3_400))
+    source = lines(tmp_path / "loans.jsonl", events[:3_000])
+    tables = {"labels": lines(tmp_path / "labels.jsonl", []) | {"time": "at"}, "rules": RULES[:1]}
+
+    def with_cut_off(value, **groups):
+        fields = SCORED | {"score": {"path": "score", "favorable_above": value}}
+        return run(config_file(tmp_path, source, fields, groups={"sex": SEX, **groups}, **tables))
+
+    assert live_opening(with_cut_off(0.1, again=SEX)).status == "ok"
+    opening = live_opening(with_cut_off(0.6))
+    assert opening.status == "too_few"
+    assert "before the config changed on 2023-11-14" in opening.text
+    lines(tmp_path / "loans.jsonl", events[3_000:], "a")
+    lines(tmp_path / "labels.jsonl", [own | {"at": own["at"] + 3_400} for own in events])
+    view = with_cut_off(0.6, again=SEX)
+    assert live_opening(view).status in ("watch", "breach")
+    decided = [
+        own | {"outcome": {"status": "approved" if own["score"] > 0.6 else "denied"}} for own in events
+    ]
+    for window in ("10000", "24h"):
+        attributes = view.snapshots["production", ""].attributes(window)
+        assert cells({"attributes": attributes}) == naive(decided[3_000:])
+        assert sum(group["n"] for group in attributes["again"]["groups"].values()) == 400
+    assert sum(n for (_, name), n in cells(view.to_dict()).items() if "_" in name) == 3_400
+    assert [period["from"] for period in view.to_dict()["periods"]] == ["2023-11-14"]
+    assert "before the config changed" in report_opening(view.assessment()).text
+
+
 def test_slices_come_change_and_go_while_labels_are_pending(tmp_path):
     events = list(loans(2_000))
     source = lines(tmp_path / "loans.jsonl", [])
@@ -308,6 +342,42 @@ def test_a_stream_takes_over_from_a_history_file(tmp_path, begins, earlier, late
     assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive([*history, *events])
     assert view.events["duplicate"] == 601 - begins
     assert cells(run(config_file(tmp_path, file, later)).to_dict()) == cells(view.to_dict())
+
+
+@pytest.mark.parametrize(("pattern", "step"), [("%Y-%m-%d", 2_000), ("%Y-%m-%dT%H:%M", 25)])
+def test_a_history_file_may_have_coarser_times_than_the_stream(tmp_path, pattern, step):
+    events = list(loans(900, step=step))
+    zone = ZoneInfo("America/New_York")
+    history = [
+        own | {"at": datetime.fromtimestamp(own["at"], zone).strftime(pattern)} for own in events[:600]
+    ]
+    run(config_file(tmp_path, lines(tmp_path / "history.jsonl", history), timezone=zone.key))
+    path = config_file(tmp_path, {"type": "http"}, timezone=zone.key)
+    post(path, events[300:598])
+    assert cells(post(path, events[598:]).to_dict()) == naive(events)
+
+
+@pytest.mark.parametrize("windows", [[100], ["24h", "365d"]])
+def test_a_state_of_format_1_ends_at_its_last_decision(tmp_path, windows):
+    """Its clock stood at the start of a window's step, or was never set."""
+    events = list(loans(900))
+    path = config_file(tmp_path, lines(tmp_path / "history.jsonl", events[:600]), windows=windows)
+    run(path)
+    with open_store(load_config(path).state_path, owner=True) as store:
+        saved = store.load()
+    del saved["changes"]
+    steps = np.array([START + 4_960.0] if "24h" in windows else [])
+    saved["monitors"]["clock"] = {"settled": -np.inf, "recent": steps, "unsettled": 0}
+    config = load_config(config_file(tmp_path, {"type": "http"}, windows=windows))
+    later = Events.of({"time": np.array([float(own["at"]) for own in events])})
+    assert (
+        Periods(config, saved | {"sources": {}}).counted_before(later, np.inf).tolist()
+        == [True] * 600 + [False] * 300
+    )
+    if "24h" in windows:
+        saved["accounts"]["last_event_time"] = START
+        with pytest.raises(InputError, match="not in order"):
+            Periods(config, saved)
 
 
 def test_topics_take_over_by_id_and_by_time_where_the_ids_are_gone(tmp_path, kafka):
