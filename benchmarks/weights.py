@@ -16,7 +16,7 @@ from streamfair import Monitor
 from tests.support.populations import RACES, hourly_tables, population
 from tests.support.streams import config_file, run
 
-PARTS = {"looks", "alerts", "speed"}  # Name some of them to run only those.
+PARTS = {"looks", "others", "alerts", "speed"}  # Name some of them to run only those.
 RATES = [0.6, 0.45, 0.52, 0.6, 0.5, 0.55]
 ONE_LOOK = {
     "Weights, lognormal with sigma 0.5, 500 people": (500, RATES[:2], {"spread": 0.5}),
@@ -29,6 +29,10 @@ ONE_LOOK = {
     "Two probabilities, rates of 6% and 4.5%, 20,000 people": (20_000, [0.06, 0.045], {"vagueness": 1}),
     "Two probabilities and weights, 20,000 people": (20_000, RATES[:2], {"vagueness": 1, "spread": 1}),
 }
+# By decision, the chance of a favorable label for `black` and for everyone else.
+LABELS = {True: (0.95, 0.8), False: (0.1, 0.3)}
+AMOUNT_SIGMA = 0.8
+AMOUNT_RATIO = 1.5
 STREAMS = {
     "No weights, known groups": (2, {}),
     "Weights, lognormal with sigma 0.5": (2, {"spread": 0.5}),
@@ -70,6 +74,41 @@ def one_look(name, n, rates, design, runs=1_000):
         f"{np.mean((rate_low <= rates[1]) & (rates[1] <= rate_high)):.1%}",
         f"{np.nanmedian(high - low):.3f}",
     ]
+
+
+def true_figures(rate):
+    hits = rate * LABELS[True][0]
+    misses = (1 - rate) * LABELS[False][0]
+    mean = np.exp(AMOUNT_SIGMA**2 / 2)
+    return {
+        "true_positive_rate": hits / (hits + misses),
+        "false_positive_rate": (rate - hits) / (1 - hits - misses),
+        "precision": hits / rate,
+        "mean_amount": AMOUNT_RATIO * mean,
+        "amount_difference": (AMOUNT_RATIO - 1) * mean,
+    }
+
+
+def other_figures(name, n, rates, design, runs=1_000):
+    """How often the intervals of error rates and amounts hold the truth, among the samples that give one."""
+    rng = np.random.default_rng(0)
+    truths = true_figures(rates[1])
+    covered = {measure: [] for measure in truths}
+    for _ in range(runs):
+        people = population(rng, n, rates, **design)
+        is_black = people.group == "black"
+        chance = np.where(
+            people.decision, np.where(is_black, *LABELS[True]), np.where(is_black, *LABELS[False])
+        )
+        amount = rng.lognormal(0, AMOUNT_SIGMA, n) * np.where(is_black, AMOUNT_RATIO, 1)
+        monitor = monitor_for(people, reference={"race": "white"}, false_alarm_chance=0)
+        monitor.update_many(**people.columns(), label=rng.random(n) < chance, amount=amount)
+        black = monitor.snapshot().results()["race"].groups["black"]
+        for measure, truth in truths.items():
+            low, high = np.array(black.interval(measure) or (None, None), float)
+            if not np.isnan(low):
+                covered[measure].append(low <= truth <= high)
+    return [name, *(f"{np.mean(own):.1%}" if len(own) > runs / 2 else "" for own in covered.values())]
 
 
 def first_alarm(rng, n, n_groups, rate, design, **budget):
@@ -161,6 +200,16 @@ if __name__ == "__main__":
     if "looks" in wanted:
         header = ["Data", "Bias", "Bias if weighted", "Ratio covered", "Rate covered", "Width"]
         table("One look, at a true ratio of 0.75", header, (one_look(n, *own) for n, own in ONE_LOOK.items()))
+    if "others" in wanted:
+        header = [
+            "Data",
+            "True positive rate",
+            "False positive rate",
+            "Precision",
+            "Mean amount",
+            "Difference",
+        ]
+        table("Coverage of other figures", header, (other_figures(n, *own) for n, own in ONE_LOOK.items()))
     if "alerts" in wanted:
         header = ["Data", "False alarms at 0.8", "Delay at 0.6", "Delay at 0.7"]
         table("Alerts", header, (alerts(name, *own) for name, own in STREAMS.items()))
