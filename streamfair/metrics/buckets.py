@@ -65,7 +65,7 @@ class Buckets:
     def total(self, after: float, last: float, n_groups: int) -> Array:
         """Each group's cells, added over the buckets past `after`, up to `last`."""
         inside = self.between(after, last)
-        return add_by_code(self._codes[inside] % _ROWS, list(self.cells[inside].T), n_groups)
+        return add_by_code(self._codes[inside] % _ROWS, self.cells[inside], n_groups)
 
     def drop_through(self, number: float) -> None:
         kept = self.between(number, np.inf)

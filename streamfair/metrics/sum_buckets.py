@@ -48,7 +48,7 @@ class Entries(NamedTuple):
         """The sum under each number, in rising order of the numbers."""
         codes, places = np.unique(np.concatenate([part.codes for part in parts]), return_inverse=True)
         values = np.concatenate([part.values for part in parts])
-        return cls(codes, add_by_code(places, list(values.T), len(codes)))
+        return cls(codes, add_by_code(places, values, len(codes)))
 
 
 class CellIndex:

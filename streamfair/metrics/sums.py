@@ -32,7 +32,7 @@ class Sums:
     @classmethod
     def gather(cls, keys: Sequence[Key], codes: Array, columns: Sequence[Array]) -> Self:
         """Sum some columns of events by cell. `codes` gives each event's place in `keys`."""
-        values = add_by_code(codes, columns, len(keys))
+        values = np.stack([np.bincount(codes, own, len(keys)) for own in columns], axis=1, dtype=float)
         used = np.flatnonzero(values.any(1))
         return cls([keys[code] for code in used.tolist()], values[used])
 
@@ -43,16 +43,21 @@ class Sums:
         places: dict[Key, int] = {}
         codes = [places.setdefault(key, len(places)) for part in parts for key in part.keys]
         values = np.concatenate([part.values for part in parts])
-        return cls(list(places), add_by_code(np.array(codes, np.intp), list(values.T), len(places)))
+        return cls(list(places), add_by_code(np.array(codes, np.intp), values, len(places)))
 
     def respelled(self, spellings: Mapping[str, str]) -> "Sums":
         """The same cells, with other names for some groups."""
+        if all(name == spelling for name, spelling in spellings.items()):
+            return self
         return Sums([(spellings.get(key[0], key[0]), *key[1:]) for key in self.keys], self.values)
 
 
-def add_by_code(codes: Array, columns: Sequence[Array], n_codes: int) -> Array:
-    """A row for each code, with the sum of each column over the entries that have that code."""
-    return np.stack([np.bincount(codes, column, n_codes) for column in columns], axis=1, dtype=float)
+def add_by_code(codes: Array, rows: Array, n_codes: int) -> Array:
+    """A row for each code, with the sum of the rows that have that code."""
+    width = rows.shape[1]
+    places = codes.astype(np.intp)[:, None] * width + np.arange(width)
+    sums = np.bincount(places.ravel(), rows.ravel(), n_codes * width)
+    return sums.astype(float, copy=False).reshape(n_codes, width)
 
 
 def merge_tables(parts: Iterable[Mapping[str, Sums]]) -> dict[str, Sums]:

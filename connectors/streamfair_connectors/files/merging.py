@@ -12,6 +12,8 @@ from streamfair.events import Records
 
 _MIN_ROWS = 10_000  # of a batch that is worth merging
 _MAX_KINDS = 1 / 4  # of the rows, past which merging gains nothing
+_SAMPLE = 2_000  # rows
+_VARIED = 0.98  # the share of a sample that is distinct, from which a column is taken to leave too many kinds
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads bits well
 _HALF = np.uint64(32)
 
@@ -49,6 +51,8 @@ def merged(records: Records) -> Records:
     if not isinstance(table, pa.Table) or len(table) < _MIN_ROWS or records.multiplicity is not None:
         return records
     try:
+        if any(map(_is_varied, table.columns)):
+            return records
         columns = [_codes(column.combine_chunks()) for column in table.columns]
     except pa.ArrowNotImplementedError:  # for a type that Arrow cannot hash
         return records
@@ -65,6 +69,11 @@ def merged(records: Records) -> Records:
         malformed=None if records.malformed is None else records.malformed[kinds.firsts],
         multiplicity=kinds.counts,
     )
+
+
+def _is_varied(column: pa.ChunkedArray) -> bool:
+    """Hashing all of such a column, as of prices, would take longer than counting it."""
+    return len(np.unique(_codes(column[:_SAMPLE].combine_chunks()))) >= _VARIED * _SAMPLE
 
 
 def _codes(column: pa.Array) -> Array:
