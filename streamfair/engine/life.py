@@ -43,7 +43,8 @@ class Life:
                 show = self._watch(service)
                 self.first = service.snapshot
                 self._turns.take(self.stop)
-                service.run(self.stop, show, self._rest_if_quiet)
+                if not self.stop.is_set():
+                    service.run(self.stop, show, self._rest_if_quiet)
                 self.latest = service.snapshot
         except Exception as error:  # Even a bug must end this monitor alone.
             self.error = error

@@ -135,7 +135,7 @@ class Member:
         self._wait = min(2 * self._wait, _LONGEST_WAIT)
         if self._is_alone:
             raise error
-        self._tell("The monitor is down", error)
+        self._tell(f"The monitor of {self.path} is down", error)
 
     def _tell(self, what: str, error: Exception) -> None:
         is_bug = not isinstance(error, StreamfairError | OSError)
@@ -144,6 +144,8 @@ class Member:
     def snapshot(self) -> MemberSnapshot:
         life = self.life
         service = life.latest if life and life.error is None else None
+        if life and self.error is not None and (life.first is None or life.first is service):
+            service = None  # After a failure, opening is not enough: it may fail at the same record again.
         if service is None and life and life.first is None and self.error is None and self._opened:
             service = self._opened.latest  # It is between two configs.
         if service is not None and service.config.name != self.name:

@@ -126,18 +126,24 @@ class Service:
             has_more = self.step()
             is_last = self.finished or stop.is_set()
             if is_last or time.monotonic() >= self._checkpoint_due or (has_rested and not has_more):
-                self.checkpoint()
-                if not self._is_audit:  # An audit's result says the same.
-                    self._warnings.check(self.snapshot, is_last)
-                if show:
-                    show(self.snapshot)
+                self._save_and_show(show, is_last)
                 has_rested = rest is not None and rest(self.snapshot)
                 if has_rested:
                     self._checkpoint_due = time.monotonic() + INTERVAL
+                elif rest is not None and has_more and stop.is_set():
+                    break  # It was waiting for its turn with all saved, and many others may have to stop too.
             elif not has_more:
                 stop.wait(REST)
             if is_last:
-                return self.snapshot
+                break
+        return self.snapshot
+
+    def _save_and_show(self, show: Show | None, is_last: bool) -> None:
+        self.checkpoint()
+        if not self._is_audit:  # An audit's result says the same.
+            self._warnings.check(self.snapshot, is_last)
+        if show:
+            show(self.snapshot)
 
     def step(self) -> bool:
         """Poll the sources, and process the events that are due. Returns whether more wait."""

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,6 +13,7 @@ from werkzeug.test import Client
 
 from streamfair.cli.serving import endpoints
 from streamfair.config.finding import config_files, shared_address
+from streamfair.engine import Service
 from streamfair.engine.fleet import Fleet
 from streamfair.engine.turns import Turns
 from streamfair.errors import InputError
@@ -49,8 +51,9 @@ class Running:
 
     def __init__(self, *paths):
         self.now = 0.0
+        self.ahead = 0  # seconds by which the site's clock leads
         self.fleet = Fleet(paths, self.watch, clock=lambda: self.now)
-        self.site = FleetSite(self.fleet.snapshots, self.fleet.is_alone)
+        self.site = FleetSite(self.fleet.snapshots, self.fleet.is_alone, lambda: time.time() + self.ahead)
         self.client = Client(self.site)
         self.opened = []
 
@@ -91,7 +94,7 @@ def test_failures_stay_apart_are_listed_and_are_retried(tmp_path, start, caplog)
     running.until("monitor_failures_total", {"a fair é": 0, "unfair": 0, "late": 1, "typo": 1})
     running.until_counted(**{"a fair é": 2_000, "unfair": 2_000})
     assert running.series("monitor_up") == {"a fair é": 1, "unfair": 1, "late": 0, "typo": 0}
-    assert "[late] The monitor is down: The state" in caplog.text
+    assert f"[late] The monitor of {tmp_path / 'late.toml'} is down: The state" in caplog.text
     client = running.client
     subprocess.run([program("promtool"), "check", "metrics"], input=client.get("/metrics").data, check=True)
 
@@ -123,6 +126,50 @@ def test_a_monitor_that_fails_later_shows_no_old_figures(tmp_path, start):
     running.until("monitor_up", {"one": 1, "two": 0})
     lines(tmp_path / "one.jsonl", loans(10), "a")
     running.until_counted(one=110)
+
+
+def test_a_monitor_that_opens_again_is_down_until_it_has_counted(tmp_path, start, monkeypatch):
+    add(tmp_path, "one", loans(100))
+    running = start(tmp_path)
+    running.until_counted(one=100)
+    may_end = threading.Event()
+    may_end.set()
+
+    def step(_):
+        may_end.wait(30)
+        raise OSError("The sink cannot be written.")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Service, "step", step)
+        running.until("monitor_failures_total", {"one": 1})
+        may_end.clear()
+        running.now = 1
+        wait_for(lambda: running.fleet.tend() or len(running.opened) == 2)
+        is_up = running.series("monitor_up")
+        may_end.set()
+        running.until("monitor_failures_total", {"one": 2})
+    assert is_up == {"one": 0}
+    running.now = 10
+    running.until_counted(one=100)
+
+
+def test_a_monitor_that_has_stopped_saving_is_down_on_every_path(tmp_path, start):
+    add(tmp_path, "one", loans(100))
+    running = start(tmp_path)
+    running.until_counted(one=100)
+    running.ahead = 400
+    paths = ("/healthz", "/readyz", "/monitors/one/", "/monitors/one/metrics")
+    assert {running.client.get(path).status_code for path in paths} == {503}
+    assert (running.series("monitor_up"), running.series("parity_status")) == ({"one": 0}, {})
+
+
+def test_monitors_that_wait_for_their_turn_stop_without_reading_on(tmp_path, start, monkeypatch):
+    monkeypatch.setattr(Turns, "take", lambda _, stop: stop.wait(30))
+    add(tmp_path, "one", loans(100))
+    running = start(tmp_path)
+    running.until_counted(one=0)
+    running.fleet.close()
+    assert running.series("events_total", outcome="counted") == {"one": 0}
 
 
 def test_a_reload_adds_removes_changes_and_keeps_what_it_must_refuse(tmp_path, start):

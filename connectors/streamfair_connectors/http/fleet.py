@@ -52,11 +52,16 @@ class FleetSite:
             members = {self._prefix(own.name): own for own in self._members()}
             self._mounts = {prefix: app for prefix, app in self._mounts.items() if prefix in members}
             mounts = {
-                prefix: app for prefix, app in self._mounts.items() if self._alone or members[prefix].service
+                prefix: app
+                for prefix, app in self._mounts.items()
+                if self._alone or self._is_running(members[prefix])
             }
         if environ.get("PATH_INFO") == "/metrics":
             return self._front(environ, start_response)
         return DispatcherMiddleware(self._front, mounts)(environ, start_response)
+
+    def _is_running(self, member: MemberSnapshot) -> bool:
+        return member.condition(self._wall_clock()) == "running"
 
     def _front_app(self) -> Flask:
         app = create_app()
@@ -86,7 +91,7 @@ class FleetSite:
         if any(own.service is None and not own.has_failed for own in members) and not self._was_ready:
             return plain_text("The monitors are starting.", 503)
         self._was_ready = True
-        if not any(own.service and not own.service.rejecting for own in members):
+        if not any(own.service and self._is_running(own) and not own.service.rejecting for own in members):
             return plain_text("No monitor is counting. The page at / shows why.", 503)
         return plain_text("ok")
 
