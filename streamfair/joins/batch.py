@@ -74,6 +74,8 @@ class JoinBatch:
 
     Attributes
     ----------
+    amendments
+        What the batch changes in decisions that were counted before, as `kernel.AMENDMENT` records.
     new_places, new_rows, new_labels
         For each new decision: its place, its row or else `NO_ROW`, and the label that it is counted with.
     """
@@ -136,21 +138,8 @@ class JoinBatch:
         arrivals["seen_at"] = seen_at
         progress = self._start(next_number)
         progress["slicing"] = slicing
-        is_large = PATIENCE.runs_out(len(arrivals), _PYTHON_SECONDS)
-        match = compiled(kernel, "match") if is_large else kernel.match
-        carried = self.carried
-        details = (carried.versions, carried.compared, carried.is_given)
-        amendments = np.zeros(0, kernel.AMENDMENT)
+        self.amendments = self._run_kernel(progress)
         done = progress[0]
-        while done["place"] < len(arrivals):
-            more = np.zeros(
-                len(amendments) + np.count_nonzero(arrivals["is_label"]) + done["room"], kernel.AMENDMENT
-            )
-            more[: len(amendments)] = amendments
-            amendments = more
-            match(kernel.Work(progress, arrivals, self._rows, self._heads, amendments, *details))
-
-        self.amendments = amendments[: done["n_amendments"]]
         self.n_rows = int(done["n_rows"])
         rows = self._rows = self._rows[: self.n_rows]
         self._is_kept = self._heads[rows["key"]] == rows["head"]  # The others have ended.
@@ -172,11 +161,27 @@ class JoinBatch:
         progress["n_rows"] = len(self._stored)
         progress["n_versions"] = self.carried.n_rows
         progress["next_number"] = next_number
-        progress["room"] = len(self._slice_keys) + _REVISION_ROWS
+        # A label amends each row of its entry: those that are stored, and a new one for each slice.
+        stored_rows = np.bincount(self._rows["head"][: len(self._stored)]).max(initial=0)
+        progress["room"] = stored_rows + len(self._slice_keys) + _REVISION_ROWS
         progress["label_retention"], progress["id_retention"] = Retention.of(self._config)
         progress["revises"] = self._revises
         progress["is_change_feed"] = self._config.source_format.format == "debezium"
         return progress
+
+    def _run_kernel(self, progress: Array) -> Array:
+        """Returns the amendments. Their array is doubled whenever the kernel stops for want of room."""
+        arrivals = self._arrivals
+        is_large = PATIENCE.runs_out(len(arrivals), _PYTHON_SECONDS)
+        match = compiled(kernel, "match") if is_large else kernel.match
+        details = (self.carried.versions, self.carried.compared, self.carried.is_given)
+        done = progress[0]
+        amendments = np.zeros(np.count_nonzero(arrivals["is_label"]) + done["room"], kernel.AMENDMENT)
+        while True:
+            match(kernel.Work(progress, arrivals, self._rows, self._heads, amendments, *details))
+            if done["place"] == len(arrivals):
+                return amendments[: done["n_amendments"]]
+            amendments = np.concatenate([amendments, np.zeros_like(amendments)], dtype=kernel.AMENDMENT)
 
     def _stored_values(self, name: str) -> Array:
         return _extended(self._stored.values(name), name, self.n_rows)
@@ -262,7 +267,7 @@ def _slices(stored: Entries, decisions: Events | None) -> tuple[Array, pa.Array]
 
 
 def _rows(stored: Entries, keys: Array, slices: Array, n_blank: int, n_keys: int) -> tuple[Array, Array]:
-    """The kernel's rows and heads. `stored` is in order of rank, and the codes begin with its own."""
+    """The kernel's rows and heads. `stored` is in order of rank, and its codes begin `keys` and `slices`."""
     blank = np.zeros(1, kernel.ROW)
     for name in kernel.STORED:
         blank[name] = DEFAULTS[name]
@@ -276,12 +281,19 @@ def _rows(stored: Entries, keys: Array, slices: Array, n_blank: int, n_keys: int
     own["key"] = keys[: len(stored)]
     own["slice"] = slices[: len(stored)]
     own["details"] = np.where(stored.values("has_details"), np.arange(len(stored)), NO_ROW)
+    return rows, _chain(own, n_keys)
+
+
+def _chain(rows: Array, n_keys: int) -> Array:
+    """Link the rows of each key in their order, and return the heads.
+
+    The kernel follows the links unchecked. So they come from the keys alone, whatever ranks were stored.
+    """
+    by_key = np.argsort(rows["key"], kind="stable")
+    follows = np.diff(rows["key"][by_key]) == 0
+    rows["next"][by_key[:-1][follows]] = by_key[1:][follows]
+    firsts = np.delete(by_key, np.flatnonzero(follows) + 1)
     heads = np.full(n_keys, NO_ROW, np.int32)
-    is_head = own["rank"] == 0
-    heads[own["key"][is_head]] = np.flatnonzero(is_head)
-    own["head"] = heads[own["key"]]
-    if not is_head.all():
-        chained = np.argsort(own["key"], kind="stable")
-        follows = ~is_head[chained[1:]]
-        own["next"][chained[:-1][follows]] = chained[1:][follows]
-    return rows, heads
+    heads[rows["key"][firsts]] = firsts
+    rows["head"] = heads[rows["key"]]
+    return heads

@@ -121,6 +121,10 @@ class GroupResults(Mapping[str, GroupResult]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
+    def __reduce__(self) -> tuple[type, tuple[dict[str, GroupResult]]]:
+        """A copy or a pickle holds the results themselves, and none of the means of making them."""
+        return dict, (dict(self),)
+
 
 @dataclass(frozen=True, repr=False)
 class AttributeResult(Figures):

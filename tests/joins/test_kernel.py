@@ -12,7 +12,9 @@ import pytest
 from streamfair.base.compiling import PATIENCE
 from streamfair.config import load_config
 from streamfair.events import Events
+from streamfair.joins import kernel
 from streamfair.joins.batch import Keyed
+from streamfair.joins.entries import Entries
 from streamfair.joins.hashing import IdHasher
 from streamfair.joins.matching import LabelJoin
 from streamfair.joins.store import SqliteJoinStore
@@ -174,3 +176,27 @@ def test_a_decision_from_before_a_change_of_config_is_still_known(joiner):
     assert join(repeats).id.to_pylist() == ["new", "new"]
     events = join([{"id": own, "label": 1} for own in ("old", "new")])
     assert (events.slice.to_pylist(), events.weight.tolist()) == ([None, "a", "b"], [1, 3, 3])
+
+
+def test_a_batch_of_revisions_restarts_the_kernel_only_a_few_times(joiner, monkeypatch):
+    monkeypatch.setattr(PATIENCE, "seconds", math.inf)
+    runs = []
+    match = kernel.match
+    monkeypatch.setattr(kernel, "match", lambda work: runs.append(match(work)))
+    revised = [{"id": str(own), "decision": decision} for decision in (0, 1) for own in range(400)]
+    events = joiner({"repeats": "latest"})(revised)
+    assert Counter(events.revision.tolist()) == {0: 400, -1: 400, 1: 400}
+    assert len(runs) < 12
+
+
+def test_damaged_ranks_and_slices_lead_the_kernel_to_no_other_entry_and_past_no_array(joiner, monkeypatch):
+    monkeypatch.setattr(PATIENCE, "seconds", math.inf)  # Plain Python checks each index.
+    join = joiner({"slice": "version"})
+    join([{"id": own, "decision": 1, "slice": f"v{n}", "group:sex": own} for own in "fm" for n in range(20)])
+    join.join.flush()
+    stored = join.entries.take(HASHER.decision_keys(pa.array(["f", "m"])))
+    damage = {"rank": np.full(40, 3, np.int32), "slice_key": pa.array(["v0"] * 40)}
+    join.entries.put(Entries(stored.columns | damage))
+    events = join([{"id": "f", "label": 1}, {"id": "m", "label": 0}])
+    labeled = zip(events.column("group:sex").to_pylist(), events.label.tolist(), strict=True)
+    assert Counter(labeled) == {("f", 1): 20, ("m", 0): 20}

@@ -212,3 +212,10 @@ def test_monitors_merge_whatever_unit_their_spans_are_in():
 def test_a_setting_of_the_wrong_form_is_refused(wrong):
     with pytest.raises(InputError, match=next(iter(wrong))):
         Monitor(["g"], **wrong)
+
+
+def test_a_result_can_be_copied_and_pickled_before_any_group_is_read():
+    result = fed(stream(0), slice(None)).snapshot().results()["g"]
+    for copied in (pickle.loads(pickle.dumps(result)), copy.deepcopy(result)):
+        assert copied == result
+        assert copied.to_dict() == result.to_dict()
