@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from streamfair.config import ConnectorConfig
 from streamfair.config.loading import own_keys
+from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
 from streamfair.settings import Settings, check_known, convert
 from streamfair.settings.plugins import ConnectorKind, find_connector
@@ -64,6 +65,9 @@ class Sink(Protocol):
 def connector_options(kind: ConnectorKind, table: ConnectorConfig, name: str) -> Any:
     """The checked options of the connector that the config's table `name` describes."""
     options = find_connector(kind, table.type, name).Options
+    for key, step in options.removed_keys.items():
+        if key in table.options:
+            raise InputError(f"The config has the key '{name}.{key}', which was removed. {step}")
     check_known(table.options, [*own_keys(type(table)), *options.__struct_fields__], name)
     return convert(table.options, options, name)
 

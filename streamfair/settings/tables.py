@@ -16,10 +16,12 @@ class Settings(msgspec.Struct, frozen=True):
     """The base of each table in a config.
 
     A source's options list in `identity_keys` the keys that say which stream it reads, such as a topic.
-    Those may not change once a state has counted from the source.
+    Those may not change once a state has counted from the source. A connector's options give in
+    `removed_keys` the upgrade step for each key that an earlier release took.
     """
 
     identity_keys: ClassVar[tuple[str, ...]] = ()
+    removed_keys: ClassVar[dict[str, str]] = {}
 
 
 S = TypeVar("S", bound=Settings)

@@ -277,3 +277,11 @@ def test_a_sink_whose_topic_takes_nothing_says_so(kafka, topic):
         sink.send(None, b"x" * 500, ())
         with pytest.raises(RunError, match=r"max\.message\.bytes"):
             sink.flush()
+
+
+@pytest.mark.parametrize("name", ["source", "dead_letters"])
+def test_the_removed_key_for_a_client_gets_its_upgrade_step(name, tmp_path):
+    table = {"type": "kafka", "bootstrap_servers": f"127.0.0.1:{free_port()}", "topic": "decisions"}
+    tables = {"source": table, name: table | {"client": "confluent", "topic": "other"}}
+    with pytest.raises(InputError, match=f"'{name}.client', which was removed.*Delete the key"):
+        run(config_file(tmp_path, **tables))

@@ -43,6 +43,10 @@ class Connection(Settings, frozen=True):
     ('one:9093,two:9093', 'SSL')
     """
 
+    removed_keys: ClassVar[dict[str, str]] = {
+        "client": "There is one Kafka client, which needs no extra. Delete the key, and keep the state."
+    }
+
     bootstrap_servers: str | tuple[str, ...]
     topic: str
     security_protocol: SecurityProtocol | None = None
