@@ -42,7 +42,7 @@ def literal_text(value: Any) -> str | None:
         # The checksum keeps apart two long texts that begin alike.
         return f"{text[: MAX_NAME - 9]}…{zlib.crc32(text.casefold().encode()):08x}"
     if whole := _WHOLE_NUMBER.fullmatch(text):
-        return whole[1]
+        return "0" if whole[1] == "-0" else whole[1]  # Rounding a small negative number gives -0.0.
     return text or None
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from streamfair._columns.features import read_feature
 from streamfair.events import timestamps, values
+from streamfair.events.fields import Outcome
+from streamfair.events.outcomes import FAVORABLE, OutcomeCoder
 
 ODD = [
     None,
@@ -68,3 +70,9 @@ def test_numbers_and_features():
             floats, categories = values.feature(column)
             pairs = zip(floats.tolist(), categories.to_pylist(), strict=True)
             assert [name if np.isnan(x) else x for x, name in pairs] == list(map(read_feature, items))
+
+
+@pytest.mark.parametrize("column", [[-0.0, 0.0, 0], pa.array([-0.0, 0.0, 0]), pa.array(["-0.0", "0.0", "0"])])
+def test_a_negative_zero_is_zero(column):
+    coder = OutcomeCoder(Outcome(path="flagged", favorable=0))
+    assert coder(column, np.ones(3)).tolist() == [FAVORABLE] * 3
