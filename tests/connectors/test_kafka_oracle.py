@@ -97,7 +97,7 @@ def test_a_compacted_topic(kafka):
     assert ours(kafka, topic) == theirs(kafka, topic)
 
 
-def test_a_batch_that_expands_too_far_is_rejected_and_the_stream_goes_on(
+def test_a_record_that_expands_too_far_is_rejected_and_the_stream_goes_on(
     kafka, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(compression, "MAX_EXPANDED", 500_000)
@@ -110,6 +110,17 @@ def test_a_batch_that_expands_too_far_is_rejected_and_the_stream_goes_on(
     result = run(config_file(tmp_path, table)).to_dict()
     assert (cells(result), result["reasons"]) == (naive(events), {"malformed": 1})
     assert "offset 50" in caplog.text
+
+
+def test_a_batch_that_expands_too_far_is_read_in_parts_from_any_offset(kafka, monkeypatch):
+    monkeypatch.setattr(compression, "MAX_EXPANDED", 500_000)
+    monkeypatch.setattr(clients, "BATCH", 100)
+    topic = kafka.topic()
+    one_batch = {"batch_size": 10**7, "message_max_bytes": 10**7, "linger_ms": 1_000}
+    kafka.produce(topic, numbered("x" * 5_000, 800), compression_type="zstd", **one_batch)
+    expected = theirs(kafka, topic)
+    assert ours(kafka, topic) == expected
+    assert ours(kafka, topic, {0: 700}) == expected[700:]
 
 
 def test_a_source_starts_no_thread_and_a_slow_caller_costs_no_second_check(kafka):

@@ -8,7 +8,7 @@ from kafka.record import MemoryRecords, MemoryRecordsBuilder
 from kafka.record.util import calc_crc32c
 
 from streamfair.base.compiling import Patience
-from streamfair_connectors.kafka import compression, walk
+from streamfair_connectors.kafka import compression, record_batch, walk
 from streamfair_connectors.kafka.clients import Parts
 from streamfair_connectors.kafka.columns import Run, to_columns
 from streamfair_connectors.kafka.log_slice import LogSlice
@@ -17,9 +17,12 @@ NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
 CHECKSUM_AT = 17
 
 
-@pytest.fixture(params=[0, 10**9], ids=["compiled", "interpreted"])
-def _both_forms(request, monkeypatch):
-    monkeypatch.setattr(walk, "PATIENCE", Patience(request.param))
+@pytest.fixture(params=["compiled", "interpreted", "in parts"])
+def _each_form(request, monkeypatch):
+    monkeypatch.setattr(walk, "PATIENCE", Patience(0 if request.param == "compiled" else 10**9))
+    if request.param == "in parts":
+        monkeypatch.setattr(record_batch, "MAX_RECORDS", 2)
+        monkeypatch.setattr(record_batch, "_PART_BYTES", 100)
 
 
 def built(rng, codec, version=2, values=None):
@@ -32,7 +35,10 @@ def built(rng, codec, version=2, values=None):
 
 
 def read(data):
-    batches = [batch.expanded() for batch in LogSlice(bytes(data), -(1 << 63), []).batches]
+    log_slice = LogSlice(bytes(data), -(1 << 63), [])
+    batches = []
+    while log_slice.batches:
+        batches.append(log_slice.pop())
     return to_columns([Run(0, -(1 << 63), batches)], Parts(keys=True, headers=True)).records
 
 
@@ -51,7 +57,7 @@ def theirs(data):
     ]
 
 
-@pytest.mark.usefixtures("_both_forms")
+@pytest.mark.usefixtures("_each_form")
 def test_fuzz_every_format_and_codec_cut_off_anywhere():
     rng = random.Random(0)
     kinds = [(codec, 2) for codec in range(5)] + [(codec, 1) for codec in range(4)] + [(GZIP, 0), (NONE, 0)]
@@ -61,7 +67,7 @@ def test_fuzz_every_format_and_codec_cut_off_anywhere():
         assert ours(data) == theirs(data)
 
 
-@pytest.mark.usefixtures("_both_forms")
+@pytest.mark.usefixtures("_each_form")
 def test_fuzz_damage_is_refused_or_read_as_the_library_reads_it():
     rng = random.Random(1)
     outcomes = {"refused": 0, "same": 0}
@@ -97,11 +103,13 @@ def test_any_changed_byte_fails_the_checksum(version):
             read(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
 
 
-@pytest.mark.parametrize(("codec", "version"), [(GZIP, 2), (SNAPPY, 2), (LZ4, 2), (ZSTD, 2), (GZIP, 1)])
-def test_expansion_stops_at_its_limit(codec, version, monkeypatch):
+@pytest.mark.parametrize("codec", [GZIP, SNAPPY, LZ4, ZSTD])
+def test_past_the_limit_on_expansion_only_a_record_that_passes_it_alone_is_rejected(codec, monkeypatch):
     monkeypatch.setattr(compression, "MAX_EXPANDED", 1_000_000)
     rng = random.Random(3)
-    records = read(built(rng, codec, version, [bytes(1_100_000)]) + built(rng, codec, 2, [bytes(900_000)]))
-    assert records.malformed.tolist() == [True, False]
-    assert read(built(rng, codec, version, [bytes(1_100_000)])).malformed.tolist() == [True]
-    assert records.values.to_pylist() == [None, bytes(900_000)]
+    huge = bytes(1_100_000)
+    values = [huge, b"first", *[bytes(400_000)] * 7, huge, huge, b"last"]
+    data = built(rng, codec, values=values) + built(rng, codec, values=[huge]) + built(rng, codec)
+    expected = theirs(data)
+    assert read(data).malformed.tolist() == [row[3] == huge for row in expected]
+    assert ours(data) == [(*row[:2], None, None, []) if row[3] == huge else row for row in expected]

@@ -132,9 +132,9 @@ class LogProbe:
             batch = self._fetcher.read(0.05, 1, Parts())
             found = _first_bookmarks(batch) | found
             done = {p for p in waiting if p in found or batch.passed.get(p, 0) >= ends[p]}
-            if done:
-                self._fetcher.drop(done)
-                waiting -= done
+            self._fetcher.drop(done)
+            waiting -= done
+            if done or batch.passed or self._fetcher.has_batches:
                 deadline = time.monotonic() + clients.CONNECT_SECONDS
             elif time.monotonic() > deadline:
                 raise UnavailableError("no record came in time")

@@ -59,9 +59,7 @@ class Batch:
     """What one read brought."""
 
     records: Records | None = None
-    epochs: Array = field(
-        default_factory=lambda: np.zeros(0, int)
-    )  # the leader epoch in which each was written
+    epochs: Array = field(default_factory=lambda: np.zeros(0, int))  # the leader epoch of each record
     passed: Mapping[int, int] = field(default_factory=dict)  # positions past offsets that hold no record
 
 

@@ -12,7 +12,7 @@ from streamfair.events import Records
 from streamfair.events.decoding import readable
 from streamfair_connectors.kafka import walk
 from streamfair_connectors.kafka.clients import Batch, Parts
-from streamfair_connectors.kafka.log_slice import RecordBatch
+from streamfair_connectors.kafka.record_batch import RecordBatch
 
 
 class Run(NamedTuple):
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 
 def to_columns(runs: Sequence[Run], parts: Parts) -> Batch:
-    """The records of a batch that was too large to read are marked as malformed."""
+    """A record that was too large to read is marked as malformed."""
     batches = [batch for run in runs for batch in run.batches]
     if not batches:
         return Batch()
@@ -39,7 +39,7 @@ def to_columns(runs: Sequence[Run], parts: Parts) -> Batch:
     malformed = None
     if not is_read.all():
         malformed = np.repeat(~is_read, counts)
-        found = _with_stand_ins(found, malformed, counts[~is_read])
+        found = _with_stand_ins(found, malformed)
 
     run_counts = np.add.reduceat(counts, np.cumsum([0, *(len(run.batches) for run in runs[:-1])]))
     own_times = np.where(np.repeat(has_one_time, counts), 0, found[walk.TIME])
@@ -58,11 +58,10 @@ def to_columns(runs: Sequence[Run], parts: Parts) -> Batch:
     return Batch(records or None, np.repeat(epochs, counts)[is_due])
 
 
-def _with_stand_ins(found: Array, is_unread: Array, unread_counts: Array) -> Array:
-    """Put in records with no content, which take their batches' first offsets."""
+def _with_stand_ins(found: Array, is_unread: Array) -> Array:
+    """Put in records with no content, at the offsets and times of their batches."""
     whole = np.full((walk.N_FIELDS, len(is_unread)), NO_SPAN)
-    whole[[walk.TIME, walk.N_HEADERS]] = 0
-    whole[walk.OFFSET, is_unread] = np.concatenate([np.arange(n) for n in unread_counts])
+    whole[[walk.OFFSET, walk.TIME, walk.N_HEADERS]] = 0
     whole[:, ~is_unread] = found
     return whole
 

@@ -15,7 +15,8 @@ from streamfair.errors import RunError
 from streamfair_connectors.kafka.brokers import Brokers, Message, raise_for
 from streamfair_connectors.kafka.clients import Batch, Parts, PositionLostError
 from streamfair_connectors.kafka.columns import Run, to_columns
-from streamfair_connectors.kafka.log_slice import Aborted, LogSlice, RecordBatch
+from streamfair_connectors.kafka.log_slice import Aborted, LogSlice
+from streamfair_connectors.kafka.record_batch import RecordBatch
 
 _FETCH_BYTES = 8 << 20  # that all brokers together are asked for, and that one read expands
 _MIN_BYTES = 1 << 20  # that a broker or a partition is asked for, which is Kafka's usual limit on a batch
@@ -63,6 +64,11 @@ class Fetcher:
         self._leaders = leaders
         self.assign({})
 
+    @property
+    def has_batches(self) -> bool:
+        """Whether some that were fetched are still to be read."""
+        return bool(self._slices)
+
     def assign(self, positions: Mapping[int, int]) -> None:
         """Read these partitions from these offsets, and forget all that was fetched."""
         self._next = dict(positions)  # the offsets to fetch from, with the partition whose turn it is first
@@ -104,10 +110,9 @@ class Fetcher:
             self._collect()
 
     def _ask(self, partitions: Collection[int], paused: Collection[int]) -> None:
-        if (
-            sum(own.n_bytes for partition, own in self._slices.items() if partition not in paused)
-            > _FETCH_BYTES
-        ):
+        """Fetch those of the partitions that have nothing fetched or under way, unless enough is waiting."""
+        n_waiting = sum(own.n_bytes for partition, own in self._slices.items() if partition not in paused)
+        if n_waiting > _FETCH_BYTES:
             return
         asked = {partition for fetch in self._fetches.values() for partition in fetch.offsets}
         by_node: dict[int, dict[int, int]] = defaultdict(dict)
@@ -191,7 +196,8 @@ class Fetcher:
             log_slice = self._slices.pop(partition)
             batches = []
             while log_slice.batches and n_records < limit and n_bytes < _FETCH_BYTES:
-                batches.append(batch := log_slice.batches.popleft().expanded())
+                batch = log_slice.pop()
+                batches.append(batch)
                 n_records += batch.n_records
                 if batch.body is None:
                     self._warn_of(batch, partition)
@@ -207,7 +213,7 @@ class Fetcher:
 
     def _warn_of(self, batch: RecordBatch, partition: int) -> None:
         log.warning(
-            "The batch at offset %s of %s[%s] is too large to read. Its records are rejected as malformed.",
+            "The record at offset %s of %s[%s] is too large to read, and is rejected as malformed.",
             f"{batch.offset:,}",
             self._topic,
             partition,

@@ -6,16 +6,15 @@ The format is described at https://kafka.apache.org/documentation/#recordbatch.
 import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatch
 from kafka.record.util import calc_crc32c
 
-from streamfair_connectors.kafka import compression
 from streamfair_connectors.kafka.clients import NO_EPOCH
-
-MAX_RECORDS = 1_000_000  # in one batch
+from streamfair_connectors.kafka.record_batch import RecordBatch
 
 _START = struct.Struct(">qi4xb")  # of a batch in any format: an offset, the size of the rest, and the format
 _SIZE_ENDS = 12  # the place from which that size counts
@@ -27,27 +26,6 @@ _HAS_BROKERS_TIME = DefaultRecordBatch.TIMESTAMP_TYPE_MASK
 _IS_TRANSACTIONAL = DefaultRecordBatch.TRANSACTIONAL_MASK
 _IS_MARKER = DefaultRecordBatch.CONTROL_MASK
 _NO_TIME = -1
-
-
-class RecordBatch(NamedTuple):
-    """Records that were written together. Their offsets and times count from the batch's."""
-
-    offset: int
-    n_records: int
-    epoch: int
-    time: int  # in milliseconds
-    has_one_time: bool  # the broker's, which stands for the records' own
-    codec: int
-    body: memoryview | None  # None if the batch is too large to read
-
-    def expanded(self) -> "RecordBatch":
-        """The batch without its compression, or without its body if that passes the limits."""
-        if self.n_records > MAX_RECORDS:
-            return self._replace(n_records=MAX_RECORDS, body=None)
-        if not self.codec or self.body is None:
-            return self
-        body = compression.expand(self.codec, self.body)
-        return self._replace(codec=0, body=None if body is None else memoryview(body))
 
 
 class Aborted(NamedTuple):
@@ -67,7 +45,7 @@ class LogSlice:
     end
         The offset after the last whole batch, even if that is a marker, is aborted or was compacted.
     batches
-        Those that hold committed records.
+        Those that hold committed records, and that `pop` has not given yet.
     """
 
     def __init__(self, data: bytes, start: int, aborted: Iterable[Aborted]) -> None:
@@ -75,6 +53,7 @@ class LogSlice:
         self.end = start
         self.n_bytes = len(data)
         self.batches: deque[RecordBatch] = deque()
+        self._parts: Iterator[RecordBatch] = iter(())  # the rest of a large batch, after `batches[0]`
         self._to_abort = deque(sorted(aborted))
         self._aborting: set[int] = set()  # producers
         try:
@@ -85,6 +64,17 @@ class LogSlice:
                     self._add_old(batch, version)
         except (struct.error, IndexError, AssertionError) as error:
             raise ValueError("a batch is cut short") from error
+
+    def pop(self) -> RecordBatch:
+        """The next batch without its compression, or the next part of one that is too large for that."""
+        batch = self.batches.popleft()
+        expanded = batch.expanded()
+        if expanded is None:
+            self._parts = chain(batch.parts(), self._parts)
+            expanded = next(self._parts)
+        if following := next(self._parts, None):
+            self.batches.appendleft(following)
+        return expanded
 
     def _add(self, batch: memoryview) -> None:
         offset, _, epoch, _, checksum, flags, last, first_time, last_time, producer, _, _, n_records = (
@@ -112,12 +102,6 @@ class LogSlice:
         if not old.validate_crc():
             raise ValueError(f"the batch at offset {old.base_offset:,} fails its checksum")
         self.end = max(self.end, old.base_offset + 1)  # In these formats it is the last record's.
-        if (
-            old.compression_type
-            and compression.expand(old.compression_type, _old_value(batch, version)) is None
-        ):
-            self.batches.append(RecordBatch(old.base_offset, 1, NO_EPOCH, _NO_TIME, True, 0, None))
-            return
         for record in old:
             builder = DefaultRecordBatchBuilder(_FORMAT, 0, False, -1, -1, -1, batch_size=0)
             builder.append(0, 0, record.key, record.value, [])
@@ -138,10 +122,3 @@ def _whole_batches(data: memoryview) -> Iterator[tuple[int, memoryview]]:
             return
         yield version, data[at:end]
         at = end
-
-
-def _old_value(batch: memoryview, version: int) -> memoryview:
-    """It follows the key, and each has its size before it."""
-    key_at = LegacyRecordBatch.KEY_OFFSET_V1 if version else LegacyRecordBatch.KEY_OFFSET_V0
-    (key_size,) = struct.unpack_from(">i", batch, key_at)
-    return batch[key_at + LegacyRecordBatch.KEY_LENGTH + max(key_size, 0) + LegacyRecordBatch.VALUE_LENGTH :]

@@ -21,9 +21,11 @@ N_FIELDS = 7
 NAME, NAME_END, CONTENT, CONTENT_END = range(4)
 N_HEADER_FIELDS = 4
 CORRUPT = -1
+MISCOUNTED = "a batch does not hold the records that it declares"
+MORE = 0x80  # in a byte of a varint, says that another follows. The other bits are the number's.
+MAX_VARINT_BYTES = 10
 
 _FAILED = 1 << 62  # a place past the end of any body
-_MORE = 0x80  # in a byte of a varint, whose other bits are the number's
 _BITS = 7
 _MAX_SHIFT = 63
 _SECONDS_A_RECORD = 1e-5  # in plain Python
@@ -37,8 +39,8 @@ def _varint(data: Array | bytes, at: int, end: int) -> tuple[int, int]:
         byte = int(data[at])
         at += 1
         if shift < _MAX_SHIFT:
-            number |= (byte & (_MORE - 1)) << shift
-        if byte < _MORE:
+            number |= (byte & (MORE - 1)) << shift
+        if byte < MORE:
             return (number >> 1) ^ -(number & 1) if shift < _MAX_SHIFT else _FAILED, at
         shift += _BITS
     return 0, _FAILED
@@ -111,7 +113,7 @@ def walk(data: pa.Buffer, sizes: Array, counts: Array, with_headers: bool) -> tu
     headers = np.empty((N_HEADER_FIELDS, 0), np.int64)
     n_headers = run(headers)
     if n_headers == CORRUPT:
-        raise ValueError("a batch does not hold the records that it declares")
+        raise ValueError(MISCOUNTED)
     if with_headers and n_headers:  # Only now is it known how much room they need.
         headers = np.empty((N_HEADER_FIELDS, n_headers), np.int64)
         run(headers)
