@@ -64,11 +64,11 @@ def time_reached(checkpoint: State) -> float | None:
     accounts = checkpoint.get("accounts", {})
     if not accounts.get("tally", {}).get("counted"):
         return None
+    stored = checkpoint["monitors"]["clock"]
     clock = Clock()
-    clock.restore(checkpoint["monitors"]["clock"])
+    clock.restore(stored)
     reached = clock.latest
-    if "changes" not in checkpoint and accounts["last_event_time"] is not None:
-        reached = max(
-            reached, accounts["last_event_time"]
-        )  # The clock of format 1 moved in steps, if at all.
+    # The clock of format 1 moved in steps, if at all, and holds no more times until a decision is counted.
+    if len(stored["recent"]) <= 1 and accounts["last_event_time"] is not None:
+        reached = max(reached, accounts["last_event_time"])
     return reached if math.isfinite(reached) else float(accounts["last_read_at"])

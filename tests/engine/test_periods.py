@@ -363,17 +363,19 @@ def test_a_state_of_format_1_ends_at_its_last_decision(tmp_path, windows):
     events = list(loans(900))
     path = config_file(tmp_path, lines(tmp_path / "history.jsonl", events[:600]), windows=windows)
     run(path)
-    with open_store(load_config(path).state_path, owner=True) as store:
+    before = load_config(path)
+    with open_store(before.state_path, owner=True) as store:
         saved = store.load()
     del saved["changes"]
     steps = np.array([START + 4_960.0] if "24h" in windows else [])
     saved["monitors"]["clock"] = {"settled": -np.inf, "recent": steps, "unsettled": 0}
     config = load_config(config_file(tmp_path, {"type": "http"}, windows=windows))
     later = Events.of({"time": np.array([float(own["at"]) for own in events])})
-    assert (
-        Periods(config, saved | {"sources": {}}).counted_before(later, np.inf).tolist()
-        == [True] * 600 + [False] * 300
-    )
+    saved["sources"] = {}
+    upgraded = saved | {"changes": Periods(before, dict(saved)).state()}
+    for state in (saved, upgraded):
+        is_counted = Periods(config, dict(state)).counted_before(later, np.inf)
+        assert is_counted.tolist() == [True] * 600 + [False] * 300
     if "24h" in windows:
         saved["accounts"]["last_event_time"] = START
         with pytest.raises(InputError, match="not in order"):
