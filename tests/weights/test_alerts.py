@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from streamfair import Monitor
+from streamfair import Monitor, Rule
 from tests.support.populations import hourly_tables, population
 
 
@@ -44,3 +44,23 @@ def test_a_gap_alerts_and_one_inside_the_limit_does_not(design):
         monitor = Monitor(["race"], probabilities=people.chances and {"race": list(people.chances)})
         monitor.update_many(**people.columns())
         assert {breach.group for breach in monitor.breaches} == in_breach
+
+
+@pytest.mark.parametrize("approval", [[0.2, 0.9], [0.9, 0.2]])
+def test_a_price_gap_is_estimated_rightly_whichever_group_is_approved_more(approval):
+    """The probabilities are not calibrated among the approved. Taken as they are, they give 1.6 and 0.4."""
+    rng = np.random.default_rng(0)
+    people = population(rng, 40_000, approval, vagueness=4)
+    price = np.where(people.decision, rng.normal(people.group == "black", 0.3), np.nan)
+    rules = [Rule(name="price", measure="mean_amount", difference=0.1)]
+    whole, cut = (
+        Monitor(["race"], probabilities={"race": list(people.chances)}, rules=rules) for _ in range(2)
+    )
+    whole.update_many(**people.columns(), amount=-price)
+    for start in range(0, len(price), 9_001):
+        rows = slice(start, start + 9_001)
+        cut.update_many(**people.columns(rows), amount=-price[rows])
+        cut = pickle.loads(pickle.dumps(cut))
+    (breach,) = whole.breaches
+    assert abs(breach.current) == pytest.approx(1, abs=0.15)
+    assert transitions(cut) == transitions(whole)

@@ -15,6 +15,7 @@ from streamfair.alerts.contrasts.footing import Footing, heaviest_weights
 from streamfair.alerts.contrasts.matching import LOOK_SIZES, Matching, plan_matching
 from streamfair.alerts.contrasts.pairing import choose_anchor, choose_comparators
 from streamfair.alerts.contrasts.readings import Reader
+from streamfair.alerts.contrasts.subsets import SubsetShares
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.dispersion import LookDispersion, NeighborDispersion
 from streamfair.alerts.grid import ChangePointGrid
@@ -36,6 +37,7 @@ class ContrastSeries:
 
     def __init__(self, rules: Sequence[Rule], is_weighted: bool) -> None:
         self.grid = ChangePointGrid(len(Pooled._fields))
+        self.subset = SubsetShares()
         self._rules = rules
         self._is_weighted = is_weighted
         self._look_dispersion = LookDispersion()
@@ -181,6 +183,7 @@ class ContrastSeries:
             "look_dispersion": self._look_dispersion.state(),
             "neighbor_dispersion": self._neighbor_dispersion.state(),
             "grid": self.grid.state(),
+            "subset": self.subset.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -196,3 +199,4 @@ class ContrastSeries:
         self._look_dispersion.restore(state["look_dispersion"])
         self._neighbor_dispersion.restore(state["neighbor_dispersion"])
         self.grid.restore(state["grid"])
+        self.subset.restore(state["subset"])

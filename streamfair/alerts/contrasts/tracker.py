@@ -17,6 +17,8 @@ from streamfair.alerts.records import Transition
 from streamfair.alerts.target import RuleTarget
 from streamfair.alerts.trackers import HasGroups, MeasureTracker, RuleTracker, outcomes_of
 from streamfair.metrics.batch import is_late
+from streamfair.metrics.counts import DECISIONS
+from streamfair.metrics.rates import RATES
 
 
 class ProbableGroups:
@@ -117,6 +119,16 @@ class ContrastTracker(MeasureTracker):
             groups = self._attribute.numbers(np.maximum(rows, FIRST_GROUP))
             shares = measures.shares[self._attribute.part]
             is_counted &= groups[:, -1] >= 0
+            if target.rule.is_on_amount or RATES[self.measure].among != DECISIONS:
+                is_decided = (rows >= FIRST_GROUP) & ~is_late(events.kind)
+                shares = self.series.subset.update(
+                    rows=np.maximum(rows - FIRST_GROUP, 0),
+                    shares=shares,
+                    decided=measures.count * is_decided,
+                    counted=measures.count * is_counted,
+                    weight=measures.weight,
+                    is_merged=stamps.multiplicity is not None,
+                )
         else:
             groups = (rows - FIRST_GROUP)[:, None]
             shares = np.ones((len(rows), 1))
