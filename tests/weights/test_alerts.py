@@ -48,7 +48,7 @@ def test_a_gap_alerts_and_one_inside_the_limit_does_not(design):
 
 @pytest.mark.parametrize("approval", [[0.2, 0.9], [0.9, 0.2]])
 def test_a_price_gap_is_estimated_rightly_whichever_group_is_approved_more(approval):
-    """The probabilities are not calibrated among the approved. Taken as they are, they give 1.6 and 0.4."""
+    """The probabilities are not calibrated among the approved. Taken as they are, they give 1.3 and 0.4."""
     rng = np.random.default_rng(0)
     people = population(rng, 40_000, approval, vagueness=4)
     price = np.where(people.decision, rng.normal(people.group == "black", 0.3), np.nan)
