@@ -156,7 +156,9 @@ def diagnose(
         raise InputError(not_studied)
 
     proxies = Proxies(sample)
-    sizes = dict(zip(sample.names, np.bincount(sample.groups).tolist(), strict=True))
+    judged = labeled if decision is None else decided
+    counts = np.bincount(judged.groups, minlength=len(sample.names))
+    sizes = dict(zip(sample.names, counts.tolist(), strict=True))
     figures = Figures(
         rows=len(sample),
         sampled_from=sample.n_usable if sample.n_usable > len(sample) else None,

@@ -119,15 +119,18 @@ def _of_the_gap(study: Study) -> list[str]:
 
 
 def advice(figures: Figures) -> list[Advice]:
-    """What to do, most useful first. It is to do nothing only if no gap of any kind was found."""
+    """What to do, most useful first. It is to do nothing only if all groups were compared, and fare alike."""
     steps = selection_findings.advice(figures)
     steps += _on_errors(figures.decision_errors, "your decisions'")
     if study := figures.study:
         own = _on_causes(study) or _on_errors(study, "the classifier's")
         steps = own + steps if _error_gap_leads(figures) else steps + own
-    return steps or [
-        Advice("none", "No gap was found, overall or in any segment. Keep monitoring the decisions.")
-    ]
+    if steps:
+        return steps
+    if figures.left_out:
+        text = "Collect more rows of the groups that are too small to compare. The others fare alike."
+        return [Advice("collect_rows", text)]
+    return [Advice("none", "No gap was found, overall or in any segment. Keep monitoring the decisions.")]
 
 
 def _on_errors(errors: ErrorGaps | Study | None, whose: str) -> list[Advice]:

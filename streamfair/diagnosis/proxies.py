@@ -20,6 +20,7 @@ _MAX_GROUPS = 6  # the largest, each of which is told from all the others
 _MIN_MEMBERS = 30
 _MIN_STRENGTH = 0.01
 _MIN_SHARE = 0.02  # of what all features carry
+_TELLING = 0.25  # of a feature's strength, which a condition needs to stand for it
 _CHANCE = 20  # Over n rows, a useless feature's strength seldom passes this many over n.
 _FOLDS = 4  # The first is held out.
 _PASSES = 2
@@ -59,10 +60,28 @@ class Proxies:
         """The features that tell most about some group, strongest first."""
         found = []
         for feature in self._sample.features:
-            best = max((self._strengths[feature.name, group] for group in self._members), default=0)
-            if best >= self._least:
-                found.append(_with_condition(feature, best, self._sample))
+            strengths = {group: self._strengths[feature.name, group] for group in self._members}
+            if max(strengths.values(), default=0) >= self._least:
+                found.append(self._described(feature, max(strengths, key=strengths.__getitem__)))
         return sorted(found, key=lambda proxy: -proxy.strength)
+
+    def _described(self, feature: Feature, group: str) -> Proxy:
+        """No range or single value stands for a code such as a ZIP, whose telling values lie scattered."""
+        its_strength = self._strengths[feature.name, group]
+        proxy, of_condition = _with_condition(feature, its_strength, self._sample)
+        values = self._values[feature.name]
+        if of_condition >= _TELLING * its_strength or len(np.unique(values)) <= feature.n_bins:
+            return proxy
+        # Half of the rows choose the values, and the other half give the share.
+        is_member = self._members[group]
+        chooses = np.arange(len(values)) % 2 == 0
+        chances = self._cells[feature.name].predict(is_member, chooses)
+        inside = ~chooses & (chances > is_member[chooses].mean())
+        n_values = len(np.unique(values[inside]))
+        if n_values < 2:
+            return proxy
+        condition = f"{feature.name} is one of {n_values:,} values"
+        return Proxy(feature.name, its_strength, condition, group, is_member[inside].mean(), is_member.mean())
 
     def together(self) -> JointProxy | None:
         """How well all the features predict the group that they predict best."""
@@ -88,10 +107,14 @@ class Proxies:
         predicted = model.proba_many(_columns(tested))
         # A stream learner's chances may be too timid, so they are also read as ranks.
         by_rank = Cells.of(predicted, predicted).predict(truth)
-        alone = [self._strengths[name, group] for name in self._cells]
-        joint_strength = max(strength(truth, predicted), strength(truth, by_rank), *alone, 0)
+        strongest = max(self._cells, key=lambda name: self._strengths[name, group])
+        alone = self._cells[strongest].predict(is_member, ~is_held_out)[is_held_out]
+        joint_strength = max(
+            strength(truth, predicted), strength(truth, by_rank), self._strengths[strongest, group], 0
+        )
+        auc = max(_auc(truth, chances) for chances in (predicted, by_rank, alone))
         carriers = _carriers(model, tested, truth) if joint_strength >= self._least else []
-        return JointProxy(group, joint_strength, _auc(truth, predicted), len(truth), carriers)
+        return JointProxy(group, joint_strength, auc, len(truth), carriers)
 
 
 def _carriers(model: learners.FairBoosting, inputs: Mapping[str, Array], truth: Array) -> list[Carrier]:
@@ -126,15 +149,16 @@ def _auc(is_member: Array, predicted: Array) -> float:
     return float((rankdata(predicted)[is_member].mean() - (n_members + 1) / 2) / (len(is_member) - n_members))
 
 
-def _with_condition(feature: Feature, its_strength: float, sample: Sample) -> Proxy:
-    """A proxy, with the condition on it under which some group is most surely over-represented."""
+def _with_condition(feature: Feature, its_strength: float, sample: Sample) -> tuple[Proxy, float]:
+    """A proxy, with the condition under which a group is most surely over-represented, and its strength."""
     n = len(sample.groups)
     shares = np.bincount(sample.groups) / n
     inside = feature.within(feature.tally(sample.groups, len(sample.names)))
     size = inside.sum(1, keepdims=True)
-    excess = (inside - size * shares) / np.sqrt(np.maximum(size * (n - size), 1) * shares * (1 - shares))
-    condition, group = np.unravel_index(excess.argmax(), excess.shape)
-    return Proxy(
+    spreads = np.sqrt(np.maximum(size * (n - size), 1) * shares * (1 - shares))
+    correlations = (inside - size * shares) / spreads
+    condition, group = np.unravel_index(correlations.argmax(), correlations.shape)
+    proxy = Proxy(
         feature=feature.name,
         strength=its_strength,
         condition=feature.describe(*feature.conditions()[condition]),
@@ -142,3 +166,4 @@ def _with_condition(feature: Feature, its_strength: float, sample: Sample) -> Pr
         share=inside[condition, group] / size[condition, 0],
         share_overall=float(shares[group]),
     )
+    return proxy, float(correlations.max() ** 2)

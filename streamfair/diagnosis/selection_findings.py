@@ -27,20 +27,28 @@ def findings(figures: Figures) -> list[str]:
 
 
 def _of_the_gap(source: Source, selection: Selection) -> str:
-    gap = selection.gap
-    rates = " and ".join(
-        f"{selection.groups[name].rate:.1%} of {name} rows" for name in (gap.worse, gap.better)
-    )
-    if not gap.value:
+    pair = _pair(selection)
+    rates = " and ".join(f"{selection.groups[name].rate:.1%} of {name} rows" for name in pair)
+    worse, better = (selection.groups[name].rate for name in pair)
+    if worse == better:
         return f"{_OPENINGS[source]} {rates}."
-    chance = "more than chance explains" if gap.significant else "which chance could explain"
-    return f"{_OPENINGS[source]} {rates}: a ratio of {selection.ratio:.2f}, {chance}."
+    chance = "more than chance explains" if selection.gap.significant else "which chance could explain"
+    return f"{_OPENINGS[source]} {rates}: a ratio of {worse / better:.2f}, {chance}."
+
+
+def _pair(selection: Selection) -> tuple[str, str]:
+    """The worse and the better group of the surest gap or, if none is sure, of the widest."""
+    if selection.gap.significant:
+        return selection.gap.worse, selection.gap.better
+    ranked = sorted(selection.groups, key=lambda name: selection.groups[name].rate)
+    return ranked[0], ranked[-1]
 
 
 def _may_differ(selection: Selection) -> bool:
     """Whether the rates are far apart, but on too few rows to be sure."""
     assert FOUR_FIFTHS.ratio is not None
-    return not selection.gap.significant and selection.ratio < FOUR_FIFTHS.ratio
+    worse, better = (selection.groups[name].rate for name in _pair(selection))
+    return not selection.gap.significant and worse < FOUR_FIFTHS.ratio * better
 
 
 def advice(figures: Figures) -> list[Advice]:
@@ -59,9 +67,8 @@ def advice(figures: Figures) -> list[Advice]:
         source, selection = differing[0]
         steps.append(Advice("review_selection", _review(source, selection, figures)))
     elif doubtful := [own for own in figures.selection.values() if _may_differ(own)]:
-        text = (
-            f"Collect more rows: {doubtful[0].gap.worse} is selected less often, on too few rows to be sure."
-        )
+        worse, _ = _pair(doubtful[0])
+        text = f"Collect more rows: {worse} is selected less often, on too few rows to be sure."
         steps.append(Advice("collect_rows", text))
     return steps
 

@@ -99,3 +99,13 @@ def test_a_subpopulation_of_two_conditions_is_found_and_none_in_an_even_gap():
     assert planted["description"] == "age is 40 or more and city = c"
     assert planted["share_of_gap"] == pytest.approx(1, abs=0.15)
     assert subpopulations(0.1 + 0.1 * worse) == []
+
+
+@pytest.mark.parametrize(("n_rows", "n_decided", "n_approved"), [(25, 25, 0), (100, 25, 0), (30, 30, 11)])
+def test_a_small_group_that_fares_worse_is_never_called_no_gap(n_rows, n_decided, n_approved):
+    group = ["a"] * 3_000 + ["b"] * 3_000 + ["small"] * n_rows
+    decision = [True, False] * 3_000 + [True] * n_approved + [False] * (n_decided - n_approved)
+    decision += [None] * (n_rows - n_decided)
+    labels = [None] * 6_000 + [True] * n_rows
+    figures = diagnose({"constant": np.zeros(len(group))}, labels, group=group, decision=decision).to_dict()
+    assert [step["action"] for step in figures["advice"]] == ["collect_rows"]

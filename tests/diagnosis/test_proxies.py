@@ -53,3 +53,20 @@ def test_ids_and_noise_tell_nothing():
     alone, together = proxies({}, np.random.default_rng(0).integers(3, size=N))
     assert (alone, together["features"]) == ([], [])
     assert together["auc"] == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("spell", [int, "zip {}".format])
+def test_a_scattered_code_is_described_by_a_set_of_its_values(spell):
+    rng = np.random.default_rng(0)
+    area = rng.integers(400, size=N)
+    group = rng.random(N) < np.where(area % 2, 0.9, 0.1)
+    (alone,), _ = proxies({"zip": list(map(spell, 10_000 + area))}, group)
+    assert alone["condition"] == "zip is one of 200 values"
+    assert alone["share"] == pytest.approx(0.9, abs=0.02)
+
+
+def test_features_that_give_the_group_away_together_rank_it_perfectly():
+    first, second = np.random.default_rng(0).integers(2, size=(2, N))
+    alone, together = proxies({"first": first, "second": second}, first != second)
+    assert not alone
+    assert min(together["strength"], together["auc"]) > 0.97
