@@ -139,8 +139,9 @@ class GroupSearch:
             wider = terms - {term}
             rows = self._inside(wider, self._left)
             goes_on = _NO_GAP.evidence(self._sides(_without(rows, self._inside(terms, rows)))) > _CLEAR
-            is_worse = self._even_gap(rows, rows).evidence(inside) > _CLEAR + self._cost_of_term(term)
-            if goes_on and not is_worse and (wider_score := self._exact_score(wider)) >= least_score:
+            needed = _CLEAR + self._cost_of_term(term) if goes_on else _CLEAR
+            is_worse = self._even_gap(rows, rows).evidence(inside) > needed
+            if not is_worse and (wider_score := self._exact_score(wider)) >= least_score:
                 polished = self._polish(_Scored(-math.inf, wider, is_material=True)).terms
                 best = max((wider_score, wider), (self._exact_score(polished), polished), key=itemgetter(0))
                 return self._widen(*best, least_score)

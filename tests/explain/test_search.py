@@ -204,3 +204,13 @@ def test_nothing_to_search_finds_nothing_and_ragged_columns_are_refused():
     assert not SegmentSearch({"x": [1, 2] * 50}, [True, True, False, False] * 25).run([None] * 100).segments
     with pytest.raises(InputError, match="one value for each row"):
         SegmentSearch({"x": [1]}, [True, False])
+
+
+def test_a_segment_is_not_narrowed_to_those_who_had_a_chance():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"sex": rng.choice(["female", "male"], 8_000), "merit": rng.normal(size=8_000)})
+        frame["branch"] = rng.choice(list("abcdefghijklmnopqrst"), 8_000)
+        is_marked = (frame.sex == "female") & (frame.branch == "k") & (rng.random(8_000) < 0.8)
+        frame["approved"] = (2 * frame.merit + rng.logistic(size=8_000) > 0) & ~is_marked
+        assert search(frame).segments[0].where == {"branch": "k"}
