@@ -132,6 +132,11 @@ class ContextMemory:
         people, squares = weighted or (amount, amount)
         return Sides(people, amount, favorable, squares)
 
+    def amounts(self, n_slots: int) -> Array:
+        """By slot, the amount of all that is remembered."""
+        sums = (self._totals()[..., -1] + self._latest)[:_PLAIN_SUMS]
+        return widen(sums.sum((0, 2)), n_slots, 0)
+
     def pairs(self, group: int) -> Array:
         """How often each two slots went together, since the moment `pairs_since`."""
         pairs: Array = self._pairs[group] + self._earlier_pairs[group]

@@ -27,7 +27,8 @@ from streamfair.state import State
 STEP = SAMPLE  # decisions from one remembered moment to the next. The first step only sets the ranges.
 _REVIEW = 256 * STEP  # decisions from one review of the explanations to the next; it divides an epoch
 # Early on they come sooner, or the moments around a short time before a breach would have thinned out.
-_EARLY_REVIEWS = range(_REVIEW // 4, 2 * _REVIEW, _REVIEW // 4)
+# The first comes soon enough that little is lost if it renews the slots.
+_EARLY_REVIEWS = (10 * STEP, *range(_REVIEW // 4, 2 * _REVIEW, _REVIEW // 4))
 _SETTLING = 4_000  # events after an alarm, and at least twice its delay, until its explanation is final
 _MAX_ENDED = 100  # cases that are kept for reports
 
@@ -111,6 +112,8 @@ class ExplainedAlertSet(AlertSet):
             return
         self.update()
         self._explain_transitions()
+        if self._renew_slots():
+            return
         firing = self.breaches
         for breach in firing:
             case = self._case(breach)
@@ -120,6 +123,18 @@ class ExplainedAlertSet(AlertSet):
         ended = [key for key in self._cases if key not in kept]
         for key in ended[:-_MAX_ENDED]:
             del self._cases[key]
+
+    def _renew_slots(self) -> bool:
+        """Start the memory afresh if its ranges tell too little apart, and say whether it did."""
+        n_slots = self._slots.n_slots
+        amounts = sum((memory.amounts(n_slots) for memory in self._memories.values()), np.zeros(n_slots))
+        fresh = self._slots.renewed(amounts)
+        if fresh is None:
+            return False
+        self._slots = fresh
+        for memory in self._memories.values():
+            memory.clear()
+        return True
 
     def _explain_transitions(self) -> None:
         for place in range(self._n_explained, len(self._transitions)):

@@ -22,6 +22,7 @@ _RECENT = 50_000  # events before a breach, which are tried before all that are 
 # Standard errors. The start of a breach is chosen to make the gap after it look wide, so a change needs more.
 _CLEAR_CHANGE = 3
 _CLEAR_GAP = 2
+_LUMPED = 0.2  # the share of the decisions in a column's shared slot, from which the explanation says so
 _DIGITS = 4
 
 
@@ -113,6 +114,11 @@ class BreachExplainer:
             after=self._gap(after),
             columns=columns,
             segments=(*of_mix, *of_treatment) if mix >= 0.5 else (*of_treatment, *of_mix),
+            too_varied=tuple(
+                bins.column
+                for bins, slots in self.layout
+                if after.amount[:, slots[-1]].sum() > _LUMPED * after.amount[:, slots].sum()
+            ),
         ).summarized()
 
     def _gap(self, sums: Sides) -> float | None:

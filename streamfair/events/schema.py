@@ -180,6 +180,8 @@ class Events:
 
     def covariate(self, path: str) -> Covariate:
         numbers = self.column(NUMBER + path).to_numpy()
+        if self.column(CATEGORY + path).null_count == len(numbers):
+            return Covariate(numbers, np.full(len(numbers), NO_CATEGORY, np.int32))
         categories = self.column(CATEGORY + path).combine_chunks()
         codes = categories.indices.fill_null(NO_CATEGORY).to_numpy()
         return Covariate(numbers, codes, categories.dictionary.to_pylist())

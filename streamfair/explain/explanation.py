@@ -8,6 +8,7 @@ from streamfair.metrics.segments import Segment
 
 LEADING = 0.15  # the share of a change from which a column is named
 _MAX_NAMED = 3
+_FALLEN = 0.9  # of a segment's share before, under which the group has left it
 _CAUSES = {"mix": "who applies", "treatment": "how like applicants are treated"}
 
 
@@ -25,6 +26,14 @@ class Shift(Segment, frozen=True, kw_only=True):
     against_share_before: float | None
     impact_ratio_before: float | None
 
+    @property
+    def phrase(self) -> str:
+        """A mix may be named by what the group has left, since too few of the others are where it went."""
+        usual = self.against_share if self.share_before is None else self.share_before
+        if self.cause == "mix" and self.share < _FALLEN * usual:
+            return f"as fewer come where {self.place}"
+        return f"where {self.place}"
+
 
 class Explanation(msgspec.Struct, frozen=True):
     """Why a group is in breach, as far as the columns of context can tell.
@@ -40,6 +49,8 @@ class Explanation(msgspec.Struct, frozen=True):
         Each column's part of `mix`, the largest first. A column that narrows the gap has a negative one.
     segments
         The leading segments, those of the larger cause first.
+    too_varied
+        The columns with too many values to match applicants on. A shift in them shows partly as treatment.
     summary
         All this in a sentence.
     """
@@ -51,6 +62,7 @@ class Explanation(msgspec.Struct, frozen=True):
     after: float | None
     columns: dict[str, float]
     segments: tuple[Shift, ...]
+    too_varied: tuple[str, ...] = ()
     summary: str = ""
 
     def summarized(self) -> "Explanation":
@@ -66,6 +78,9 @@ class Explanation(msgspec.Struct, frozen=True):
             text = f"{subject} comes from {self._cause(first)}"
         if self.basis == "standing":
             text = f"the gap has not clearly changed, and {text}"
+        if self.too_varied and mix < 100:
+            names = " or ".join(self.too_varied[:_MAX_NAMED])
+            text += f". The cause may instead be a shift in {names}, whose values are too many to match on"
         return msgspec.structs.replace(self, summary=f"{text[0].upper()}{text[1:]}.")
 
     def _cause(self, cause: str) -> str:
@@ -74,7 +89,7 @@ class Explanation(msgspec.Struct, frozen=True):
         if cause == "mix" and leading:
             text += f" ({', '.join(leading[:_MAX_NAMED])})"
         if self.segments and self.segments[0].cause == cause:
-            text += f", most of all where {self.segments[0].place}"
+            text += f", most of all {self.segments[0].phrase}"
         return text
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""A stream's context as a few slots for each column, which stay the same once they are given out."""
+"""A stream's context as a few slots for each column, which keep their meaning once they are given out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,9 +14,10 @@ MAX_COLUMNS = 20
 SAMPLE = 200  # the first numbers of a column, which set its ranges
 _QUANTILES = np.array([3, *range(10, 91, 10), 97]) / 100
 _FEW_NUMBERS = 20  # distinct ones in the sample, up to which numbers are names
-_ALL_NAMES = 240  # shared among the columns
-_LEAST_NAMES = 24
-_MOST_NAMES = 64
+_ALL_NAMES = 640  # shared among the columns
+_MOST_NAMES = 320
+_CROWDED = 0.5  # the share of a column's decisions in one slot, from which its first numbers were untypical
+_TIED = 0.3  # the share of the sample in one range, from which the column is crowded by nature
 
 
 @dataclass
@@ -26,6 +27,7 @@ class _Column:
     edges: list[float] | None = None  # None until the sample is full, and empty if numbers are names
     first_range: int = 0  # a slot
     names: dict[str | None, int] = field(default_factory=dict)  # with their slots; None is a missing value
+    may_renew: bool = True  # once at most, or a column that only ever grows would keep clearing the memory
 
 
 class Slots:
@@ -33,7 +35,7 @@ class Slots:
 
     def __init__(self, columns: Sequence[str]) -> None:
         self.n_slots = 0
-        self._max_names = min(max(_ALL_NAMES // len(columns), _LEAST_NAMES), _MOST_NAMES)
+        self._max_names = min(_ALL_NAMES // len(columns), _MOST_NAMES)
         self._columns = {name: _Column(rest=self._new(1)[0]) for name in columns}
 
     def _new(self, n: int) -> list[int]:
@@ -65,6 +67,8 @@ class Slots:
         if len(set(column.sample)) > _FEW_NUMBERS:
             column.edges = quantile_edges(np.array(column.sample), quantiles=_QUANTILES).tolist()
             column.first_range = self._new(len(column.edges) + 1)[0]
+            if np.bincount(_ranges(column, np.array(column.sample))).max() > _TIED * SAMPLE:
+                column.may_renew = False
         column.sample = []
 
     def _names(self, column: _Column, values: Covariate, is_number: Array, sampled: Array) -> Array:
@@ -87,6 +91,23 @@ class Slots:
         slots: Array = np.array([column.names.get(name, column.rest) for name in names]).take(codes)
         return slots
 
+    def renewed(self, amounts: Array) -> "Slots | None":
+        """Fresh slots, if a column's numbers crowd into one, as they do after a start with test traffic.
+
+        `amounts` has the decisions in each slot.
+        """
+        crowded = []
+        for (name, column), (bins, slots) in zip(self._columns.items(), self.layout(), strict=True):
+            fullest = amounts[[*slots[: bins.n_ranges], column.rest]].max()
+            if column.may_renew and column.edges is not None and fullest > _CROWDED * amounts[slots].sum():
+                crowded.append(name)
+        if not crowded:
+            return None
+        fresh = Slots(list(self._columns))
+        for name, column in self._columns.items():
+            fresh._columns[name].may_renew = column.may_renew and name not in crowded
+        return fresh
+
     def layout(self) -> list[tuple[Bins, Array]]:
         """Each column's bins, and the slot of each bin."""
         layout = []
@@ -106,6 +127,7 @@ class Slots:
                     "edges": column.edges,
                     "first_range": column.first_range,
                     "names": list(column.names.items()),
+                    "may_renew": column.may_renew,
                 }
                 for name, column in self._columns.items()
             },
@@ -116,7 +138,12 @@ class Slots:
         for name, own in state["columns"].items():
             edges = None if own["edges"] is None else list(own["edges"])
             self._columns[name] = _Column(
-                own["rest"], list(own["sample"]), edges, own["first_range"], dict(own["names"])
+                own["rest"],
+                list(own["sample"]),
+                edges,
+                own["first_range"],
+                dict(own["names"]),
+                own["may_renew"],
             )
 
 

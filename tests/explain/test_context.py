@@ -254,3 +254,51 @@ def test_a_draft_proposes_what_describes_the_applicant(tmp_path):
     frame.to_csv(tmp_path / "loans.csv", index_label="row")
     draft = tomllib.loads(draft_config("loans", {"type": "file", "path": str(tmp_path / "loans.csv")}))
     assert draft["fields"]["context"] == ["channel", "income"]
+
+
+def shifted(shift, n=16_000):
+    """The explanation of a stream whose women change midway. `shift` gives its one column and its chances."""
+    rng = np.random.default_rng(0)
+    is_female = rng.random(n) < 0.5
+    column, chances = shift(rng, is_female & (np.arange(n) >= n // 2))
+    context = {"shifting": column} | {f"noise {number}": rng.normal(size=n) for number in range(9)}
+    return explained((context, rng.random(n) < chances, np.where(is_female, "female", "male")))
+
+
+def areas(n_areas):
+    def shift(rng, is_hit):
+        area = rng.integers(n_areas, size=len(is_hit))
+        area[is_hit] = area[is_hit] // 2 * 2
+        return np.char.add("area ", area.astype(str)), np.where(area % 2, 0.8, 0.2)
+
+    return shift
+
+
+def test_a_shift_among_fifty_states_is_mix():
+    why = shifted(areas(50))
+    assert why.mix > 0.9
+    assert not why.too_varied
+
+
+def test_a_column_with_too_many_values_to_match_on_is_named():
+    why = shifted(areas(1_000))
+    assert why.too_varied == ("shifting",)
+    assert "may instead be a shift in shifting" in why.summary
+
+
+@pytest.mark.parametrize("spread", [0, 1, 1_000])
+def test_test_traffic_at_the_start_does_not_set_the_ranges_for_good(spread):
+    def shift(rng, is_hit):
+        income = rng.normal(size=len(is_hit)) - is_hit
+        income[:300] = rng.normal(-9, spread, 300)
+        return income, np.where(income > 0, 0.9, 0.1)
+
+    assert shifted(shift).mix > 0.9
+
+
+def test_a_segment_that_the_group_has_left_is_told_as_such():
+    def shift(rng, is_hit):
+        is_moved = is_hit & (rng.random(len(is_hit)) < 0.8)
+        return np.where(is_moved, "app", "web"), np.where(is_moved, 0.2, 0.6)
+
+    assert shifted(shift).summary.endswith("most of all as fewer come where shifting is web.")
