@@ -204,8 +204,8 @@ class Monitor:
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        is_bare = score is time is person is count is weight is amount_label is controls is None
-        if is_bare and amount is _NOT_GIVEN and decision is not None and self._is_plain:
+        is_bare = score is time is person is count is weight is amount_label is None
+        if is_bare and controls is None and amount is _NOT_GIVEN and decision is not None and self._is_plain:
             buffer.numbers += event
         else:
             has_amount = amount is not _NOT_GIVEN
