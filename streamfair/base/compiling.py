@@ -16,6 +16,7 @@ class Patience:
         self.seconds = seconds
 
     def runs_out(self, n_rows: int, seconds_a_row: float) -> bool:
+        """Charge for a batch, and say whether to use compiled code. Once it says so, it always does."""
         if n_rows > _SMALL_BATCH:
             self.seconds -= n_rows * seconds_a_row
             if "numba" in sys.modules:  # Most of the wait is over.
@@ -32,10 +33,10 @@ def compiled(module: ModuleType, name: str) -> Callable[..., Any]:
     # Numba is imported whole first. Begun at a submodule, its import can break if another thread joins in.
     import numba
 
-    from streamfair.base.jit import jit
+    from streamfair.base.jit import long_kernel
 
     for own_name, helper in vars(module).items():
         if own_name.startswith("_") and getattr(helper, "__module__", None) == module.__name__:
             numba.extending.register_jitable(_nrt=False, forceinline=True)(helper)
-    kernel: Callable[..., Any] = jit(getattr(module, name), _nrt=False, nogil=True)
+    kernel: Callable[..., Any] = long_kernel(getattr(module, name))
     return kernel

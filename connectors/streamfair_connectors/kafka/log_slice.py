@@ -86,7 +86,7 @@ class LogSlice:
         while self._to_abort and self._to_abort[0].first_offset <= offset + last:
             self._aborting.add(self._to_abort.popleft().producer)
         if flags & _IS_MARKER:
-            if n_records and producer in self._aborting and next(iter(DefaultRecordBatch(batch))).abort:
+            if n_records and producer in self._aborting and _is_abort_marker(batch):
                 self._aborting.remove(producer)
         elif n_records and not (flags & _IS_TRANSACTIONAL and producer in self._aborting):
             has_one_time = bool(flags & _HAS_BROKERS_TIME)
@@ -108,6 +108,11 @@ class LogSlice:
             body = memoryview(builder.build())[_HEADER.size :]
             time = _NO_TIME if record.timestamp is None else record.timestamp
             self.batches.append(RecordBatch(record.offset, 1, NO_EPOCH, time, True, 0, body))
+
+
+def _is_abort_marker(batch: memoryview) -> bool:
+    """A marker ends its producer's transaction, and its one record says how."""
+    return bool(next(iter(DefaultRecordBatch(batch))).abort)
 
 
 def _whole_batches(data: memoryview) -> Iterator[tuple[int, memoryview]]:

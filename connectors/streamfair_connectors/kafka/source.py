@@ -22,8 +22,9 @@ from streamfair_connectors.registry import RegistryUnavailableError
 
 # All in seconds.
 _IDLE_REFRESH = 0.5  # between looks at a topic that brings no records
-_BUSY_REFRESH = 0.2  # the oldest look that vouches for a batch: too short to replace a topic and fill it
-_LIVELY = 1.0  # after a record, in which more are fetched without a look that shows them
+# A batch is handed over only this soon after a look, which is too soon for a topic to be replaced and filled.
+_BUSY_REFRESH = 0.2
+_LIVELY = 1.0  # For so long after a record, fetching goes on even if the last look showed nothing unread.
 _READ = 0.2  # the longest wait for the brokers in one poll
 
 log = logging.getLogger(__name__)

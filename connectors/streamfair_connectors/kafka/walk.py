@@ -41,7 +41,8 @@ def _varint(data: Array | bytes, at: int, end: int) -> tuple[int, int]:
         if shift < _MAX_SHIFT:
             number |= (byte & (MORE - 1)) << shift
         if byte < MORE:
-            return (number >> 1) ^ -(number & 1) if shift < _MAX_SHIFT else _FAILED, at
+            signed = (number >> 1) ^ -(number & 1)  # Zigzag keeps the sign in the lowest bit.
+            return (signed if shift < _MAX_SHIFT else _FAILED), at
         shift += _BITS
     return 0, _FAILED
 

@@ -7,14 +7,13 @@ The wanted routes are a trie of bytes, in which a quote ends each key. `steps[no
 and `columns[node]` is the column of the value that follows, if the node ends a route.
 """
 
-from functools import partial
-
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair.base.jit import inlined, jit
+from streamfair.base.jit import inlined, long_kernel
 
 # The kinds of value. `LONG` is a whole number that a float may not hold, and `ESCAPED` is text with escapes.
+# An `ODD` value makes its document not plain.
 ABSENT, NULL, FALSE, TRUE, WHOLE, LONG, FLOAT, TEXT, ESCAPED, ODD = range(10)
 MAX_WHOLE_DIGITS = 15
 MAX_DEPTH = 64
@@ -128,7 +127,9 @@ def _number(document: Array, start: int) -> tuple[int, int]:
         at = _skip_digits(document, exponent)
         kind = FLOAT if at - exponent <= _MAX_EXPONENT_DIGITS else ODD
     is_minus_zero = kind == WHOLE and is_zero and digits > start
-    return at, ODD if is_minus_zero or at - start > _MAX_NUMBER_BYTES else kind
+    if is_minus_zero or at - start > _MAX_NUMBER_BYTES:
+        kind = ODD
+    return at, kind
 
 
 @inlined
@@ -176,7 +177,7 @@ def _key(document: Array, at: int, parent: int, steps: Array) -> tuple[int, int]
     if _byte(document, at) != _QUOTE:
         return _FAILED, NOWHERE
     end, kind = _text(document, at + 1)
-    if kind == ODD or (kind == ESCAPED and parent != NOWHERE):
+    if kind == ODD or (kind == ESCAPED and parent != NOWHERE):  # Escapes could spell a wanted key.
         return _FAILED, NOWHERE
     node = parent
     for place in range(at + 1, end):
@@ -184,7 +185,9 @@ def _key(document: Array, at: int, parent: int, steps: Array) -> tuple[int, int]
             break
         node = steps[np.uint64(node), np.uint64(_byte(document, place))]
     at = _skip_space(document, end)
-    return (_skip_space(document, at + 1) if _byte(document, at) == _COLON else _FAILED), node
+    if _byte(document, at) != _COLON:
+        return _FAILED, NOWHERE
+    return _skip_space(document, at + 1), node
 
 
 @inlined
@@ -198,6 +201,11 @@ def _is_plain(
     seen_in: Array,
     open_nodes: Array,
 ) -> bool:
+    """Walk one document, and note its wanted values.
+
+    `open_nodes` is the stack of the objects and lists that are open. `seen_in` has, by node, the last row in
+    which its key occurred, which shows a repeated key.
+    """
     at = _skip_space(document, 0)
     if _byte(document, at) != _OPEN_OBJECT:
         return False
@@ -206,8 +214,8 @@ def _is_plain(
     while True:  # Each turn takes a value, or the start of one, and goes on to the next.
         byte = _byte(document, at)
         column = columns[node]
-        is_first = byte in (_OPEN_OBJECT, _OPEN_LIST)
-        if is_first:
+        has_just_opened = byte in (_OPEN_OBJECT, _OPEN_LIST)
+        if has_just_opened:
             if depth == MAX_DEPTH or column != NO_COLUMN:
                 return False
             open_nodes[depth] = node if byte == _OPEN_OBJECT else _LIST
@@ -219,10 +227,10 @@ def _is_plain(
         while _byte(document, at) == (_CLOSE_LIST if open_nodes[depth - 1] == _LIST else _CLOSE_OBJECT):
             at = _skip_space(document, at + 1)
             depth -= 1
-            is_first = False
+            has_just_opened = False
             if depth == 0:
                 return at == len(document)
-        if not is_first:
+        if not has_just_opened:
             if _byte(document, at) != _COMMA:
                 return False
             at = _skip_space(document, at + 1)
@@ -234,7 +242,7 @@ def _is_plain(
             seen_in[node] = row
 
 
-@partial(jit, nogil=True, _nrt=False)
+@long_kernel
 def scan(
     data: Array,
     edges: Array,

@@ -43,18 +43,23 @@ class Scanner:
         for path, own_kinds, own_spans in zip(self._reader.routes, kinds, spans, strict=True):
             starts, ends = np.where(own_kinds > NULL, own_spans + edges[:-1], NO_SPAN)
             texts = _unescaped(cut(data, starts, ends).view(pa.large_string()), own_kinds)
-            columns[path] = _typed(_filled_in(texts, own_kinds, odd_rows, odd.columns[path]), own_kinds)
+            texts = _filled_in(texts, own_kinds, odd_rows, odd.columns[path])
+            columns[path] = _typed(texts, own_kinds)
         reasons = np.zeros(len(documents), np.int8)
         reasons[odd_rows] = odd.reasons
         wrong_types = {path: odd_rows[rows].tolist() for path, rows in odd.wrong_types.items()}
         return Decoded(columns, reasons, wrong_types)
 
     def _scan(self, data: pa.Buffer, edges: Array, is_plain: Array) -> tuple[Array, Array]:
+        """The kernel's `kinds` and `spans`. It clears `is_plain` where it cannot vouch for a document."""
         n_paths = len(self._reader.routes)
         kinds = np.full((n_paths, len(is_plain)), ABSENT, np.uint8)
         spans = np.zeros((n_paths, 2, len(is_plain)), np.int32)
-        scratch = np.full(len(self._columns), -1), np.zeros(kernel.MAX_DEPTH, np.int64)
-        kernel.scan(as_bytes(data), edges, self._steps, self._columns, is_plain, kinds, spans, *scratch)
+        seen_in = np.full(len(self._columns), -1)
+        open_nodes = np.zeros(kernel.MAX_DEPTH, np.int64)
+        kernel.scan(
+            as_bytes(data), edges, self._steps, self._columns, is_plain, kinds, spans, seen_in, open_nodes
+        )
         return kinds, spans
 
 
@@ -77,7 +82,7 @@ def _trie(routes_by_column: Sequence[Sequence[Route]]) -> tuple[Array, Array]:
 
 
 def _unescaped(texts: pa.Array, kinds: Array) -> pa.Array:
-    """It changes the kind `ESCAPED` to `TEXT`."""
+    """The texts with their JSON escapes resolved. In `kinds`, it changes `ESCAPED` to `TEXT`."""
     is_escaped = kinds == ESCAPED
     if not is_escaped.any():
         return texts
@@ -88,7 +93,7 @@ def _unescaped(texts: pa.Array, kinds: Array) -> pa.Array:
 
 
 def _filled_in(texts: pa.Array, kinds: Array, rows: Array, values: list[Any]) -> pa.Array:
-    """The texts with those of the values at some rows. It writes the values' kinds."""
+    """The texts, with the plain reader's `values` spelled out at `rows`. It notes their kinds in `kinds`."""
     spelled = {
         row: _spelled(value) for row, value in zip(rows.tolist(), values, strict=True) if value is not None
     }
