@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct, to_list
 from streamfair._columns.non_answers import is_non_answer
-from streamfair._columns.several import combined, is_list, listed_values
+from streamfair._columns.several import combined, is_list, listed_values, parts_of
 from streamfair._columns.values import literal_key, literal_text
 
 # Two rows come before the groups, and are never compared.
@@ -113,7 +113,7 @@ class GroupIndex(dict[Any, int]):
         return row
 
     def _tidy(self, value: Any) -> Any:
-        is_combined = self._combines and not isinstance(value, tuple)
+        is_combined = self._combines and parts_of(value) is not None
         return combined(value, self.declared_keys) if is_combined else value
 
     def hashable(self, value: Any) -> Any:
@@ -139,6 +139,8 @@ class GroupIndex(dict[Any, int]):
         row = len(self.names)
         self.names.append(name)
         self._rows.setdefault(literal_key(self._tidy(name)), row)
+        # A long name was cut, and `literal_key` cuts it anew. This is the key of the value that it came from.
+        self._rows.setdefault(name.casefold(), row)
         if is_group(name, self.declared_keys):
             self._n_groups += 1
             self._compared.append(row)

@@ -40,3 +40,12 @@ def test_groups_and_non_answers_each_have_a_limit_of_their_own():
     assert (len(set(rows)), rows[-1]) == (101, UNKNOWN)
     assert [index[name] == OVERFLOW for name in "abc"] == [False, False, True]
     assert GroupIndex(limit=2, stored=index.stored_names()).names == index.names
+
+
+@pytest.mark.parametrize("combines", [False, True])
+def test_a_long_name_keeps_its_one_row_after_a_restart(combines):
+    values = ["g" * 300, "G" * 300, "g" * 301, "g" * 150 + ";" + "h" * 150]
+    index = GroupIndex(combines=combines)
+    restarted = GroupIndex(stored=[index.names[index[own]] for own in values[1:]], combines=combines)
+    assert [restarted[own] - FIRST_GROUP for own in values] == [0, 0, 1, 2]
+    assert restarted.names[FIRST_GROUP].endswith("…2cf86c96")  # as in the states of format 1
