@@ -111,6 +111,7 @@ def audit(
     from streamfair.offline.audit import Hooks, audit
 
     console.start_log(logging.ERROR)
+    console.log_each_once()
     with options.readable(file) as (path, title), console.progress("Counting") as advance:
         result = audit(
             path,

@@ -99,6 +99,19 @@ def start_log(level: int = logging.INFO) -> None:
     logging.getLogger("kafka").addHandler(logging.NullHandler())  # the connector reports what matters
 
 
+def log_each_once() -> None:
+    """For a command that may read a file several times, and would repeat what its reader says."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_repeat = record.getMessage() in said
+        said.add(record.getMessage())
+        return not is_repeat
+
+    for handler in logging.getLogger("streamfair").handlers:
+        handler.addFilter(is_new)
+
+
 def name_monitors_in_log() -> None:
     """A monitor's thread bears its name in brackets, with which each of its lines then begins."""
 

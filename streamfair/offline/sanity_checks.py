@@ -64,7 +64,8 @@ def _check_stages_occur(funnel: FurthestStage, first: OutcomeCoder) -> None:
 
 
 def outcome_notes(mapper: EventMapper) -> list[str]:
-    notes = [f"The first {reason} is at row {row:,}." for reason, (_, row) in mapper.first_rejected.items()]
+    first_rows = sorted((row, reason) for reason, (_, row) in mapper.first_rejected.items())
+    notes = [f"The first {reason} is at row {row:,}." for row, reason in first_rows]
     for role, coder in mapper.outcomes.items():
         if absence := coder.absence():
             notes.append(absence)

@@ -282,3 +282,10 @@ def test_every_command_that_reads_a_file_can_be_told_how(cli, tmp_path, command,
     status, out, errors = cli(command, path, "--group", "sex", *roles, *reading, "--json")
     assert status == 0, errors
     assert json.loads(out)["events"]["counted"] == 400
+
+
+def test_a_reader_warns_once_and_rejections_are_named_from_the_top(cli, csv):
+    path = csv(FAIR | {"f,pending": 1, "status,sex": 1, ",m": 1})
+    _, _, notes = cli("audit", path, *AUDIT, *DENIED)
+    assert notes.count("is another header") == 1
+    assert re.findall(r"The first \w+ is at row (\d+)", notes) == ["122", "124"]
