@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.features import parse_number
+from streamfair.events.time_patterns import usual_times
 from streamfair.events.values import converted, plain_numbers
 
 # Counts since 1970 are told apart by their size. Below the first edge, which is in 1973, a number is more
@@ -40,7 +41,7 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
         is_absolute = pa.types.is_timestamp(column.type) and (column.type.tz or timezone == "UTC")
         return _seconds(column) if is_absolute else one_by_one(column)
     if pattern is not None:
-        return one_by_one(column)
+        return _from_pattern(column, pattern, one_by_one) if timezone == "UTC" else one_by_one(column)
     if (numbers := converted(column, pa.float64())) is not None:
         return _from_numbers(numbers.to_numpy(zero_copy_only=False), one_by_one)
     if (text := converted(column, pa.string())) is not None:
@@ -50,6 +51,17 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
     seconds[~is_other] = _from_numbers(seconds[~is_other], one_by_one)
     text = converted(others, pa.string())
     seconds[is_other] = one_by_one(others) if text is None else _from_text(text, timezone, one_by_one)
+    return seconds
+
+
+def _from_pattern(column: Any, pattern: str, one_by_one: Callable[[Any], Array]) -> Array:
+    """For times in UTC."""
+    text = converted(column, pa.string()) if isinstance(column, list) else column
+    if text is None or text.type != pa.string():
+        return one_by_one(column)
+    seconds = _seconds(usual_times(text, pattern))
+    is_left = np.isnan(seconds)
+    seconds[is_left] = one_by_one(text.filter(is_left))
     return seconds
 
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from streamfair._columns.features import parse_number
 from streamfair.errors import InputError
 from streamfair.events import timestamps, values
+from streamfair.events.time_patterns import usual_times
 from streamfair_connectors.files.reading import Request, option
 
 _SPACES = " \u00a0\u202f'\u2019"
@@ -107,7 +108,7 @@ class Speller:
         for path, mark in self._marks.items():
             columns[path] = _standard_numbers(cells[path], mark, is_known=self._is_known(path))
         if self._date_pattern and (path := self._request.wanted.time or ""):
-            columns[path] = values.text(cells[path], partial(_iso, self._date_pattern))
+            columns[path] = _standard_dates(cells[path], self._date_pattern)
         return columns
 
     def _is_undecided(self, path: str) -> bool:
@@ -173,8 +174,9 @@ class Speller:
             )
 
     def _learn_dates(self, path: str, column: pa.Array) -> None:
-        cells = [cell.strip() for cell in column.unique().to_pylist() if cell and cell.strip()]
-        sample = cells[:: len(cells) // _DATES_SAMPLED + 1] + cells[-1:]
+        cells = pc.utf8_trim_whitespace(column.unique())
+        cells = cells.filter(pc.not_equal(cells, ""))
+        sample = cells[:: len(cells) // _DATES_SAMPLED + 1].to_pylist() + cells[-1:].to_pylist()
         if not sample:
             return
         is_standard = 2 * (timestamps.times(sample, "UTC") >= 0).sum() > len(sample)
@@ -195,6 +197,16 @@ def _standard_numbers(column: pa.Array, mark: str, is_known: bool) -> pa.Array:
         return column
     bare = pc.replace_substring(pc.replace_substring_regex(column, _THOUSANDS[mark], ""), mark, ".")
     return pc.if_else(pc.match_substring_regex(column, _NUMBERS[mark]), bare, column)
+
+
+def _standard_dates(column: pa.Array, pattern: str) -> pa.Array:
+    """`_iso` for a whole column. Times of day make most cells distinct, so Arrow reads those that it can."""
+    stamps = pa.nulls(len(column), pa.timestamp("s"))
+    for clock in _CLOCKS[1:] if _has_any(column, ":") else ():
+        if stamps.null_count:
+            stamps = pc.coalesce(stamps, usual_times(column, pattern + clock))
+    others = values.text(pc.if_else(stamps.is_null(), column, None), partial(_iso, pattern))
+    return pc.coalesce(pc.replace_substring(stamps.cast(pa.string()), " ", "T"), others.cast(pa.string()))
 
 
 def _date_pattern(path: str, cells: Sequence[str]) -> str | None:
