@@ -97,7 +97,7 @@ def _listed(values: Sequence[object]) -> str:
 
 def _summary(figures: Figures) -> list[Block]:
     first, *others = figures["findings"]
-    text = f"{_task(figures)}{first} A diagnosis has no limit but what chance explains."
+    text = f"{_task(figures)}{first} No limit applies here: any gap beyond chance is reported."
     is_clear = figures["advice"][0]["action"] == "none"
     opening = Opening(text, "ok", "no gap found") if is_clear else Opening(text, "watch", "to review")
     tiles = [Tiles(_tiles(figures))] if figures["cause"] and "decisions" not in figures["selection"] else []

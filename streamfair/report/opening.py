@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streamfair._columns.values import literal_key
 from streamfair._columns.words import in_words
+from streamfair.alerts.records import Breach
 from streamfair.config.tables import PRODUCTION, Config, model_of
 from streamfair.events.fields import Outcome
 from streamfair.metrics import AttributeResult, Finding, Policy, Rule
@@ -68,8 +69,7 @@ class Gap(NamedTuple):
         rule = self.rule
         fares = "worse" if self.is_adverse else "no worse"
         measure = GROUP_MEASURES[rule.measure].title.lower()
-        if self.adjusted_for:
-            when += f", among those who are alike in {in_words(self.adjusted_for)}"
+        when += _among(self.adjusted_for)
         return (
             f"{self.group} ({attribute}) fares {fares} than {self.against} on {measure}{when}, at "
             f"{self.rate:.1%} against {self.against_rate:.1%}: the {rule.scale} is {self.value_text}, and "
@@ -88,8 +88,8 @@ def _gap_of(finding: Finding, result: AttributeResult) -> Gap | AmountGap:
 def report_opening(assessment: Assessment) -> Opening:
     """The opening of an audit or of a period's report."""
     config = assessment.config
-    gap = _leading_gap(assessment.judged(), config)
-    return Opening(_with_changes(_sentence(config, gap), assessment.periods), assessment.status)
+    sentence = _leading_gap(assessment.judged(), config)
+    return Opening(_with_changes(sentence, assessment.periods), assessment.status)
 
 
 def live_opening(service: ServiceSnapshot) -> Opening:
@@ -114,7 +114,7 @@ def _quiet_opening(service: ServiceSnapshot, attributes: Sequence[LiveAttribute]
     pooled = [own for own in attributes if own.slice == POOLED]
     window = ALL if all(own.telling_window == ALL for own in pooled) else pooled[0].snapshot.window
     results = ((own.slice, own.one_look(window)) for own in attributes)
-    sentence = _sentence(config, _leading_gap(results, config, _within(window)))
+    sentence = _leading_gap(results, config, _within(window))
     if window == ALL:
         sentence = _with_changes(sentence, service.periods)
     in_sight = not service.stale and all(own.is_in_sight for own in pooled)
@@ -127,17 +127,34 @@ def _breach_opening(live: LiveAttribute) -> Opening:
     config = live.service.config
     breach = live.breaches[0]
     where = in_slice(live.result().title, live.slice)
+    outcome = live.result().outcome
     for finding in live.result().findings:
         if (finding.group, finding.rule.name) == (breach.group, breach.rule):
             clause = _gap_of(finding, live.result()).clause(where, _within(live.snapshot.window))
-            return Opening(_sentence(config, clause), "breach")
-    if breach.hits is None or breach.against_hits is None:  # Its figure is an estimate.
-        clause = f"the rule {breach.rule} is broken in {in_slice(live.model, live.slice)}: {breach.summary}"
-        return Opening(_sentence(config, clause), "breach")
-    rule = next(rule for rule in live.snapshot.policy.rules if rule.name == breach.rule)
-    rate = breach.hits / max(breach.n, 1)
-    gap = Gap(rule, breach.group, rate, breach.against, breach.against_hits / max(breach.against_n, 1))
-    return Opening(_sentence(config, gap.clause(where, " in the decisions that raised the alert")), "breach")
+            return Opening(_sentence(config, clause, outcome), "breach")
+    policy = live.snapshot.policy
+    rule = next(
+        own for own in (*policy.rules, *policy.amount_rules_for(live.name)) if own.name == breach.rule
+    )
+    return Opening(_sentence(config, _alert_clause(breach, rule, where), outcome), "breach")
+
+
+def _alert_clause(breach: Breach, rule: Rule, where: str) -> str:
+    when = " in the decisions that raised the alert"
+    if breach.hits is not None and breach.against_hits is not None:
+        rate = breach.hits / max(breach.n, 1)
+        against_rate = breach.against_hits / max(breach.against_n, 1)
+        return Gap(rule, breach.group, rate, breach.against, against_rate).clause(where, when)
+    # An estimate has no counts from which to show the two groups' own figures.
+    value = "unbounded" if breach.value is None else beside_limit(abs(breach.value), rule.bound)
+    return (
+        f"{breach.group} ({where}) fares worse than {breach.against} on {rule.measure.replace('_', ' ')}"
+        f"{when}{_among(breach.adjusted_for)}: the {rule.scale} is {value}, and the limit is {rule.demand}"
+    )
+
+
+def _among(controls: Sequence[str]) -> str:
+    return f", among those who are alike in {in_words(controls)}" if controls else ""
 
 
 def _with_changes(sentence: str, periods: Sequence[Period]) -> str:
@@ -155,7 +172,13 @@ def _within(window: str) -> str:
     return f" in the {window_name(window, 'whole stream')}"
 
 
-def _sentence(config: Config, clause: str) -> str:
+def _sentence(config: Config, clause: str, outcome: str | None = None) -> str:
+    """Say what is favorable before the clause. `outcome` is the stage or named outcome that it is about."""
+    if outcome in config.fields.funnel:
+        return f"Where a favorable decision means that the stage {outcome} is passed, {clause}."
+    if outcome is not None:
+        values = favorable_values(config.fields.outcomes[outcome], _LISTED)
+        return f"Where {outcome} means that {values}, {clause}."
     model = config.models[0]
     amount = config.fields.amounts
     if model == PRODUCTION and not config.fields.decides:
@@ -202,7 +225,7 @@ def favorable_values(outcome: Outcome, most: int | None = None) -> str:
 
 
 def _leading_gap(results: Iterable[tuple[str, AttributeResult]], config: Config, when: str = "") -> str:
-    """The clause about the surest finding, or with none, about the pooled gap that is nearest its limit.
+    """The sentence about the surest finding, or with none, about the pooled gap that is nearest its limit.
 
     Each result comes after the name of its slice.
     """
@@ -212,12 +235,15 @@ def _leading_gap(results: Iterable[tuple[str, AttributeResult]], config: Config,
         if slice_name == POOLED and not gaps:
             gaps = [("ok", gap) for gap in _widest_gaps(result, config.policy(_model(config, result)))]
         where = in_slice(result.title, slice_name)
-        ranked += [(STATUSES.index(status), gap.strain, gap.clause(where, when)) for status, gap in gaps]
+        ranked += [
+            (STATUSES.index(status), gap.strain, _sentence(config, gap.clause(where, when), result.outcome))
+            for status, gap in gaps
+        ]
     if ranked:
         return max(ranked)[-1]
     if not config.applied_rules:
-        return "no group is judged, since there are no rules"
-    return "too little was seen to compare any two groups against a limit"
+        return _sentence(config, "no group is judged, since there are no rules")
+    return _sentence(config, "too little was seen to compare any two groups against a limit")
 
 
 def _model(config: Config, result: AttributeResult) -> str:

@@ -192,3 +192,39 @@ def test_after_a_change_of_windows_it_shows_the_totals_and_says_why(tmp_path):
     assert "in the whole stream, at 50.0% against 50.0%" in opening(page)
     assert "A window starts empty when it is added to the config" in words(page)
     assert re.search(r"Selection rates by sex, since the start .* female 200 50.0%", words(page))
+
+
+def test_an_adjusted_breach_that_the_window_dilutes_still_names_the_group_and_the_limit(tmp_path):
+    events = []
+    for day, approved in enumerate([130] * 14 + [10] * 5):
+        both = decisions("female", approved, 200, day, grade="A") + decisions(
+            "male", 100, 200, day, grade="A"
+        )
+        events += sorted(both, key=lambda event: event["at"])
+    source = lines(tmp_path / "loans.jsonl", events)
+    groups = {"sex": {"path": "applicant.sex", "reference": "male"}}
+    view = run(config_file(tmp_path, source, {"controls": ["grade"]}, groups=groups))
+    assert re.search(
+        r"female \(sex\) fares worse than male on selection rate in the decisions that raised the alert, "
+        r"among those who are alike in grade: the ratio is 0\.[0-7]\d+, and the limit is at least 0.8",
+        opening(LivePage(view).html()),
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "start"),
+    [
+        ("stages", "Where a favorable decision means that the stage called is passed, female"),
+        ("outcomes", "Where called means that call is yes, female"),
+    ],
+)
+def test_a_gap_in_a_stage_or_a_named_outcome_opens_with_what_is_favorable_there(tmp_path, table, start):
+    events = [
+        event | {"call": "no" if event["applicant"]["sex"] == "female" and i % 3 else "yes"}
+        for i, event in enumerate(FAIR)
+    ]
+    called = {"called": {"path": "call", "favorable": "yes", "unfavorable": "no"}}
+    if table == "stages":
+        called["approved"] = {"path": "outcome.status", "favorable": "approved", "unfavorable": "denied"}
+    view = run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events), {table: called}))
+    assert start in opening(LivePage(view).html())
