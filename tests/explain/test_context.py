@@ -302,3 +302,14 @@ def test_a_segment_that_the_group_has_left_is_told_as_such():
         return np.where(is_moved, "app", "web"), np.where(is_moved, 0.2, 0.6)
 
     assert shifted(shift).summary.endswith("most of all as fewer come where shifting is web.")
+
+
+def test_renewed_slots_depend_on_neither_batches_nor_restarts(tmp_path):
+    stream = made_stream(0, ["incomes fall"], 16_000, 8_000)
+    stream[0]["income"][:300] = 0
+    monitor = Monitor(["sex"], context=list(stream[0]))
+    for start, end in pairwise([0, 150, 1_999, 2_001, 2_130, 9_000, 16_000]):
+        feed(monitor, stream, start, end).save(tmp_path / "monitor")
+        monitor = Monitor.load(tmp_path / "monitor")
+    assert monitor.breaches[0].explanation == explained(stream)
+    assert monitor.breaches[0].explanation.columns["income"] > 0.7
