@@ -45,3 +45,12 @@ def adjusted(frame, controls, settings=None, **columns):
 
 def reasons(result):
     return [obstacle.reason for obstacle in result.obstacles]
+
+
+def oversampled(n, ratio):
+    """Every denial and one approval in ten, with about six people to a branch."""
+    rng = np.random.default_rng(0)
+    frame = applicants(n).assign(branch=rng.integers(n // 12, size=n))
+    frame["approved"] = (rng.random(n) < np.where(frame.female, 0.6 * ratio, 0.6)).astype(int)
+    frame["weight"] = np.where(frame.approved, 10, 1)
+    return frame[rng.random(n) < 1 / frame.weight]

@@ -8,7 +8,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 
 from streamfair import Monitor, audit
 from streamfair.metrics import Rule
-from tests.controls.applicants import adjusted, applicants, fed
+from tests.controls.applicants import adjusted, applicants, fed, oversampled
 
 NUMBERS = ["score", "debt", "age"]
 LINES = "score + debt + age"
@@ -154,3 +154,37 @@ def test_slices_that_point_the_other_way_are_told(tmp_path):
         smf.ols("approved ~ female + band", frame).fit().params["female"]
     )
     assert reversal["overall"] < 0 < reversal["within"]
+
+
+def judged(frame, chance, controls, ratio=0.75):
+    """The adjusted ratio and status, where women have `ratio` times the chances of their likes."""
+    chances = chance * np.where(frame.female, ratio, 1)
+    result = adjusted(frame.assign(approved=np.random.default_rng(2).random(len(frame)) < chances), controls)
+    return result.groups["female"]["impact_ratio"], result.status
+
+
+@pytest.mark.parametrize("others", [["score", "age"], ["score", "age", "percent"]])
+def test_a_cut_off_among_many_numbers_hides_no_gap(others):
+    frame = applicants(15_000)
+    frame["debt"] = np.random.default_rng(1).normal(0.35, np.where(frame.female, 0.05, 0.15))
+    frame["percent"] = 100 * frame.debt
+    ratio, status = judged(frame, np.where(frame.debt < 0.43, 0.8, 0.05), ["debt", "band", *others])
+    assert ratio == pytest.approx(0.75, abs=0.03) and status == "breach"
+
+
+def test_categories_that_act_only_together_hide_no_gap():
+    rng = np.random.default_rng(1)
+    frame = applicants(8_000).assign(secured=rng.random(8_000) < 0.5)
+    suits = rng.random(len(frame)) < np.where(frame.female, 0.8, 0.3)
+    frame["large"] = frame.secured == suits
+    ratio, status = judged(frame, np.where(suits, 0.8, 0.3), ["secured", "large", *NUMBERS], 0.7)
+    assert ratio == pytest.approx(0.7, abs=0.04) and status == "breach"
+
+
+def test_oversampled_denials_do_not_skew_thin_strata():
+    frame = oversampled(60_000, 0.7)
+    found = adjusted(frame, ["branch"], {"categories": ["branch"]}, weight="weight").groups["female"]
+    low, high = found.interval("impact_ratio")
+    model = smf.wls("approved ~ female", frame, weights=frame.weight).fit()
+    assert found["impact_ratio"] == pytest.approx(model.params.sum() / model.params["Intercept"], abs=0.04)
+    assert low < 0.7 < high

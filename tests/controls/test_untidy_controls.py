@@ -163,3 +163,25 @@ def test_controls_that_were_named_late_cover_only_what_came_after(frame):
     after.update_many(decision=frame.approved, groups=frame, controls=frame)
     assert reasons(after.snapshot().results("all")["sex"].adjusted) == ["unusable_controls"]
     assert reasons(after.snapshot().results()["sex"].adjusted) == []
+
+
+def test_codes_that_restate_the_group_are_never_ok(frame):
+    frame["branch"] = 10_000 + 2 * (frame.index % 50) + frame.female
+    assert reasons(adjusted(frame, ["branch", *NUMBERS])) == ["unusable_controls"]
+
+
+@pytest.mark.parametrize("others", [["score"], NUMBERS])
+def test_codes_that_pass_for_a_quantity_are_never_ok(others):
+    rng = np.random.default_rng(1)
+    frame = applicants(6_000)
+    is_easy = rng.random(len(frame)) < np.where(frame.female, 0.8, 0.3)
+    frame["branch"] = 10_000 + 2 * rng.integers(50, size=len(frame)) + is_easy
+    frame["approved"] = rng.random(len(frame)) < np.where(is_easy, 0.8, 0.3) * np.where(frame.female, 0.7, 1)
+    result = adjusted(frame, ["branch", *others])
+    assert result.status != "ok" and "branch act as codes" in result.obstacles[0].text
+    assert adjusted(frame, ["branch", *others], {"categories": ["branch"]}).status == "breach"
+
+
+def test_a_group_that_lies_in_a_gap_of_the_other_has_no_like(frame):
+    frame["score"] = np.where(frame.female, frame.score / 5, frame.score + 2 * np.sign(frame.score))
+    assert reasons(adjusted(frame, ["band", *NUMBERS])) == ["no_like"]

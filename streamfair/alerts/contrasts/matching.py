@@ -1,6 +1,6 @@
 """Who counts as alike within a look, and how long a look must be for like to meet like.
 
-It is planned from the controls and groups of earlier events, and never from an outcome.
+It is planned from the controls and groups of earlier events, and never from an outcome of the look.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.covariates import A_NUMBER
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.looks import PER_GROUP
+from streamfair.metrics.adjusted.sampling import weights_follow_outcome
 
 LOOK_SIZES = (200, 400, 800, 1_600, 3_200)  # events
 _ENOUGH_MEET = 0.4  # the share of the smaller groups' events that must find their like in a look
@@ -29,11 +30,13 @@ class Matching:
 
     Controls are known by their place. `knots` has those whose numbers enter as a curve, while any other
     number is a level. `dummies` has those whose levels are terms, while the other levels make the strata.
+    `by_people` is set where weights depend on the outcome, for the reason in `metrics.adjusted.sampling`.
     """
 
     size: int  # of a look
     knots: Mapping[int, Array] = field(default_factory=dict)
     dummies: Mapping[int, Array] = field(default_factory=dict)
+    by_people: bool = False
 
     def _levels(self, trials: Trials, control: int) -> Array:
         levels = trials.levels[..., control]
@@ -93,6 +96,16 @@ def _ramps(numbers: Array, knots: Array) -> Array:
 
 
 def plan_matching(recent: Trials) -> Matching:
+    return replace(_strictest(recent), by_people=_weights_follow_outcome(recent))
+
+
+def _weights_follow_outcome(recent: Trials) -> bool:
+    variables = np.array([np.ones(len(recent)), recent.outcome - recent.outcome[0]])
+    weighted = variables * recent.count * recent.weight
+    return weights_follow_outcome(weighted @ variables.T, weighted * recent.weight @ variables.T)
+
+
+def _strictest(recent: Trials) -> Matching:
     """The strictest matching under which enough events find their like, in the shortest look that does it."""
     n_groups = int(np.count_nonzero(np.bincount(recent.groups.ravel())))
     for matching in _candidates(recent):

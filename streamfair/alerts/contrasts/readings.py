@@ -113,7 +113,7 @@ class Reader:
             places = self._places_of(pair)
             narrow = Reader(trials[places], self.deviations[places], self.heaviest[places], self.n_groups)
             own_strata, _ = factorize(strata.reshape(trials.outcome.shape)[places].ravel())
-            factors = _known_pair(narrow.trials, pair, own_strata, terms[places])
+            factors = _known_pair(narrow.trials, pair, own_strata, terms[places], matching.by_people)
             both = narrow._summarize(factors, np.array([0, 1]), np.array([1, 0]))
             is_asked = comparators[list(pair)] == pair[::-1]
             readings[np.array(pair)[is_asked]] = both[is_asked]
@@ -189,12 +189,17 @@ def _unexplained(member: Array, mass: Array, strata: Array, terms: Array) -> Arr
     return scaled
 
 
-def _known_pair(trials: Trials, pair: tuple[int, int], strata: Array, terms: Array) -> Array:
+def _known_pair(trials: Trials, pair: tuple[int, int], strata: Array, terms: Array, by_people: bool) -> Array:
     """The factors of two groups' means among the people who are alike in both."""
     is_own = trials.groups[..., 0] == pair[0]
     is_other = trials.groups[..., 0] == pair[1]
-    mass = np.where(is_own | is_other, trials.count * trials.weight, 0)
-    left = _unexplained(is_own.astype(float), mass, strata, terms)
+    people = np.where(is_own | is_other, trials.count, 0)
+    mass = people * trials.weight
+    scales = np.ones(mass.shape)
+    if by_people:
+        mean_weights = np.bincount(strata, mass.ravel()) * _inverse(np.bincount(strata, people.ravel()))
+        scales = mean_weights[strata].reshape(mass.shape)
+    left = scales * _unexplained(is_own.astype(float), scales * mass, strata, terms)
     return np.stack([np.where(is_own, left, 0), np.where(is_other, -left, 0)], axis=1)
 
 

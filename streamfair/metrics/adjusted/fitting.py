@@ -18,6 +18,7 @@ from streamfair.metrics.contrasts import Contrast
 ONE, OUTCOME = range(2)  # the first two variables of every matrix
 TERMS = slice(2, None)
 _MOST_LIKES = 50
+_APART = 3  # standard deviations between two groups' controls, past which a fit would only extrapolate
 _RIDGE = 1e-9  # lets terms be collinear
 _CANCELED = 1e-13  # the share of a sum of squares that rounding can leave, or take away
 _NEXT_TO_NONE = 1e-6  # the share of the membership's variation that must be left to estimate anything
@@ -46,9 +47,20 @@ class Fit:
         return NormalDist().cdf(self.separation / 2**0.5)
 
     @property
+    def are_apart(self) -> bool:
+        return self.separation >= _APART
+
+    @property
     def least_matched(self) -> float:
         """The people who have a like, in the group where they are fewer."""
         return min(n - unmatched for n, unmatched in zip(self.n, self.unmatched, strict=True))
+
+    def as_apart_as(self, finer: "Fit") -> "Fit":
+        """The same gap, given that finer strata may part the groups more."""
+        unmatched = max(self.unmatched[0], finer.unmatched[0]), max(self.unmatched[1], finer.unmatched[1])
+        return Fit(
+            finer.contrast and self.contrast, max(self.separation, finer.separation), self.n, unmatched
+        )
 
     def swapped(self) -> "Fit":
         contrast = self.contrast and self.contrast.swapped()
@@ -93,8 +105,11 @@ def without_like(people: Array, other_people: Array, size_ratio: float) -> Array
     return alone
 
 
-def fit_pair(own: Moments, other: Moments, kind: type[Contrast]) -> Fit:
-    """Compare two groups within their strata, with one slope for each term."""
+def fit_pair(own: Moments, other: Moments, kind: type[Contrast], clustered_below: int = 0) -> Fit:
+    """Compare two groups within their strata, with one slope for each term.
+
+    The strata with fewer people than `clustered_below` add at least the variance that shows between them.
+    """
     n = float(own.people.sum()), float(other.people.sum())
     unmatched = (
         float(without_like(own.people, other.people, n[0] / n[1]).sum()),
@@ -130,16 +145,29 @@ def fit_pair(own: Moments, other: Moments, kind: type[Contrast]) -> Fit:
     # Each stratum's mean, each slope and the gap have taken a little of the residuals.
     correction = people / np.maximum(people - 1, 1) * (sum(n) - len(weights)) / max(spare, 1)
 
-    def precision(side: Moments, weight: Array, constants: Array) -> tuple[Array, Array]:
-        noise = sum_of_squares(weight, side.squared) / information**2
-        squares = residual_squares(_forms(-constants, 1, -slopes), side.squared)
-        spread = squares / np.where(side.people > 0, side.squared[:, ONE, ONE], np.inf)
-        return (noise * spread * correction).sum(), 1 / noise.sum()
+    first = _precision(own, own_weight / information, _forms(-level - gap, 1, -slopes), correction)
+    second = _precision(other, predicted / information, _forms(-level, 1, -slopes), correction)
+    variances = first.variances + second.variances
+    missed = ((first.errors - second.errors) ** 2 - variances)[people < clustered_below].sum()
+    factor = 1 + missed / variances.sum() if missed > 0 else 1
+    spreads = factor * first.variances.sum(), factor * second.variances.sum(), np.zeros(())
+    return Fit(kind(mean, other_mean, *spreads, first.size, second.size), separation, n, unmatched)
 
-    variance, size = precision(own, own_weight, level + gap)
-    other_variance, other_size = precision(other, predicted, level)
-    contrast = kind(mean, other_mean, variance, other_variance, np.zeros(()), size, other_size)
-    return Fit(contrast, separation, n, unmatched)
+
+class _Precision(NamedTuple):
+    """Of one group's adjusted mean."""
+
+    variances: Array  # each stratum's part
+    errors: Array  # what each stratum's residuals add to the mean
+    size: Array
+
+
+def _precision(group: Moments, coefficients: Array, residuals: Array, correction: Array) -> _Precision:
+    noise = sum_of_squares(coefficients, group.squared)
+    squares = residual_squares(residuals, group.squared)
+    spread = squares / np.where(group.people > 0, group.squared[:, ONE, ONE], np.inf)
+    errors = ((group.weighted @ residuals[..., None])[..., 0] * coefficients).sum(-1)
+    return _Precision(noise * spread * correction, errors, 1 / noise.sum())
 
 
 def _separation(predicted: Array, own: Moments, other: Moments, n_fitted: int) -> float:

@@ -1,13 +1,15 @@
 """Which tables of sums the controls need, and which of them gives the adjusted figures."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from streamfair.metrics.adjusted.fitting import Fit
+from streamfair.metrics.adjusted.partitions import CombinationSummer, StepSummer, read_partitions
 from streamfair.metrics.adjusted.products import ProductSummer, ValueSummer
 from streamfair.metrics.adjusted.regression import Regression
-from streamfair.metrics.adjusted.strata import MAX_BANDED, Strata, StrataSummer
+from streamfair.metrics.adjusted.strata import MAX_BANDED, CodeSummer, Strata, StrataSummer
 from streamfair.metrics.adjusted.tables import Outcome, Probable, stored_probable, whole
 from streamfair.metrics.contrasts import Contrast, RateContrast
 from streamfair.metrics.rules import Policy
@@ -16,7 +18,9 @@ from streamfair.metrics.sums import NO_GROUP, Sums
 
 Method = Literal["mantel_haenszel", "bands", "regression"]
 MAX_CONTROLS = 30
+_PARTITIONERS = (StepSummer, CombinationSummer)
 _ERRORS_TO_REFUTE = 3  # standard errors between the gap within strata and that of a model
+_NEARLY_ALL = 0.99
 _ENOUGH_TO_REFUTE = 30  # people who have their exact like
 
 
@@ -28,6 +32,9 @@ def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:
         summers += [kind(outcome, controls, probable) for kind in (ValueSummer, ProductSummer, StrataSummer)]
         if len(controls) <= MAX_BANDED:
             summers.append(StrataSummer(outcome, controls, probable, banded=True))
+        if len(controls) > 1:
+            summers += [kind(outcome, controls, probable) for kind in _PARTITIONERS]
+            summers += [CodeSummer(outcome, (name,), probable) for name in controls]
     return summers
 
 
@@ -61,18 +68,23 @@ class Adjuster:
         counted = sums.get(ValueSummer(outcome, controls, self._probable).name)
         found = dict(zip(counted.keys, counted.values.tolist(), strict=True)) if counted else {}
         self.values = [Values(*found.get((NO_GROUP, name), ())) for name in controls]
-        summer = ProductSummer(outcome, controls, self._probable)
-        products = whole(sums, summer.name)
-        regression = Regression(products, len(controls), summer.probable_groups, kind) if products else None
-        self.regression = None if regression and regression.is_too_wide else regression
+        self.regression = self._regression(sums, kind)
+        self._codes = [CodeSummer(outcome, (name,), self._probable).read(sums, kind) for name in controls]
         self.method, self._strata = self._choose(sums, kind)
         self._fits: dict[tuple[str, str], Fit | None] = {}
 
+    def _regression(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> Regression | None:
+        summer = ProductSummer(self.outcome, self.controls, self._probable)
+        if not (products := whole(sums, summer.name)):
+            return None
+        tables = [whole(sums, own(self.outcome, self.controls, self._probable).name) for own in _PARTITIONERS]
+        partitions = [own for table in filter(None, tables) for own in read_partitions(table)]
+        regression = Regression(products, partitions, len(self.controls), summer.probable_groups, kind)
+        return None if regression.is_too_wide else regression
+
     def _choose(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> tuple[Method | None, Strata | None]:
         def read(banded: bool) -> Strata | None:
-            summer = StrataSummer(self.outcome, self.controls, self._probable, banded)
-            table = whole(sums, summer.name)
-            return summer.read(table, kind) if table else None
+            return StrataSummer(self.outcome, self.controls, self._probable, banded).read(sums, kind)
 
         exact = read(banded=False)
         if exact and exact.are_thick:
@@ -91,14 +103,20 @@ class Adjuster:
         if len(self._largest) < 2 or not (self.regression and self.regression.numeric):
             return False
         group, other = self._largest[:2]
-        sure, modeled = (fit and fit.contrast for fit in (exact.fit(group, other), model.fit(group, other)))
-        if (
-            not (isinstance(sure, Contrast) and isinstance(modeled, Contrast))
-            or sure.size < _ENOUGH_TO_REFUTE
-        ):
-            return False
-        variance = max(sure.gap_variance() - modeled.gap_variance(), sure.gap_variance() / 4)
-        return bool((sure.difference - modeled.difference) ** 2 > _ERRORS_TO_REFUTE**2 * variance)
+        return _disagreement(exact.fit(group, other), model.fit(group, other)) > 0
+
+    def missed_as_code(self, control: int, group: str, other: str) -> float:
+        """How much of a gap one control explains as codes and not as a quantity, if that is beyond chance."""
+        if self.method == "mantel_haenszel" or not (self.regression and control in self.regression.numeric):
+            return 0
+        exact = self._codes[control]
+        if exact is None or exact.people < _NEARLY_ALL * self.values[control].total:
+            return 0
+        as_codes = exact.fit(group, other)
+        as_quantity = self.regression.fit(group, other, control=control)
+        if as_codes and as_quantity and as_codes.are_apart and not as_quantity.are_apart and exact.are_thick:
+            return math.inf
+        return _disagreement(as_codes, as_quantity)
 
     def fit(self, group: str, other: str) -> Fit | None:
         """None if either group is in no table."""
@@ -130,3 +148,14 @@ class Adjuster:
         else:
             fit = self.regression.fit(group, other, control=control) if self.regression else None
         return fit.proxy_strength if fit else None
+
+
+def _disagreement(exact: Fit | None, model: Fit | None) -> float:
+    """The distance between the gap within exact strata and that of a model, or 0 if it could be chance."""
+    sure = exact and exact.contrast
+    modeled = model and model.contrast
+    if not (isinstance(sure, Contrast) and isinstance(modeled, Contrast)) or sure.size < _ENOUGH_TO_REFUTE:
+        return 0
+    variance = max(sure.gap_variance() - modeled.gap_variance(), sure.gap_variance() / 4)
+    distance = abs(float(sure.difference - modeled.difference))
+    return distance if distance**2 > _ERRORS_TO_REFUTE**2 * variance else 0

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from streamfair.metrics.adjusted.pairs import Pairs
+from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, Pairs
 from streamfair.metrics.obstacles import Obstacle
 from streamfair.metrics.rules import Rule
 
 _ALL_BUT = 0.99  # the share of the people who lack a control, or of the outcome's variance that is settled
+_MATERIAL = 0.02  # standard deviations of the outcome, which is up to one point of a rate
 _BULK = 0.5  # the share of the decisions that may have been counted before the controls were named
 
 
@@ -49,6 +50,23 @@ def _unusable(pairs: Pairs) -> Iterator[str]:
             f"The numbers of the control {adjuster.controls[place]} differ too little for their size. "
             "Subtract a constant from them."
         )
+    for name in _codes(pairs):
+        yield (
+            f"The numbers of the control {name} act as codes, and were read as a quantity. "
+            "Name it as a category (`--category`, or `categories`)."
+        )
+
+
+def _codes(pairs: Pairs) -> Iterator[str]:
+    names = pairs.groups.names
+    largest = list(pairs.with_anchor())[:MAX_COMPARATORS]
+    for place, name in enumerate(pairs.adjuster.controls):
+        if any(
+            pairs.adjuster.missed_as_code(place, names[row], names[other])
+            > _MATERIAL * pairs.raw_variances[other] ** 0.5
+            for row, other in largest
+        ):
+            yield name
 
 
 def _without_likes(pairs: Pairs) -> Iterator[Obstacle]:

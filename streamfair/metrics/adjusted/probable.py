@@ -12,7 +12,8 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.shares import named
 from streamfair._columns.values import literal_key
-from streamfair.metrics.adjusted.fitting import ONE, OUTCOME, Fit, Moments, fit_pair, residual_squares, solve
+from streamfair.metrics.adjusted.fitting import ONE, OUTCOME, Fit, Moments, residual_squares, solve
+from streamfair.metrics.adjusted.sampling import fit_sampled
 from streamfair.metrics.contrasts import Contrast, RateContrast
 
 _LEFT = 0.05  # the part of what the shares say about a gap that the controls must leave
@@ -51,7 +52,9 @@ def fit_members(
     rows = [moments_of(row) for row in dict.fromkeys([own.row, other.row])]
     if not all(row.people.sum() > 0 for row in rows):
         return None
-    return _fit_probable(rows, n_shares, (own, other), kind) if n_shares else fit_pair(rows[0], rows[1], kind)
+    if n_shares:
+        return _fit_probable(rows, n_shares, (own, other), kind)
+    return fit_sampled(rows[0], rows[1], kind)
 
 
 def _pooled(rows: Sequence[Moments], n_shares: int) -> Moments:

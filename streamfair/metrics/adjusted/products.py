@@ -7,7 +7,7 @@ could serve, and the reader chooses among them.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import A_NUMBER, MISSING, Covariate
 from streamfair.metrics.adjusted.tables import VALUES, ControlSummer, Sample, band_centers, overflowed
 from streamfair.metrics.sums import NO_GROUP, Key, Sums
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MAX_TERMS = 1_000
 _LARGEST_CODE = 20  # Whole numbers up to this are levels too.
@@ -34,12 +37,14 @@ class Kind(StrEnum):
     line = "line"  # the number
     bend = "bend"  # its square near 0 and its logarithm further out, which no outlier can dominate
     remainder = "remainder"  # a huge number less its leading digits
+    band = "band"  # 1 for the numbers that round alike
+    combination = "combination"  # 1 for the people who share all their levels and codes
 
 
 class Term(NamedTuple):
     kind: Kind
     place: int = 0  # of its control, or of its probable group
-    value: int = 0  # of a level or a code
+    value: int = 0  # of a level, a code, a band or a combination
 
     def __str__(self) -> str:
         return f"{self.kind} {self.place} {self.value}"
@@ -50,7 +55,7 @@ class Term(NamedTuple):
         return cls(Kind(kind), int(place), int(value))
 
 
-class _Column(NamedTuple):
+class Column(NamedTuple):
     """Terms of which each event has at most one."""
 
     terms: list[Term]
@@ -58,24 +63,86 @@ class _Column(NamedTuple):
     values: Array
 
 
-def _single(term: Term, values: Array) -> _Column:
-    return _Column([term], np.zeros(len(values), np.intp), values)
+def _single(term: Term, values: Array) -> Column:
+    return Column([term], np.zeros(len(values), np.intp), values)
 
 
-def _columns(place: int, control: Covariate) -> Iterator[_Column]:
+def are_codes(numbers: Array) -> Array:
+    is_code: Array = (np.abs(numbers) <= _LARGEST_CODE) & (numbers == np.rint(numbers))
+    return is_code
+
+
+def _columns(place: int, control: Covariate) -> Iterator[Column]:
     codes, levels = factorize(control.levels)
-    yield _Column([Term(Kind.level, place, level) for level in levels], codes, np.ones(len(codes)))
+    yield Column([Term(Kind.level, place, level) for level in levels], codes, np.ones(len(codes)))
     if A_NUMBER not in levels:
         return
     numbers = np.nan_to_num(control.numbers)
     yield _single(Term(Kind.line, place), numbers)
     yield _single(Term(Kind.bend, place), np.log1p(numbers**2))
-    if (is_code := (np.abs(control.numbers) <= _LARGEST_CODE) & (numbers % 1 == 0)).any():
+    if (is_code := are_codes(control.numbers)).any():
         codes, wholes = factorize(np.where(is_code, numbers, 0).astype(int))
-        yield _Column([Term(Kind.code, place, whole) for whole in wholes], codes, is_code.astype(float))
+        yield Column([Term(Kind.code, place, whole) for whole in wholes], codes, is_code.astype(float))
     if (is_huge := np.abs(numbers) >= _HUGE).any():
         remainders = np.where(is_huge, numbers - band_centers(numbers, _LEADING_DIGITS), 0)
         yield _single(Term(Kind.remainder, place), remainders)
+
+
+def regression_columns(sample: Sample) -> list[Column]:
+    columns = [
+        _single(Term(Kind.one), np.ones(len(sample.rows))),
+        _single(Term(Kind.outcome), sample.outcome),
+    ]
+    columns += [_single(Term(Kind.share, place), own) for place, own in enumerate(sample.shares)]
+    for place, control in enumerate(sample.controls):
+        columns += _columns(place, control)
+    return columns
+
+
+def _sparse(columns: Sequence[Column], rows: Array, n_groups: int, weight: Array) -> "csr_array":
+    """A row for each event. Each group has its own block of columns."""
+    from scipy.sparse import csr_array
+
+    offsets = np.cumsum([0, *(len(column.terms) for column in columns)])
+    places = (
+        np.column_stack([column.codes for column in columns]) + offsets[:-1] + rows[:, None] * offsets[-1]
+    )
+    values = np.column_stack([column.values for column in columns]) * weight[:, None]
+    starts = np.arange(len(rows) + 1) * len(columns)
+    return csr_array((values.ravel(), places.ravel(), starts), shape=(len(rows), n_groups * offsets[-1]))
+
+
+def sum_products(
+    sample: Sample, groups: Sequence[str], left: Sequence[Column], right: Sequence[Column], max_cells: int
+) -> Sums:
+    """A cell for each group, term of `left` and term of `right`. A pair that is in both stands once."""
+    names, other_names = (
+        np.array([str(term) for column in side for term in column.terms], object) for side in (left, right)
+    )
+    if len(other_names) > MAX_TERMS:
+        return overflowed(3)
+    design = _sparse(right, np.zeros_like(sample.rows), 1, np.ones(len(sample.rows)))
+
+    def summed(weight: Array) -> Sums:
+        product = (design.T @ _sparse(left, sample.rows, len(groups), weight)).tocoo()
+        row, place = np.divmod(product.col, len(names))
+        first = names[place]
+        second = other_names[product.row]
+        kept = first <= second if left is right else slice(None)
+        values = product.data[kept, None]
+        if len(values) > max_cells:
+            return overflowed(1)
+        keys: list[Key] = list(
+            zip(np.array(groups, object)[row[kept]], first[kept], second[kept], strict=True)
+        )
+        return Sums(keys, values)
+
+    weights = (sample.people, sample.weight, sample.squares)
+    if all(np.array_equal(weight, sample.people) for weight in weights):
+        plain = summed(sample.people)
+        return Sums(plain.keys, plain.values.repeat(len(weights), axis=1))
+    parts = zip(map(summed, weights), np.eye(len(weights)), strict=True)
+    return Sums.merge(Sums(part.keys, part.values * column) for part, column in parts)
 
 
 @dataclass(frozen=True)
@@ -89,40 +156,8 @@ class ProductSummer(ControlSummer):
         return self._name("products")
 
     def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
-        from scipy import sparse
-
-        n = len(sample.rows)
-        columns = [_single(Term(Kind.one), np.ones(n)), _single(Term(Kind.outcome), sample.outcome)]
-        columns += [_single(Term(Kind.share, place), own) for place, own in enumerate(sample.shares)]
-        for place, control in enumerate(sample.controls):
-            columns += _columns(place, control)
-        names = [str(term) for column in columns for term in column.terms]
-        if len(names) > MAX_TERMS:
-            return overflowed(3)
-        offsets = np.cumsum([0, *(len(column.terms) for column in columns[:-1])])
-        places = np.column_stack([column.codes for column in columns]) + offsets
-        values = np.column_stack([column.values for column in columns])
-        starts = np.arange(n + 1) * len(columns)
-        design = sparse.csr_array((values.ravel(), places.ravel(), starts), shape=(n, len(names)))
-        # Each group has its own block of rows in the product.
-        by_group = (places + (sample.rows * len(names))[:, None]).ravel()
-
-        def summed(weight: Array) -> Sums:
-            weighted = (values * weight[:, None]).ravel()
-            left = sparse.csr_array((weighted, by_group, starts), shape=(n, len(groups) * len(names)))
-            product = (left.T @ design).tocoo()
-            row, first = np.divmod(product.row, len(names))
-            upper = first <= product.col
-            cells = zip(row[upper].tolist(), first[upper].tolist(), product.col[upper].tolist(), strict=True)
-            keys: list[Key] = [(groups[row], *sorted((names[a], names[b]))) for row, a, b in cells]
-            return Sums(keys, product.data[upper, None])
-
-        weights = (sample.people, sample.weight, sample.squares)
-        if all(np.array_equal(weight, sample.people) for weight in weights):
-            plain = summed(sample.people)
-            return Sums(plain.keys, plain.values.repeat(len(weights), axis=1))
-        parts = zip(map(summed, weights), np.eye(len(weights)), strict=True)
-        return Sums.merge(Sums(part.keys, part.values * column) for part, column in parts)
+        columns = regression_columns(sample)
+        return sum_products(sample, groups, columns, columns, self.max_cells)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Compare groups by a regression on the controls, which needs no two people to be exactly alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,18 +8,19 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import A_NUMBER
 from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments, without_like
+from streamfair.metrics.adjusted.partitions import Partition, Refit, corrected, overlaps, within_strata
 from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.products import MAX_TERMS, PEOPLE, SQUARED, WEIGHTED, Kind, Term
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Sums
 
-_APART = 3  # standard deviations between two groups' controls, past which a fit would only extrapolate
 _LOST = 1e-11  # the share of a mean square under which a variance is lost in its rounding
+_MOST_SUMS = 5_000_000  # in the moments of one group by stratum
 _CONSTANT = (Term(Kind.one), Term(Kind.outcome))
 
 
 class Regression:
-    """One table of a `ProductSummer`.
+    """One table of a `ProductSummer`, and the partitions that correct it.
 
     Attributes
     ----------
@@ -29,15 +30,23 @@ class Regression:
         Those of them whose numbers differ too little, for their size, to be told apart.
     """
 
-    def __init__(self, sums: Sums, n_controls: int, probable: Sequence[str], kind: type[Contrast]) -> None:
+    def __init__(
+        self,
+        sums: Sums,
+        partitions: Sequence[Partition],
+        n_controls: int,
+        probable: Sequence[str],
+        kind: type[Contrast],
+    ) -> None:
+        self._partitions = partitions
         self._kind = kind
         self._values = sums.values
-        self._rows, rows = factorize([key[0] for key in sums.keys])
+        self._rows, self._names = factorize([key[0] for key in sums.keys])
         codes, texts = factorize([text for key in sums.keys for text in key[1:]])
         self._first, self._second = codes.reshape(-1, 2).T
         self._codes = {Term.parse(text): code for code, text in enumerate(texts)}
         self.is_too_wide = len(texts) > MAX_TERMS
-        self._members = find_members(rows, probable)
+        self._members = find_members(self._names, probable)
         self._shares = [Term(Kind.share, place) for place in range(len(probable))]
         self.numeric: list[int] = []
         self.lost: list[int] = []
@@ -59,11 +68,10 @@ class Regression:
         is_number = Term(Kind.level, place, A_NUMBER)
         codes = [term for term in own if term.kind == Kind.code]
         n_numbers = self._total(is_number, is_number, PEOPLE)
-        if n_numbers <= sum(self._total(code, code, PEOPLE) for code in codes):
-            self._terms += codes
-            return
-        self.numeric.append(place)
-        self._choose_slopes(place)
+        self._terms += codes
+        if n_numbers > sum(self._total(code, code, PEOPLE) for code in codes):
+            self.numeric.append(place)
+            self._choose_slopes(place)
 
     def _choose_slopes(self, place: int) -> None:
         is_number = Term(Kind.level, place, A_NUMBER)
@@ -93,37 +101,72 @@ class Regression:
         matrices = np.zeros((self._values.shape[1], len(terms), len(terms)))
         matrices[:, first[cells], second[cells]] = self._values[cells].T
         matrices[:, second[cells], first[cells]] = self._values[cells].T
+        return self._centered(self._centered(matrices, terms).swapaxes(1, 2), terms)
+
+    def _centered(self, sums: Array, terms: Sequence[Term]) -> Array:
+        """Sums by term along the last axis, changed in place to those of the numbers less their means."""
         for place, term in enumerate(terms):
             if term in self._centers:
                 is_number = terms.index(Term(Kind.level, term.place, A_NUMBER))
-                matrices[:, place] -= self._centers[term] * matrices[:, is_number]
-                matrices[:, :, place] -= self._centers[term] * matrices[:, :, is_number]
-        return matrices
+                sums[..., place] -= self._centers[term] * sums[..., is_number]
+        return sums
 
     def fit(self, group: str, other: str, curved: bool = True, control: int | None = None) -> Fit | None:
         """With all controls or with one, whose numbers may have a curve. None if a group is not there."""
-        controls = [own for own in self._terms if control in (None, own.place)]
-        terms = [*_CONSTANT, *(own for own in controls if curved or own.kind != Kind.bend), *self._shares]
-        people = []  # for each row, those who have each term
+        terms = self._terms_for(control, curved)
+        matrices: dict[int, Array] = {}  # by row
 
         def moments_of(row: int) -> Moments:
-            matrices = self._matrices(row, terms)
-            people.append(matrices[PEOPLE, ONE])
-            return Moments(matrices[PEOPLE, ONE, [ONE]], matrices[[WEIGHTED]], matrices[[SQUARED]])
+            own = matrices[row] = self._matrices(row, terms)
+            return Moments(own[PEOPLE, ONE, [ONE]], own[[WEIGHTED]], own[[SQUARED]])
 
         fit = fit_members(self._members, (group, other), moments_of, len(self._shares), self._kind)
-        if fit is None or self._shares:
+        if fit is None or fit.contrast is None:
             return fit
-        if fit.contrast is None or (self.numeric and fit.separation >= _APART):
-            return replace(fit, contrast=None, unmatched=fit.n)
-        return replace(fit, unmatched=(_unmatched(terms, *people), _unmatched(terms, *reversed(people))))
+        if not self._shares:
+            if self.numeric and fit.are_apart:
+                return replace(fit, contrast=None, unmatched=fit.n)
+            people = [own[PEOPLE, ONE] for own in matrices.values()]
+            unmatched = self._unmatched(terms, *people), self._unmatched(terms, *reversed(people))
+            fit = replace(fit, unmatched=unmatched)
+        if not curved:
+            return fit
+        partitions = self._partitions_for(control, len(terms))
+        return corrected(fit, [self._refit((group, other), terms, matrices, own) for own in partitions])
 
+    def _refit(
+        self,
+        pair: tuple[str, str],
+        terms: Sequence[Term],
+        matrices: Mapping[int, Array],
+        partition: Partition,
+    ) -> Refit:
+        moments = {
+            row: within_strata(own, self._centered(partition.sums(self._names[row], terms), terms))
+            for row, own in matrices.items()
+        }
+        fit = fit_members(self._members, pair, moments.__getitem__, len(self._shares), self._kind)
+        assert fit is not None
+        return Refit(fit, partition.control, overlaps(list(moments.values()), terms))
 
-def _unmatched(terms: Sequence[Term], people: Array, other_people: Array) -> float:
-    """The people whose value the other group lacks, in the control where they are the most."""
-    counts: dict[tuple[Kind, int], float] = {}
-    alone = without_like(people, other_people, people[ONE] / other_people[ONE])
-    for term, n in zip(terms, alone.tolist(), strict=True):
-        if term.kind in (Kind.level, Kind.code):
-            counts[term.kind, term.place] = counts.get((term.kind, term.place), 0) + n
-    return max(counts.values(), default=0)
+    def _terms_for(self, control: int | None, curved: bool) -> list[Term]:
+        controls = [own for own in self._terms if control in (None, own.place)]
+        return [*_CONSTANT, *(own for own in controls if curved or not self._curves(own)), *self._shares]
+
+    def _curves(self, term: Term) -> bool:
+        return term.place in self.numeric and term.kind in (Kind.bend, Kind.code)
+
+    def _partitions_for(self, control: int | None, n_terms: int) -> list[Partition]:
+        def is_of_use(partition: Partition) -> bool:
+            return partition.control in (None, *self.numeric) and control in (None, partition.control)
+
+        return [own for own in self._partitions if is_of_use(own) and own.n_strata * n_terms**2 <= _MOST_SUMS]
+
+    def _unmatched(self, terms: Sequence[Term], people: Array, other_people: Array) -> float:
+        """The people whose value the other group lacks, in the control where they are the most."""
+        counts: dict[tuple[Kind, int], float] = {}
+        alone = without_like(people, other_people, people[ONE] / other_people[ONE])
+        for term, n in zip(terms, alone.tolist(), strict=True):
+            if term.kind in (Kind.level, Kind.code) and not self._curves(term):
+                counts[term.kind, term.place] = counts.get((term.kind, term.place), 0) + n
+        return max(counts.values(), default=0)

@@ -1,6 +1,6 @@
 """Strata: the people who have the same value in every control."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair.metrics.adjusted.fitting import TERMS, Fit, Moments
 from streamfair.metrics.adjusted.probable import find_members, fit_members
-from streamfair.metrics.adjusted.tables import ControlSummer, Sample, band_centers, overflowed
+from streamfair.metrics.adjusted.tables import ControlSummer, Sample, band_centers, overflowed, whole
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Key, Sums
 
 MAX_BANDED = 3  # controls, past which bands would run empty
-_BAND_DIGITS = 2
+BAND_DIGITS = 2
 _THICK = 0.8  # the share of the smaller groups' people whom the strata must serve
 _LARGE = 10  # people, in a stratum where the absence of other groups is no chance
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which stirs the bits of a checksum
@@ -37,11 +37,10 @@ class StrataSummer(ControlSummer):
         variables = [np.ones(len(sample.rows)), sample.outcome]
         checksums = np.zeros(len(sample.rows), np.uint64)
         for control in sample.controls:
-            numbers = band_centers(control.numbers, _BAND_DIGITS) if self.banded else control.numbers + 0.0
+            numbers = band_centers(control.numbers, BAND_DIGITS) if self.banded else control.numbers + 0.0
             if self.banded:
                 variables.append(np.nan_to_num(control.numbers - numbers))
-            checksums = _stirred(checksums, control.levels)
-            checksums = _stirred(checksums, np.nan_to_num(numbers).view(np.int64))
+            checksums = with_values(checksums, control.levels, numbers)
         variables += sample.shares
         strata, distinct = factorize(checksums)
         codes, cells = factorize(strata * len(groups) + sample.rows)
@@ -55,9 +54,28 @@ class StrataSummer(ControlSummer):
         columns = [weight * product for weight in (sample.weight, sample.squares) for product in products]
         return Sums.gather(keys, codes, [sample.people, *columns])
 
-    def read(self, sums: Sums, kind: type[Contrast]) -> "Strata":
+    def read(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> "Strata | None":
+        table = whole(sums, self.name)
         n_terms = len(self.controls) if self.banded else 0
-        return Strata(sums, n_terms, self.probable_groups, kind)
+        return Strata(table, n_terms, self.probable_groups, kind) if table else None
+
+
+@dataclass(frozen=True)
+class CodeSummer(StrataSummer):
+    """The strata of one control, without its fractions. They show whether whole numbers are codes."""
+
+    @property
+    def name(self) -> str:
+        return self._name("codes")
+
+    def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
+        is_fraction = sample.controls[0].numbers % 1 > 0
+        return super()._sum(sample.chosen(~is_fraction) if is_fraction.any() else sample, groups)
+
+
+def with_values(checksums: Array, levels: Array, numbers: Array) -> Array:
+    """The checksums of strata that one more control divides."""
+    return _stirred(_stirred(checksums, levels), np.where(np.isnan(numbers), 0, numbers).view(np.int64))
 
 
 def _stirred(checksums: Array, values: Array) -> Array:
@@ -79,6 +97,7 @@ class Strata:
         self._n_strata = len(distinct)
         self._n_variables = TERMS.start + n_terms + len(probable)
         self._kind = kind
+        self.people = float(self._values[:, 0].sum())
 
     @property
     def are_thick(self) -> bool:

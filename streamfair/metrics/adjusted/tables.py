@@ -55,6 +55,12 @@ class Sample(NamedTuple):
             shares = batch.shares[summer.probable[0]]
         return cls(rows, values, batch.decision_counts, batch.decision_amounts, squares, columns, [*shares.T])
 
+    def chosen(self, is_chosen: Array) -> "Sample":
+        arrays = [own[is_chosen] for own in (self.rows, self.outcome, self.people, self.weight, self.squares)]
+        return Sample(
+            *arrays, [own[is_chosen] for own in self.controls], [own[is_chosen] for own in self.shares]
+        )
+
 
 @dataclass(frozen=True)
 class ControlSummer(WholeSummer, ABC):
