@@ -27,6 +27,13 @@ _ZERO = np.uint64(0)
 _ONE = np.uint64(1)
 
 
+class _Syntax(NamedTuple):
+    delimiter: int
+    quote: int
+    ends_cell: Array  # for each byte, whether it ends a cell that has no quotes
+    ends_quote: Array
+
+
 class AlikeLines(NamedTuple):
     lines: bytes  # the first of each kind
     kinds: Kinds
@@ -43,29 +50,24 @@ def alike_lines(
     """
     ends_cell = np.isin(np.arange(256), [ord(dialect.delimiter), _FEED, _RETURN])
     ends_quote = np.isin(np.arange(256), [ord(dialect.quote), _FEED, _RETURN])
-    syntax = (ord(dialect.delimiter), ord(dialect.quote), ends_cell, ends_quote)
+    syntax = _Syntax(ord(dialect.delimiter), ord(dialect.quote), ends_cell, ends_quote)
     is_compared = np.isin(np.arange(width), list(positions))
     key = np.zeros(_KEY_WORDS, np.uint64)
     table = (np.full(2**_SLOT_BITS, _NONE, np.int16), np.empty((_MAX_KINDS, _KEY_WORDS), np.uint64))
     found = np.zeros(_MAX_KINDS, _KIND)
     lines: list[bytes] = []
     for block in blocks:
-        if dialect.escape or not block.endswith(
-            b"\n"
-        ):  # The last line feed is what stops the kernel's loops.
+        # The last line feed is what stops the kernel's loops.
+        if dialect.escape or not block.endswith(b"\n"):
             return None
         data = np.frombuffer(block, np.uint8)
         n_kinds = _find_kinds(data, syntax, is_compared, (key, key.view(np.uint8)), table, found, len(lines))
         if n_kinds == _NONE:
             return None
-        lines += [
-            block[start:stop] for start, stop in found[len(lines) : n_kinds][["start", "stop"]].tolist()
-        ]
+        new = found[len(lines) : n_kinds]
+        lines += [block[start:stop] for start, stop in new[["start", "stop"]].tolist()]
     found = found[: len(lines)]
     return AlikeLines(b"".join(lines), Kinds(found["first"].copy(), found["count"].copy()))
-
-
-_Syntax = tuple[int, int, Array, Array]  # the delimiter, the quote, and which bytes end a cell and a quote
 
 
 @inlined
@@ -134,7 +136,7 @@ def _sort_lines(
                 return _NONE
             if cell == last and data[stop] == _RETURN:
                 stop += _ONE
-            if data[stop] != (_FEED if cell == last else syntax[0]):
+            if data[stop] != (_FEED if cell == last else syntax.delimiter):
                 return _NONE
             stop += _ONE
             if is_compared[cell]:

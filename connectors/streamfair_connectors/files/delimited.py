@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice, zip_longest
 from logging import getLogger
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +37,8 @@ log = getLogger(__name__)
 _HEAD = 1 << 18  # bytes in which the header is looked for
 _TITLE_SO_FAR = 2  # rows; a growing file with no more than these may have its header still to come
 _LARGE = 64 << 20  # bytes of a file for which merging its lines repays the start of Numba
-_MERGED_AT_ONCE = 8  # blocks
+_MERGED_AT_ONCE = 8  # blocks that a thread takes when it merges their lines
+_SPLIT_AT_ONCE = 2  # and when it does not
 _STRAY_SHARE = 0.01  # of the rows; if more of them have bad bytes, the encoding is wrong
 
 
@@ -101,6 +103,14 @@ def read_rows(
         text.rest = lines + text.rest
 
 
+class _Split(NamedTuple):
+    """What a thread made of some blocks in a row."""
+
+    splitter: Splitter  # that it used
+    merged: Parsed | None  # all the blocks together, with one row of each kind
+    by_block: list[Parsed | None]  # None for one that is still to be parsed
+
+
 class Parser:
     """Turns blocks of whole lines into records, and keeps count of the rows."""
 
@@ -108,6 +118,7 @@ class Parser:
         self.held = b""  # the last block's lines from a quote that is still open, to be given again
         self._dialect = dialect
         self._request = request
+        self._merges = request.wanted.may_merge and request.size >= _LARGE
         self._next_row = header.rows + 1
         self._undecodable = 0
         self._speller = Speller(request, dialect.delimiter)
@@ -123,27 +134,30 @@ class Parser:
 
     def read_all(self, blocks: Iterator[bytes]) -> Iterator[Records]:
         """Like `read` for each block in turn, while other threads split the next ones."""
-        request = self._request
-        merges = request.wanted.may_merge and request.size >= _LARGE
-
-        def split(blocks: list[bytes]) -> tuple[Splitter, Parsed | list[Parsed | None]]:
-            splitter = self._splitter
-            tidied = list(map(self._dialect.tidy, blocks))
-            merged = splitter.parse_merged(tidied) if merges else None
-            return splitter, merged or list(map(splitter.parse_sound, tidied))
-
         # The first block is read alone, since a sample needs no more, and all of its rows are looked at.
         for block in islice(blocks, 1):
             yield from self.read(self.held + block, is_last=False)
-        stretches = iter(lambda: list(islice(blocks, _MERGED_AT_ONCE if merges else 2)), [])
-        for stretch, (splitter, parts) in ahead(split, stretches):
-            # The work was in vain if it began inside a quote, or below another header.
-            if isinstance(parts, Parsed) and not self.held and splitter is self._splitter:
-                yield self._take(stretch[0], parts)
+        length = _MERGED_AT_ONCE if self._merges else _SPLIT_AT_ONCE
+        stretches = iter(lambda: list(islice(blocks, length)), [])
+        for stretch, split in ahead(self._split, stretches):
+            if split.merged is not None and self._can_use(split):
+                yield self._take(stretch[0], split.merged)
                 continue
-            for block, parsed in zip_longest(stretch, [] if isinstance(parts, Parsed) else parts):
-                is_valid = not self.held and splitter is self._splitter
-                yield from self.read(self.held + block, is_last=False, parsed=parsed if is_valid else None)
+            for block, parsed in zip(stretch, split.by_block, strict=True):
+                usable = parsed if self._can_use(split) else None
+                yield from self.read(self.held + block, is_last=False, parsed=usable)
+
+    def _split(self, stretch: list[bytes]) -> _Split:
+        """It runs on another thread, ahead of the rows that have been read."""
+        splitter = self._splitter
+        blocks = list(map(self._dialect.tidy, stretch))
+        if self._merges and (merged := splitter.parse_merged(blocks)):
+            return _Split(splitter, merged, [None] * len(blocks))
+        return _Split(splitter, None, list(map(splitter.parse_sound, blocks)))
+
+    def _can_use(self, split: _Split) -> bool:
+        """The work was in vain if it began inside a quote, or below another header."""
+        return not self.held and split.splitter is self._splitter
 
     def read(self, block: bytes, is_last: bool, parsed: Parsed | None = None) -> Iterator[Records]:
         """The records of a block, but for those that it leaves in `held`."""
