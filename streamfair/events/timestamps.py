@@ -1,7 +1,7 @@
 """Read a column of any spelling as times. Like the readers in `values`, it judges each value by itself."""
 
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -38,10 +38,9 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
     """
     one_by_one = partial(map_distinct, meaning=partial(_time, ZoneInfo(timezone), pattern), dtype=float)
     if not isinstance(column, list) and pa.types.is_temporal(column.type):
-        is_absolute = pa.types.is_timestamp(column.type) and (column.type.tz or timezone == "UTC")
-        return _seconds(column) if is_absolute else one_by_one(column)
+        return _seconds(column, timezone) if pa.types.is_timestamp(column.type) else one_by_one(column)
     if pattern is not None:
-        return _from_pattern(column, pattern, one_by_one) if timezone == "UTC" else one_by_one(column)
+        return _from_pattern(column, pattern, timezone, one_by_one)
     if (numbers := converted(column, pa.float64())) is not None:
         return _from_numbers(numbers.to_numpy(zero_copy_only=False), one_by_one)
     if (text := converted(column, pa.string())) is not None:
@@ -54,12 +53,11 @@ def times(column: Any, timezone: str, pattern: str | None = None) -> Array:
     return seconds
 
 
-def _from_pattern(column: Any, pattern: str, one_by_one: Callable[[Any], Array]) -> Array:
-    """For times in UTC."""
+def _from_pattern(column: Any, pattern: str, timezone: str, one_by_one: Callable[[Any], Array]) -> Array:
     text = converted(column, pa.string()) if isinstance(column, list) else column
     if text is None or text.type != pa.string():
         return one_by_one(column)
-    seconds = _seconds(usual_times(text, pattern))
+    seconds = _seconds(usual_times(text, pattern), timezone)
     is_left = np.isnan(seconds)
     seconds[is_left] = one_by_one(text.filter(is_left))
     return seconds
@@ -101,9 +99,9 @@ def _may_be_iso(text: pa.Array, pattern: str | None) -> Array:
 
 
 def _from_iso(text: pa.Array, timezone: str) -> Array | None:
-    for zone in ["UTC", None] if timezone == "UTC" else ["UTC"]:
+    for zone in ("UTC", None):
         if (stamps := converted(text, pa.timestamp(_unit_of(text), zone))) is not None:
-            return _seconds(stamps.cast(pa.timestamp("us", zone), safe=False))  # as Python keeps them
+            return _seconds(stamps.cast(pa.timestamp("us", zone), safe=False), timezone)  # as in Python
     return None
 
 
@@ -115,10 +113,23 @@ def _unit_of(text: pa.Array) -> str:
     return "ns" if longest > len("2024-01-31T00:00:00.123456") else "us"
 
 
-def _seconds(stamps: pa.Array) -> Array:
+def _seconds(stamps: pa.Array, timezone: str) -> Array:
+    """`timezone` is that of timestamps that have none."""
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[stamps.type.unit]
     seconds: Array = stamps.cast(pa.int64()).to_numpy(zero_copy_only=False) / per_second
+    if stamps.type.tz is None and timezone != "UTC":
+        # Clocks change on the minute, so one look-up serves all the times of a minute.
+        seconds -= map_distinct(seconds // 60, partial(_offset, ZoneInfo(timezone)), float)
     return seconds
+
+
+def _offset(zone: ZoneInfo, minute: float | None) -> float:
+    """By how many seconds a zone is ahead of UTC, at a minute since 1970 by its own clocks."""
+    try:
+        moment = datetime(1970, 1, 1) + timedelta(minutes=np.nan if minute is None else minute)
+    except (ValueError, OverflowError):
+        return np.nan
+    return _timestamp(moment, UTC) - _timestamp(moment, zone)
 
 
 def _from_counts(counts: Array) -> Array:
@@ -147,5 +158,5 @@ def _from_number(count: float, zone: ZoneInfo) -> float:
     return float(_from_counts(np.array(count)))
 
 
-def _timestamp(moment: datetime, zone: ZoneInfo) -> float:
+def _timestamp(moment: datetime, zone: tzinfo) -> float:
     return (moment if moment.tzinfo else datetime.combine(moment, moment.time(), zone)).timestamp()

@@ -2,7 +2,8 @@
 
 import random
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +44,17 @@ def test_a_column_is_read_as_python_reads_each_text(day, clock):
     expected = [in_python(text, pattern) for text in texts]
     for column in (texts, pa.array(texts)):
         np.testing.assert_array_equal(times(column, "UTC", pattern), expected)
+
+
+@pytest.mark.parametrize("timezone", ["America/New_York", "Australia/Lord_Howe"])
+def test_local_times_are_placed_as_python_places_them_when_the_clocks_change(timezone):
+    days = [datetime(2024, 3, 10), datetime(2024, 4, 7), datetime(2024, 10, 6), datetime(2024, 11, 3)]
+    moments = [day + timedelta(minutes=15 * n, seconds=s) for day in days for n in range(16) for s in (-1, 0)]
+    expected = [*(own.replace(tzinfo=ZoneInfo(timezone)).timestamp() for own in moments), np.nan]
+    np.testing.assert_array_equal(times(pa.array([*moments, None]), timezone), expected)
+    for written, pattern in (("%Y-%m-%dT%H:%M:%S", None), ("%d/%m/%Y %H:%M:%S",) * 2):
+        column = pa.array([*(own.strftime(written) for own in moments), None])
+        np.testing.assert_array_equal(times(column, timezone, pattern), expected)
 
 
 def test_a_file_may_mix_its_times_of_day(tmp_path):
