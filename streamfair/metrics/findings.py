@@ -106,9 +106,12 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
 
     z = intervals.critical_value(comparisons(len(rows), reference is not None))
     others = groups.contenders(rule.measure, others, z)
+    hits, n = groups.counted(rule.measure)
+    # A rate of zero has the same ratio to every other. The best off come first, and so win such ties.
+    rates = hits[others] / n[others]
+    others = others[np.argsort(-rates if RATES[rule.measure].low_is_worse else rates, kind="stable")]
 
     # Whether a gap is outside the limit depends on the counts alone, and how surely on the trials.
-    hits, n = groups.counted(rule.measure)
     gap = rate_ratio if rule.scale == "ratio" else rate_difference
     excess = _excess(rule, gap(*_pairs(rule, hits, n, rows, others)))
     is_outside = (excess > 0).any(1)

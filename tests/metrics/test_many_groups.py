@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from streamfair import Monitor
 from streamfair.metrics import Counts, Policy, Rule, assess, intervals
 from streamfair.metrics import counts as c
 from streamfair.metrics.registry import GAPS
@@ -45,3 +46,13 @@ def test_the_widest_distance_in_scores_is_that_of_all_pairs(seed):
     pooled = np.sqrt((spread[:, None] + spread) / (n[:, None] + n - 2))
     distances = (mean[:, None] - mean)[pooled > 0] / pooled[pooled > 0]
     assert assess("g", counts, POLICY)["standardized_mean_difference"] == pytest.approx(distances.max())
+
+
+@pytest.mark.parametrize("n_groups", [3, 100])
+def test_a_group_with_no_approval_is_named_against_the_best_off(n_groups):
+    approvals = np.linspace(0, 100, n_groups).round()
+    monitor = Monitor(["g"])
+    decisions = (np.arange(100) < approvals[:, None]).ravel()
+    monitor.update_many(decision=decisions, groups={"g": np.arange(n_groups).repeat(100)})
+    worst = monitor.snapshot().results()["g"].findings[0]
+    assert (worst.group, worst.against, worst.status) == ("0", str(n_groups - 1), "breach")
