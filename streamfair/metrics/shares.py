@@ -4,7 +4,7 @@ People with shares are counted in one row, `PROBABLE`, or in one such row for ea
 with. For each column of that row, the sum of the products of every two shares is kept: a Gram matrix.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from streamfair.metrics.sums import Key, Sums
 
 _PREFIX = "shares:"  # of the table's name, before the groups as a JSON list
 _LEAST_PEOPLE = 1e-6  # what rounding may leave of a group whose decisions were all taken back
+_SINGULAR = 1e-10  # of the largest eigenvalue of a Gram matrix, under which another is taken for zero
 _CHUNK = 8_192  # events that are multiplied at once, to stay in the processor's cache
 
 
@@ -74,12 +75,15 @@ class Block(NamedTuple):
 
 def blocks_of(counts: Counts) -> list[Block]:
     """They are none unless the attribute has probabilities."""
-    blocks = []
-    for table, sums in counts.sums.items():
+    return [_in_use(block) for block in _whole_blocks(counts.sums)]
+
+
+def _whole_blocks(tables: Mapping[str, Sums]) -> Iterator[Block]:
+    for table, sums in tables.items():
         if table.startswith(_PREFIX):
             groups = msgspec.json.decode(table.removeprefix(_PREFIX))
-            blocks += [_block(row, groups, grams) for row, grams in _grams_by_row(sums, len(groups))]
-    return blocks
+            for row, grams in _grams_by_row(sums, len(groups)):
+                yield Block(row, [named(row, group) for group in groups], grams)
 
 
 def _grams_by_row(sums: Sums, n_groups: int) -> list[tuple[str, Array]]:
@@ -92,10 +96,38 @@ def _grams_by_row(sums: Sums, n_groups: int) -> list[tuple[str, Array]]:
     return list(rows.values())
 
 
-def _block(row: str, groups: Sequence[str], grams: Array) -> Block:
+def _in_use(block: Block) -> Block:
+    row, names, grams = block
     people = grams[..., c.DECISIONS + c.LABELS].sum((1, 2))
     used = np.flatnonzero(people > _LEAST_PEOPLE)
-    return Block(row, [named(row, groups[place]) for place in used.tolist()], grams[np.ix_(used, used)])
+    return Block(row, [names[place] for place in used.tolist()], grams[np.ix_(used, used)])
+
+
+class Blend(NamedTuple):
+    """Recalibrates the shares of those who have an amount, as where only the approved have a price.
+
+    Shares are calibrated among all decisions, and so not among these people if one group has an amount more
+    often. Their shares times `matrix` are the least squares prediction of their groups.
+    """
+
+    matrix: Array
+    missing: float  # the share of the decisions that have no amount
+
+
+def amount_blends(tables: Mapping[str, Sums]) -> dict[str | None, Blend]:
+    """By the key of each row in which only some have an amount."""
+    blends = {}
+    for row, _, grams in _whole_blocks(tables):
+        weighted = c.in_weights(grams)
+        of_all = weighted[..., c.DECISIONS].sum(-1)
+        of_some = weighted[..., c.N_AMOUNTS]
+        if 0 < of_some.sum() < (1 - _SINGULAR) * of_all.sum():
+            inverse_of_all, inverse_of_some = np.linalg.pinv(np.array([of_all, of_some]), _SINGULAR)
+            rates = inverse_of_all @ of_some.sum(1)  # how often each group has an amount
+            blends[literal_key(row)] = Blend(
+                inverse_of_some @ (of_all * rates), 1 - of_some.sum() / of_all.sum()
+            )
+    return blends
 
 
 def spread(counts: Counts) -> Counts:

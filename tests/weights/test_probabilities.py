@@ -162,3 +162,24 @@ def test_one_column_of_percents_is_never_ok_in_a_monitor():
         assert result.unknown == (percents > 1).sum() < len(percents) / 2
         assert [own.reason for own in result.obstacles] == ["bad_probabilities"]
         assert "ok" not in (result.status, monitor.snapshot().status)
+
+
+@pytest.mark.parametrize("approval", [[0.8, 0.4], [0.4, 0.8]])
+@pytest.mark.parametrize("control", ["band", "income"])
+def test_an_adjusted_price_gap_is_right_where_only_the_approved_have_a_price(approval, control):
+    """The probabilities are not calibrated among the approved. Taken as they are, they give 0.8 and 1.1."""
+    rng = np.random.default_rng(0)
+    people = population(rng, 30_000, approval, vagueness=1)
+    value = rng.integers(0, 3, 30_000) if control == "band" else rng.normal(size=30_000)
+    price = np.where(people.decision, rng.normal(people.group == "black", 0.3) + value, np.nan)
+    monitor = Monitor(
+        ["race"],
+        probabilities={"race": list(people.chances)},
+        controls=[control],
+        reference={"race": "white"},
+        false_alarm_chance=0,
+    )
+    monitor.update_many(**people.columns(), controls={control: value}, amount=price)
+    black = monitor.snapshot().results()["race"].to_dict()["adjusted"]["groups"]["black"]
+    low, high = black["intervals"]["amount_difference"]
+    assert 0.9 < low < 1 < high < 1.1

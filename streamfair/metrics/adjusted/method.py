@@ -79,7 +79,9 @@ class Adjuster:
             return None
         tables = [whole(sums, own(self.outcome, self.controls, self._probable).name) for own in _PARTITIONERS]
         partitions = [own for table in filter(None, tables) for own in read_partitions(table)]
-        regression = Regression(products, partitions, len(self.controls), summer.probable_groups, kind)
+        regression = Regression(
+            products, partitions, len(self.controls), summer.probable_groups, summer.blends(sums), kind
+        )
         return None if regression.is_too_wide else regression
 
     def _choose(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> tuple[Method | None, Strata | None]:

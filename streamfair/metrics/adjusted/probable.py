@@ -14,7 +14,9 @@ from streamfair._columns.shares import named
 from streamfair._columns.values import literal_key
 from streamfair.metrics.adjusted.fitting import ONE, OUTCOME, Fit, Moments, residual_squares, solve
 from streamfair.metrics.adjusted.sampling import fit_sampled
+from streamfair.metrics.adjusted.tables import Blends
 from streamfair.metrics.contrasts import Contrast, RateContrast
+from streamfair.metrics.shares import Blend
 
 _LEFT = 0.05  # the part of what the shares say about a gap that the controls must leave
 _LEAST_PEOPLE = 1e-6
@@ -25,14 +27,15 @@ class Member(NamedTuple):
 
     row: int
     share: int = 0
+    blend: Blend | None = None
 
 
-def find_members(rows: Sequence[str], probable: Sequence[str]) -> dict[str | None, Member]:
+def find_members(rows: Sequence[str], probable: Sequence[str], blends: Blends) -> dict[str | None, Member]:
     """By the key of each group that some rows stand for."""
     if not probable:
         return {literal_key(name): Member(row) for row, name in enumerate(rows)}
     return {
-        literal_key(named(name, group)): Member(row, share)
+        literal_key(named(name, group)): Member(row, share, blends.get(literal_key(name)))
         for row, name in enumerate(rows)
         for share, group in enumerate(probable)
     }
@@ -49,12 +52,24 @@ def fit_members(
     own, other = (members.get(literal_key(name)) for name in names)
     if own is None or other is None:
         return None
-    rows = [moments_of(row) for row in dict.fromkeys([own.row, other.row])]
+    blends = {member.row: member.blend for member in (own, other)}
+    rows = [_blended(moments_of(row), blend) for row, blend in blends.items()]
     if not all(row.people.sum() > 0 for row in rows):
         return None
     if n_shares:
         return _fit_probable(rows, n_shares, (own, other), kind)
     return fit_sampled(rows[0], rows[1], kind)
+
+
+def _blended(moments: Moments, blend: Blend | None) -> Moments:
+    """The moments that the shares would have given, had they been recalibrated."""
+    if blend is None:
+        return moments
+    change = np.eye(moments.weighted.shape[-1])
+    change[-len(blend.matrix) :, -len(blend.matrix) :] = blend.matrix
+    return moments._replace(
+        weighted=change.T @ moments.weighted @ change, squared=change.T @ moments.squared @ change
+    )
 
 
 def _pooled(rows: Sequence[Moments], n_shares: int) -> Moments:
@@ -117,6 +132,8 @@ def _fit_probable(
     if kind is RateContrast:  # A group whose rate is nearer to a half than everyone's varies more.
         rate = total[ONE, OUTCOME] / total[ONE, ONE]
         spread *= max(mean * (1 - mean) / (rate * (1 - rate) or 1), 1)
+    # A blend is itself an estimate, whose error scales the gap. This bounds what that adds.
+    spread += (mean - other_mean) ** 2 * max(member.blend.missing if member.blend else 0 for member in pair)
     (variance, covariance), (_, other_variance) = spread * noise
     size, other_size = 1 / noise.diagonal()
     is_alone = people <= 1

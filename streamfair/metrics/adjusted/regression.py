@@ -11,6 +11,7 @@ from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments, without_like
 from streamfair.metrics.adjusted.partitions import Partition, Refit, corrected, overlaps, within_strata
 from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.products import MAX_TERMS, PEOPLE, SQUARED, WEIGHTED, Kind, Term
+from streamfair.metrics.adjusted.tables import Blends
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Sums
 
@@ -36,6 +37,7 @@ class Regression:
         partitions: Sequence[Partition],
         n_controls: int,
         probable: Sequence[str],
+        blends: Blends,
         kind: type[Contrast],
     ) -> None:
         self._partitions = partitions
@@ -46,7 +48,7 @@ class Regression:
         self._first, self._second = codes.reshape(-1, 2).T
         self._codes = {Term.parse(text): code for code, text in enumerate(texts)}
         self.is_too_wide = len(texts) > MAX_TERMS
-        self._members = find_members(self._names, probable)
+        self._members = find_members(self._names, probable, blends)
         self._shares = [Term(Kind.share, place) for place in range(len(probable))]
         self.numeric: list[int] = []
         self.lost: list[int] = []

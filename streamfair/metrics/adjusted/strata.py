@@ -8,7 +8,7 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair.metrics.adjusted.fitting import TERMS, Fit, Moments
 from streamfair.metrics.adjusted.probable import find_members, fit_members
-from streamfair.metrics.adjusted.tables import ControlSummer, Sample, band_centers, overflowed, whole
+from streamfair.metrics.adjusted.tables import Blends, ControlSummer, Sample, band_centers, overflowed, whole
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Key, Sums
 
@@ -57,7 +57,7 @@ class StrataSummer(ControlSummer):
     def read(self, sums: Mapping[str, Sums], kind: type[Contrast]) -> "Strata | None":
         table = whole(sums, self.name)
         n_terms = len(self.controls) if self.banded else 0
-        return Strata(table, n_terms, self.probable_groups, kind) if table else None
+        return Strata(table, n_terms, self.probable_groups, self.blends(sums), kind) if table else None
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,13 @@ def _stirred(checksums: Array, values: Array) -> Array:
 class Strata:
     """One table of a `StrataSummer`."""
 
-    def __init__(self, sums: Sums, n_terms: int, probable: Sequence[str], kind: type[Contrast]) -> None:
+    def __init__(
+        self, sums: Sums, n_terms: int, probable: Sequence[str], blends: Blends, kind: type[Contrast]
+    ) -> None:
         kept = np.flatnonzero(sums.values[:, 0] > 0).tolist()  # Revisions may have emptied a cell.
         self._values = sums.values[kept]
         self._groups, names = factorize([sums.keys[cell][0] for cell in kept])
-        self._members = find_members(names, probable)
+        self._members = find_members(names, probable, blends)
         self._n_shares = len(probable)
         self._strata, distinct = factorize([sums.keys[cell][1] for cell in kept])
         self._n_strata = len(distinct)

@@ -13,11 +13,13 @@ from streamfair._columns.covariates import Covariate
 from streamfair._columns.groups import FIRST_GROUP
 from streamfair.metrics.batch import EventBatch
 from streamfair.metrics.counts import Counts
+from streamfair.metrics.shares import Blend, amount_blends
 from streamfair.metrics.sum_buckets import WholeSummer
 from streamfair.metrics.sums import OVERFLOWED, Sums
 
 Outcome = Literal["decision", "amount"]
 Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its groups
+Blends = Mapping[str | None, Blend]  # by the key of a row
 _PREFIX = "control "  # of every table's name
 VALUES = "values"  # the table that every list of controls has
 _CHUNK = 65_536  # events that are summed at once, which bounds the memory
@@ -74,6 +76,9 @@ class ControlSummer(WholeSummer, ABC):
     @property
     def probable_groups(self) -> tuple[str, ...]:
         return self.probable[1] if self.probable else ()
+
+    def blends(self, sums: Mapping[str, Sums]) -> Blends:
+        return amount_blends(sums) if self.probable and self.outcome == "amount" else {}
 
     def __call__(self, batch: EventBatch, rows: Array, groups: Sequence[str]) -> Sums:
         parts: list[Sums] = []
