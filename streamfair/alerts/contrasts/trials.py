@@ -59,7 +59,10 @@ class Trials:
         """Each person's group. For probable groups it serves to notice repeats, and never to estimate."""
         if not self.are_probable:
             return self.groups[..., 0]
-        return np.take_along_axis(self.groups, self.shares.argmax(-1)[..., None], -1)[..., 0]
+        # This is `argmax`, which is several times slower along a short axis.
+        is_highest = self.shares == self.shares.max(-1, keepdims=True)
+        places = (is_highest * np.arange(self.shares.shape[-1], dtype=np.int8)).max(-1, keepdims=True)
+        return np.take_along_axis(self.groups, places, -1)[..., 0]
 
     def membership(self, n_groups: int) -> Array:
         """Each person's share in each group, along a last axis."""
