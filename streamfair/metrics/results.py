@@ -295,7 +295,7 @@ def group_frame(results: Iterable[AttributeResult]) -> "pd.DataFrame":
     ]
     types = _column_types(results)
     frame = pd.DataFrame(rows, columns=["attribute", "group", *types, "status"]).astype(types)
-    if adjusted := [own for result in results if result.adjusted for own in result.adjusted.groups.values()]:
+    if adjusted := [own.adjusted.groups[name] for own in results if own.adjusted for name in own.groups]:
         figures = pd.DataFrame([own.values for own in adjusted], dtype=float)
         frame = frame.join(figures.assign(status=[own.status for own in adjusted]).add_prefix("adjusted_"))
     if len(results) > 1:
