@@ -133,7 +133,8 @@ class Reader:
         mass = trials.count * trials.weight
 
         def crossed(column: Array) -> Array:
-            return ((factors * column[:, None]) @ factors.transpose(0, 2, 1)).transpose(1, 2, 0)
+            products: Array = (factors * column[:, None]) @ factors.transpose(0, 2, 1)
+            return products.transpose(1, 2, 0)
 
         mean = (factors @ (mass * self.deviations)[..., None])[..., 0].T
         squares = crossed(mass * trials.weight * self.deviations**2)
