@@ -124,7 +124,9 @@ def _split(data: bytes, lengths: Array) -> pa.Array:
     np.cumsum(np.maximum(lengths, 0), dtype=np.int32, out=starts[1:])
     if starts[-1] != len(data):
         raise ValueError("The lengths are not those of the texts.")
-    return pa.StringArray.from_buffers(len(lengths), pa.py_buffer(starts), pa.py_buffer(data))
+    texts = pa.StringArray.from_buffers(len(lengths), pa.py_buffer(starts), pa.py_buffer(data))
+    texts.validate(full=True)  # Its error is a ValueError too.
+    return texts
 
 
 class BlockTable:

@@ -88,7 +88,9 @@ def test_ids_that_come_again_and_again_or_one_at_a_time_take_no_more_room(tmp_pa
         assert state.db.execute("SELECT count(*) FROM join_blocks").fetchone()[0] < 15
 
 
-@pytest.mark.parametrize("damage", ["records = substr(records, 2)", "texts = x''", "layout = 9"])
+@pytest.mark.parametrize(
+    "damage", ["records = substr(records, 2)", "texts = x''", "texts = x'ff6f74656e6f7465'", "layout = 9"]
+)
 def test_a_broken_block_is_damage(tmp_path, damage):
     with open_store(tmp_path / "s.state", owner=True) as state, state.transaction():
         store = SqliteJoinStore(state.db, Counter(), {})
