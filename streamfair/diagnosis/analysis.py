@@ -29,7 +29,7 @@ class Diagnosis:
     def cause(self) -> str | None:
         """`"too_few_rows"`, `"model"`, `"noise"`, or None when the classifier has no error gap."""
         study = self._figures.study
-        return study and study.cause
+        return None if study is None else study.cause
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON. Rates are shares of 1, and what is undefined is None.

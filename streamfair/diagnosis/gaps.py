@@ -52,7 +52,8 @@ def selection(sample: Sample, favorable: Array, least: int, searches: bool = Tru
         return None
     rates = {name: Rate(len(rows), favorable[rows].mean()) for name, rows in sorted(compared.items())}
     segments = _search(sample, favorable, np.ones(len(sample), bool), None, least) if searches else []
-    return Selection(rates, gap, float(divide(rates[gap.worse].rate, rates[gap.better].rate)), segments)
+    worse, better = (np.asarray(rates[name].rate) for name in (gap.worse, gap.better))
+    return Selection(rates, gap, float(divide(worse, better)), segments)
 
 
 def error_gaps(sample: Sample, wrong: Array, least: int) -> ErrorGaps | None:
