@@ -7,8 +7,8 @@ from streamfair.report.page import Block, Text
 _WEIGHTS = "Rates are weighted, and their intervals rest on the effective size. Decisions counts people."
 _PROBABILITIES = (
     "The groups are only probable, so the rates above are estimated by regression on the probabilities, and "
-    "Decisions is the sum of those. The estimates hold if the probabilities are calibrated, and if what they "
-    "were computed from bears on the decision only through the group."
+    "a group's Decisions is the sum of its probabilities. The estimates hold if the probabilities are "
+    "calibrated, and if what they were computed from bears on the decision only through the group."
 )
 _SEVERAL = "Alone or in combination: people who are in several groups count in each"
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from streamfair.report.live_history import POINTS, Request, Trail
 from streamfair.report.marks import marks_of
 from streamfair.report.opening import live_opening
 from streamfair.report.outcomes import drop_out_banners, funnel_blocks
-from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tiles, render
+from streamfair.report.page import Block, Chart, Choices, Link, Section, Text, Tile, Tiles, render
 from streamfair.report.periods import period_table
 from streamfair.report.shadow import restatement_banners, shadow_blocks
 from streamfair.report.verdict import status_tile
@@ -170,7 +171,8 @@ class LivePage:
             groups.selection_table(raw, limit, title, live.accepted_groups),
             *amount_blocks(raw, live.accepted_groups),
             *adjusted_blocks(now, limit, live.accepted_groups),
-            *adjusted_banners([raw]),
+            # While an alert fires, this window must not say that the controls explain the gap.
+            *adjusted_banners([replace(raw, findings=()) if live.breaches else raw]),
             *(Text(str(own), "watch") for own in live.reversals(choice.window)[:1]),
             *(Text(obstacle.text, "too_few") for obstacle in now.obstacles if live.slice != POOLED),
             *_hidden(live, choice.window),
@@ -253,7 +255,8 @@ def _outcomes(live: LiveAttribute, window: str) -> list[Block]:
     blocks: list[Block] = []
     if stages := {name: results[name] for name in live.service.config.fields.funnel if name in results}:
         funnel = Funnel.of(stages, live.result(window).reference)
-        blocks += [*drop_out_banners(live.name, funnel), *funnel_blocks(live.name, funnel, with_counts=False)]
+        blocks += drop_out_banners(live.name, funnel)
+        blocks += funnel_blocks(live.name, funnel, with_counts=False, order=_order(live))
     for own, result in zip(outcomes, results.values(), strict=True):
         limit = groups.limit_of(own.snapshot.policy, own.name)
         raw = own.raw(window) if result.adjusted else result
@@ -280,7 +283,16 @@ def _tiles(service: ServiceSnapshot, choice: Choice) -> Tiles:
     if learner and config.fields.decides and (learner.model, choice.slice) in service.snapshots:
         label = f"{learner.group}, by {learner.model}"
         shown[label] = LiveAttribute(service, learner.model, choice.slice, learner.group)
-    return Tiles([status_tile(label, live.result(choice.window), live.tone) for label, live in shown.items()])
+    return Tiles([_tile(label, live, choice.window) for label, live in shown.items()])
+
+
+def _tile(label: str, live: LiveAttribute, window: str) -> Tile:
+    result = live.result(window)
+    tile = status_tile(label, result, live.tone)
+    if live.tone != "breach" or result.findings:
+        return tile
+    why = "This window shows no breach. The alert goes by the decisions since the gap began."
+    return replace(tile, note=f"{tile.note.removesuffix('.')}. {why}")
 
 
 def _model_table(models: Mapping[str, LiveAttribute], choice: Choice) -> list[Block]:

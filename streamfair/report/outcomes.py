@@ -1,5 +1,7 @@
 """A funnel as a table, a chart and the sentences that say where a group drops out."""
 
+from collections.abc import Sequence
+
 from streamfair.metrics.funnel import Funnel, Passage
 from streamfair.report.charts import Line, category_axis, lines
 from streamfair.report.groups import ratio_text
@@ -24,8 +26,13 @@ def drop_out_banners(attribute: str, funnel: Funnel) -> list[Text]:
     return banners
 
 
-def funnel_blocks(attribute: str, funnel: Funnel, with_counts: bool = True) -> list[Block]:
-    """A running service's windows hold other people at each stage, so its page goes without the counts."""
+def funnel_blocks(
+    attribute: str, funnel: Funnel, with_counts: bool = True, order: Sequence[str] = ()
+) -> list[Block]:
+    """A running service's windows hold other people at each stage, so its page goes without the counts.
+
+    Colors go by `order`, as in the page's other charts.
+    """
     rows: list[list[Cell]] = [
         [
             name,
@@ -38,7 +45,10 @@ def funnel_blocks(attribute: str, funnel: Funnel, with_counts: bool = True) -> l
     if funnel.reference:
         note += f" Beside it is its ratio to the share of {funnel.reference}."
     header = ["Group", *funnel.stages, "Drops out most at"]
-    blocks: list[Block] = [Table(f"Stages by {attribute}", note, header, rows), *_chart(attribute, funnel)]
+    blocks: list[Block] = [
+        Table(f"Stages by {attribute}", note, header, rows),
+        *_chart(attribute, funnel, order),
+    ]
     return [*blocks, _counts(funnel)] if with_counts else blocks
 
 
@@ -60,7 +70,7 @@ def _counts(funnel: Funnel) -> Table:
     return Table("Who passed", note, ["Group", *funnel.stages], rows)
 
 
-def _chart(attribute: str, funnel: Funnel) -> list[Chart]:
+def _chart(attribute: str, funnel: Funnel, order: Sequence[str]) -> list[Chart]:
     places = list(range(len(funnel.stages)))
     largest = sorted(funnel.groups, key=lambda name: -funnel.groups[name][funnel.stages[0]].n)[:_LINES]
     series = {
@@ -70,4 +80,6 @@ def _chart(attribute: str, funnel: Funnel) -> list[Chart]:
     }
     note = "A group drops out where its line falls under the others."
     x_axis = category_axis(funnel.stages)
-    return lines(f"Share who pass each stage, by {attribute}", note, series, ".0%", x_axis=x_axis)
+    return lines(
+        f"Share who pass each stage, by {attribute}", note, series, ".0%", x_axis=x_axis, order=order
+    )

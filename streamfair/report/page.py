@@ -117,10 +117,14 @@ Block = Table | Chart | Tiles | Text | Opening | Choices
 
 @dataclass(frozen=True)
 class Section:
-    """On a wide page, neighboring charts stand side by side. A section with no blocks is left out."""
+    """On a wide page, neighboring charts stand side by side. A section that shows nothing is left out."""
 
     title: str
     blocks: Sequence[Block]
+
+    @property
+    def shows_anything(self) -> bool:
+        return any(not isinstance(block, Table) or block.rows for block in self.blocks)
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -193,7 +197,7 @@ def render(
         kind=kind,
         title=title,
         subtitle=subtitle,
-        sections=[section for section in sections if section.blocks],
+        sections=[section for section in sections if section.shows_anything],
         live=live,
         charts=charts,
         policy=_content_policy(scripts, live),

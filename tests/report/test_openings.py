@@ -10,7 +10,7 @@ from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.report import LivePage, report_page
 from streamfair.report.charts import COLORS
-from streamfair.report.page import Section, Text, render
+from streamfair.report.page import Section, Table, Text, render
 from streamfair.results.record import make_report
 from tests.report.pages import charts, words
 from tests.report.shown import EXAMPLES, FAIR, decisions
@@ -209,6 +209,7 @@ def test_an_adjusted_breach_that_the_window_dilutes_still_names_the_group_and_th
         r"among those who are alike in grade: the ratio is 0\.[0-7]\d+, and the limit is at least 0.8",
         opening(LivePage(view).html()),
     )
+    assert "This window shows no breach. The alert goes by" in words(LivePage(view).html())
 
 
 @pytest.mark.parametrize(
@@ -228,3 +229,28 @@ def test_a_gap_in_a_stage_or_a_named_outcome_opens_with_what_is_favorable_there(
         called["approved"] = {"path": "outcome.status", "favorable": "approved", "unfavorable": "denied"}
     view = run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events), {table: called}))
     assert start in opening(LivePage(view).html())
+
+
+def test_a_funnel_draws_each_group_in_its_color_of_the_other_charts(tmp_path):
+    events = [
+        event
+        for day in (0, 1)
+        for event in decisions("male", 50, 100, day, call="yes")
+        + decisions("female", 50, 100, day, call="yes")
+    ]
+    stages = {
+        "called": {"path": "call", "favorable": "yes", "unfavorable": "no"},
+        "approved": {"path": "outcome.status", "favorable": "approved", "unfavorable": "denied"},
+    }
+    view = run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events), {"stages": stages}))
+    page = LivePage(view).html()
+    drawn = [line for chart in charts(page) for line in chart["data"] if "name" in line]
+    assert "Share who pass each stage" in words(page)
+    assert {(line["name"], line["line"]["color"]) for line in drawn} == {
+        ("male", COLORS[0]),
+        ("female", COLORS[1]),
+    }
+
+
+def test_a_section_of_empty_tables_has_no_heading():
+    assert "Errors" not in words(render("kind", "title", "", [Section("Errors", [Table("", "", ["a"], [])])]))
