@@ -10,12 +10,12 @@ from streamfair import Monitor
 from streamfair.alerts.betting import BET_SIZES
 from streamfair.alerts.contrasts.evidence import ContrastBets
 from streamfair.alerts.contrasts.footing import Footing
-from streamfair.alerts.contrasts.matching import Matching
+from streamfair.alerts.contrasts.matching import Matching, plan_matching
 from streamfair.alerts.contrasts.readings import Reader
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.target import Line
 from streamfair.metrics import FOUR_FIFTHS
-from tests.controls.applicants import applicants, fed
+from tests.controls.applicants import applicants, fed, oversampled
 
 
 def breaches(monitor):
@@ -139,3 +139,14 @@ def test_controls_combine_with_the_other_estimates(kind, is_unfair):
     result = monitor.snapshot().results()["sex"]
     assert (result.status, result.adjusted.status) == ("breach", "breach" if is_unfair else "ok")
     assert {breach.group for breach in monitor.breaches} == ({"female"} if is_unfair else set())
+
+
+def test_oversampled_denials_do_not_skew_a_look_of_thin_strata():
+    frame = oversampled(120_000, 0.7)
+    ones = np.ones(len(frame))
+    outcome, weight = frame[["approved", "weight"]].to_numpy(float).T
+    groups, levels = (frame[[name]].to_numpy(int) for name in ("female", "branch"))
+    trials = Trials(outcome, groups, ones[:, None], weight, ones, levels * np.nan, levels, ones, ones)
+    look = trials.in_looks(1)
+    read = Reader(look, look.outcome, look.weight, 2).read(np.array([1, 0]), plan_matching(trials))
+    assert read.mean[1, 0] / read.other_mean[1, 0] == pytest.approx(0.7, abs=0.025)
