@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -37,6 +38,17 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
     items.sort(key=lambda item: item.path.stem not in LONGEST)
+
+
+@pytest.fixture(autouse=True)
+def _restored_log():
+    """A command that runs in this process takes over the log."""
+    loggers = [logging.getLogger(package) for package in ("streamfair", "streamfair_connectors")]
+    yield
+    for logger in loggers:
+        logger.handlers = []
+        logger.propagate = True
+        logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

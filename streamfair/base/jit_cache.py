@@ -16,7 +16,7 @@ from typing import Any
 import numba
 import numba.cpython.hashing
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class _ReportingCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, and SciPy with it, which takes 0.4 seconds.
         # Code that is compiled already needs only the symbols of the runtime and of the hash functions.
-        rtsys.initialize(context)
+        rtsys.initialize(context)  # type: ignore[no-untyped-call]
         loaded = None
         with self._guard_against_spurious_io_errors():
             loaded = self._load_overload(signature, context)  # type: ignore[no-untyped-call]

@@ -7,7 +7,19 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from streamfair.cli.console import say, show_table
-from streamfair.report.page import UNDEFINED, Badge, Bar, Block, Cell, Figure, Section, Table, Text, Tiles
+from streamfair.report.page import (
+    UNDEFINED,
+    Badge,
+    Bar,
+    Block,
+    Cell,
+    Figure,
+    Link,
+    Section,
+    Table,
+    Text,
+    Tiles,
+)
 
 if TYPE_CHECKING:
     from streamfair.results.assessment import Assessment
@@ -95,5 +107,7 @@ def _text(cell: Cell) -> str:
             return text or status
         case Bar():
             return ""
+        case Link():
+            return cell.text
         case _:
             return cell

@@ -6,18 +6,18 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.base.tables import columns_of
-from streamfair.diagnosis.figures import ErrorGaps, ErrorRate, Gap, Rate, Selection, Subpopulation
+from streamfair.diagnosis.figures import ErrorGaps, ErrorRate, Gap, Rate, Selection
 from streamfair.diagnosis.sample import Sample
+from streamfair.diagnosis.subpopulations import concentrations
 from streamfair.events.values import coded
 from streamfair.explain import SegmentSearch
 from streamfair.metrics import intervals
 from streamfair.metrics.rates import divide
 from streamfair.metrics.rules import comparisons
-from streamfair.metrics.segments import Condition, Segment, describe
+from streamfair.metrics.segments import Segment
 
 _RATES_TESTED = 3  # three kinds of error, or three sources of favorable outcomes
 _MAX_FOUND = 3
-_MIN_ROWS = 15  # of each group in a subpopulation
 
 
 def widest_gap(compared: Mapping[str, Array], is_bad: Array, among: Array, least: int) -> Gap | None:
@@ -51,7 +51,7 @@ def selection(sample: Sample, favorable: Array, least: int, searches: bool = Tru
     if gap is None:
         return None
     rates = {name: Rate(len(rows), favorable[rows].mean()) for name, rows in sorted(compared.items())}
-    segments = _search(sample, favorable, np.ones(len(sample), bool), None, least) if searches else []
+    segments = _segments(sample, favorable, least) if searches else []
     worse, better = (np.asarray(rates[name].rate) for name in (gap.worse, gap.better))
     return Selection(rates, gap, float(divide(worse, better)), segments)
 
@@ -67,32 +67,15 @@ def error_gaps(sample: Sample, wrong: Array, least: int) -> ErrorGaps | None:
         "false_negative_rate": widest_gap(compared, wrong, sample.y, least),
     }
     errors = {name: ErrorRate(len(rows), wrong[rows].mean()) for name, rows in sorted(compared.items())}
-    return ErrorGaps(errors, gap, others, _subpopulations(sample, wrong, gap) if gap.significant else [])
+    subpopulations = []
+    if gap.significant:
+        worse = sample.is_member(gap.worse)
+        subpopulations = concentrations(sample.features, worse, sample.is_member(gap.better), wrong)
+    return ErrorGaps(errors, gap, others, subpopulations)
 
 
-def _subpopulations(sample: Sample, wrong: Array, gap: Gap) -> list[Subpopulation]:
-    is_worse = sample.is_member(gap.worse)
-    found = []
-    for segment in _search(sample, ~wrong, is_worse | sample.is_member(gap.better), gap.better, _MIN_ROWS):
-        worse = ErrorRate(segment.n, 1 - segment.selection_rate)
-        better = ErrorRate(segment.against_n, 1 - segment.against_selection_rate)
-        width = worse.error - better.error
-        share = segment.n / is_worse.sum()
-        description = " and ".join(_condition(*item) for item in segment.where.items())
-        found.append(Subpopulation(description, worse, better, width, share, share * width / gap.value))
-    return found
-
-
-def _condition(column: str, condition: Condition) -> str:
-    return f"{column} = {condition}" if isinstance(condition, str) else describe(column, condition)
-
-
-def _search(
-    sample: Sample, favorable: Array, among: Array, reference: str | None, least: int
-) -> list[Segment]:
+def _segments(sample: Sample, favorable: Array, least: int) -> list[Segment]:
     columns = {str(name): column for name, column in columns_of(sample.X).items()}
-    groups = coded(np.where(among, sample.groups, len(sample.names)), [*sample.names, None])
-    found = SegmentSearch(columns, favorable).run(
-        groups, reference=reference, min_size=least, declared=sample.names
-    )
+    groups = coded(sample.groups, sample.names)
+    found = SegmentSearch(columns, favorable).run(groups, min_size=least, declared=sample.names)
     return list(found.segments[:_MAX_FOUND])

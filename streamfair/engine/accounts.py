@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, factorize
 from streamfair.engine.history import HistoryWriter
 from streamfair.events import DropReason, Events, FieldFault
-from streamfair.events.reasons import SET_ASIDE, is_rejected
+from streamfair.events.reasons import COULD_BE_DENIALS, SET_ASIDE, is_rejected, undecided_of
+from streamfair.events.schema import GROUP
 from streamfair.results.tally import Tally
 from streamfair.state import State
 
@@ -17,6 +18,7 @@ _RECENT = (
     1_000  # records by which a service judges whether it is rejecting most, or setting many fields aside
 )
 _MIN_RECENT = 10
+_MAX_TALLIES = 2_000  # so that junk in a column of groups cannot fill the state
 
 
 class Accounts:
@@ -43,6 +45,17 @@ class Accounts:
         self._recently_rejected = _recent(self._recently_rejected, rejected, events, judged)
         for reason in np.unique(reasons[reasons != DropReason.none]).tolist():
             self._note(DropReason(reason).name, events, reasons == reason)
+        if rejected.any():
+            self._note_undecided(events[np.isin(reasons, COULD_BE_DENIALS)])
+
+    def _note_undecided(self, events: Events) -> None:
+        for column in events.table.column_names:
+            if column.startswith(GROUP):
+                codes, groups = factorize(events.column(column))
+                for code, group in enumerate(groups):
+                    name = undecided_of(column.removeprefix(GROUP)) + (group or "")
+                    if name in self.tally or len(self.tally) < _MAX_TALLIES:
+                        self._note(name, events, codes == code)
 
     def note_label_records(self, events: Events) -> None:
         """Take all records of the labels' source. The join accounts for the valid ones."""

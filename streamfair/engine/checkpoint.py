@@ -17,6 +17,7 @@ from streamfair.events import Events
 from streamfair.metrics import EventBatch
 from streamfair.monitor import Snapshot
 from streamfair.results.service_snapshot import ServiceSnapshot
+from streamfair.results.tally import Tally
 from streamfair.results.unseen import with_unseen
 from streamfair.state import State
 from streamfair.state.store import Store
@@ -120,9 +121,12 @@ class Checkpointer:
         }
 
     def _snapshot(self, lag: Mapping[tuple[str, int], int]) -> ServiceSnapshot:
+        recent = self.accounts.recently_counted
         return ServiceSnapshot(
             config=self._config,
-            snapshots=with_unseen(self._config, self.monitors.snapshots(), self.accounts.recently_counted),
+            snapshots=with_unseen(
+                self._config, self.monitors.snapshots(), recent, Tally(self.accounts.tally)
+            ),
             tally=dict(self.accounts.tally),
             joins=dict(self.accounts.joins),
             lag=lag,

@@ -5,15 +5,13 @@ outcome, or a person's id. A fault in any other field costs that field.
 """
 
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
-from streamfair._columns.groups import MAX_GROUPS
+from streamfair._columns.arrays import Array, map_distinct, to_list
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
 from streamfair.events import sizes, timestamps, values
@@ -108,8 +106,6 @@ class EventMapper:
         paths = self.wanted.paths
         lists = self.wanted.lists
         self.decode = Decoder(paths, lists) if unpack is None else RowDecoder(paths, unpack, fields.id, lists)
-        # By attribute and group, the rows that were rejected for having no decision that the config lists.
-        self.undecided: dict[str, Counter[str | None]] = {name: Counter() for name in groups}
         self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
 
     def _number_paths(self) -> list[str]:
@@ -201,7 +197,6 @@ class EventMapper:
         if self._changed_at:
             columns["changed_at"] = values.numbers(raw[self._changed_at])
         self._note_first_rejected(records, reasons)
-        self._note_undecided(columns, reasons)
         return Events.of(columns | {"drop_reason": reasons, "field_faults": findings.field_faults})
 
     def _note_wrong_types(self, wrong_types: Mapping[str, list[int]], findings: _Findings) -> None:
@@ -310,17 +305,6 @@ class EventMapper:
         for path in self._described:
             columns[NUMBER + path], columns[CATEGORY + path] = values.feature(raw[path])
         return columns
-
-    def _note_undecided(self, columns: Mapping[str, Any], reasons: Array) -> None:
-        undecided = (reasons == DropReason.missing_decision) | (reasons == DropReason.unknown_decision)
-        undecided |= reasons == DropReason.bad_weight
-        if not undecided.any():
-            return
-        people = columns["multiplicity"][undecided] if "multiplicity" in columns else None
-        for name, counts in self.undecided.items():
-            if len(counts) < MAX_GROUPS:
-                codes, groups = factorize(columns[GROUP + name].filter(undecided))
-                counts.update(dict(zip(groups, np.bincount(codes, people).astype(int).tolist(), strict=True)))
 
     def _note_first_rejected(self, records: Records, reasons: Array) -> None:
         dropped = reasons[reasons != DropReason.none]

@@ -114,3 +114,10 @@ CONSEQUENCES = {
 }
 # In a tally of records, the name of each field fault has this prefix. Its events are also under "counted".
 SET_ASIDE = "set_aside:"
+# Records that were rejected for these could be a group's denials, so they are also tallied by group.
+COULD_BE_DENIALS = (DropReason.missing_decision, DropReason.unknown_decision, DropReason.bad_weight)
+UNDECIDED = "undecided:"  # begins the name of such a tally, which `undecided_of` and the group complete
+
+
+def undecided_of(attribute: str) -> str:
+    return f"{UNDECIDED}{attribute}\n"

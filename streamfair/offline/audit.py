@@ -385,8 +385,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
     _check_figures(snapshot)
     size_checks.check_for_count(snapshot, runner.mappers["source"], hooks.note)
     _check_amounts(runner.mappers["source"], snapshot, hooks)
-    if any(runner.mappers["source"].undecided.values()) and snapshot.assessment().status == "ok":
-        sanity_checks.check_even_rejections(runner.mappers["source"], pooled_counts(snapshot))
+    sanity_checks.check_even_rejections(snapshot)
     for mapper in runner.mappers.values():
         for note in (*sanity_checks.outcome_notes(mapper), *mapper.doubts.values()):
             hooks.note(note)

@@ -1,26 +1,27 @@
 """Refuse to give figures for input that was plainly read wrongly, and say what else deserves a look."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from streamfair._columns.groups import MAX_GROUPS, is_group
-from streamfair._columns.shares import PROBABLE
+from streamfair._columns.groups import MAX_GROUPS
 from streamfair._columns.values import canonical_key
+from streamfair.engine.references import pooled_counts
 from streamfair.errors import InputError
 from streamfair.events import EventMapper, Outcome
 from streamfair.events.fields import FurthestStage, canonical_keys
 from streamfair.events.outcomes import OutcomeCoder
-from streamfair.events.reasons import REMEDIES
+from streamfair.events.reasons import REMEDIES, UNDECIDED
 from streamfair.events.schema import OUTCOME
 from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, OVERFLOW, Counts
+from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.results.tally import Tally
+from streamfair.results.unseen import unevenly_rejected
 
 _HOPELESS = 20  # unlisted values, past which the rest of the file cannot make a decision's column right
 _MAX_LISTED = 12
-_MANY_REJECTED = 30  # rows of one group
-_UNEVEN = 0.15  # by which the share of a group's rows that is rejected may exceed the others'
 _UNREADABLE = ("too_large", "too_deep", "malformed", "wrong_type")
 _PAIRS = (("yes", "no"), ("y", "n"), ("1", "0"), ("good", "bad"))  # by canonical key: true is 1
 _OPPOSITES = dict(_PAIRS) | {second: first for first, second in _PAIRS}
@@ -182,25 +183,20 @@ def check_groups(attribute: str, counts: Counts) -> None:
         raise InputError(describe_no_groups(attribute, sizes))
 
 
-def check_even_rejections(mapper: EventMapper, totals: Mapping[str, Counts]) -> None:
-    """Raise if rows without a listed decision fall mostly on one group, since they could be its denials."""
-    or_weight = "" if mapper.fields.weight is None else ", or have no usable weight"
-    for attribute, undecided in mapper.undecided.items():
-        counts = totals[attribute]
-        n_counted = counts.cells[:, DECISIONS].sum(1)
-        for group, n in undecided.items():
-            row = counts.find(group)
-            if n < _MANY_REJECTED or group in (None, PROBABLE) or (row is None and not is_group(str(group))):
-                continue
-            own = 0 if row is None else n_counted[row]
-            others = undecided.total() - n
-            if n / (n + own) > others / max(others + n_counted.sum() - own, 1) + _UNEVEN:
-                raise InputError(
-                    f"{n:,} of the {n + own:,.0f} rows of {attribute} {group!r} have a decision that "
-                    f"is blank or not listed{or_weight}, far more than in the other groups, and they "
-                    "could be its denials. List each value as favorable, unfavorable or one to leave out "
-                    '(--leave-out "" for a blank).'
-                )
+def check_even_rejections(snapshot: ServiceSnapshot) -> None:
+    """Raise if all that keeps an audit from `ok` is that rows without a listed decision fall on one group."""
+    others = {name: n for name, n in snapshot.tally.items() if not name.startswith(UNDECIDED)}
+    if others == snapshot.tally or dataclasses.replace(snapshot, tally=others).assessment().status != "ok":
+        return
+    or_weight = "" if snapshot.config.fields.weight is None else ", or have no usable weight"
+    for attribute, counts in pooled_counts(snapshot).items():
+        if found := unevenly_rejected(counts, snapshot.account.undecided(attribute)):
+            raise InputError(
+                f"{found.n:,} of the {found.n + found.n_counted:,.0f} rows of {attribute} {found.group!r} "
+                f"have a decision that is blank or not listed{or_weight}, far more than in the other "
+                "groups, and they could be its denials. List each value as favorable, unfavorable or one to "
+                'leave out (--leave-out "" for a blank).'
+            )
 
 
 def describe_no_groups(attribute: str, non_answers: Mapping[str, int]) -> str:

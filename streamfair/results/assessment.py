@@ -76,7 +76,7 @@ class Assessment:
 
             def by_attribute(model: str) -> Iterator[tuple[str, AttributeResult]]:
                 policy = config.policy(model)
-                obstacles = unseen(config, model, counts, tally)
+                obstacles = unseen(config, model, counts, tally, None if slice_name else tally)
                 for name, own in counts[model].items():
                     result = assess(name, own, policy, selective, tally.rejected_share, obstacles[name])
                     yield name, with_segments(result, own, config.fields.context, policy)

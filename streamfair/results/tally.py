@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from streamfair.config.tables import Config
 from streamfair.events import DropReason
-from streamfair.events.reasons import SET_ASIDE
+from streamfair.events.reasons import SET_ASIDE, UNDECIDED, undecided_of
 
 _LABEL_OUTCOMES = ("joined", "corrected", "duplicate", "rejected", "skipped", "orphaned", "waiting")
 
@@ -65,13 +65,18 @@ class Tally:
         """The records `read`, each of which is `counted`, `rejected`, a `duplicate` or `skipped`."""
         outcomes = Counter(dict.fromkeys(("counted", "rejected", "duplicate", "skipped"), 0))
         for name, n in self.records.items():
-            if not name.startswith(SET_ASIDE):
+            if not name.startswith((SET_ASIDE, UNDECIDED)):
                 outcomes[DropReason[name].outcome if name in DropReason.__members__ else name] += n
         return {"read": outcomes.total(), **outcomes}
 
     @property
     def counted(self) -> int:
         return self.records.get("counted", 0)
+
+    def undecided(self, attribute: str) -> dict[str, int]:
+        """By group, the records that were rejected for want of a listed decision or a usable weight."""
+        start = undecided_of(attribute)
+        return {name.removeprefix(start): n for name, n in self.records.items() if name.startswith(start)}
 
     @property
     def reasons(self) -> dict[str, int]:

@@ -1,8 +1,12 @@
-"""The obstacles that one model's counts cannot show: blank outcomes, and values that were set aside."""
+"""The obstacles that one model's counts cannot show: blank outcomes, and what was set aside or rejected."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
+from streamfair._columns.groups import is_group
+from streamfair._columns.shares import PROBABLE
+from streamfair._columns.values import literal_key
 from streamfair.config.tables import PRODUCTION, Config, model_of
 from streamfair.events.fields import canonical_keys
 from streamfair.metrics import Counts, Obstacle
@@ -22,28 +26,75 @@ _UNREAD_AMOUNTS = Obstacle(
     f"Over {_FAULTY:.0%} of the amounts cannot be read, and they may be unlike the rest. Write them as "
     "numbers. If they are no amounts, list them with --no-amount, or under `ignore` in fields.amount.",
 )
+_MANY_REJECTED = 30  # records of one group
+_UNEVEN = 0.15  # by which the share of a group's records that is rejected may exceed the others'
+UNEVEN_REJECTIONS = Obstacle(
+    "rejected",
+    "Records with a blank or unlisted decision, or no usable weight, fall far more on one group than on the "
+    "others, and could be its denials. List each value as favorable, unfavorable or one to leave out.",
+)
 _LIST_BLANKS = 'List "" as unfavorable, or to leave out.'
 
 Snapshots = Mapping[tuple[str, str], Snapshot]  # by model and slice
 
 
 def unseen(
-    config: Config, model: str, counts: Mapping[str, Mapping[str, Counts]], tally: Tally
+    config: Config,
+    model: str,
+    counts: Mapping[str, Mapping[str, Counts]],
+    tally: Tally,
+    undecided: Tally | None,
 ) -> dict[str, list[Obstacle]]:
-    """One model's obstacles by attribute. `counts` holds every model's totals in a slice, by attribute."""
+    """One model's obstacles by attribute. `counts` holds every model's totals in a slice, by attribute.
+
+    `undecided` is the tally of the same records as the counts, which only the whole stream has.
+    """
     set_aside = _set_aside(config, model, tally)
-    return {name: [*set_aside, *_blanks(config, model, counts, name)] for name in counts[model]}
+    obstacles = {name: [*set_aside, *_blanks(config, model, counts, name)] for name in counts[model]}
+    if undecided and model == PRODUCTION:
+        for name, own in counts[model].items():
+            if unevenly_rejected(own, undecided.undecided(name)):
+                obstacles[name].append(UNEVEN_REJECTIONS)
+    return obstacles
 
 
-def with_unseen(config: Config, snapshots: Snapshots, recent: Tally) -> Snapshots:
+class Rejected(NamedTuple):
+    group: str
+    n: int
+    n_counted: float
+
+
+def unevenly_rejected(counts: Counts, undecided: Mapping[str, int]) -> Rejected | None:
+    """A group whose records lack a listed decision far more often than the others', if there is one."""
+    sizes = counts.sizes
+    total = sum(undecided.values())
+    by_key: dict[str | None, Rejected] = {}
+    for group, n in undecided.items():
+        earlier = by_key.get(literal_key(group), Rejected(group, 0, 0))
+        by_key[literal_key(group)] = earlier._replace(n=earlier.n + n)
+    for group, n, _ in by_key.values():
+        if n < _MANY_REJECTED or group in ("", PROBABLE):
+            continue
+        row = counts.find(group)
+        own = 0 if row is None else float(sizes[row])
+        of_others = (total - n) / max(total - n + sizes.sum() - own, 1)
+        if (row is not None or is_group(group)) and n / (n + own) > of_others + _UNEVEN:
+            return Rejected(group, n, own)
+    return None
+
+
+def with_unseen(config: Config, snapshots: Snapshots, recent: Tally, lifetime: Tally) -> Snapshots:
     """A service's snapshots with those obstacles. Blanks go by the totals, since windows do not line up."""
-    if not (config.fields.named_outcomes or config.fields.amounts):
+    if not (config.fields.named_outcomes or config.fields.amounts or lifetime.events["rejected"]):
         return snapshots
     totals: dict[str, dict[str, Mapping[str, Counts]]] = {}
     for (model, slice_name), snapshot in snapshots.items():
         totals.setdefault(slice_name, {})[model] = snapshot.counts[ALL]
     return {
-        (model, slice_name): replace(snapshot, unseen=unseen(config, model, totals[slice_name], recent))
+        (model, slice_name): replace(
+            snapshot,
+            unseen=unseen(config, model, totals[slice_name], recent, None if slice_name else lifetime),
+        )
         for (model, slice_name), snapshot in snapshots.items()
     }
 

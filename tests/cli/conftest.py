@@ -1,4 +1,3 @@
-import logging
 import sys
 
 import pytest
@@ -9,10 +8,6 @@ from streamfair.cli import main
 @pytest.fixture
 def cli(monkeypatch, capfd):
     """Runs a command in this process, and gives its exit status, output and errors."""
-    loggers = [logging.getLogger(package) for package in ("streamfair", "streamfair_connectors")]
-    for logger in loggers:  # A command takes over the log.
-        monkeypatch.setattr(logger, "handlers", logger.handlers)
-        monkeypatch.setattr(logger, "propagate", logger.propagate)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["streamfair", *map(str, arguments)])
@@ -20,6 +15,4 @@ def cli(monkeypatch, capfd):
             main()
         return end.value.code or 0, *capfd.readouterr()
 
-    yield call
-    for logger in loggers:
-        logger.setLevel(logging.NOTSET)
+    return call

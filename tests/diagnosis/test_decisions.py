@@ -96,7 +96,7 @@ def test_a_subpopulation_of_two_conditions_is_found_and_none_in_an_even_gap():
         return diagnose(X, y, group=worse, decision=decision).to_dict()["decision_errors"]["slices"]
 
     (planted,) = subpopulations(0.1 + 0.4 * (worse & (X["city"] == "c") & (X["age"] > 39)))
-    assert planted["description"] == "age is 40 or more and city = c"
+    assert planted["description"] == "city = c and age > 39"
     assert planted["share_of_gap"] == pytest.approx(1, abs=0.15)
     assert subpopulations(0.1 + 0.1 * worse) == []
 

@@ -4,6 +4,10 @@ import pandas as pd
 import pytest
 
 import streamfair
+from streamfair.config import load_config
+from streamfair.engine import Service
+from streamfair.results.history import read_history
+from streamfair.results.live import LiveAttribute
 from tests.support.streams import config_file
 
 APPROVED = {"decision": "status", "favorable": "approved", "unfavorable": "denied"}
@@ -40,6 +44,21 @@ def test_rows_that_are_rejected_mostly_in_one_group_do_not_pass(hidden):
         applications(**fair | hidden), groups="sex", leave_out=["", "declined"], **APPROVED
     )
     assert meant.status == "ok"
+
+
+@pytest.mark.parametrize(("men_left_out", "status"), [(0, "too_few"), (280, "ok")])
+def test_a_service_and_its_report_do_not_pass_such_rows_either(tmp_path, men_left_out, status):
+    decided = {"approved": 400, "denied": 100}
+    rows = applications(f=decided | {"declined": 280}, m=decided | {"declined": men_left_out})
+    rows.assign(at="2024-01-05").sample(frac=1, random_state=0).to_csv(tmp_path / "loans.csv", index=False)
+    fields = {"decision": {"path": "status", "favorable": "approved", "unfavorable": "denied"}, "label": None}
+    source = {"type": "file", "path": "loans.csv"}
+    config = load_config(config_file(tmp_path, source, fields, groups={"sex": {"path": "sex"}}))
+    with Service.open(config, follow=False) as service:
+        last = service.run()
+    assert LiveAttribute(last, "production", "", "sex").status == status
+    assert last.assessment().status == read_history(config).assessment().status == status
+    assert last.events["read"] == len(rows)
 
 
 def test_rows_that_are_rejected_evenly_are_only_told():

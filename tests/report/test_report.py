@@ -158,7 +158,7 @@ def test_a_running_monitor_and_an_empty_period_can_be_reported(tmp_path):
 
 
 def test_hostile_names_stay_text_in_the_csv_the_json_and_the_terminal(tmp_path):
-    names = [*HOSTILE, "@SUM(1)", "-2+3", "a;=1+1", "\x1b[2Jx"]
+    names = [*HOSTILE, "@SUM(1)", "-2+3", "!;=1+1", "\x1b[2Jx"]
     events = [event | {"applicant": {"sex": names[i % len(names)]}} for i, event in enumerate(EVENTS)]
     path = monitored(tmp_path, events)
     shown = streamfair("report", path, "--out", tmp_path / "r.csv").stdout
@@ -166,7 +166,7 @@ def test_hostile_names_stay_text_in_the_csv_the_json_and_the_terminal(tmp_path):
     assert "\x1b" not in shown
     with (tmp_path / "r.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [row for row in csv.DictReader(file) if (row["table"], row["measure"]) == ("attributes", "n")]
-    expected = {HOSTILE[0], "'=1+1", *HOSTILE[2:], "'@SUM(1)", "'-2+3", "a;'=1+1", names[-1]}
+    expected = {HOSTILE[0], "'=1+1", *HOSTILE[2:], "'@SUM(1)", "'-2+3", "!;'=1+1", names[-1]}
     assert {row["group"]: row["value"] for row in rows} == dict.fromkeys(expected, "375")
     write_report(report_of(path), tmp_path / "r.JSON")
     assert set(json.loads((tmp_path / "r.JSON").read_text())["attributes"]["sex"]["groups"]) == set(names)

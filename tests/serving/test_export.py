@@ -141,7 +141,7 @@ def test_export_replaces_only_a_model_and_needs_a_trained_learner(tmp_path):
     for out in (path, config.state_path, tmp_path):
         with pytest.raises(InputError, match="is no model"):
             export(config, out)
-    with pytest.raises(InputError, match="holds no learner 'other'"):
+    with pytest.raises(InputError, match="learner 'other' was added"):
         export(
             load_config(service_config(tmp_path, 0, learner=LEARNER | {"name": "other"})), tmp_path / "model"
         )
