@@ -196,7 +196,7 @@ def _known_pair(trials: Trials, pair: tuple[int, int], strata: Array, terms: Arr
     is_other = trials.groups[..., 0] == pair[1]
     people = np.where(is_own | is_other, trials.count, 0)
     mass = people * trials.weight
-    scales = np.ones(mass.shape)
+    scales: Array = np.ones(mass.shape)
     if by_people:
         mean_weights = np.bincount(strata, mass.ravel()) * _inverse(np.bincount(strata, people.ravel()))
         scales = mean_weights[strata].reshape(mass.shape)

@@ -54,7 +54,8 @@ class StepSummer(ProductSummer):
     def _partitions(self, sample: Sample) -> list[Column]:
         columns = []
         for place, control in enumerate(sample.controls):
-            if (is_number := ~np.isnan(control.numbers)).any():
+            is_number = ~np.isnan(control.numbers) & ~are_codes(control.numbers)  # A code has its own term.
+            if is_number.any():
                 centers = band_centers(np.where(is_number, control.numbers, 0), BAND_DIGITS)
                 columns.append(_column(Kind.band, place, centers.view(np.int64), is_number))
         return columns

@@ -58,9 +58,14 @@ class Sample(NamedTuple):
         return cls(rows, values, batch.decision_counts, batch.decision_amounts, squares, columns, [*shares.T])
 
     def chosen(self, is_chosen: Array) -> "Sample":
-        arrays = [own[is_chosen] for own in (self.rows, self.outcome, self.people, self.weight, self.squares)]
         return Sample(
-            *arrays, [own[is_chosen] for own in self.controls], [own[is_chosen] for own in self.shares]
+            rows=self.rows[is_chosen],
+            outcome=self.outcome[is_chosen],
+            people=self.people[is_chosen],
+            weight=self.weight[is_chosen],
+            squares=self.squares[is_chosen],
+            controls=[own[is_chosen] for own in self.controls],
+            shares=[own[is_chosen] for own in self.shares],
         )
 
 
