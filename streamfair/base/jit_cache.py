@@ -55,7 +55,7 @@ class _ReportingCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it can compile, and SciPy with it, which takes 0.4 seconds.
         # Code that is compiled already needs only the symbols of the runtime and of the hash functions.
-        rtsys.initialize(context)  # type: ignore[no-untyped-call]
+        rtsys.initialize(context)
         loaded = None
         with self._guard_against_spurious_io_errors():
             loaded = self._load_overload(signature, context)  # type: ignore[no-untyped-call]
