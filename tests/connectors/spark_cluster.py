@@ -50,7 +50,7 @@ class Cluster:
             "OMP_NUM_THREADS": 1,
         }
         try:
-            self._daemon("master.Master", "--port", port, "--webui-port", page, ready=self._status)
+            self._daemon("master.Master", "--port", port, "--webui-port", page, ready=self._is_up)
             size = "--cores", 2, "--memory", "4g", "--work-dir", self.folder / "work", "--webui-port", 0
             self._daemon("worker.Worker", *size, self.url, ready=lambda: self._status()["aliveworkers"])
         except BaseException:
@@ -71,6 +71,11 @@ class Cluster:
         for process in self._processes:
             process.wait()
         self._scratch.cleanup()
+
+    def _is_up(self):
+        """A master that is still starting answers with its HTML page in place of the JSON."""
+        with suppress(json.JSONDecodeError):
+            return self._status()
 
     def _status(self):
         return json.loads(get(self._page))
