@@ -14,11 +14,13 @@ def test_the_wheel_alone_runs_the_demo_an_audit_and_a_kafka_monitor(kafka, tmp_p
     def call(*words):
         return subprocess.run(words, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    uv = [sys.executable, "-m", "uv", "--quiet"]
     call(sys.executable, "-m", "venv", "--without-pip", "clean")
-    call(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
-    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "clean/bin/python"]
-    call(*pip, "install", "--quiet", "--no-compile", *tmp_path.glob("*.whl"))
-    assert not {"pandas", "scikit-learn", "confluent-kafka", "pyspark"} & set(call(*pip, "list").split())
+    call(*uv, "build", "--wheel", "--out-dir", "built", ROOT)
+    call(*uv, "pip", "install", "--python", "clean", *tmp_path.glob("built/*.whl"))
+    installed = {path.name.partition("-")[0] for path in tmp_path.glob("clean/lib/*/*/*.dist-info")}
+    assert "pyarrow" in installed
+    assert not {"pandas", "scikit_learn", "confluent_kafka", "pyspark"} & installed
 
     def streamfair(*words):
         return json.loads(call(tmp_path / "clean/bin/streamfair", *words, "--json"))
