@@ -19,7 +19,7 @@ suite: .venv/has-test
 
 # Kernels check no bounds, so here they are compiled to, and run on every estimator, at their limits and on damaged input.
 bounds: .venv/has-test
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.cache/numba-bounds nice $(BIN)/pytest -p no:cacheprovider \
+	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=1 NUMBA_CACHE_DIR=.cache/numba-bounds nice $(BIN)/pytest -p no:cacheprovider \
 		tests/golden/test_estimators.py tests/learners/test_contract.py tests/learners/test_encoding.py \
 		tests/events/test_scanning.py tests/connectors/test_record_batches.py \
 		-k "fuzz or would_have or stops_growing or long_batch or quick_paths"

@@ -10,7 +10,9 @@ from tests.support.streams import cells, config_file, loans, naive
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_wheel_alone_runs_the_demo_an_audit_and_a_kafka_monitor(kafka, tmp_path):
+def test_the_wheel_alone_runs_the_demo_an_audit_and_a_kafka_monitor(kafka, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_OPT", "1")  # This copy compiles its own kernels, and runs them little.
+
     def call(*words):
         return subprocess.run(words, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 

@@ -34,6 +34,10 @@ def _fetch_connector(folder):
 class Cluster:
     """A context manager. Each executor is a process of its own, with one core."""
 
+    def __init__(self, daemons=True):
+        """Without `daemons`, it runs only commands with a local master."""
+        self._has_daemons = daemons
+
     def __enter__(self):
         self._jars = _cached(f"spark-kafka-{pyspark.__version__}", _fetch_connector)
         self._scratch = tempfile.TemporaryDirectory(prefix="spark-", ignore_cleanup_errors=True)
@@ -49,6 +53,8 @@ class Cluster:
             "SPARK_DAEMON_JAVA_OPTS": f"{QUICK_START} -Dspark.master.rest.enabled=false",
             "OMP_NUM_THREADS": 1,
         }
+        if not self._has_daemons:
+            return self
         try:
             self._daemon("master.Master", "--port", port, "--webui-port", page, ready=self._is_up)
             size = "--cores", 2, "--memory", "4g", "--work-dir", self.folder / "work", "--webui-port", 0
@@ -82,6 +88,8 @@ class Cluster:
 
     def executors(self):
         """The process ids of this worker's executors."""
+        if not self._processes:
+            return []
         parents = ",".join(str(process.pid) for process in self._processes)
         found = subprocess.run(["pgrep", "-P", parents, "-f", "ExecutorBackend"], capture_output=True)
         return list(map(int, found.stdout.split()))

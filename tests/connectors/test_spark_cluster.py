@@ -146,6 +146,8 @@ def folder(tmp_path):
         "repaid": pa.array(rng.random(n) < 0.7, mask=rng.random(n) < 0.3),
         "at": (1.7e18 + rng.random(n) * 20 * 3_600e9).astype("datetime64[ns]"),
         "region": rng.choice(["north", "south", "west"], n),
+        "price": rng.random(n) + 0.2 * (sex == "male"),
+        "stage": rng.choice(["applied", "offered", "hired"], n),
     }
     pq.write_to_dataset(pa.table(columns), tmp_path / "loans", ["region"], max_rows_per_group=700)
     return tmp_path / "loans"
@@ -161,20 +163,13 @@ def audit_both_ways(cluster, *arguments, **options):
 def test_audit_of_a_folder_equals_the_single_process(cluster, folder):
     options = (
         "--group applicant.sex --group region --group applicant.age --bins applicant.age=25,60 --score score "
-        "--favorable-above 0.6 --label repaid --label-favorable true --time at --from 2023-11-15"
+        "--favorable-above 0.6 --label repaid --label-favorable true --time at --from 2023-11-15 "
+        "--amount price --furthest-stage stage=applied,offered,hired"
     )
     result = audit_both_ways(cluster, folder, *options.split(), master="local[1]")
     assert 0 < result["events"]["counted"] < 12_000
-
-
-def test_amounts_and_stages_equal_the_single_process(cluster, folder):
-    options = (
-        "--group applicant.sex --amount score --label applicant.age --furthest-stage region=north,south,west "
-        "--outcome repaid=true"
-    )
-    result = audit_both_ways(cluster, folder, *options.split(), master="local[1]")
     assert result["attributes"]["applicant.sex"]["groups"]["female"]["amount_difference"] < -0.15
-    assert list(result["outcomes"]) == ["south", "west", "repaid"]
+    assert list(result["outcomes"]) == ["offered", "hired"]
 
 
 def test_audit_drops_duplicates_across_batches_and_rewritten_folders(cluster, folder):

@@ -7,7 +7,7 @@ from tests.golden.spark_monitor import SparkMonitor
 
 def test_a_spark_state_goes_on_as_it_would_have(kafka, tmp_path, monkeypatch):
     monkeypatch.setenv("BOOTSTRAP_SERVERS", kafka.bootstrap)
-    with Cluster() as cluster:
+    with Cluster(daemons=False) as cluster:
         results = SparkMonitor(FORMAT_1 / "spark", tmp_path, kafka, cluster).check()
     opened, continued = (part["report"] for part in results.values())
     assert continued["labels"]["joined"] > opened["labels"]["joined"] > 0

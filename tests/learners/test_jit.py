@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import pytest
 
 from streamfair.base.jit import jit
@@ -61,6 +62,7 @@ def test_a_run_with_bounds_checks_catches_a_kernel_that_was_cached_without(tmp_p
 
 @pytest.mark.parametrize("private", ["numba.core.caching.FunctionCache", "the source stamp"])
 def test_without_numbas_private_parts_there_is_no_cache(private, monkeypatch):
+    numba.njit(double)(1)  # Numba's own modules load now, while they find all of its parts.
     if private == "the source stamp":
         monkeypatch.setattr("numba.core.caching.IndexDataCacheFile.__init__", lambda *_, **__: None)
     else:

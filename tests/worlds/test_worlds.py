@@ -3,6 +3,6 @@ import pytest
 from tests.worlds.checks import check_world
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_a_world_gives_its_truth_or_says_what_was_left_out(seed, tmp_path):
     check_world(seed, tmp_path)

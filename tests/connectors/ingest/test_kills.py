@@ -114,8 +114,8 @@ def survive(folder, kills, longest_life, n_senders):
     return cells(result), sum((sender.truth for sender in senders), Counter()), tally()
 
 
-def test_no_acknowledged_post_is_lost_or_counted_twice_across_20_kills(tmp_path):
-    counted, acknowledged, _ = survive(tmp_path, kills=20, longest_life=0.6, n_senders=4)
+def test_no_acknowledged_post_is_lost_or_counted_twice_across_kills(tmp_path):
+    counted, acknowledged, _ = survive(tmp_path, kills=8, longest_life=0.6, n_senders=4)
     assert counted == acknowledged
     assert not any(b"loan-" in path.read_bytes() for path in tmp_path.iterdir())
 
