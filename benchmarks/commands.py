@@ -80,7 +80,7 @@ def cases(folder):
             "sex",
             *DECISION,
             by="sex",
-            fairlearn=True,
+            fairlearn=n <= 1_000_000,  # More takes it minutes.
         )
     yield row(
         "the same in Parquet", "audit", save("loans.parquet", data), "--group", "sex", *DECISION, by="sex"
