@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from streamfair._columns.codes import renumbered
 from streamfair._columns.values import literal_text
 from streamfair.errors import InputError
 
@@ -17,6 +18,7 @@ Array = NDArray[Any]
 
 _ARROW_TYPES = {str: pa.string(), bool: pa.bool_()}
 _MANY = 500  # values, from which Arrow factorizes a list faster than Python does
+_MANY_NUMBERS = 5_000  # from which a table by number is faster than hashing
 
 
 def as_column(values: Any, name: str) -> Any:
@@ -85,7 +87,9 @@ def _factorize_list(values: list[Any]) -> tuple[Array, list[Any]]:
 
 def _factorize_arrow(column: Any) -> tuple[Array, list[Any]]:
     if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
+        column = one_chunk(column)
+    if len(column) >= _MANY_NUMBERS and (found := _factorize_close_numbers(column)):
+        return found
     if pa.types.is_dictionary(column.type):
         codes, used = _factorize_arrow(column.indices)
         return codes, column.dictionary.take(pa.array(used, pa.int64())).to_pylist()
@@ -97,10 +101,35 @@ def _factorize_arrow(column: Any) -> tuple[Array, list[Any]]:
     return encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_pylist()
 
 
+def _factorize_close_numbers(column: pa.Array) -> tuple[Array, list[Any]] | None:
+    """For truth values and for whole numbers in a narrow range, with no null. For any other column, None."""
+    is_truth = pa.types.is_boolean(column.type)
+    if column.null_count or not (is_truth or pa.types.is_signed_integer(column.type)):
+        return None
+    numbers = truths(column) if is_truth else column.to_numpy()
+    lowest = int(numbers.min())
+    n_codes = int(numbers.max()) - lowest + 1
+    if n_codes > len(column) // 4:
+        return None
+    codes, used = renumbered(np.subtract(numbers, lowest, dtype=np.intp), n_codes)
+    return codes, (used + lowest).astype(numbers.dtype).tolist()
+
+
+def truths(column: pa.Array) -> Array:
+    """Truth values that have no null. Arrow would unpack them one bit at a time."""
+    bits = np.unpackbits(np.frombuffer(column.buffers()[1], np.uint8), bitorder="little")
+    return bits[column.offset : column.offset + len(column)].view(bool)
+
+
+def one_chunk(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def map_distinct(column: Any, meaning: Callable[[Any], Any], dtype: DTypeLike) -> Array:
     """Apply `meaning` to a column, calling it once for each distinct value."""
     codes, values = factorize(column)
-    return np.array([meaning(value) for value in values], dtype)[codes]
+    return np.array([meaning(value) for value in values], dtype).take(codes)
 
 
 def to_list(column: Any) -> list[Any]:

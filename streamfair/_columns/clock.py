@@ -45,7 +45,8 @@ class Clock:
         unsettled = known[len(self._recent) - self._unsettled :]
         n_blocks, self._unsettled = divmod(len(unsettled), _BLOCK)
         blocks = unsettled[: n_blocks * _BLOCK].reshape(n_blocks, _BLOCK)
-        medians = np.partition(blocks, MAX_STRAYS, axis=1)[:, MAX_STRAYS]
+        is_in_order = (unsettled[1:] >= unsettled[:-1]).all()
+        medians = (blocks if is_in_order else np.partition(blocks, MAX_STRAYS, axis=1))[:, MAX_STRAYS]
         readings = np.maximum.accumulate(np.concatenate([[self.settled], medians]))
         self.settled = float(readings[-1])
         self._recent = known[-_RECENT:].copy()

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.codes import rows_by_code
 from streamfair._columns.times import UNDATED, day_numbers
 from streamfair.metrics import EventBatch
 from streamfair.metrics.buckets import Buckets
@@ -86,7 +87,10 @@ class HistoryWriter:
             if scores is not None:
                 n = batch.decision_counts
                 scored = (n != 0) & ~np.isnan(scores)
-                self._scores[table].append(_Scores(days[scored], rows[scored], scores[scored], n[scored]))
+                piece = _Scores(days, rows, scores, n)
+                self._scores[table].append(
+                    piece if scored.all() else _Scores(*(own[scored] for own in piece))
+                )
 
     def tally(self, name: str, times: Array, multiplicity: Array | None = None) -> None:
         """Add records with these times to a tally."""
@@ -143,10 +147,8 @@ class HistoryWriter:
 
     def _save_scores(self, table: _Table, scores: _Scores) -> None:
         names = self._group_names[table]
-        owners = scores.day * len(names) + scores.row  # one number for each day and group
-        order = np.argsort(owners, kind="stable")
-        starts = np.flatnonzero(np.diff(owners[order])) + 1
-        for own in np.split(order, starts) if len(order) else ():
+        owners, _ = factorize(scores.day * len(names) + scores.row)  # one number for each day and group
+        for _, own in rows_by_code(owners):
             key = ScoresKey(int(scores.day[own[0]]), table.slice, table.attribute, names[scores.row[own[0]]])
             self._tables.add_scores(key, make_histogram(scores.score[own], scores.n[own]))
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.clock import LOOKAHEAD, watermarks
+from streamfair._columns.codes import run_starts
 from streamfair.engine.connectors import Sink, Source
 from streamfair.engine.dead_letters import send_rejected
 from streamfair.engine.mappers import Reader
@@ -106,7 +107,7 @@ def _by_record(marks: Array, offsets: Array) -> Array:
 
 
 def _first_offsets(records: Records) -> dict[int, int]:
-    starts = np.flatnonzero(np.diff(records.partitions, prepend=-1))[::-1]
+    starts = run_starts(records.partitions)[::-1]
     return dict(zip(records.partitions[starts].tolist(), records.offsets[starts].tolist(), strict=True))
 
 
@@ -163,13 +164,12 @@ class OrderedSource:
         return self.source.unread() | dict.fromkeys(self._ahead.first_offsets if self._ahead else (), 1)
 
     def _hold(self, events: Events) -> None:
-        if np.count_nonzero(np.diff(events.partition)) > _MAX_RUNS:
+        if len(run_starts(events.partition)) > _MAX_RUNS:
             events = events[np.argsort(events.partition, kind="stable")]
         partitions = events.partition
         # People have no times, so they are read to their end before any decision that could need them.
         times = np.full(len(events), np.nan) if self._mapper.wanted.keyed else events.record_time
-        starts = np.flatnonzero(np.diff(partitions)) + 1
-        for start, end in pairwise([0, *starts.tolist(), len(events)]):
+        for start, end in pairwise([*run_starts(partitions).tolist(), len(events)]):
             self._partitions[int(partitions[start])].append(events[start:end], times[start:end])
 
     @property

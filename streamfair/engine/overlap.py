@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.codes import run_starts
 from streamfair._columns.times import day_numbers
 from streamfair.state import State
 
@@ -40,12 +41,17 @@ class CountedTimes:
 
     def _add_latest(self, times: Array) -> None:
         least = self.seconds[0] if len(self.seconds) == _LATEST else -np.inf
-        seconds, sizes = np.unique(np.floor(times[times >= least]), return_counts=True)
-        if not len(seconds):
+        late = np.floor(times[times >= least])
+        if not len(late):
             return
-        merged, places = np.unique(np.concatenate([self.seconds, seconds[-_LATEST:]]), return_inverse=True)
+        if (late[1:] < late[:-1]).any():
+            late.sort()
+        starts = run_starts(late)[-_LATEST:]
+        seconds = late[starts]
+        sizes = np.diff(starts, append=len(late))
+        merged, places = np.unique(np.concatenate([self.seconds, seconds]), return_inverse=True)
         self.seconds = merged[-_LATEST:]
-        totals = np.bincount(places, np.concatenate([self.sizes, sizes[-_LATEST:]]))
+        totals = np.bincount(places, np.concatenate([self.sizes, sizes]))
         self.sizes = totals[-_LATEST:].astype(np.int64)
 
     def state(self) -> State:

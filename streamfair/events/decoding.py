@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamfair._columns.arrays import one_chunk
 from streamfair.base.compiling import PATIENCE
 from streamfair.events.documents import Decoded, DocumentReader, first_value, routes_of
 from streamfair.events.reasons import DropReason
@@ -55,7 +56,7 @@ class Decoder:
 
     def __call__(self, records: Records) -> Decoded:
         if isinstance(records.values, pa.Table):
-            columns = {path: readable(records.values[path].combine_chunks()) for path in self._paths}
+            columns = {path: readable(one_chunk(records.values[path])) for path in self._paths}
             decoded = Decoded(columns, np.zeros(len(records), np.int8), {})
         else:
             self._has_read_documents = True

@@ -33,7 +33,10 @@ def converted(column: Any, kind: pa.DataType) -> pa.Array | None:
 
 
 def numbers(column: Any) -> Array:
-    """Floats, with NaN where the value is absent and infinity where it is no finite number."""
+    """Floats, with NaN where the value is absent and infinity where it is no finite number.
+
+    They may be the column's own, which cannot be written to.
+    """
     if not isinstance(column, list) and (
         pa.types.is_float32(column.type) or pa.types.is_decimal(column.type)
     ):
@@ -44,7 +47,8 @@ def numbers(column: Any) -> Array:
         plain[np.isnan(plain)] = map_distinct(others, _finite, float)
         return plain
     floats = typed.to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(floats) | np.asarray(typed.is_null()), floats, np.inf)
+    is_finite = np.isfinite(floats)
+    return floats if is_finite.all() else np.where(is_finite | np.asarray(typed.is_null()), floats, np.inf)
 
 
 def plain_numbers(column: Any) -> tuple[Array, Any]:

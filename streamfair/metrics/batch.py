@@ -26,16 +26,16 @@ KINDS = np.array(
 _KINDS_PER_LABEL = 2
 _FIRST_LATE_KIND = len(KINDS) // 2
 
-_DECISION_COLUMNS = np.array(c.DECISIONS)
-# By label and decision. The last row serves NO_LABEL, which adds zero wherever it goes.
-_CONFUSION_COLUMNS = np.array([[c.TN, c.FP], [c.FN, c.TP], [c.TN, c.FP]])
 
+class _Entries(NamedTuple):
+    """What the rows add to some columns of the counts.
 
-class _Entry(NamedTuple):
-    """The column that each row adds to, and how much."""
+    A column stands for the first of a run, such as `TN` for the four of the labels. `shift` says how far
+    along its run each row adds, and is None where the run is one column.
+    """
 
-    column: Array | int
-    amount: Array
+    shift: Array | None
+    amounts: dict[int, Array]  # by column
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,11 @@ class EventBatch:
     @cached_property
     def width(self) -> int:
         """How many of the first columns of the counts it needs."""
-        last = max(np.max(column, initial=0) for column, _ in self.entries)
-        return max(int(last) + 1, c.LEAST_WIDTH)
+        last = max(
+            max(amounts) + (0 if shift is None else int(shift.max(initial=0)))
+            for shift, amounts in self.entries
+        )
+        return max(last + 1, c.LEAST_WIDTH)
 
     def add_to(self, cells: Array, places: Array) -> None:
         """Count each row at its place along the flattened leading axes of contiguous `cells`.
@@ -161,125 +164,107 @@ class EventBatch:
         """
         flat = cells.reshape(-1)
         starts = places.astype(np.intp, copy=False) * cells.shape[-1]
-        for column, amount in self.entries:
-            if isinstance(column, int):
-                np.add.at(flat[column:], starts, amount)
-            else:
-                np.add.at(flat, starts + column, amount)
+        for shift, amounts in self.entries:
+            shifted = starts if shift is None else starts + shift
+            for column, amount in amounts.items():
+                np.add.at(flat[column:], shifted, amount)
 
     @cached_property
-    def entries(self) -> list[_Entry]:
+    def entries(self) -> list[_Entries]:
         """All that the rows add to the table of counts."""
         labeled = self.label != NO_LABEL
         if self.amount_label is not None:
             labeled &= np.isnan(self.amount_label)
-        entries = [
-            _Entry(_DECISION_COLUMNS.take(self.decision), self.decision_counts),
-            *self._label_entries(labeled),
-        ]
-        if self.weight is not None:
-            entries += [twin for entry in entries for twin in self._twins(entry, with_squares=True)]
+        by_decision = self._people(c.UNFAVORABLE, self.decision_counts)
         if self.revision is not None:
-            revised = np.where(self.revision == 0, 0.0, self.decision_counts)
-            entries.append(_Entry(np.take(c.REVISIONS, self.decision), revised))
+            by_decision[c.REVISIONS[0]] = np.where(self.revision == 0, 0.0, self.decision_counts)
         if self.overturned is not None:
-            entries.append(_Entry(np.take(c.OVERTURNED, self.decision), self._events(self.overturned)))
-        if self.score is not None:
-            entries += self._score_entries(self.score, labeled)
+            by_decision[c.OVERTURNED[0]] = self._events(self.overturned)
+        entries = [_Entries(self.decision, by_decision), *self._label_entries(labeled)]
+        sums = {} if self.score is None else self._score_sums(self.score, labeled)
         if self.amount is not None:
-            entries += self._amount_entries(self.amount)
+            sums |= self._amount_sums(self.amount)
         pairs = {c.DECISION_PAIRS: self.earlier_decisions, c.LABEL_PAIRS: self.earlier_labels}
         for column, earlier in pairs.items():
             if earlier is not None and earlier.any():
-                entries.append(_Entry(column, earlier.astype(float)))
+                sums[column] = earlier.astype(float)
+        if sums:
+            entries.append(_Entries(None, sums))
+        if self.amount is not None and self.previous_amount_label is not None:
+            entries.append(
+                _Entries(None, self._error_sums(self.amount - self.previous_amount_label, sign=-1))
+            )
         return entries
 
-    def _label_entries(self, labeled: Array) -> list[_Entry]:
+    def _label_entries(self, labeled: Array) -> list[_Entries]:
         """Those of yes-or-no labels, and of the labels that corrections take back."""
-        entries = (
-            [_Entry(self._confusion_columns(self.label), self._events(labeled))] if labeled.any() else []
-        )
+        entries = [self._confusion(self.label, self._events(labeled))] if labeled.any() else []
         if self.previous_label is not None and self.amount_label is None and not self._is_uncorrected.all():
-            retracted = self._events(~self._is_uncorrected)
-            entries.append(_Entry(self._confusion_columns(self.previous_label), -retracted))
+            entries.append(self._confusion(self.previous_label, -self._events(~self._is_uncorrected)))
         return entries
 
-    def _twins(self, entry: _Entry, with_squares: bool = False) -> list[_Entry]:
-        """What the rows' weights add beside an entry that counts people."""
+    def _confusion(self, label: Array, people: Array) -> _Entries:
+        """A row with no label adds zero, wherever it goes."""
+        shift = (label == 1) * np.int8(c.FN - c.TN) + self.decision
+        return _Entries(shift, self._people(c.TN, people))
+
+    def _people(self, column: int, people: Array) -> dict[int, Array]:
+        """A column that counts people, and its twins if the rows have weights."""
         if self.weight is None:
-            return []
-        column, people = entry
+            return {column: people}
         weights = people * self.weight
-        twins = [_Entry(c.WITH_WEIGHT.take(column), people), _Entry(c.WEIGHT.take(column), weights)]
-        if with_squares:
-            twins.append(_Entry(c.WEIGHT_SQ.take(column), weights * self.weight))
-        return twins
+        sums = {column: people, int(c.WITH_WEIGHT[column]): people, int(c.WEIGHT[column]): weights}
+        if column in c.OUTCOMES:
+            sums[int(c.WEIGHT_SQ[column])] = weights * self.weight
+        return sums
 
-    def _confusion_columns(self, label: Array) -> Array:
-        n_decisions = _CONFUSION_COLUMNS.shape[1]
-        columns: Array = _CONFUSION_COLUMNS.take(label * n_decisions + self.decision)
-        return columns
-
-    def _score_entries(self, scores: Array, labeled: Array) -> list[_Entry]:
-        values = np.nan_to_num(scores)
-        scored = np.where(np.isnan(scores), 0.0, self.decision_counts)
-        entries = [
-            _Entry(c.N_SCORED, scored),
-            *self._twins(_Entry(c.N_SCORED, scored)),
-            _Entry(c.SUM_SCORE, self._weighted(scored) * values),
-            _Entry(c.SUM_SCORE_SQ, self._weighted(scored) * values**2),
-        ]
+    def _score_sums(self, scores: Array, labeled: Array) -> dict[int, Array]:
+        scored, values = _present(self.decision_counts, scores)
+        weights = self._weighted(scored)
+        sums = self._people(c.N_SCORED, scored)
+        sums |= {c.SUM_SCORE: weights * values, c.SUM_SCORE_SQ: weights * values**2}
         if labeled.any():
             probabilities = self._events(self._is_uncorrected & labeled & (scores >= 0) & (scores <= 1))
-            entries += [
-                _Entry(c.N_PROBA, probabilities),
-                *self._twins(_Entry(c.N_PROBA, probabilities)),
-                _Entry(c.SUM_PROBA, self._weighted(probabilities) * values),
-            ]
-        return entries
+            sums |= self._people(c.N_PROBA, probabilities)
+            sums[c.SUM_PROBA] = self._weighted(probabilities) * values
+        return sums
 
-    def _amount_entries(self, amounts: Array) -> list[_Entry]:
-        counts = self.decision_counts
-        values = amounts
-        if (is_missing := np.isnan(amounts)).any():
-            counts = np.where(is_missing, 0.0, counts)
-            values = np.where(is_missing, 0.0, amounts)
+    def _amount_sums(self, amounts: Array) -> dict[int, Array]:
+        counts, values = _present(self.decision_counts, amounts)
         weights = self._weighted(counts)
         weighted = weights * values
-        entries = [
-            _Entry(c.N_AMOUNTS, counts),
-            _Entry(c.AMOUNT_WEIGHT, weights),
-            _Entry(c.SUM_AMOUNT, weighted),
-            _Entry(c.SUM_AMOUNT_SQ, weighted * values),
-            *self._influence(c.AMOUNT_INFLUENCE, weights, values),
-        ]
+        sums = {
+            c.N_AMOUNTS: counts,
+            c.AMOUNT_WEIGHT: weights,
+            c.SUM_AMOUNT: weighted,
+            c.SUM_AMOUNT_SQ: weighted * values,
+            **self._influence(c.AMOUNT_INFLUENCE, weights, values),
+        }
         if self.amount_label is not None:
-            entries += self._error_entries(amounts - self.amount_label, sign=1)
-        if self.previous_amount_label is not None:
-            entries += self._error_entries(amounts - self.previous_amount_label, sign=-1)
-        return entries
+            sums |= self._error_sums(amounts - self.amount_label, sign=1)
+        return sums
 
-    def _error_entries(self, errors: Array, sign: int) -> list[_Entry]:
+    def _error_sums(self, errors: Array, sign: int) -> dict[int, Array]:
         counts = sign * self._events(~np.isnan(errors))
         weights = self._weighted(counts)
         values = np.nan_to_num(errors)
         squares = weights * values * values
-        return [
-            _Entry(c.N_ERRORS, counts),
-            _Entry(c.ERROR_WEIGHT, weights),
-            _Entry(c.SUM_ERROR, weights * values),
-            _Entry(c.SUM_ERROR_SQ, squares),
-            _Entry(c.SUM_ERROR_CUBE, squares * values),
-            _Entry(c.SUM_ABS_ERROR, weights * np.abs(values)),
-            *self._influence(c.ERROR_INFLUENCE, weights, values),
-        ]
+        return {
+            c.N_ERRORS: counts,
+            c.ERROR_WEIGHT: weights,
+            c.SUM_ERROR: weights * values,
+            c.SUM_ERROR_SQ: squares,
+            c.SUM_ERROR_CUBE: squares * values,
+            c.SUM_ABS_ERROR: weights * np.abs(values),
+            **self._influence(c.ERROR_INFLUENCE, weights, values),
+        }
 
-    def _influence(self, columns: tuple[int, ...], weights: Array, values: Array) -> list[_Entry]:
+    def _influence(self, columns: tuple[int, ...], weights: Array, values: Array) -> dict[int, Array]:
         """What the variance of a weighted mean rests on, even where the weights go with the values."""
         if self.weight is None:
-            return []
+            return {}
         squares = weights * self.weight
-        return [_Entry(column, squares * values**power) for power, column in enumerate(columns)]
+        return {column: squares * values**power for power, column in enumerate(columns)}
 
     def _events(self, chosen: Array) -> Array:
         """How many events each chosen row adds, and zero for the other rows."""
@@ -287,6 +272,14 @@ class EventBatch:
             chosen.astype(float) if self.multiplicity is None else np.where(chosen, self.multiplicity, 0.0)
         )
         return amounts if self.revision is None else np.where(self.revision == RETRACTED, -amounts, amounts)
+
+
+def _present(counts: Array, values: Array) -> tuple[Array, Array]:
+    """Both are zero where the value is NaN."""
+    is_missing = np.isnan(values)
+    if not is_missing.any():
+        return counts, values
+    return np.where(is_missing, 0.0, counts), np.where(is_missing, 0.0, values)
 
 
 @cache

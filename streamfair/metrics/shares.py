@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.codes import rows_by_code
 from streamfair._columns.groups import MAX_GROUPS
 from streamfair._columns.shares import PROBABLE, named
 from streamfair._columns.values import literal_key
@@ -23,7 +24,7 @@ from streamfair.metrics.sums import Key, Sums
 _PREFIX = "shares:"  # of the table's name, before the groups as a JSON list
 _LEAST_PEOPLE = 1e-6  # what rounding may leave of a group whose decisions were all taken back
 _SINGULAR = 1e-10  # of the largest eigenvalue of a Gram matrix, under which another is taken for zero
-_CHUNK = 8_192  # events that are multiplied at once, to stay in the processor's cache
+_CHUNK = 16_384  # events that are multiplied at once, to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -43,26 +44,27 @@ class ShareSummer:
         grams: dict[int, Array] = {}
         if batch.shares is not None and self.attribute in batch.shares:
             by_group = batch.shares[self.attribute].T
-            for column, amount in batch.entries:
-                is_plain = (amount == 1).all()
-                for cell, events in _by_cell(rows * c.WIDTH + column):
-                    own = by_group.take(events, axis=1)
-                    scaled = own if is_plain else own * amount.take(events)
-                    grams[cell] = grams.get(cell, 0) + scaled @ own.T
+            for shift, amounts in batch.entries:
+                cells = rows * c.WIDTH if shift is None else rows * c.WIDTH + shift
+                for cell, gram in _grams(by_group, cells, amounts):
+                    grams[cell] = grams.get(cell, 0) + gram
         used = [cell for cell, gram in grams.items() if cell // c.WIDTH >= c.FIRST_GROUP and gram.any()]
         keys: list[Key] = [(groups[cell // c.WIDTH], c.COLUMNS[cell % c.WIDTH]) for cell in used]
         return Sums(keys, np.array([grams[cell] for cell in used]).reshape(len(used), len(self.groups) ** 2))
 
 
-def _by_cell(cells: Array) -> Iterator[tuple[int, Array]]:
-    """Each cell with some of its events, until all have come."""
+def _grams(by_group: Array, cells: Array, amounts: Mapping[int, Array]) -> Iterator[tuple[int, Array]]:
+    """Parts of the Gram matrix of each cell, once it is moved on by each column of `amounts`."""
+    factors = {column: None if (own == 1).all() else own for column, own in amounts.items()}
     for start in range(0, len(cells), _CHUNK):
-        chunk = cells[start : start + _CHUNK]
-        sizes = np.bincount(chunk)
-        # NumPy sorts narrow integers by their digits, which takes linear time.
-        order = start + np.argsort(chunk.astype(np.min_scalar_type(len(sizes))), kind="stable")
-        used = np.flatnonzero(sizes)
-        yield from zip(used.tolist(), np.split(order, sizes[used].cumsum()[:-1]), strict=True)
+        for cell, in_chunk in rows_by_code(cells[start : start + _CHUNK]):
+            events = start + in_chunk
+            own = by_group.take(events, axis=1)
+            products: dict[int, Array] = {}  # Several columns may have one array of amounts.
+            for column, factor in factors.items():
+                if id(factor) not in products:
+                    products[id(factor)] = (own if factor is None else own * factor.take(events)) @ own.T
+                yield cell + column, products[id(factor)]
 
 
 class Block(NamedTuple):

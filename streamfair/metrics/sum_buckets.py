@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.codes import rows_by_code
 from streamfair.metrics.batch import EventBatch
 from streamfair.metrics.sums import OVERFLOWED, Key, Sums, add_by_code
 from streamfair.state import State
@@ -46,8 +47,11 @@ class Entries(NamedTuple):
     @classmethod
     def combine(cls, parts: Sequence["Entries"]) -> Self:
         """The sum under each number, in rising order of the numbers."""
-        codes, places = np.unique(np.concatenate([part.codes for part in parts]), return_inverse=True)
-        values = np.concatenate([part.values for part in parts])
+        given = np.concatenate([part.codes for part in parts])
+        values = np.concatenate([part.values for part in parts], dtype=float)
+        codes, firsts, places = np.unique(given, return_index=True, return_inverse=True)
+        if len(codes) == len(given):
+            return cls(codes, values[firsts])
         return cls(codes, add_by_code(places, values, len(codes)))
 
 
@@ -126,8 +130,7 @@ class Summands:
         codes, distinct = factorize(buckets)
         if len(distinct) <= 1:
             return [(bucket, self) for bucket in distinct]
-        parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        return [(bucket, self[own]) for bucket, own in zip(distinct, parts, strict=True)]
+        return [(distinct[code], self[rows]) for code, rows in rows_by_code(codes)]
 
 
 class SumBuckets:

@@ -13,10 +13,15 @@ THIN_SIZE = 16  # scores that a thinned histogram keeps
 
 def make_histogram(scores: Array, counts: Array | None = None) -> Array:
     """`counts` says how often each of the scores occurred, by default once. A retraction is negative."""
-    distinct, places = np.unique(scores.astype(HISTOGRAM["score"]), return_inverse=True)
+    scores = scores.astype(HISTOGRAM["score"])
+    if counts is None or (counts == 1).all():  # Sorting is several times faster than finding the order.
+        distinct, sizes = np.unique(scores, return_counts=True)
+    else:
+        distinct, places = np.unique(scores, return_inverse=True)
+        sizes = np.bincount(places, counts, len(distinct))
     histogram = np.empty(len(distinct), HISTOGRAM)
     histogram["score"] = distinct
-    histogram["n"] = np.bincount(places, counts, len(distinct))
+    histogram["n"] = sizes
     return histogram.compress(histogram["n"] != 0)
 
 
