@@ -13,11 +13,12 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.base.jit import inlined, jit
 from streamfair_connectors.files.dialect import Dialect
-from streamfair_connectors.files.merging import MULTIPLIER, Kinds
+from streamfair_connectors.files.merging import Kinds
 
-_MAX_KINDS = 2**14
+MAX_KINDS = 2**14
 _SLOT_BITS = 16
-_KEY_WORDS = 32  # of eight bytes, for the cells that are compared and their delimiters
+KEY_WORDS = 32  # of eight bytes, for the cells that are compared and their delimiters
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads bits well
 _NONE = -1
 _FEED = ord("\n")
 _RETURN = ord("\r")
@@ -52,9 +53,9 @@ def alike_lines(
     ends_quote = np.isin(np.arange(256), [ord(dialect.quote), _FEED, _RETURN])
     syntax = _Syntax(ord(dialect.delimiter), ord(dialect.quote), ends_cell, ends_quote)
     is_compared = np.isin(np.arange(width), list(positions))
-    key = np.zeros(_KEY_WORDS, np.uint64)
-    table = (np.full(2**_SLOT_BITS, _NONE, np.int16), np.empty((_MAX_KINDS, _KEY_WORDS), np.uint64))
-    found = np.zeros(_MAX_KINDS, _KIND)
+    key = np.zeros(KEY_WORDS, np.uint64)
+    table = empty_table()
+    found = np.zeros(MAX_KINDS, _KIND)
     lines: list[bytes] = []
     for block in blocks:
         # The last line feed is what stops the kernel's loops.
@@ -68,6 +69,11 @@ def alike_lines(
         lines += [block[start:stop] for start, stop in new[["start", "stop"]].tolist()]
     found = found[: len(lines)]
     return AlikeLines(b"".join(lines), Kinds(found["first"].copy(), found["count"].copy()))
+
+
+def empty_table() -> tuple[Array, Array]:
+    """For `kind_of`: the kind in each slot, and the key of each kind."""
+    return np.full(2**_SLOT_BITS, _NONE, np.int16), np.empty((MAX_KINDS, KEY_WORDS), np.uint64)
 
 
 @inlined
@@ -89,12 +95,12 @@ def _cell_end(data: Array, at: np.uint64, syntax: _Syntax) -> np.uint64:
 
 
 @inlined
-def _kind_of(key: Array, n_words: int, table: tuple[Array, Array], n_kinds: int) -> int:
+def kind_of(key: Array, n_words: int, table: tuple[Array, Array], n_kinds: int) -> int:
     """The key's kind in a hash table. A new key is given `n_kinds`."""
     slots, keys = table
     hashed = _ZERO
     for word in range(n_words):
-        hashed = (hashed ^ (hashed >> np.uint64(32)) ^ key[word]) * MULTIPLIER
+        hashed = (hashed ^ (hashed >> np.uint64(32)) ^ key[word]) * _MULTIPLIER
     slot = hashed >> np.uint64(64 - _SLOT_BITS)
     while slots[slot] != _NONE:
         kind: int = slots[slot]
@@ -140,7 +146,7 @@ def _sort_lines(
                 return _NONE
             stop += _ONE
             if is_compared[cell]:
-                if size + stop - at > 8 * _KEY_WORDS:
+                if size + stop - at > 8 * KEY_WORDS:
                     return _NONE
                 while at < stop:
                     key_bytes[size] = data[at]
@@ -148,12 +154,12 @@ def _sort_lines(
                     at += _ONE
             at = stop
         n_words = int(size + np.uint64(7)) // 8
-        kind = _kind_of(key_words, n_words, table, n_kinds)
+        kind = kind_of(key_words, n_words, table, n_kinds)
         for word in range(n_words):
             key_words[word] = _ZERO
         if kind == n_kinds:
             n_kinds += 1
-            if n_kinds == _MAX_KINDS:
+            if n_kinds == MAX_KINDS:
                 return _NONE
             found[kind]["first"] = line
             found[kind]["start"] = start

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, one_chunk
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
 from streamfair_connectors.files.batching import ahead, gathered
@@ -36,7 +36,6 @@ log = getLogger(__name__)
 
 _HEAD = 1 << 18  # bytes in which the header is looked for
 _TITLE_SO_FAR = 2  # rows; a growing file with no more than these may have its header still to come
-_LARGE = 64 << 20  # bytes of a file for which merging its lines repays the start of Numba
 _MERGED_AT_ONCE = 8  # blocks that a thread takes when it merges their lines
 _SPLIT_AT_ONCE = 2  # and when it does not
 _STRAY_SHARE = 0.01  # of the rows; if more of them have bad bytes, the encoding is wrong
@@ -118,7 +117,6 @@ class Parser:
         self.held = b""  # the last block's lines from a quote that is still open, to be given again
         self._dialect = dialect
         self._request = request
-        self._merges = request.wanted.may_merge and request.size >= _LARGE
         self._next_row = header.rows + 1
         self._undecodable = 0
         self._speller = Speller(request, dialect.delimiter)
@@ -137,7 +135,7 @@ class Parser:
         # The first block is read alone, since a sample needs no more, and all of its rows are looked at.
         for block in islice(blocks, 1):
             yield from self.read(self.held + block, is_last=False)
-        length = _MERGED_AT_ONCE if self._merges else _SPLIT_AT_ONCE
+        length = _MERGED_AT_ONCE if self._request.merges_lines else _SPLIT_AT_ONCE
         stretches = iter(lambda: list(islice(blocks, length)), [])
         for stretch, split in ahead(self._split, stretches):
             if split.merged is not None and self._can_use(split):
@@ -151,7 +149,7 @@ class Parser:
         """It runs on another thread, ahead of the rows that have been read."""
         splitter = self._splitter
         blocks = list(map(self._dialect.tidy, stretch))
-        if self._merges and (merged := splitter.parse_merged(blocks)):
+        if self._request.merges_lines and (merged := splitter.parse_merged(blocks)):
             return _Split(splitter, merged, [None] * len(blocks))
         return _Split(splitter, None, list(map(splitter.parse_sound, blocks)))
 
@@ -275,7 +273,7 @@ class Parser:
 
     def _records(self, parsed: Parsed, learn: bool) -> Records:
         table = parsed.table
-        cells = {path: _whole(table[str(positions[0])]) for path, positions in self._chosen.items()}
+        cells = {path: one_chunk(table[str(positions[0])]) for path, positions in self._chosen.items()}
         differing = np.zeros(len(table), bool)
         for positions in self._chosen.values():
             if len(positions) > 1:
@@ -321,11 +319,6 @@ class Parser:
             is_header[row] = all(cell.lstrip("\ufeff ") == self._names[int(at)] for at, cell in cells.items())
         is_data: Array = ~is_empty & ~is_header
         return is_data
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    """`combine_chunks` would copy even a single chunk."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _choose(names: list[str], wanted: Wanted) -> dict[str, list[int]]:

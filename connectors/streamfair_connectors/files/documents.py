@@ -4,15 +4,20 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamfair._columns.spans import as_bytes, edges_of
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
+from streamfair.events.documents import DocumentReader
 from streamfair.events.records import MAX_BYTES
-from streamfair_connectors.files.batching import gathered
+from streamfair_connectors.files.batching import ahead, gathered
+from streamfair_connectors.files.merging import Kinds
 from streamfair_connectors.files.reading import Batches, Pause, Request, UnfinishedError, numbered
 from streamfair_connectors.files.text import Text
 
@@ -49,10 +54,9 @@ def read_json_lines(text: Text, request: Request) -> Batches:
 
     def whole_lines() -> Iterator[Records]:
         nonlocal number
-        while block := text.take_lines():
-            lines = _lines(block)
+        for lines in _split_blocks(iter(text.take_lines, b""), request):
             yield _filled_lines(lines, number)
-            number += len(lines)
+            number += lines.total
 
     while True:
         yield from whole_lines() if request.growing else gathered(whole_lines())
@@ -64,20 +68,51 @@ def read_json_lines(text: Text, request: Request) -> Batches:
         yield Pause(number, last, _is_document(text.rest)) if last else Pause()
 
 
-def _lines(block: bytes) -> pa.Array:
-    """Without their ends."""
+class _Lines(NamedTuple):
+    """The lines of a block, with their ends."""
+
+    ended: pa.Array
+    total: int
+    kinds: Kinds | None = None  # if `ended` has only the first line of each
+
+
+def _split_blocks(blocks: Iterator[bytes], request: Request) -> Iterator[_Lines]:
+    if request.growing or not request.merges_lines:
+        return map(_split, blocks)
+    reader = DocumentReader(request.wanted.paths)
+    if not reader.has_simple_routes:
+        return map(_split, blocks)
+    from streamfair.events.scanning import Scanner  # These bring in Numba.
+    from streamfair_connectors.files.alike_documents import alike_documents
+
+    scanner = Scanner(reader)
+
+    def merge(block: bytes) -> _Lines:
+        ended, total, _ = _split(block)
+        kinds = alike_documents(ended, scanner)
+        return _Lines(ended.take(kinds.firsts), total, kinds)
+
+    return (lines for _, lines in ahead(merge, blocks))
+
+
+def _split(block: bytes) -> _Lines:
     end = b"\n" if block.endswith(b"\n") else b"\r"
     stops = np.flatnonzero(np.frombuffer(block, np.uint8) == ord(end))
     starts = np.concatenate([[0], stops + 1])
     ended = pa.Array.from_buffers(pa.large_binary(), len(stops), [None, *map(pa.py_buffer, (starts, block))])
-    return pc.binary_slice(ended, 0, -1)
+    return _Lines(ended, len(ended))
 
 
-def _filled_lines(lines: pa.Array, first: int) -> Records:
-    is_filled = np.array(pc.starts_with(lines, "{"))
+def _filled_lines(lines: _Lines, first: int) -> Records:
+    ended, total, kinds = lines
+    documents = pc.binary_slice(ended, 0, -1)
+    records = numbered(first + (np.arange(total) if kinds is None else kinds.firsts), documents)
+    if kinds is not None:
+        records = replace(records, multiplicity=kinds.counts)
+    is_filled = as_bytes(ended.buffers()[2]).take(edges_of(ended)[:-1]) == ord("{")
     for line in np.flatnonzero(~is_filled).tolist():
-        is_filled[line] = bool(lines[line].as_py().strip())
-    return numbered(first + np.flatnonzero(is_filled), lines if is_filled.all() else lines.filter(is_filled))
+        is_filled[line] = bool(documents[line].as_py().strip())
+    return records if is_filled.all() else records[is_filled]
 
 
 def _is_document(line: bytes) -> bool:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from streamfair.errors import InputError
 from streamfair_connectors.files.arff import is_arff, read_arff
+from streamfair_connectors.files.batching import ahead, gathered
 from streamfair_connectors.files.content import CheckedFile
 from streamfair_connectors.files.delimited import read_delimited
 from streamfair_connectors.files.documents import (
@@ -23,6 +24,7 @@ from streamfair_connectors.files.documents import (
     read_json_lines,
     read_json_sequence,
 )
+from streamfair_connectors.files.merging import merged
 from streamfair_connectors.files.reading import Batches, Request, UnfinishedError
 from streamfair_connectors.files.text import BLOCK, Text, wrong_encoding
 
@@ -105,7 +107,10 @@ def _read_parquet(path: Path, file: CheckedFile, request: Request) -> Batches:
     part = Part(path)
     footer = part.footer()
     file.rows = footer.rows
-    yield from part.read(request.wanted, column_names([footer], request.wanted))
+    batches = part.read(request.wanted, column_names([footer], request.wanted))
+    if request.wanted.may_merge:
+        batches = gathered(records for _, records in ahead(merged, batches))
+    yield from batches
 
 
 def read_text(text: Text, request: Request) -> Batches:

@@ -7,15 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, factorize, one_chunk, truths
+from streamfair._columns.codes import first_rows
 from streamfair.events import Records
 
 _MIN_ROWS = 10_000  # of a batch that is worth merging
 _MAX_KINDS = 1 / 4  # of the rows, past which merging gains nothing
 _SAMPLE = 2_000  # rows
 _VARIED = 0.98  # the share of a sample that is distinct, from which a column is taken to leave too many kinds
-MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads bits well
-_HALF = np.uint64(32)
 
 
 class Kinds(NamedTuple):
@@ -23,26 +22,27 @@ class Kinds(NamedTuple):
     counts: Array
 
 
-def kinds_of(columns: Sequence[Array]) -> Kinds | None:
-    """Rows are of one kind if they are equal in all these columns of uint64. None if the kinds are many.
+class _Coded(NamedTuple):
+    codes: Array
+    n_codes: int
 
-    >>> kinds_of([np.array([7, 7, 5, 7] * 2, np.uint64)])
-    Kinds(firsts=array([0, 2]), counts=array([6, 2]))
-    """
-    hashes = np.zeros(len(columns[0]), np.uint64)
+
+def _kinds_of(columns: Sequence[_Coded]) -> Kinds | None:
+    """Rows are of one kind if they have the same codes in all columns. None if the kinds are many."""
+    codes = np.zeros(len(columns[0].codes), np.intp)
+    n_codes = 1
     for column in columns:
-        hashes ^= column
-        hashes *= MULTIPLIER
-        hashes ^= hashes >> _HALF
-    encoded = pa.array(hashes).dictionary_encode()
-    if len(encoded.dictionary) > _MAX_KINDS * len(hashes):
-        return None
-    codes = encoded.indices.to_numpy().astype(np.intp)
-    # Codes are given in order of first appearance.
-    firsts = np.maximum.accumulate(codes).searchsorted(np.arange(len(encoded.dictionary)))
-    if any((column[firsts].take(codes) != column).any() for column in columns):  # Two kinds share a hash.
-        return None
-    return Kinds(firsts, np.bincount(codes))
+        codes *= column.n_codes
+        codes += column.codes
+        n_codes *= column.n_codes
+        if n_codes > _MAX_KINDS * len(codes):
+            codes, distinct = factorize(codes)
+            n_codes = len(distinct)
+        if n_codes > _MAX_KINDS * len(codes):
+            return None
+    counts = np.bincount(codes)
+    firsts = first_rows(codes, n_codes, np.count_nonzero(counts))
+    return Kinds(firsts, counts[codes[firsts]])
 
 
 def merged(records: Records) -> Records:
@@ -53,12 +53,12 @@ def merged(records: Records) -> Records:
     try:
         if any(map(_is_varied, table.columns)):
             return records
-        columns = [_codes(column.combine_chunks()) for column in table.columns]
+        columns = [_coded(one_chunk(column)) for column in table.columns]
     except pa.ArrowNotImplementedError:  # for a type that Arrow cannot hash
         return records
     if records.malformed is not None:
-        columns.append(records.malformed.astype(np.uint64))
-    kinds = kinds_of(columns)
+        columns.append(_Coded(records.malformed, 2))
+    kinds = _kinds_of(columns)
     if kinds is None:
         return records
     return replace(
@@ -73,15 +73,20 @@ def merged(records: Records) -> Records:
 
 def _is_varied(column: pa.ChunkedArray) -> bool:
     """Hashing all of such a column, as of prices, would take longer than counting it."""
-    return len(np.unique(_codes(column[:_SAMPLE].combine_chunks()))) >= _VARIED * _SAMPLE
+    return len(one_chunk(column[:_SAMPLE]).unique()) >= _VARIED * _SAMPLE
 
 
-def _codes(column: pa.Array) -> Array:
+def _coded(column: pa.Array) -> _Coded:
     """A null has a code of its own."""
     if pa.types.is_null(column.type):
-        return np.zeros(len(column), np.uint64)
+        return _Coded(np.zeros(len(column), bool), 1)
+    if pa.types.is_boolean(column.type) and not column.null_count:
+        return _Coded(truths(column), 2)
     if pa.types.is_string_view(column.type):  # pyarrow 27 would encode its nulls as ""
         column = column.cast(pa.large_string())
-    small = column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column.dictionary_encode().indices
-    codes: Array = small.cast(pa.int64()).fill_null(-1).to_numpy().view(np.uint64)
-    return codes
+    encoded = column.dictionary_encode()
+    n_values = len(encoded.dictionary)
+    indices = encoded.indices.cast(pa.int32())
+    if not indices.null_count:
+        return _Coded(indices.to_numpy(), n_values)
+    return _Coded(indices.fill_null(n_values).to_numpy(), n_values + 1)

@@ -12,6 +12,7 @@ from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
 from streamfair.settings import Settings
 
+_LARGE = 64 << 20  # bytes of a text for which merging its lines repays the start of Numba
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -52,6 +53,11 @@ class Request:
     resumed: bool = False  # rows of this source were counted before, so the options are known to fit it
     counted_rows: int = 0  # the number of this file's last row that was counted before
     size: int = 0  # of the file in bytes, where that is known
+
+    @property
+    def merges_lines(self) -> bool:
+        """Whether to find the lines that are alike before any is parsed."""
+        return self.wanted.may_merge and self.size >= _LARGE
 
 
 @dataclass(frozen=True)

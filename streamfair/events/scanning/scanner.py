@@ -31,9 +31,8 @@ class Scanner:
 
     def read(self, documents: pa.Array) -> Decoded:
         data = documents.buffers()[2]
-        edges = edges_of(documents).copy()  # always writable, so that the kernel has one form
-        is_plain = np.asarray(documents.is_valid()) & (np.diff(edges) <= MAX_BYTES)
-        kinds, spans = self._scan(data, edges, is_plain)
+        edges = edges_of(documents)
+        is_plain, kinds, spans = self.scan(documents)
         odd_rows = np.flatnonzero(~is_plain)
         if 2 * len(odd_rows) > len(documents):
             return self._reader.read(documents)
@@ -50,8 +49,13 @@ class Scanner:
         wrong_types = {path: odd_rows[rows].tolist() for path, rows in odd.wrong_types.items()}
         return Decoded(columns, reasons, wrong_types)
 
-    def _scan(self, data: pa.Buffer, edges: Array, is_plain: Array) -> tuple[Array, Array]:
-        """The kernel's `kinds` and `spans`. It clears `is_plain` where it cannot vouch for a document."""
+    def scan(self, documents: pa.Array) -> tuple[Array, Array, Array]:
+        """Which documents are plain, and the kernel's `kinds` and `spans`. Any thread may call it."""
+        data = documents.buffers()[2]
+        edges = edges_of(documents).copy()  # always writable, so that the kernel has one form
+        is_plain = np.diff(edges) <= MAX_BYTES
+        if documents.null_count:
+            is_plain &= np.asarray(documents.is_valid())
         n_paths = len(self._reader.routes)
         kinds = np.full((n_paths, len(is_plain)), ABSENT, np.uint8)
         spans = np.zeros((n_paths, 2, len(is_plain)), np.int32)
@@ -60,7 +64,7 @@ class Scanner:
         kernel.scan(
             as_bytes(data), edges, self._steps, self._columns, is_plain, kinds, spans, seen_in, open_nodes
         )
-        return kinds, spans
+        return is_plain, kinds, spans
 
 
 def _trie(routes_by_column: Sequence[Sequence[Route]]) -> tuple[Array, Array]:

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import json
 import random
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,8 +14,10 @@ import pytest
 import streamfair
 from streamfair.engine import service
 from streamfair.events import Wanted
+from streamfair.events.documents import DocumentReader
+from streamfair.events.scanning import Scanner
 from streamfair.offline.audit import Hooks
-from streamfair_connectors.files import delimited, merging, parquet, text
+from streamfair_connectors.files import alike_documents, delimited, merging, parquet, reading, text
 from streamfair_connectors.files.alike import alike_lines
 from streamfair_connectors.files.columns import select_columns
 from streamfair_connectors.files.dialect import Dialect
@@ -39,7 +43,7 @@ FLAWS = [
 def small(monkeypatch):
     """Small files are read as large ones are."""
     monkeypatch.setattr(text, "BLOCK", 700)
-    monkeypatch.setattr(delimited, "_LARGE", 0)
+    monkeypatch.setattr(reading, "_LARGE", 0)
     monkeypatch.setattr(merging, "_MIN_ROWS", 10)
     monkeypatch.setattr(parquet, "_MANY_ROWS", 10)
 
@@ -94,6 +98,40 @@ def test_parquet_gives_the_result_of_reading_it_row_by_row(tmp_path, small, monk
     found = outcome(path)
     monkeypatch.setattr(parquet, "_MANY_ROWS", 10**9)
     assert found == row_by_row(path, monkeypatch)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_json_lines_give_the_result_of_reading_them_one_by_one(tmp_path, small, monkeypatch, end):
+    rng = random.Random(0)
+    choices = {
+        "sex": ["f", "m", "m", "", None, 1, "1", True, "true", ["f", "m"], {"a": 1}, "é", "long" * 70],
+        "status": ["approved", "denied", "refer", None],
+        "repaid": ["yes", "no", None],
+    }
+    lines = [
+        json.dumps({"id": i} | {key: rng.choice(own) for key, own in choices.items() if rng.random() < 0.95})
+        for i in range(3_000)
+    ]
+    for flaw in ["", " ", "{oops", "[]", '{"sex": "f", "sex": "m", "status": "denied"}'] * 2:
+        lines.insert(rng.randrange(100, len(lines)), flaw)
+    path = tmp_path / "loans.jsonl"
+    path.write_bytes(end.join(lines).encode())
+    monkeypatch.setattr(text, "BLOCK", 30_000)
+    kinds = []
+    alike = alike_documents.alike_documents
+    monkeypatch.setattr(
+        alike_documents, "alike_documents", lambda *given: kinds.append(alike(*given)) or kinds[-1]
+    )
+    found = outcome(path)
+    assert sum(len(own.firsts) for own in kinds) < 0.8 * len(lines)
+    assert found == row_by_row(path, monkeypatch)
+
+
+def test_documents_past_the_most_kinds_stand_for_themselves():
+    values = [0, 0, *range(20_000), 0]
+    documents = pa.array([b'{"a": %d}' % value for value in values], pa.large_binary())
+    firsts, counts = alike_documents.alike_documents(documents, Scanner(DocumentReader(["a"])))
+    assert Counter(values[first] for first in np.repeat(firsts, counts)) == Counter(values)
 
 
 def test_lines_are_alike_only_where_the_csv_module_reads_them_alike():
