@@ -1,6 +1,6 @@
 """Columns as users hold them (lists, NumPy, pandas, polars, Arrow)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -124,6 +124,12 @@ def truths(column: pa.Array) -> Array:
 def one_chunk(column: pa.ChunkedArray) -> pa.Array:
     """`combine_chunks` would copy even a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def concat_by_column(parts: Sequence[Array]) -> Array:
+    """The parts' rows, with each column in one piece of memory. NumPy is slow along a short last axis."""
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return np.concatenate(parts, out=np.empty(shape, np.result_type(*parts), order="F"))
 
 
 def map_distinct(column: Any, meaning: Callable[[Any], Any], dtype: DTypeLike) -> Array:

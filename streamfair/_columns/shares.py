@@ -86,11 +86,11 @@ def to_shares(columns: Sequence[Array]) -> Shares:
     is_negative = _fold(np.logical_or, [column < 0 for column in columns])
     is_known = (is_whole | is_partial) & ~is_negative
 
-    by_group = np.zeros((len(columns) + 1, len(total)))
+    by_group = np.empty((len(columns) + 1, len(total)))
     divisor = total if is_whole.all() else np.where(is_whole, total, 1)
     for own, column in zip(by_group[:-1], columns, strict=True):
         np.divide(column, divisor, out=own)
-    by_group[-1, is_partial] = 1 - total[is_partial]
+    by_group[-1] = np.where(is_partial, 1 - total, 0) if is_partial.any() else 0
     by_group[:, np.flatnonzero(~is_known)] = 0
     return Shares(by_group.T, is_known, ~is_known & (is_negative | (total != 0)))
 

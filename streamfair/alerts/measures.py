@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, concat_by_column
 from streamfair.metrics import EventBatch
 from streamfair.state import State
 
@@ -48,7 +48,7 @@ class Measures:
         amount, weight, count, numbers, levels = map(
             np.concatenate, zip(*(part._columns() for part in parts), strict=True)
         )
-        shares = {name: np.concatenate([part.shares[name] for part in parts]) for name in parts[0].shares}
+        shares = {name: concat_by_column([part.shares[name] for part in parts]) for name in parts[0].shares}
         return cls(amount, weight, count, numbers, levels, shares)
 
     def __getitem__(self, which: Array | slice) -> "Measures":

@@ -9,6 +9,7 @@ from streamfair._columns.arrays import Array
 from streamfair.alerts.contrasts.trials import Trials
 
 _TAIL = 0.005  # the share of the amounts, at each end, that is moved in to the fence
+_FENCES = np.array([_TAIL, 1 - _TAIL])
 _WIDEST = 2  # times the spread inside the fences: the most that a few wild amounts can make the deviation
 _UNSEEN_TAIL = 6  # standard errors that are added to a variance
 _RATE_MARGIN = 1e-3  # keeps a center away from 0 and 1
@@ -33,7 +34,7 @@ class Footing:
     @classmethod
     def for_amount(cls, recent: Trials, room: float, is_standardized: bool) -> Self:
         """The fences stand `room` further out, so that even a rare group can pass a limit of that size."""
-        low, high = np.quantile(recent.outcome, [_TAIL, 1 - _TAIL], method="nearest")
+        low, high = np.sort(recent.outcome)[np.rint((len(recent) - 1) * _FENCES).astype(np.intp)]
         if low == high:
             low = recent.outcome.min()
             high = recent.outcome.max()
@@ -82,5 +83,5 @@ def heaviest_weights(recent: Trials, trials: Trials) -> Array:
     heaviest = np.zeros(n_groups)
     np.maximum.at(heaviest, groups, recent.weight)
     heaviest[np.bincount(groups, minlength=n_groups) < _WELL_SEEN] = heaviest.max()
-    largest: Array = np.maximum(heaviest[trials.groups[..., 0]], trials.weight)
+    largest: Array = np.maximum(heaviest.take(trials.groups[..., 0]), trials.weight)
     return largest

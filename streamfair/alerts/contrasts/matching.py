@@ -96,7 +96,8 @@ def _ramps(numbers: Array, knots: Array) -> Array:
 
 
 def plan_matching(recent: Trials) -> Matching:
-    return replace(_strictest(recent), by_people=_weights_follow_outcome(recent))
+    has_controls = recent.levels.shape[-1] > 0
+    return replace(_strictest(recent), by_people=has_controls and _weights_follow_outcome(recent))
 
 
 def _weights_follow_outcome(recent: Trials) -> bool:

@@ -84,10 +84,13 @@ class Reader:
         parts = mass * self.deviations
         mean = add(parts) * inverse
         squares = add(parts * trials.weight * self.deviations) * inverse**2
-        noise = add(mass * trials.weight) * inverse**2
-        heaviest = np.zeros(total.size)
-        np.maximum.at(heaviest, cells, self.heaviest.ravel())
-        leverage = heaviest.reshape(total.shape) * inverse
+        noise = total * inverse**2
+        leverage = inverse
+        if (self.heaviest != 1).any() or (trials.weight != 1).any():
+            noise = add(mass * trials.weight) * inverse**2
+            heaviest = np.zeros(total.size)
+            np.maximum.at(heaviest, cells, self.heaviest.ravel())
+            leverage = heaviest.reshape(total.shape) * inverse
         return Readings(
             total[groups] * total[others] * _inverse(total[groups] + total[others]),
             *(mean[groups], mean[others], squares[groups], squares[others], np.zeros_like(mean[groups])),
@@ -132,20 +135,28 @@ class Reader:
         trials = self.trials
         mass = trials.count * trials.weight
 
-        def crossed(column: Array) -> Array:
-            products: Array = (factors * column[:, None]) @ factors.transpose(0, 2, 1)
-            return products.transpose(1, 2, 0)
+        squared_mass = mass * trials.weight
+        columns = np.stack([squared_mass * self.deviations**2, mass, squared_mass], axis=1)
+
+        def summed(terms: Array) -> Array:
+            """Of shape (columns, means, looks)."""
+            sums: Array = columns @ terms.transpose(0, 2, 1)
+            return sums.transpose(1, 2, 0)
 
         mean = (factors @ (mass * self.deviations)[..., None])[..., 0].T
-        squares = crossed(mass * trials.weight * self.deviations**2)
-        spread = crossed(mass)
-        noise = spread if (trials.weight == 1).all() else crossed(mass * trials.weight)
-        leverage = np.abs(factors * self.heaviest[:, None]).max(-1).T
+        partners = np.zeros(factors.shape[1], np.intp)
+        partners[own] = other
+        terms = factors.take(partners, axis=1)
+        products, shared, _ = summed(np.multiply(terms, factors, out=terms))[:, own]
+        squares, spread, noise = summed(np.square(factors, out=terms))
+        if (self.heaviest != 1).any():
+            terms *= self.heaviest[:, None] ** 2
+        leverage = np.sqrt(terms.max(-1).T)
         is_met = (leverage[own] > 0) & (leverage[other] > 0)
         return Readings(
-            _inverse(np.where(is_met, spread[own, own] + spread[other, other] - 2 * spread[own, other], 0)),
-            *(mean[own], mean[other], squares[own, own], squares[other, other], squares[own, other]),
-            *(noise[own, own], noise[other, other], leverage[own], leverage[other]),
+            _inverse(np.where(is_met, spread[own] + spread[other] - 2 * shared, 0)),
+            *(mean[own], mean[other], squares[own], squares[other], products),
+            *(noise[own], noise[other], leverage[own], leverage[other]),
         )
 
 
@@ -162,7 +173,9 @@ def _with_ridge(gram: Array, sizes: Array) -> Array:
 
 def _share_factors(trials: Trials, shares: Array) -> Array:
     """The factors of each group's mean, from the regression of the outcome on the shares."""
-    across = np.ascontiguousarray(shares.transpose(0, 2, 1))  # NumPy is far faster along the longer axis.
+    across = shares.transpose(0, 2, 1)
+    if across.strides[-1] != across.itemsize:  # NumPy is far faster along the longer axis.
+        across = across.copy()
     gram = (across * (trials.count * trials.weight)[:, None]) @ across.transpose(0, 2, 1)
     inverse = np.linalg.inv(_with_ridge(gram, np.diagonal(gram, axis1=1, axis2=2)))
     is_told_apart = np.abs(np.einsum("lij,lji->li", inverse, gram) - 1) < _NEXT_TO_NONE

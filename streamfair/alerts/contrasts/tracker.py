@@ -46,7 +46,9 @@ class ProbableGroups:
     def numbers(self, rows: Array) -> Array:
         """The numbers of the groups that each row stands for. They are negative past the limit on groups."""
         assert self.groups
-        return self._numbers.take(rows - FIRST_GROUP, axis=0)
+        if len(self._numbers) == 1:
+            return np.broadcast_to(self._numbers, (len(rows), len(self._names)))
+        return self._numbers.T.take(rows - FIRST_GROUP, axis=1).T
 
 
 class ContrastRuleTracker(RuleTracker):
@@ -131,7 +133,7 @@ class ContrastTracker(MeasureTracker):
                 )
         else:
             groups = (rows - FIRST_GROUP)[:, None]
-            shares = np.ones((len(rows), 1))
+            shares = np.broadcast_to(1.0, (len(rows), 1))
         controls = slice(None if self.rules[0].adjusted_for else 0)
         trials = Trials(
             *(outcome, groups, shares, measures.weight, measures.count),

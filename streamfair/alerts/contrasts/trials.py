@@ -1,12 +1,12 @@
 """The events that a test on estimates weighs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 
-from streamfair._columns.arrays import Array
+from streamfair._columns.arrays import Array, concat_by_column
 from streamfair.state import State
 
 Places = Array | slice | tuple[Array, Array]  # of events, or of looks and the events in each
@@ -27,14 +27,14 @@ class Trials:
     time: Array
 
     def _map(self, change: Callable[[Array], Array]) -> Self:
-        return type(self)(*(change(getattr(self, field.name)) for field in fields(self)))
+        return type(self)(*(change(getattr(self, name)) for name in _FIELDS))
 
     @classmethod
     def concat(cls, first: Self | None, second: Self) -> Self:
         if not first:
             return second
-        pairs = ((getattr(first, field.name), getattr(second, field.name)) for field in fields(cls))
-        return cls(*map(np.concatenate, pairs))
+        pairs = ((getattr(first, name), getattr(second, name)) for name in _FIELDS)
+        return cls(*map(concat_by_column, pairs))
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -61,8 +61,8 @@ class Trials:
             return self.groups[..., 0]
         # This is `argmax`, which is several times slower along a short axis.
         is_highest = self.shares == self.shares.max(-1, keepdims=True)
-        places = (is_highest * np.arange(self.shares.shape[-1], dtype=np.int8)).max(-1, keepdims=True)
-        return np.take_along_axis(self.groups, places, -1)[..., 0]
+        groups: Array = (is_highest * self.groups).max(-1)
+        return groups
 
     def membership(self, n_groups: int) -> Array:
         """Each person's share in each group, along a last axis."""
@@ -73,14 +73,11 @@ class Trials:
         return matrix
 
     def state(self) -> State:
-        return {name: getattr(self, name) for name in _STORED}
+        return {name: getattr(self, name) for name in _FIELDS}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**{name: state[name].copy() for name in _STORED})
+        return cls(**{name: state[name].copy() for name in _FIELDS})
 
 
-_STORED: Sequence[str] = (
-    *("outcome", "groups", "shares", "weight", "count"),
-    *("numbers", "levels", "event", "time"),
-)
+_FIELDS = tuple(field.name for field in fields(Trials))
