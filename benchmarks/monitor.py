@@ -2,6 +2,7 @@
 
 import timeit
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -58,13 +59,12 @@ def cases():
 
 def reads():
     rng = np.random.default_rng(0)
-    kinds = [
-        fairness.DemographicParityRatio,
-        fairness.EqualizedOddsDifference,
-        fairness.StandardizedMeanDifference,
-    ]
-    for kind in kinds:
-        row = [kind.__name__]
+    classes = ("DemographicParityRatio", "EqualizedOddsDifference", "StandardizedMeanDifference")
+    kinds = {name: getattr(fairness, name) for name in classes}
+    for name in ("mean_score", "impact_ratio", "p_value", "standardized_mean_difference"):
+        kinds[f"GroupMeasure of `{name}`"] = partial(fairness.GroupMeasure, name, 0)
+    for name, kind in kinds.items():
+        row = [name]
         for n_groups in (2, 10):
             metric = kind()
             for label, decision, score, group in rng.random((5_000, 4)).tolist():

@@ -15,7 +15,7 @@ from streamfair.metrics.rates import RATES, divide, rate_difference, rate_ratio
 from streamfair.metrics.rules import Policy, comparisons
 
 _UNDEFINED = Estimate(*np.full(3, np.nan))
-_LEAST_OF_WEIGHTED = 1 / 3  # of the minimum size: the trials that a weighted group needs, besides its people
+LEAST_OF_WEIGHTED = 1 / 3  # of the minimum size: the trials that a weighted group needs, besides its people
 ROUNDING = 1e-10  # the share of a sum of squares that can be left over when all scores are equal
 
 
@@ -98,7 +98,7 @@ class Comparison:
         """Where weights or probabilities leave enough trials to compare a group."""
         if self.estimates is None:
             return np.ones(len(trials), bool)
-        share = 1 if self.is_probable else _LEAST_OF_WEIGHTED
+        share = 1 if self.is_probable else LEAST_OF_WEIGHTED
         return trials + ROUNDING >= max(share * self.policy.min_group_size, 1)
 
     @property

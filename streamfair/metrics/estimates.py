@@ -16,7 +16,7 @@ from streamfair.metrics.rates import Rate, divide
 from streamfair.metrics.shares import Block, blocks_of
 
 _SINGULAR = 1e-9  # an eigenvalue of the shares' scaled Gram matrix that is taken for zero
-_SHRINKAGE = 2  # hits and misses that keep a rate from 0 and 1
+SHRINKAGE = 2  # hits and misses that keep a rate from 0 and 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Estimates:
         """The same for a rate. It is less where the rarer outcome has the larger coefficients."""
         size = self.size(rate.among)
         value = divide(*rate.counts(self.cells))
-        center = (value * size + _SHRINKAGE) / (size + 2 * _SHRINKAGE)
+        center = (value * size + SHRINKAGE) / (size + 2 * SHRINKAGE)
 
         def variance(share_of_hits: Array) -> Array:
             spread: Array = share_of_hits * (1 - center) ** 2 + (1 - share_of_hits) * center**2

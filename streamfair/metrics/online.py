@@ -11,14 +11,11 @@ from river.base.estimator import unwrap_estimator
 from streamfair._columns.groups import GroupIndex
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
-from streamfair.metrics.batch import EventBatch
-from streamfair.metrics.comparison import Comparison
-from streamfair.metrics.counts import UNKNOWN, WIDTH, Counts, round_scores
-from streamfair.metrics.intervals import Estimate
-from streamfair.metrics.rates import RATES, selective_labels
+from streamfair.metrics.counts import round_scores
+from streamfair.metrics.rates import RATES
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES, Measure
-from streamfair.metrics.rules import Policy
 from streamfair.metrics.running import Event, RunningCounts
+from streamfair.metrics.running_figures import FIGURES, RunningFigures
 from streamfair.settings import suggest
 
 
@@ -185,10 +182,12 @@ class GroupMeasure(FairnessMetric):
     """One group's figure, such as `GroupMeasure("true_positive_rate", "female")`."""
 
     def __init__(self, name: str = "selection_rate", of: Any = "", min_group_size: int = 1) -> None:
-        if name not in GROUP_MEASURES:
-            raise InputError(f"There is no measure {name!r}. {suggest(name, GROUP_MEASURES)}")
+        if name not in RATES and name not in FIGURES:
+            raise InputError(f"There is no measure {name!r}. {suggest(name, [*RATES, *FIGURES])}")
         self._rates = (name,) if name in RATES else ()
         super().__init__(min_group_size)
+        if name in FIGURES:
+            self._running = RunningFigures(self._groups.names, min_group_size)
         self.name = name
         self.of = of
 
@@ -200,29 +199,9 @@ class GroupMeasure(FairnessMetric):
         row = self._row_of(self.of)
         if row is None:
             return math.nan
-        if self._rates:
-            return self._running.rate(self.name, row)
-        groups = self._comparison()
-        computed = self._measure.compute(groups)
-        values = computed.value if isinstance(computed, Estimate) else computed
-        return float(values[groups.row_of(self._groups.names[row])])
-
-    def _comparison(self) -> Comparison:
-        group, decision, label, score, weight = (
-            np.array(list(self._events), float).reshape(-1, len(Event._fields)).T
-        )
-        repeats = np.array(list(self._events.values()), float)
-        batch = EventBatch(
-            decision.astype(np.intp),
-            label.astype(np.intp),
-            score,
-            multiplicity=np.where(weight > 0, repeats, 0),
-            weight=None if (weight == 1).all() else weight,
-        )
-        cells = np.zeros((len(self._groups.names), WIDTH))
-        batch.add_to(cells, np.nan_to_num(group, nan=UNKNOWN).astype(np.intp))
-        counts = Counts.from_rows(self._groups.names, cells)
-        return Comparison("", counts, Policy((), self.min_group_size), selective_labels(cells))
+        if isinstance(self._running, RunningFigures):
+            return FIGURES[self.name](self._running, row)
+        return self._running.rate(self.name, row)
 
     @property
     def bigger_is_better(self) -> bool:

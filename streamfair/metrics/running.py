@@ -6,7 +6,6 @@ registry's. Sums are whole numbers of the smallest float, so taking an event bac
 
 import math
 from collections.abc import Iterable
-from itertools import combinations
 from typing import NamedTuple
 
 from streamfair.metrics import counts as c
@@ -14,10 +13,10 @@ from streamfair.metrics.batch import KINDS, cells_by_kind
 from streamfair.metrics.comparison import ROUNDING
 from streamfair.metrics.rates import RATES, SELECTIVE
 
-_ONE = 2**1074  # in units of the smallest float
+ONE = 2**1074  # in units of the smallest float
 
 # By label and decision, the columns of the counts that an event adds to.
-_COLUMNS = {
+COLUMNS_OF = {
     (label, decision): cells.nonzero()[0].tolist()
     for (late, label, decision), cells in zip(KINDS.tolist(), cells_by_kind(), strict=True)
     if not late
@@ -29,7 +28,7 @@ _RATES = {
         for name, rate in RATES.items()
         if any(column in rate.among for column in columns)
     ]
-    for kind, columns in _COLUMNS.items()
+    for kind, columns in COLUMNS_OF.items()
 }
 
 
@@ -50,6 +49,15 @@ class _Sums:
         self.events = self.weight = self.total = self.squares = 0
 
 
+class _Moments(NamedTuple):
+    """Of one group's scores."""
+
+    mean: float
+    weight: float
+    spread: float  # the sum of the squared distances from the mean
+    events: int
+
+
 class RunningCounts:
     """Each group's sums for some rates, and for scores. An undefined figure is NaN."""
 
@@ -57,17 +65,18 @@ class RunningCounts:
         self._least = max(min_group_size, 1)
         self._rates: dict[str, dict[int, _Sums]] = {name: {} for name in rates}
         self._scores: dict[int, _Sums] = {}
+        self._moments: dict[int, _Moments] = {}  # of the groups that have any score
         self._outcomes = [0] * c.WIDTH  # everyone's events, by column
 
     def add(self, event: Event, sign: int) -> None:
         """Count an event, or with a sign of -1 take it back."""
         if not event.weight:
             return
-        for column in _COLUMNS[event.label, event.decision]:
+        for column in COLUMNS_OF[event.label, event.decision]:
             self._outcomes[column] += sign
         if event.group is None:
             return
-        weight = sign * _exact(event.weight)
+        weight = sign * exact(event.weight)
         for name, is_hit in _RATES[event.label, event.decision]:
             if name in self._rates:
                 sums = _counted(self._rates[name], event.group, sign, weight)
@@ -77,6 +86,10 @@ class RunningCounts:
             top, bottom = event.score.as_integer_ratio()
             sums.total += sign * (abs(weight) * top // bottom)
             sums.squares += sign * (abs(weight) * top**2 // bottom**2)
+            if sums.events:
+                self._moments[event.group] = _moments(sums)
+            else:
+                del self._moments[event.group]
 
     def _is_measurable(self, rate: str) -> bool:
         if not RATES[rate].needs_labeled_denials:
@@ -86,7 +99,7 @@ class RunningCounts:
 
     def rate(self, rate: str, group: int) -> float:
         sums = self._rates[rate].get(group)
-        return sums.total / sums.weight if sums and sums.events and self._is_measurable(rate) else math.nan
+        return sums.total / sums.weight if sums and self._is_measurable(rate) else math.nan
 
     def extremes(self, rate: str) -> tuple[float, float]:
         """The lowest and the highest rate among the groups that are large enough to compare."""
@@ -97,31 +110,39 @@ class RunningCounts:
 
     def widest_score_distance(self) -> float:
         """The largest Cohen's d between two groups."""
-        groups = [_moments(own) for own in self._scores.values() if own.events >= max(self._least, 2)]
-        distances = [
-            abs(mean - other_mean) / math.sqrt((spread + other_spread) / (n + other_n - 2))
-            for (n, mean, spread), (other_n, other_mean, other_spread) in combinations(groups, 2)
-            if spread + other_spread > 0 and n + other_n > 2
-        ]
-        return max(distances, default=math.nan)
+        least = max(self._least, 2)
+        groups = sorted(own for own in self._moments.values() if own.events >= least)
+        # No pair's pooled variance is less, so pairs whose means are close need no look.
+        lowest = min((spread / (n - 1) for _, n, spread, _ in groups if n > 1), default=0)
+        widest = -1.0  # squared
+        for place, (mean, n, spread, _) in enumerate(groups):
+            for other_mean, other_n, other_spread, _ in groups[:place:-1]:
+                square = (other_mean - mean) ** 2
+                if square < widest * lowest:
+                    break
+                if spread + other_spread > 0 and n + other_n > 2:
+                    widest = max(widest, square * (n + other_n - 2) / (spread + other_spread))
+        return math.sqrt(widest) if widest >= 0 else math.nan
 
 
-def _exact(weight: float) -> int:
+def exact(weight: float) -> int:
     top, bottom = weight.as_integer_ratio()
-    return top * (_ONE // bottom)
+    return top * (ONE // bottom)
 
 
 def _counted(groups: dict[int, _Sums], group: int, sign: int, weight: int) -> _Sums:
+    """A group is listed only while it has events."""
     sums = groups.get(group) or groups.setdefault(group, _Sums())
     sums.events += sign
     sums.weight += weight
+    if not sums.events:
+        del groups[group]
     return sums
 
 
-def _moments(sums: _Sums) -> tuple[float, float, float]:
-    """The weight, the mean, and the sum of the squared distances from the mean."""
-    n = sums.weight / _ONE
+def _moments(sums: _Sums) -> _Moments:
+    n = sums.weight / ONE
     mean = sums.total / sums.weight
-    squares = sums.squares / _ONE
+    squares = sums.squares / ONE
     spread = squares - n * mean**2
-    return n, mean, spread if spread >= ROUNDING * squares else 0
+    return _Moments(mean, n, spread if spread >= ROUNDING * squares else 0, sums.events)

@@ -1,9 +1,11 @@
 """The River metrics keep their own sums, and must give a monitor's figures."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 import pytest
+from scipy.stats import ttest_ind
 
 from streamfair import Monitor, metrics
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES
@@ -20,7 +22,7 @@ def test_after_updates_and_reverts_each_metric_has_the_monitors_figure(seed):
     label = np.where(is_labeled, rng.random(n) < 0.6, None)
     group = rng.choice(["a", "A ", "b", "c", "n/a", None], n)
     score = rng.random(n).round(3)
-    weight = rng.uniform(1, 2, n) if seed % 2 else np.ones(n)
+    weight = rng.uniform(1, 1 + seed, n) if seed % 2 else np.ones(n)
 
     kept = slice(n // 3, None)
     monitor = Monitor(["g"], min_group_size=2)
@@ -36,8 +38,8 @@ def test_after_updates_and_reverts_each_metric_has_the_monitors_figure(seed):
     if seed % 2:  # In River a weight is a number of events, and so adds to a deviation's degrees of freedom.
         expected = {metric: own for metric, own in expected.items() if metric._rates}
     if "b" in result.groups:
-        names = [name for name, measure in GROUP_MEASURES.items() if measure.topic in ("decisions", "labels")]
-        expected |= {metrics.GroupMeasure(name, "B", 2): result.groups["b"][name] for name in names}
+        figures = result.groups["b"]
+        expected |= {metrics.GroupMeasure(name, "B", 2): figures[name] for name in GROUP_MEASURES}
 
     assert {kind.measure for kind in KINDS} == set(GAPS)
     for metric, figure in expected.items():
@@ -47,3 +49,18 @@ def test_after_updates_and_reverts_each_metric_has_the_monitors_figure(seed):
         assert metric.get() == pytest.approx(math.nan if figure is None else figure, nan_ok=True), vars(
             metric
         )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_widest_distance_is_that_of_all_pairs_where_spreads_differ(seed):
+    rng = np.random.default_rng(seed)
+    samples = [rng.normal(rng.normal(), rng.lognormal(), rng.integers(2, 9)).round(2) for _ in range(12)]
+    metric = metrics.StandardizedMeanDifference()
+    for group, scores in enumerate(samples):
+        for score in scores:
+            metric.update(None, True, group=group, score=score)
+    distances = [
+        abs(ttest_ind(one, other).statistic) * math.sqrt(1 / len(one) + 1 / len(other))
+        for one, other in combinations(samples, 2)
+    ]
+    assert metric.get() == pytest.approx(max(distances))
