@@ -19,11 +19,13 @@ from streamfair.monitor.sizes import SizeBuffer
 from streamfair.monitor.tracker import Tracker
 
 _N_MEASURES = 4
-_CAPACITY = 65_536  # events
+CAPACITY = 65_536  # events
 _MAX_KNOWN = 10_000  # values of one attribute whose rows are kept at hand
 
 # An event's outcome number is its row in `KINDS`.
 _MEASURED = len(KINDS)  # is added to the number of an event that has a score, a time or a person
+_OUTCOME_BITS = (2 * _MEASURED).bit_length()
+_ROW_BITS = 14  # which hold far more rows than an attribute can have
 
 
 def _outcome_number(late: int, decision: int, label: int) -> int:
@@ -43,15 +45,16 @@ OUTCOME_NUMBERS: list[dict[Any, dict[Any, int]]] = [
 
 
 class EventBuffer:
-    """Events as one flat list of numbers: for each, its outcome number and then its row in each attribute.
+    """Events as one number each. Its lowest bits are the outcome number, and then comes each attribute's row.
 
-    Extending a list is atomic, so any thread may read `known_rows` and extend `numbers` by a whole event
-    without a lock. The methods need the monitor's.
+    `known_rows` has rows that are shifted into their place. Appending to a list is atomic, so any thread may
+    read those and append to `numbers` without a lock. The methods need the monitor's.
     """
 
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
-        self._width = 1 + len(tracker.spec.columns)
+        self._shifts = {name: _OUTCOME_BITS + _ROW_BITS * i for i, name in enumerate(tracker.spec.columns)}
+        self._dtype = np.int64 if max(self._shifts.values()) + _ROW_BITS < 64 else object
         self._measures: list[float] = []  # of each measured event: its score, time, amount and amount's label
         self._persons: list[int] = []  # and the hash of its person
         self._described: list[Any] = []  # and its covariates, in the order of `_covariates`
@@ -59,19 +62,18 @@ class EventBuffer:
         self.sizes = SizeBuffer(tracker.spec.probable)
         self.known_rows: list[tuple[str, dict[Any, int]]] = [(name, {}) for name in tracker.spec.columns]
         self.numbers: list[int] = []
-        self.capacity = _CAPACITY * self._width
 
     def __len__(self) -> int:
-        return len(self.numbers) // self._width
+        return len(self.numbers)
 
     def count_in(self, tracker: Tracker) -> None:
         """Go on with a copy of the tracker, in which every group has the same row."""
         self._tracker = tracker
 
-    def encode(self, late: bool, decision: Any, label: Any, groups: Mapping[str, Any]) -> list[int]:
-        """The numbers of an event with a value that is not at hand, such as a new group."""
+    def encode(self, late: bool, decision: Any, label: Any, groups: Mapping[str, Any]) -> int:
+        """The number of an event with a value that is not at hand, such as a new group."""
         number = _DECISIONS[None] if decision is None else inputs.outcome(decision, "decision")
-        event = [_outcome_number(bool(late), number, inputs.outcome(label, "label"))]
+        event = _outcome_number(bool(late), number, inputs.outcome(label, "label"))
         if any(name not in groups for name, _ in self.known_rows):
             self._tracker.spec.check_attributes(groups)
         for name, known in self.known_rows:
@@ -79,23 +81,21 @@ class EventBuffer:
             index = self._tracker.attributes[name].groups
             value = index.hashable(value)
             try:
-                event.append(index[value])
+                row = index[value] << self._shifts[name]
             except TypeError:
                 kind = type(value).__name__
                 raise InputError(
                     f"The group of {name!r} is a {kind}. Give a value, a list or None."
                 ) from None
             if len(known) < _MAX_KNOWN:
-                known[value] = event[-1]
+                known[value] = row
+            event += row
         return event
 
-    def append_measured(
-        self, event: list[int], measures: tuple[float, float, float, float], person: int
-    ) -> None:
-        event[0] += _MEASURED
+    def append_measured(self, event: int, measures: tuple[float, float, float, float], person: int) -> None:
         self._measures += measures
         self._persons.append(person)
-        self.numbers += event
+        self.numbers.append(event + _MEASURED)
 
     @property
     def n_measured(self) -> int:
@@ -110,9 +110,10 @@ class EventBuffer:
         n_numbers = len(self.numbers)  # Other threads may be adding more.
         if not n_numbers:
             return
-        outcomes, *rows = np.fromiter(self.numbers, np.intp, n_numbers).reshape(-1, self._width).T
+        numbers = np.fromiter(self.numbers, self._dtype, n_numbers)
         del self.numbers[:n_numbers]
-        by_attribute = dict(zip(self._tracker.spec.columns, rows, strict=True))
+        outcomes = _bits(numbers, 0, _OUTCOME_BITS)
+        by_attribute = {name: _bits(numbers, shift, _ROW_BITS) for name, shift in self._shifts.items()}
         if self._measures:
             is_measured = outcomes >= _MEASURED
             batch = self._with_measures(EventBatch.of_kinds(outcomes % _MEASURED), is_measured)
@@ -144,3 +145,8 @@ class EventBuffer:
         self._measures.clear()
         self._persons.clear()
         return batch
+
+
+def _bits(numbers: Array, first: int, n_bits: int) -> Array:
+    bits: Array = ((numbers >> first) & (2**n_bits - 1)).astype(np.intp, copy=False)
+    return bits

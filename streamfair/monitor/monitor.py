@@ -26,7 +26,7 @@ from streamfair.metrics.batch import NO_LABEL, NO_PERSON
 from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.windows import ALL
 from streamfair.monitor import amounts, sizes
-from streamfair.monitor.buffer import OUTCOME_NUMBERS, EventBuffer
+from streamfair.monitor.buffer import CAPACITY, OUTCOME_NUMBERS, EventBuffer
 from streamfair.monitor.covariates import covariate_columns, covariate_values
 from streamfair.monitor.persons import person_hash
 from streamfair.monitor.snapshot import Snapshot
@@ -198,28 +198,37 @@ class Monitor:
         # This runs once an event, so for the usual one it calls nothing and takes no lock.
         buffer = self._buffer
         try:
-            event = [OUTCOME_NUMBERS[late][decision][label]]
+            event = OUTCOME_NUMBERS[late][decision][label]
             for name, rows in buffer.known_rows:
-                event.append(rows[groups[name]])
+                event += rows[groups[name]]
         except (KeyError, TypeError):
             with self._lock:
                 event = buffer.encode(late, decision, label, groups)
-        is_bare = score is time is person is count is weight is amount_label is None
-        if is_bare and controls is None and amount is _NOT_GIVEN and decision is not None and self._is_plain:
-            buffer.numbers += event
+        if (
+            score is None
+            and time is None
+            and person is None
+            and count is None
+            and weight is None
+            and amount is _NOT_GIVEN
+            and amount_label is None
+            and controls is None
+            and decision is not None
+            and self._is_plain
+        ):
+            buffer.numbers.append(event)
         else:
             has_amount = amount is not _NOT_GIVEN
             amounts.check_labels(label, has_amount, amount_label)
-            measures = _measures(score, time, amount if has_amount else None, amount_label)
+            measures = _measures(score, time, amount, amount_label)
             hashed = NO_PERSON if person is None else person_hash(person)
             described = covariate_values(self._tracker.spec, controls, context)
             with self._lock:
                 self._fit(decision is not None, has_amount)
-                if count is not None or weight is not None or buffer.sizes.probable:
-                    buffer.sizes.append(buffer.n_measured, count, weight, person, groups)
+                buffer.sizes.append(buffer.n_measured, count, weight, person, groups)
                 buffer.describe(described)
                 buffer.append_measured(event, measures, hashed)
-        if len(buffer.numbers) >= buffer.capacity:
+        if len(buffer.numbers) >= CAPACITY:
             with self._lock:
                 buffer.flush()
 
@@ -447,7 +456,7 @@ def _measures(score: Any, time: Any, amount: Any, amount_label: Any) -> tuple[fl
     return (
         np.nan if score is None else inputs.score(score),
         system_time.time() if time is None else inputs.time(time),
-        np.nan if amount is None else amounts.checked_amount(amount),
+        np.nan if amount is None or amount is _NOT_GIVEN else amounts.checked_amount(amount),
         np.nan if amount_label is None else amounts.checked_amount(amount_label),
     )
 

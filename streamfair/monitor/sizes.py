@@ -118,6 +118,8 @@ class SizeBuffer:
 
     def append(self, place: int, count: Any, weight: Any, person: Any, groups: Mapping[str, Any]) -> None:
         """Check one event's values, and keep them if all are usable."""
+        if count is None and weight is None and not self.probable:
+            return
         if count is not None and person is not None:
             raise InputError(_COUNT_OR_PERSON)
         self._numbers += [

@@ -3,6 +3,7 @@ import pickle
 import stat
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -219,3 +220,17 @@ def test_a_result_can_be_copied_and_pickled_before_any_group_is_read():
     for copied in (pickle.loads(pickle.dumps(result)), copy.deepcopy(result)):
         assert copied == result
         assert copied.to_dict() == result.to_dict()
+
+
+@pytest.mark.parametrize("n_attributes", [4, 7])
+def test_single_events_keep_their_groups_in_any_number_of_attributes(n_attributes):
+    rng = np.random.default_rng(0)
+    groups = {f"a{place}": rng.integers(3 + place, size=200).tolist() for place in range(n_attributes)}
+    decisions = (rng.random(200) < 0.5).tolist()
+    monitor = Monitor(list(groups), false_alarm_chance=0)
+    for row, decision in enumerate(decisions):
+        own = {name: column[row] for name, column in groups.items()}
+        monitor.update(decision=decision, groups=own, score=0.5 if row % 2 else None)
+    for name, figures in monitor.snapshot().to_dict()["attributes"].items():
+        selected = [str(group) for group, decision in zip(groups[name], decisions, strict=True) if decision]
+        assert {group: own["selected"] for group, own in figures["groups"].items()} == Counter(selected)
