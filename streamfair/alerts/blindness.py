@@ -65,13 +65,19 @@ class _Check:
             yield flagged, self.open_n + first_end, first_end - 1
             self.open_flagged = self.open_n = 0
             start = len(flags) - (len(flags) - first_end) % BLOCK
-            n_flagged = flags[first_end:start].reshape(-1, BLOCK).sum(1, np.uint16).tolist()
-            yield from zip(n_flagged, repeat(BLOCK), count(first_end + BLOCK - 1, BLOCK))
+            whole = flags[first_end:start].reshape(-1, BLOCK)
+            if self.alert or not self.passes_over(len(whole), int(np.count_nonzero(whole))):
+                n_flagged = whole.sum(1, np.uint16).tolist()
+                yield from zip(n_flagged, repeat(BLOCK), count(first_end + BLOCK - 1, BLOCK))
         self.open_flagged += int(np.count_nonzero(flags[start:]))
         self.open_n += len(flags) - start
 
     def is_blind(self, flagged: float, n: float) -> bool:
         """Take one block."""
+        raise NotImplementedError
+
+    def passes_over(self, n_blocks: int, flagged: int) -> bool:
+        """Take many blocks at once if they only repeat the last, as is usual. Says whether it did."""
         raise NotImplementedError
 
     def finding(self) -> str:
@@ -116,6 +122,12 @@ class _Rise(_Check):
         self._learn(self.share)
         self.raised_for = self.peak = 0
         return False
+
+    def passes_over(self, n_blocks: int, flagged: int) -> bool:
+        is_steady = not (flagged or self.share or self.usual)
+        if is_steady:
+            self.n_blocks += n_blocks
+        return is_steady
 
     def _learn(self, share: float) -> None:
         if self.n_blocks:
@@ -184,6 +196,11 @@ class _Absence(_Check):
             return self.is_required
         usual_pause = self.n_present / self.n_flagged
         return self.absent_for >= max(_MIN_ABSENCE, _MISSED * usual_pause, _LONGER * self.longest)
+
+    def passes_over(self, n_blocks: int, flagged: int) -> bool:
+        n = n_blocks * BLOCK
+        is_steady = (flagged == n and not self.absent_for) or not (flagged or self.n_flagged)
+        return is_steady and not self.is_blind(flagged, n)
 
     def finding(self) -> str:
         return f"in {self.absent_for:,.0f} decisions"

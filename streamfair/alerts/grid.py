@@ -27,7 +27,10 @@ class ChangePointGrid:
         """Add a point after each of the amounts, which have the shape (columns, groups, new points)."""
         self._thin()
         totals = widen(self.totals, amounts.shape[1])
-        self.totals = np.concatenate([totals, totals[..., -1:] + amounts.cumsum(-1)], axis=-1)
+        self.totals = np.concatenate([totals, amounts], axis=-1)
+        # Adding one at a time keeps the rounding the same however many points come at once.
+        latest = self.totals[..., len(self.numbers) - 1 :]
+        latest.cumsum(-1, out=latest)
         self.numbers = np.concatenate([self.numbers, self.numbers[-1] + 1 + np.arange(len(event))])
         self.event = np.concatenate([self.event, event])
         self.time = np.concatenate([self.time, time])
@@ -37,16 +40,27 @@ class ChangePointGrid:
 
     def kept(self, newest: int) -> Array:
         """The points that are kept, or were kept when `newest` was the last."""
-        age = self.numbers[newest] - self.numbers
-        power_of_two = np.gcd(self.numbers, 2**62)  # the largest that divides each number
-        return np.flatnonzero((age >= 0) & (age // _KEPT_FOR < power_of_two))
+        return self.are_kept(newest).nonzero()[0]
+
+    def are_kept(self, newest: Array | int) -> Array:
+        """The same as a mask, which has a row for each of several `newest`."""
+        age = self.numbers[newest, None] - self.numbers
+        power_of_two = self.numbers & -self.numbers  # the largest that divides each number
+        are_kept: Array = (age >= 0) & ((age // _KEPT_FOR < power_of_two) | (self.numbers == 0))
+        return are_kept
+
+    def end_at(self, point: int) -> None:
+        """Take back the points after this one, which the last `add` made."""
+        self._keep(slice(point + 1))
 
     def _thin(self) -> None:
-        kept = self.kept(-1)
-        self.totals = self.totals[..., kept]
-        self.numbers = self.numbers[kept]
-        self.event = self.event[kept]
-        self.time = self.time[kept]
+        self._keep(self.kept(-1))
+
+    def _keep(self, points: Array | slice) -> None:
+        self.totals = self.totals[..., points]
+        self.numbers = self.numbers[points]
+        self.event = self.event[points]
+        self.time = self.time[points]
 
     def state(self) -> State:
         self._thin()

@@ -44,3 +44,27 @@ def test_the_anchor_is_replaced_when_it_vanishes():
     feed(monitor, rng, 50_000, [0.5, 0.5, 0.5], (0, 0.7, 0.3))
     feed(monitor, rng, 30_000, [0.5, 0.5, 0.42], (0, 0.7, 0.3))
     assert [(drift.group, drift.against) for drift in monitor.drifts] == [("c", "b")]
+
+
+def test_many_moves_and_anchors_are_the_same_in_one_batch_as_period_by_period():
+    rng = np.random.default_rng(5)
+    phase = np.arange(200_000) // 40_000
+    group = np.where(
+        rng.random(len(phase)) < 0.1, phase % 3, (phase // 2 + rng.integers(1, 3, len(phase))) % 3
+    )
+    group[phase == 3] = np.where(group == 0, 1, group)[phase == 3]
+    decision = rng.random(len(phase)) < np.where((group == 2) & (phase % 2 == 1), 0.3, 0.5)
+
+    def moves(size):
+        monitor = Monitor(["g"])
+        found = []
+        for start in range(0, len(group), size):
+            monitor.update_many(
+                decision=decision[start : start + size], groups={"g": group[start : start + size]}
+            )
+            found += [own for own in monitor.drain_transitions() if own.alert.kind == "drift"]
+        return found, monitor.state()["alerts"]["rules"]
+
+    at_once, by_period = moves(len(group)), moves(10_000)
+    assert len(at_once[0]) >= 4 and at_once[0] == by_period[0]
+    np.testing.assert_equal(at_once[1], by_period[1])
