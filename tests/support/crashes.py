@@ -4,6 +4,7 @@ import contextlib
 import random
 import signal
 import subprocess
+import sys
 import time
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,6 +13,12 @@ from streamfair.config import load_config
 from streamfair.results.history import read_history
 from tests.support.servers import free_port, get, wait_for
 from tests.support.streams import COMMAND, cells, config_file, messy, naive, run
+
+# The service may save its work before any kill can strike, so in one life it saves nothing after its start.
+NEVER_SAVING = """from streamfair import cli, engine
+assert engine.Service._save_and_show
+engine.Service._save_and_show = lambda *_: None
+cli.main()"""
 
 
 def counters(address):
@@ -53,8 +60,9 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
     for life in range(lives):
         produce(life)
         path = config("broken")
+        program = [sys.executable, "-c", NEVER_SAVING] if life == 1 else COMMAND
         with subprocess.Popen(
-            [*COMMAND, "run", path, "--listen", address], stderr=subprocess.DEVNULL
+            [*program, "run", path, "--listen", address], stderr=subprocess.DEVNULL
         ) as service:
             try:
                 wait_for(lambda: service.poll() is not None or scrape(), 200)
