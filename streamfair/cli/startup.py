@@ -5,11 +5,13 @@ import gc
 import sys
 from importlib.machinery import ModuleSpec
 
-_GC_THRESHOLD = 50_000  # new objects. Imports make many, and none of them is garbage.
+_GC_THRESHOLD = 50_000  # new objects
+_IMPORTED = 200_000  # objects that the imports make, none of which is garbage
 
 
 def collect_seldom() -> None:
-    gc.set_threshold(_GC_THRESHOLD)
+    gc.set_threshold(_IMPORTED + _GC_THRESHOLD)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_GC_THRESHOLD))
     atexit.register(gc.freeze)  # The last collections would walk through every module.
 
 

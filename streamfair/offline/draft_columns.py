@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tomlkit
 
 from streamfair._columns.values import display_text
 from streamfair.events import timestamps, values
@@ -117,5 +116,7 @@ def _is_table(columns: Sequence[Column], n_rows: int) -> bool:
 
 def quoted(text: str) -> str:
     """Users' text for a comment, on one line and with nothing in it that a terminal would act on."""
+    import tomlkit  # An audit uses this module too, and writes no config.
+
     shown = tomlkit.string(text).as_string()
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
