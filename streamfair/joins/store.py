@@ -41,7 +41,6 @@ class SqliteJoinStore:
     """A `JoinStore` that is written only inside a checkpoint, so the file is locked only then."""
 
     def __init__(self, db: sqlite3.Connection, tally: Counter[str], saved: State) -> None:
-        self._db = db
         self._tally = tally
         # The number of the first entry that was stored while a person was mapped.
         self.people_from: int | None = saved.get("people_from")
@@ -52,7 +51,7 @@ class SqliteJoinStore:
         self._index = KeyIndex()
         numbers = self._table.numbers()
         self._summaries = np.zeros(numbers.max(initial=-1) + 1, _SUMMARY)  # by block
-        for number, bits in db.execute("SELECT number, bits FROM join_superseded"):
+        for number, bits in self._table.read_superseded():
             self._summaries["superseded"][number] = np.frombuffer(bits, np.uint8)
         for own, blocks in self._blocks(numbers):
             counts = row_counts(blocks)
@@ -160,8 +159,8 @@ class SqliteJoinStore:
             self._rewrite(thin, lambda entries: entries)
         self._write()
         marked = sorted(self._marked)
-        bits = map(bytearray, self._summaries["superseded"][marked])
-        self._db.executemany("REPLACE INTO join_superseded VALUES (?, ?)", zip(marked, bits, strict=True))
+        bits = map(np.ndarray.tobytes, self._summaries["superseded"][marked])
+        self._table.write_superseded(zip(marked, bits, strict=True))
         self._marked.clear()
 
     def expire(self, now: float, retention: Retention) -> None:

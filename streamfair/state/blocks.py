@@ -5,8 +5,9 @@ record holds its length. The `Layout` that names the fields is stored once for a
 """
 
 import sqlite3
+import zlib
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -129,24 +130,40 @@ def _split(data: bytes, lengths: Array) -> pa.Array:
     return texts
 
 
+def _checksum(seed: int, *parts: bytes) -> int:
+    try:
+        for part in parts:
+            seed = zlib.crc32(part, seed)
+    except TypeError:  # Damage can change the type of a value.
+        raise sqlite3.DatabaseError(_BROKEN) from None
+    return seed
+
+
 class BlockTable:
-    """The tables `join_blocks` and `join_layouts`. Write only in a transaction."""
+    """The tables `join_blocks`, `join_layouts` and `join_superseded`. Write only in a transaction.
+
+    SQLite does not check what a row holds, so each has a checksum. That of a block also covers its number and
+    its layout.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         stored = db.execute("SELECT fields FROM join_layouts ORDER BY number")
         self._layouts = [msgspec.json.decode(fields, type=Layout) for (fields,) in stored]
+        self._seeds = [zlib.crc32(msgspec.json.encode(layout)) for layout in self._layouts]
 
     def numbers(self) -> Array:
         return np.array([row[0] for row in self._db.execute("SELECT number FROM join_blocks")], np.int64)
 
     def read(self, numbers: Sequence[int]) -> Iterator[tuple[int, Block]]:
         rows = self._db.execute(
-            "SELECT number, layout, records, texts FROM json_each(?) JOIN join_blocks ON number = value",
+            "SELECT number, layout, checksum, records, texts "
+            "FROM json_each(?) JOIN join_blocks ON number = value",
             [msgspec.json.encode(numbers).decode()],
         )
-        for number, layout, records, texts in rows:
-            if not 0 <= layout < len(self._layouts):
+        known = range(len(self._layouts))
+        for number, layout, checksum, records, texts in rows:
+            if layout not in known or checksum != _checksum(self._seeds[layout] ^ number, records, texts):
                 raise sqlite3.DatabaseError(_BROKEN)
             yield number, Block(self._layouts[layout], records, texts)
 
@@ -160,16 +177,30 @@ class BlockTable:
                 layout = block.layout
                 layout_number = self._number_of(layout)
             padding = (BLOCK_BYTES - len(block.records) - len(block.texts)) % _OVERFLOW_BYTES
+            checksum = _checksum(self._seeds[layout_number] ^ number, block.records, block.texts)
             # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
-            rows.append((number, layout_number, bytearray(block.records), bytearray(block.texts), padding))
-        self._db.executemany("INSERT INTO join_blocks VALUES (?, ?, ?, ?, zeroblob(?))", rows)
+            records, texts = bytearray(block.records), bytearray(block.texts)
+            rows.append((number, layout_number, checksum, records, texts, padding))
+        self._db.executemany("INSERT INTO join_blocks VALUES (?, ?, ?, ?, ?, zeroblob(?))", rows)
 
     def _number_of(self, layout: Layout) -> int:
         if layout not in self._layouts:
             fields = msgspec.json.encode(layout).decode()
             self._db.execute("INSERT INTO join_layouts VALUES (?, ?)", [len(self._layouts), fields])
             self._layouts.append(layout)
+            self._seeds.append(zlib.crc32(fields.encode()))
         return self._layouts.index(layout)
+
+    def read_superseded(self) -> Iterator[tuple[int, bytes]]:
+        """The number of each block that has superseded rows, with a bit for each of its rows."""
+        for number, checksum, bits in self._db.execute("SELECT number, checksum, bits FROM join_superseded"):
+            if checksum != _checksum(number, bits):
+                raise sqlite3.DatabaseError(_BROKEN)
+            yield number, bits
+
+    def write_superseded(self, marks: Iterable[tuple[int, bytes]]) -> None:
+        rows = ((number, zlib.crc32(bits, number), bytearray(bits)) for number, bits in marks)
+        self._db.executemany("REPLACE INTO join_superseded VALUES (?, ?, ?)", rows)
 
     def delete(self, numbers: Sequence[int]) -> None:
         for table in ("join_blocks", "join_superseded"):

@@ -5,8 +5,10 @@ INSERT INTO salt VALUES (randomblob(16));
 CREATE TABLE checkpoint (part INTEGER, page INTEGER, data BLOB, PRIMARY KEY (part, page));
 
 CREATE TABLE join_layouts (number INTEGER PRIMARY KEY, fields TEXT);
-CREATE TABLE join_blocks (number INTEGER PRIMARY KEY, layout INTEGER, records BLOB, texts BLOB, padding BLOB);
-CREATE TABLE join_superseded (number INTEGER PRIMARY KEY, bits BLOB);
+CREATE TABLE join_blocks (
+    number INTEGER PRIMARY KEY, layout INTEGER, checksum INTEGER, records BLOB, texts BLOB, padding BLOB
+);
+CREATE TABLE join_superseded (number INTEGER PRIMARY KEY, checksum INTEGER, bits BLOB);
 CREATE TABLE people (key BLOB PRIMARY KEY, body BLOB) WITHOUT ROWID;
 CREATE TABLE forgotten (key BLOB PRIMARY KEY, erased INTEGER) WITHOUT ROWID;
 CREATE INDEX to_erase ON forgotten (erased) WHERE erased IS NULL;

@@ -89,13 +89,29 @@ def test_ids_that_come_again_and_again_or_one_at_a_time_take_no_more_room(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "damage", ["records = substr(records, 2)", "texts = x''", "texts = x'ff6f74656e6f7465'", "layout = 9"]
+    "damage",
+    [
+        "join_blocks SET records = substr(records, 2)",
+        "join_blocks SET records = CAST(replace(records, 'kk', 'jk') AS BLOB)",
+        "join_blocks SET texts = x''",
+        "join_blocks SET texts = CAST('votenote' AS BLOB)",
+        "join_blocks SET texts = NULL",
+        "join_blocks SET layout = 9",
+        "join_blocks SET number = 7",
+        "join_layouts SET fields = replace(fields, '<f8', '<i8')",
+        "join_superseded SET bits = zeroblob(16)",
+    ],
 )
 def test_a_broken_block_is_damage(tmp_path, damage):
     with open_store(tmp_path / "s.state", owner=True) as state, state.transaction():
         store = SqliteJoinStore(state.db, Counter(), {})
         store.put(entries([(b"k" * 16, 0, "note"), (b"l" * 16, 0, "note")]))
+        store.take(key_array([b"l" * 16]))
         store.save()
-        state.db.execute(f"UPDATE join_blocks SET {damage}")
+        assert sum(map(len, SqliteJoinStore(state.db, Counter(), {}).scan())) == 1
+        state.db.execute(f"UPDATE {damage}")
         with pytest.raises(sqlite3.DatabaseError):
             SqliteJoinStore(state.db, Counter(), {})
+        if damage.startswith("join_blocks"):  # It is also noticed by a service that is running.
+            with pytest.raises(sqlite3.DatabaseError):
+                store.take(key_array([b"k" * 16]))

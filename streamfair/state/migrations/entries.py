@@ -15,8 +15,8 @@ from streamfair.state.blocks import BlockTable, Column, pack
 _TABLES = (
     "CREATE TABLE join_layouts (number INTEGER PRIMARY KEY, fields TEXT)",
     "CREATE TABLE join_blocks "
-    "(number INTEGER PRIMARY KEY, layout INTEGER, records BLOB, texts BLOB, padding BLOB)",
-    "CREATE TABLE join_superseded (number INTEGER PRIMARY KEY, bits BLOB)",
+    "(number INTEGER PRIMARY KEY, layout INTEGER, checksum INTEGER, records BLOB, texts BLOB, padding BLOB)",
+    "CREATE TABLE join_superseded (number INTEGER PRIMARY KEY, checksum INTEGER, bits BLOB)",
 )
 _AT_ONCE = 20_000  # entries
 _NO_LABEL = -1
