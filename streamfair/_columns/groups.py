@@ -67,7 +67,8 @@ class GroupIndex(dict[Any, int]):
     limit
         Groups past this many share the row `OVERFLOW`.
     stored
-        An earlier index's `stored_names()`. They keep their rows.
+        An earlier index's `stored_names()`. They keep their rows. Where an earlier release told two
+        spellings of a group apart, the later row is compared as the first.
     declared_parts
         For an intersection, the groups that were declared for the attributes that it crosses, `in_place`.
     combines
@@ -97,6 +98,7 @@ class GroupIndex(dict[Any, int]):
         self._combines = combines
         self._rows: dict[str | None, int] = {None: UNKNOWN, RESERVED[UNKNOWN]: UNKNOWN}
         self._rows[RESERVED[OVERFLOW]] = OVERFLOW
+        self._first_rows: dict[str | None, int] = {}  # by the key of the name as it stands
         self._compared = [UNKNOWN, OVERFLOW]
         self._n_groups = 0
         for name in stored:
@@ -137,11 +139,14 @@ class GroupIndex(dict[Any, int]):
 
     def _append(self, name: str) -> int:
         row = len(self.names)
+        first = self._first_rows.setdefault(literal_key(name), row)
         self.names.append(name)
         self._rows.setdefault(literal_key(self._tidy(name)), row)
         # A long name was cut, and `literal_key` cuts it anew. This is the key of the value that it came from.
         self._rows.setdefault(name.casefold(), row)
-        if is_group(name, self.declared_keys):
+        if first != row:
+            self._compared.append(self._compared[first])
+        elif is_group(name, self.declared_keys):
             self._n_groups += 1
             self._compared.append(row)
         else:
@@ -173,8 +178,9 @@ class GroupIndex(dict[Any, int]):
         return self._n_groups < len(self.names) - FIRST_GROUP
 
     def group_names(self) -> list[str | None]:
-        """For each row, the name of its group, or None if the row is not compared."""
-        return [self.names[row] if row >= FIRST_GROUP else None for row in self._compared]
+        """For each row, the name of its group, or None if the row is not compared as itself."""
+        rows = enumerate(self._compared)
+        return [self.names[row] if row == compared >= FIRST_GROUP else None for row, compared in rows]
 
     def stored_names(self) -> list[str]:
         return self.names[FIRST_GROUP:]

@@ -2,6 +2,8 @@
 
 import re
 
+from streamfair._columns.values import visible_text
+
 # These must be a whole part of the answer, since they also begin real ones, as in "missing limb".
 _WORDS = """
     n a | na | nan | nat | nil | none | null | unk | unkn | missing | missing data | missing value | blank
@@ -61,8 +63,8 @@ def _any_of(phrases: str) -> str:
 _NON_ANSWER = re.compile(
     f"(({_any_of(_SUBJECTS)}|{_any_of(_WORDS)}) ){{0,5}}({_any_of(_WORDS)}|{_any_of(_OPENINGS)}( .*)?)"
 )
-# Dots, dashes of each length, SQL's \N, and a spreadsheet's errors.
-_PLACEHOLDER = re.compile(r"[?._\u2013\u2014-]+|\\n|#(value!|ref!|div/0!|name\?|num!|null!)")
+# Nothing to see, dots, dashes of each length, SQL's \N, and a spreadsheet's errors.
+_PLACEHOLDER = re.compile(r"[?._\u2013\u2014-]*|\\n|#(value!|ref!|div/0!|name\?|num!|null!)")
 
 
 def is_non_answer(text: str) -> bool:
@@ -73,6 +75,6 @@ def is_non_answer(text: str) -> bool:
     >>> [is_non_answer(text) for text in ("Not Hispanic or Latino", "Other", "Non-binary", "No")]
     [False, False, False, False]
     """
-    folded = text.casefold()
+    folded = visible_text(text).casefold()
     words = " ".join(re.findall(r"[^\W_]+", folded))
     return bool(_PLACEHOLDER.fullmatch(folded) or _NON_ANSWER.fullmatch(words))

@@ -14,6 +14,14 @@ MAX_NAME = 200  # characters
 _MISSING_WORDS = {"null", "nan", "n/a", "#n/a", "<na>", "nat"}
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0*")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
+# The soft hyphen, the grapheme joiner, the zero-width space, the marks and embeddings of direction, the word
+# joiner with the invisible operators, the byte-order mark, the anchors of annotations, and Hangul's fillers.
+_INVISIBLE = re.compile(
+    r"[\u00ad\u034f\u200b\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u3164\uffa0]"
+)
+_JOINERS = re.compile(r"[\u200c\u200d]+")
+_VIRAMA = 9  # the combining class of the sign by which an Indic script drops a consonant's vowel
+_CURSIVE_SCRIPTS = ("ARABIC", "SYRIAC", "NKO", "MANDAIC", "MONGOLIAN", "ADLAM")
 
 
 def is_null(value: Any) -> bool:
@@ -22,6 +30,27 @@ def is_null(value: Any) -> bool:
         return value is None or bool(value != value)
     except (TypeError, ValueError):  # pandas.NA and arrays have no truth value
         return not hasattr(value, "__len__")
+
+
+def visible_text(text: str) -> str:
+    r"""A text without the characters that only steer its layout. A joiner stays where it is part of a word.
+
+    >>> visible_text("\ufefffe\u00admale\u200d")
+    'female'
+    """
+    if text.isascii():
+        return text
+    return _JOINERS.sub(_spelled_joiner, _INVISIBLE.sub("", text))
+
+
+def _spelled_joiner(joiners: re.Match[str]) -> str:
+    """A joiner shapes what is beside a virama, the letters of a cursive script, and pairs of emoji."""
+    before = joiners.string[: joiners.start()][-1:] or " "
+    after = joiners.string[joiners.end() :][:1] or " "
+    is_indic = _VIRAMA in map(unicodedata.combining, (before, after))
+    is_cursive = all(unicodedata.name(own, "").startswith(_CURSIVE_SCRIPTS) for own in (before, after))
+    is_emoji = unicodedata.category(after) == "So" and unicodedata.category(before) in ("So", "Sk", "Mn")
+    return joiners[0][0] if is_indic or is_cursive or is_emoji else ""
 
 
 def literal_text(value: Any) -> str | None:
@@ -36,7 +65,7 @@ def literal_text(value: Any) -> str | None:
         return None
     text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text)
+        text = unicodedata.normalize("NFKC", visible_text(text))
     text = text.strip()
     if len(text) > MAX_NAME:
         # The checksum keeps apart two long texts that begin alike.
@@ -81,4 +110,4 @@ def column_key(name: str) -> str:
     >>> column_key("Decided At") == column_key("decided_at") == column_key("decided.at")
     True
     """
-    return re.sub(r"[\s_.-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+    return re.sub(r"[\s_.-]+", "_", unicodedata.normalize("NFKC", visible_text(name)).strip().casefold())

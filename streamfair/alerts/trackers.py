@@ -112,8 +112,10 @@ class RuleTracker:
     def lapse(self, at: Moment, groups: GroupIndex | None = None) -> list[Transition]:
         """End all alerts with no verdict or, given `groups`, those that name a value which is no group."""
 
+        names = groups.group_names() if groups is not None else []
+
         def is_void(alert: Alert) -> bool:
-            return groups is None or None in (groups.find(alert.group), groups.find(alert.against))
+            return groups is None or alert.group not in names or groups.find(alert.against) is None
 
         transitions = []
         for group, ladder in list(self.breach.firing.items()):
@@ -123,7 +125,7 @@ class RuleTracker:
             if is_void(drift):
                 transitions.append(Transition("lapsed", at, self.drift.firing.pop(group)))
         for group in list(self.backstop.firing):
-            if groups is None or groups.group_names()[FIRST_GROUP + group] is None:
+            if groups is None or names[FIRST_GROUP + group] is None:
                 transitions.append(self.backstop.lapse(group, at))
         return transitions
 

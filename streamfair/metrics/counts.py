@@ -230,6 +230,9 @@ class Counts:
 
         `declared` holds the `declared_keys` of the attribute.
         """
+        if _has_two_spellings(tuple(names)):
+            added = _add_by_name(zip(names, cells, strict=True))
+            names, cells = list(added), np.array(list(added.values()))
         apart = _non_answer_rows(tuple(names), declared)
         if not apart:
             return cls(tuple(names), cells)
@@ -266,6 +269,12 @@ class Counts:
         keys = [literal_key(name) for name in self.groups[FIRST_GROUP:]]
         spellings = [literal_key(group), literal_key(combined(group))]
         return next((FIRST_GROUP + keys.index(key) for key in spellings if key in keys), None)
+
+
+@lru_cache(maxsize=1_000)
+def _has_two_spellings(names: tuple[str, ...]) -> bool:
+    """Release 0.1 told some spellings apart, so its states may have several rows for one group."""
+    return len(set(map(literal_key, names))) < len(names)
 
 
 @lru_cache(maxsize=1_000)

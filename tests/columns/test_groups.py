@@ -1,7 +1,15 @@
 import pytest
 
+from streamfair import audit
 from streamfair._columns.groups import FIRST_GROUP, OVERFLOW, UNKNOWN, GroupIndex
 from streamfair._columns.non_answers import is_non_answer
+from streamfair._columns.values import literal_text
+from streamfair.config import load_config
+from streamfair.report import LivePage
+from streamfair.results.history import read_history
+from streamfair.state.store import open_store
+from streamfair_connectors.prometheus import exposition
+from tests.support.streams import START, cells, config_file, lines, run
 
 NON_ANSWERS = """
     NA | N/A | n.a. | #N/A | NaN | NULL | (null) | None | <NA> | \\N | ? | - | -- | . | Unknown | UNK
@@ -49,3 +57,57 @@ def test_a_long_name_keeps_its_one_row_after_a_restart(combines):
     restarted = GroupIndex(stored=[index.names[index[own]] for own in values[1:]], combines=combines)
     assert [restarted[own] - FIRST_GROUP for own in values] == [0, 0, 1, 2]
     assert restarted.names[FIRST_GROUP].endswith("…2cf86c96")  # as in the states of format 1
+
+
+def test_characters_that_cannot_be_seen_make_no_group():
+    spellings = ["\u200bfemale", "\ufefffemale", "female \u200e", "fe\u00admale", "fe\u200cmale\u200d"]
+    sex = [*spellings, "\u202aFemale\u202c", "male", "male\u2060", "\u200b", "N\u200bA"] * 50
+    columns = {"\u200bsex": sex, "status": ["yes\u200b", "no"] * 250}
+    result = audit(columns, groups="sex", decision="status", favorable="yes").attributes["sex"]
+    found = {name: (group.n, group.selection_rate) for name, group in result.groups.items()}
+    assert (found, result.unknown) == ({"female": (300, 0.5), "male": (100, 0.5)}, 100)
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "\u0646\u0627\u0645\u0647\u200c\u0627\u06cc",  # Persian, where it is another word without the joiner
+        "\u0dc1\u0dca\u200d\u0dbb\u0dd3",  # Sinhala
+        "\u0d05\u0d35\u0d28\u0d4d\u200d",  # Malayalam, at the end of a word
+        "\u09b0\u200d\u09cd\u09af",  # Bengali, before the virama
+        "\U0001f3f3\ufe0f\u200d\U0001f308",  # a flag
+    ],
+)
+def test_a_joiner_stays_where_it_is_part_of_the_spelling(word):
+    assert literal_text(f"\u200f\u200c{word}\u200b") == word
+
+
+def respelled(state, old, new):
+    if isinstance(state, dict):
+        return {key: respelled(own, old, new) for key, own in state.items()}
+    if isinstance(state, list | tuple):
+        return [respelled(own, old, new) for own in state]
+    return new if isinstance(state, str) and state == old else state
+
+
+def test_spellings_that_an_earlier_release_told_apart_are_one_group_in_its_state(tmp_path):
+    def decisions(first, sex_of):
+        status = ("approved", "approved", "denied")
+        for i in range(first, first + 3_000):
+            yield {"at": START + i, "applicant": {"sex": sex_of[i % 3]}, "outcome": {"status": status[i % 3]}}
+
+    source = lines(tmp_path / "loans.jsonl", decisions(0, ["female", "male", "twin"]))
+    path = config_file(tmp_path, source)
+    assert "twin" in {own["group"] for own in run(path).to_dict()["breaches"]}
+    with open_store(load_config(path).state_path, owner=True) as store, store.transaction():
+        store.save(respelled(store.load(), "twin", "female\u200b"))
+        store.db.execute("UPDATE counts SET name = ? WHERE name = 'twin'", ["female\u200b"])
+    lines(tmp_path / "loans.jsonl", decisions(3_000, ["female\u200b", "male", "female"]), "a")
+    view = run(path)
+    window = view.snapshots["production", ""].to_dict()
+    expected = {("female", "n"): 4_000, ("female", "selected"): 2_000}
+    expected |= {("male", "n"): 2_000, ("male", "selected"): 2_000}
+    for result in (view.to_dict(), window, read_history(view.config).to_dict()):
+        assert cells(result) == expected
+    assert {own["group"] for own in window["breaches"]} == {"female"}
+    assert "\u200b" not in exposition(view).decode() and "female" in LivePage(view).html()
