@@ -9,6 +9,12 @@ from streamfair._columns.values import display_text
 
 MAX_AMOUNT = 1e15  # Past it, a float no longer holds whole units.
 SYMBOLS = "$£€¥₹%"
+PERCENT = "%"
+NO_UNIT = "no unit"
+_SYNONYMS = {
+    **{"US$": "$", "USD": "$", "GBP": "£", "EUR": "€", "JPY": "¥", "INR": "₹"},
+    **{"C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD"},
+}
 _UNIT = rf"(?:[A-Z]{{0,2}}\$|[{SYMBOLS}]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR)"
 _WITH_UNIT = re.compile(rf"([+-]?)\s*({_UNIT})?\s*([+-]?[\d.,' ]*\d)\s*({_UNIT})?")
 _POINT_UNITS = ("$", "£", "¥", "US$", "USD", "GBP", "JPY")  # In front, these come with a decimal point.
@@ -37,6 +43,16 @@ def split_unit(text: str) -> tuple[str, str]:
     if before in _POINT_UNITS and _COMMA_THOUSANDS.fullmatch(number):
         number = number.replace(",", "")
     return sign + number, before or after
+
+
+def unit_of(value: Any) -> str:
+    """A value's unit, under one name for all its spellings.
+
+    >>> [unit_of(value) for value in ("USD 5", "$5", "4.5 %", 4.5)]
+    ['$', '$', '%', 'no unit']
+    """
+    unit = split_unit(display_text(value) or "")[1] if isinstance(value, str) else ""
+    return _SYNONYMS.get(unit, unit) or NO_UNIT
 
 
 def is_doubtful(number: str, unit: str) -> bool:

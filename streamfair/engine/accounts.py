@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from streamfair._columns.arrays import Array, factorize
 from streamfair.engine.history import HistoryWriter
 from streamfair.events import DropReason, Events, FieldFault
 from streamfair.events.reasons import COULD_BE_DENIALS, SET_ASIDE, is_rejected, undecided_of
-from streamfair.events.schema import GROUP
+from streamfair.events.schema import GROUP, TRAIT
 from streamfair.results.tally import Tally
 from streamfair.state import State
 
@@ -34,6 +34,7 @@ class Accounts:
         self.last_read_at: float = saved.get("last_read_at", wall_clock())
         self._recently_rejected: Array = saved.get("recent", np.zeros(0, bool))
         self._recent_faults: Array = saved.get("recent_faults", np.zeros(0, np.uint16))
+        self._trait_ages: dict[str, int] = dict(saved.get("trait_ages", {}))  # records since each last came
         self._history = history
         self._wall_clock = wall_clock
 
@@ -47,15 +48,30 @@ class Accounts:
             self._note(DropReason(reason).name, events, reasons == reason)
         if rejected.any():
             self._note_undecided(events[np.isin(reasons, COULD_BE_DENIALS)])
+        self._note_traits(events)
 
     def _note_undecided(self, events: Events) -> None:
-        for column in events.table.column_names:
-            if column.startswith(GROUP):
-                codes, groups = factorize(events.column(column))
-                for code, group in enumerate(groups):
-                    name = undecided_of(column.removeprefix(GROUP)) + (group or "")
-                    if name in self.tally or len(self.tally) < _MAX_TALLIES:
-                        self._note(name, events, codes == code)
+        for column in events.names(GROUP):
+            for group, rows in _rows_by_value(events, column):
+                self._note_if_room(undecided_of(column.removeprefix(GROUP)) + (group or ""), events, rows)
+
+    def _note_traits(self, events: Events) -> None:
+        columns = events.names(TRAIT)
+        if not (columns or self._trait_ages):
+            return
+        sizes = events.multiplicity
+        self._trait_ages = {name: age + int(sizes.sum()) for name, age in self._trait_ages.items()}
+        for column in columns:
+            for value, rows in _rows_by_value(events, column):
+                if value and self._note_if_room(name := f"{column}\n{value}", events, rows):
+                    # Events that were merged have no offsets, and no order.
+                    n_after = int(rows[::-1].argmax()) if events.has("offset") else 0
+                    self._trait_ages[name] = int(sizes[len(sizes) - n_after :].sum())
+
+    def _note_if_room(self, name: str, events: Events, chosen: Array) -> bool:
+        if has_room := name in self.tally or len(self.tally) < _MAX_TALLIES:
+            self._note(name, events, chosen)
+        return has_room
 
     def note_label_records(self, events: Events) -> None:
         """Take all records of the labels' source. The join accounts for the valid ones."""
@@ -97,6 +113,13 @@ class Accounts:
         """Whether most of the recent records were rejected."""
         return len(self._recently_rejected) >= _MIN_RECENT and bool(self._recently_rejected.mean() > 0.5)
 
+    def latest_traits(self, n_decisions: float) -> Tally:
+        """The tallies of the traits that have come with so many of the latest decisions."""
+        events = Tally(self.tally).events
+        n_records = n_decisions * events["read"] / max(events["counted"], 1)
+        latest = {name: self.tally[name] for name, age in self._trait_ages.items() if age < n_records}
+        return Tally({"counted": round(n_decisions), **latest})
+
     @property
     def recently_counted(self) -> Tally:
         """The latest decisions, and their fields that were set aside."""
@@ -112,9 +135,17 @@ class Accounts:
             "joins": dict(self.joins),
             "recent": self._recently_rejected,
             "recent_faults": self._recent_faults,
+            "trait_ages": self._trait_ages,
             "last_event_time": self.last_event_time,
             "last_read_at": self.last_read_at,
         }
+
+
+def _rows_by_value(events: Events, column: str) -> Iterator[tuple[str | None, Array]]:
+    codes, values = factorize(events.column(column))
+    for code, value in enumerate(values):
+        if (rows := codes == code).any():
+            yield value, rows
 
 
 def _recent(earlier: Array, values: Array, events: Events, chosen: Array) -> Array:

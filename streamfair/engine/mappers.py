@@ -49,7 +49,7 @@ def _decision_mapper(config: Config) -> EventMapper:
     unpack = None
     if kind == "debezium":
         decision = fields.decision
-        unpack = changed_row(fields.time, decision.path if decision else None)
+        unpack = changed_row(fields.time, decision.path if decision else None, fields.id)
         if decision:
             fields = replace(fields, decision=_ignoring_null(decision))
     return EventMapper(

@@ -13,11 +13,11 @@ from streamfair._columns.groups import RESERVED, UNKNOWN, GroupIndex
 from streamfair.alerts import Transition
 from streamfair.config import Config
 from streamfair.engine.history import HistoryWriter
-from streamfair.engine.outcomes import outcome_batch
+from streamfair.engine.outcomes import outcome_batch, reach_batch
 from streamfair.engine.stream_watch import StreamWatch
 from streamfair.events import Events
 from streamfair.events.schema import GROUP
-from streamfair.metrics import EventBatch
+from streamfair.metrics import EventBatch, Policy
 from streamfair.monitor import Snapshot
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.monitor.tracker import Tracker, forget_in_state
@@ -26,6 +26,7 @@ from streamfair.state import State
 MAX_SLICES = 100
 UNSLICED = ""  # the name of the whole stream, which is watched beside any slices
 TrackerKey = tuple[str, str]  # a model and a slice
+_REACH = "\nreach"  # after an outcome's model, it names the trackers of its reach
 
 # Shares of the false-alarm budget. A learner in shadow affects no one yet, so it gets the smaller one.
 SHADOW_SHARE = 0.1
@@ -33,7 +34,11 @@ SLICES_SHARE = 0.4  # of a model's budget; the whole stream gets the rest
 
 
 class MonitorSet:
-    """All trackers end their windows by one clock, so the windows of a slice that falls silent empty."""
+    """All trackers end their windows by one clock, so the windows of a slice that falls silent empty.
+
+    A named outcome also has trackers of its *reach*: the people who should have it, by whether they do. Its
+    own windows never see a blank. These trackers have no alerts and no history.
+    """
 
     def __init__(
         self,
@@ -53,7 +58,7 @@ class MonitorSet:
         self._watch = StreamWatch(config, saved.get("watch", {}))
         self._trackers: dict[TrackerKey, Tracker] = {}
         self._dormant = dict(saved.get("trackers", {}))  # Those of a removed learner wait for its return.
-        for key in [key for key in self._dormant if key[0] in self._models]:
+        for key in [key for key in self._dormant if key[0].removesuffix(_REACH) in self._models]:
             self._tracker(*key).restore(self._dormant.pop(key))
         for model in self._models:
             if (model, UNSLICED) not in self._trackers:
@@ -79,6 +84,16 @@ class MonitorSet:
 
         What is paid at the start would be paid again for each new slice, so slices go without that.
         """
+        if model.endswith(_REACH):
+            return replace(
+                self._config.monitor_spec(self._models[0], 0),
+                controls=(),
+                context=(),
+                categories=(),
+                accepted=(),
+                policy=Policy(rules=()),
+                finds_blind_spots=False,
+            )
         is_first_model = model == self._models[0]
         judged = self._config.judged_models
         in_shadow = SHADOW_SHARE if len(self._models) > len(judged) else 0
@@ -98,9 +113,13 @@ class MonitorSet:
         if model == self._models[0]:
             self._watch.watch_outcomes(n_before, batch, events)
             for outcome_model, name in self._config.outcome_models.items():
-                own, own_events = outcome_batch(name, batch, events)
-                if len(own):
-                    self._count(outcome_model, own, own_events)
+                batches = {outcome_model: outcome_batch(name, batch, events)}
+                if self._config.windows:
+                    before = self._config.fields.stage_before(name)
+                    batches[outcome_model + _REACH] = reach_batch(name, before, batch, events)
+                for key, (own, own_events) in batches.items():
+                    if len(own):
+                        self._count(key, own, own_events)
 
     def _count(self, model: str, batch: EventBatch, events: Events) -> None:
         is_first_model = model == self._models[0]
@@ -133,14 +152,14 @@ class MonitorSet:
     def _add(self, key: TrackerKey, batch: EventBatch, events: Events) -> None:
         tracker = self._tracker(*key)
         grouped = tracker.add(batch, self._groups(events))
-        if self._history:
+        if self._history and key[0] in self._models:
             self._history.add(key, batch, grouped, keep_scores=key[0] == self._models[0])
 
     def restart_evidence(
         self, model: str, attributes: Collection[str], of_labels: bool, after: float
     ) -> None:
         for key, tracker in self._trackers.items():
-            if key[0] == model:
+            if key[0].removesuffix(_REACH) == model:
                 tracker.restart_evidence(attributes, of_labels, after)
 
     def change_slices(self) -> None:
@@ -184,7 +203,7 @@ class MonitorSet:
         snapshots = {
             key: tracker.snapshot(until=self.clock.latest)
             for key, tracker in self._trackers.items()
-            if key[1] == UNSLICED or self._config.fields.slices
+            if key[0] in self._models and (key[1] == UNSLICED or self._config.fields.slices)
         }
         for (model, slice_name), snapshot in snapshots.items():
             # A learner's labels are those of the stream's decisions, so they are selective when those are.
@@ -195,6 +214,14 @@ class MonitorSet:
         blind_spots = [*whole.blind_spots, *self._watch.blind_spots]
         snapshots[self._models[0], UNSLICED] = replace(whole, blind_spots=blind_spots)
         return snapshots
+
+    def reaches(self) -> dict[TrackerKey, Snapshot]:
+        """The reach of each named outcome, under the outcome's model."""
+        return {
+            (model.removesuffix(_REACH), slice_name): tracker.snapshot(until=self.clock.latest)
+            for (model, slice_name), tracker in self._trackers.items()
+            if model.endswith(_REACH)
+        }
 
     def state(self) -> State:
         return {

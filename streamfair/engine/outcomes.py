@@ -1,4 +1,4 @@
-"""Turn a batch of the stream's events into the batch of one named outcome."""
+"""Turn a batch of the stream's events into the batches of one named outcome: its own, and its reach."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.events import Events
+from streamfair.events.outcomes import FAVORABLE
 from streamfair.events.schema import NO_DECISION
 from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import NO_LABEL, RETRACTED, REVISED
@@ -13,7 +14,20 @@ from streamfair.metrics.batch import NO_LABEL, RETRACTED, REVISED
 
 def outcome_batch(name: str, batch: EventBatch, events: Events) -> tuple[EventBatch, Events]:
     """The events that have the outcome, with that as their decision. Labels and amounts are not theirs."""
-    outcomes = events.outcome(name)
+    return _batch_of(events.outcome(name), batch, events)
+
+
+def reach_batch(
+    name: str, before: str | None, batch: EventBatch, events: Events
+) -> tuple[EventBatch, Events]:
+    """Those who passed any stage `before`. Their decision is whether they have the outcome."""
+    has_outcome = (events.outcome(name) != NO_DECISION).view(np.int8)
+    if before is not None:
+        has_outcome = np.where(events.outcome(before) == FAVORABLE, has_outcome, np.int8(NO_DECISION))
+    return _batch_of(has_outcome, replace(batch, person=None), events)
+
+
+def _batch_of(outcomes: Array, batch: EventBatch, events: Events) -> tuple[EventBatch, Events]:
     is_counted = (outcomes != NO_DECISION) & (batch.decision_counts != 0)
     revision = overturned = None
     if batch.revision is not None:

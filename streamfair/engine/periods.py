@@ -13,7 +13,7 @@ from streamfair.engine.overlap import CountedTimes, Overlap
 from streamfair.errors import InputError
 from streamfair.events import DropReason, Events
 from streamfair.joins.entries import Retention
-from streamfair.results.periods import Period, stored_periods, time_reached
+from streamfair.results.periods import LABEL_RULES, LEARNER, SLICES, Period, stored_periods, time_reached
 from streamfair.state import State
 
 log = getLogger(__name__)
@@ -70,16 +70,22 @@ class Periods:
         if "fields.id" in changes and not keeps_ids:
             self._ids_after = float(self._counted.seconds.max(initial=reached)) + 1
         if changes.streams("source"):
+            self._overlap = None
+            if changes.has_times:
+                self.expect_overlap(changes.earlier_timezone)
+
+    def expect_overlap(self, timezone: str | None = None) -> None:
+        """From now on, the decisions come from another source or file, which may repeat those counted."""
+        if self._config.fields.time and len(self._counted.seconds):
             counted = CountedTimes.from_state(self._counted.state())
-            timezone = changes.earlier_timezone or self._config.timezone
-            self._overlap = Overlap(counted, timezone) if changes.has_times and len(counted.seconds) else None
+            self._overlap = Overlap(counted, timezone or self._config.timezone)
 
     def _restarted(self) -> tuple[str, ...]:
         changes = self.carried.changes
         others = {
-            "the rules that need labels": changes.alters_labels,
-            "the slices": "fields.slice" in changes and bool(self._config.fields.slices),
-            "the learner": self.carried.replaces_learner,
+            LABEL_RULES: changes.alters_labels,
+            SLICES: "fields.slice" in changes and bool(self._config.fields.slices),
+            LEARNER: self.carried.replaces_learner,
         }
         return (*changes.restarted_attributes, *changes.altered_outcomes, *filter(others.get, others))
 

@@ -12,6 +12,7 @@ from streamfair.config import PRODUCTION, Config
 from streamfair.engine.checkpoint import Checkpointer
 from streamfair.engine.connectors import Sink
 from streamfair.events import DropReason, EventMapper, Events, FieldFault
+from streamfair.events.reasons import WITHDRAWING
 from streamfair.joins.batch import Keyed, in_steps
 from streamfair.joins.erasure import ErasureList
 from streamfair.joins.hashing import IdHasher, key_prefixes
@@ -72,6 +73,17 @@ class Pipeline:
 
     def process(self, released: Mapping[str, Events]) -> None:
         """Take the events of each source, by the name of its table."""
+        source = released.get("source")
+        while source and source.has("takes_over") and source.takes_over.any():
+            first = int(source.takes_over.argmax())
+            self._process({**released, "source": source[:first]})
+            self._checkpointer.periods.expect_overlap()
+            source = source[first:]
+            source = source.with_columns({"takes_over": source.takes_over & (np.arange(len(source)) > 0)})
+            released = {"source": source}
+        self._process(released)
+
+    def _process(self, released: Mapping[str, Events]) -> None:
         if self.people and "people" in released:
             self.people.update(self._mark_forgotten(released["people"], are_people=True))
         decisions = self._pair(self._pairing, released) if self._pairing else released.get("source")
@@ -118,14 +130,14 @@ class Pipeline:
         if (repeats := self._checkpointer.periods.counted_before(events, deleted_before)) is not None:
             self._accounts.note_repeats(events.time[repeats], events.multiplicity[repeats])
             kept &= ~repeats
-        if self._config.fields.repeats == "latest":  # An outcome to ignore withdraws an earlier decision.
-            kept |= (events.drop_reason == DropReason.ignored_value) & np.asarray(events.id.is_valid())
-        return events[kept]
+        if self._config.fields.repeats == "latest":
+            kept |= np.isin(events.drop_reason, WITHDRAWING) & np.asarray(events.id.is_valid())
+        return events.without_traits()[kept]
 
     def _screen_labels(self, events: Events) -> Events:
         events = self._mark_forgotten(events)
         self._accounts.note_label_records(events)
-        return events[events.drop_reason == DropReason.none]
+        return events.without_traits()[events.drop_reason == DropReason.none]
 
     def _match(self, decisions: Events | None, labels: Events | None) -> Events | None:
         people = None
@@ -149,7 +161,9 @@ class Pipeline:
     def _keyed(self, events: Events | None, people: Array | None = None) -> Keyed | None:
         if not events:
             return None
-        return Keyed(events, self._hasher.decision_keys(events.id), people)
+        has_moved = events.has("former_id") and events.former_id.null_count < len(events)
+        former_keys = self._hasher.decision_keys(events.former_id) if has_moved else None
+        return Keyed(events, self._hasher.decision_keys(events.id), people, former_keys)
 
     def _decide(self, shadow: "ShadowLearner", events: Events) -> None:
         batch, events = shadow.step(events)

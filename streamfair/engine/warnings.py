@@ -20,7 +20,8 @@ class ConfigWarnings:
 
     def check(self, snapshot: ServiceSnapshot, finished: bool) -> None:
         warnings = _about_records(snapshot) | self._about_outcomes(snapshot, finished)
-        warnings |= {f"doubt of {topic}": text for topic, text in self._mappers["source"].doubts.items()}
+        warnings |= {f"list {path}": text for path, text in self._mappers["source"].partial_lists.items()}
+        warnings |= {f"doubt of {doubt.topic}": doubt.text for doubt in snapshot.doubts}
         if finished or snapshot.events["counted"] >= _ENOUGH:
             warnings |= _about_references(snapshot)
         if snapshot.stale:

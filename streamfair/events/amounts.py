@@ -2,19 +2,26 @@
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.amounts import MAX_AMOUNT, is_doubtful, read_amount, split_unit
+from streamfair._columns.amounts import MAX_AMOUNT, NO_UNIT, is_doubtful, read_amount, split_unit, unit_of
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.features import parse_number
 from streamfair._columns.values import canonical_key, display_text
 from streamfair.events import values
 from streamfair.events.fields import Amount, canonical_keys
+from streamfair.events.traits import trait_column
 
 _MAX_TRACKED = 12  # distinct values
+
+
+class Amounts(NamedTuple):
+    values: Array  # NaN where there is none
+    is_bad: Array  # which of those had a value that cannot be read
+    units: pa.Array  # null where there is no amount, and for zero, which is the same in every unit
 
 
 class AmountReader:
@@ -25,25 +32,27 @@ class AmountReader:
         self.unreadable = Counter[str]()  # by spelling
         self.doubtful: str | None = None  # one of them whose decimal mark is open
         self._decimal = spec.decimal
-        self.units: set[str] = set()
         self._ignored_keys = canonical_keys(spec.ignore)
         self._ignored_numbers = list(filter(math.isfinite, map(parse_number, self._ignored_keys - {None})))
 
-    def __call__(self, column: Any) -> tuple[Array, Array]:
-        """The amounts, with NaN where there is none, and which of those had a value that cannot be read."""
+    def __call__(self, column: Any, kept: Array) -> Amounts:
+        """Only the rows that are `kept` get a unit."""
         typed = values.converted(column, pa.float64())
         if typed is None:
-            amounts = self._read_texts(column)
+            amounts, unit_codes, units = self._read_texts(column)
         else:  # A NaN among numbers is how frames and NumPy write that there is none.
             amounts = typed.to_numpy(zero_copy_only=False)
+            unit_codes, units = np.zeros(len(amounts), np.int32), [NO_UNIT]
             if getattr(column, "type", None) == pa.float32():
                 amounts = np.where(np.isnan(amounts), np.nan, values.numbers(column))
         if self._ignored_numbers:
             amounts = np.where(np.isin(amounts, self._ignored_numbers), np.nan, amounts)
         is_bad = (amounts > MAX_AMOUNT) | (amounts < -MAX_AMOUNT)
-        return np.where(is_bad, np.nan, amounts) if is_bad.any() else amounts, is_bad
+        amounts = np.where(is_bad, np.nan, amounts) if is_bad.any() else amounts
+        return Amounts(amounts, is_bad, trait_column(kept & (np.abs(amounts) > 0), units, unit_codes))
 
-    def _read_texts(self, column: Any) -> Array:
+    def _read_texts(self, column: Any) -> tuple[Array, Array, list[str]]:
+        """The amounts, and their units as codes into a list."""
         codes, distinct = factorize(column)
         amounts = np.array([self._read(value) for value in distinct], float)
         counts = np.bincount(codes, minlength=len(distinct))
@@ -53,18 +62,9 @@ class AmountReader:
                 self.doubtful = spelling
             if spelling in self.unreadable or len(self.unreadable) < _MAX_TRACKED:
                 self.unreadable[spelling] += int(counts[place])
-        read: Array = amounts[codes]
-        return read
+        units: dict[str, int] = {}
+        unit_codes = np.array([units.setdefault(unit_of(value), len(units)) for value in distinct], np.int32)
+        return amounts[codes], unit_codes[codes], list(units)
 
     def _read(self, value: Any) -> float:
-        if isinstance(value, str) and (unit := split_unit(value.strip())[1]):
-            self.units.add(unit)
         return np.nan if canonical_key(value) in self._ignored_keys else read_amount(value, self._decimal)
-
-    @property
-    def doubts(self) -> dict[str, str]:
-        """By the path, a sentence if its amounts cannot be compared."""
-        if len(self.units) < 2:
-            return {}
-        units = ", ".join(sorted(self.units))
-        return {self.path: f"{self.path!r} mixes units ({units}), and none is converted. Use one unit."}

@@ -228,6 +228,10 @@ class Fields(Settings, frozen=True):
         """The stages in order, however they were given."""
         return self.furthest_stage.stages if self.furthest_stage else self.stages
 
+    def stage_before(self, outcome: str) -> str | None:
+        """The stage that must be passed to reach an outcome, if there is one."""
+        return {stage: before for before, stage in pairwise(self.funnel)}.get(outcome)
+
     @property
     def named_outcomes(self) -> dict[str, Outcome]:
         """The stages, and then the other outcomes."""

@@ -11,46 +11,27 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, map_distinct, to_list
+from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
 from streamfair._columns.times import MAX_AHEAD
-from streamfair._columns.values import canonical_key
+from streamfair._columns.values import canonical_key, literal_text
 from streamfair.events import sizes, timestamps, values
 from streamfair.events.amounts import AmountReader
 from streamfair.events.decoding import Decoder, id_in_key
 from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
-from streamfair.events.formats.doubts import UNDECLARED_CHANGES, Origins, begins_with_a_change
-from streamfair.events.formats.rows import RowDecoder, Unpack, items_at
+from streamfair.events.findings import Findings
+from streamfair.events.formats.doubts import UpdateFinder
+from streamfair.events.formats.rows import FORMER_ID, RowDecoder, Unpack, items_at
 from streamfair.events.groups import group_names, slice_names
 from streamfair.events.outcomes import FAVORABLE, IGNORED, MISSING, UNLISTED, OutcomeCoder
 from streamfair.events.reasons import DropReason, FieldFault, is_rejected
 from streamfair.events.records import Records, Wanted
-from streamfair.events.schema import CATEGORY, GROUP, NUMBER, Events
+from streamfair.events.schema import CATEGORY, GROUP, NO_DECISION, NUMBER, TRAIT, Events
 from streamfair.events.stages import OutcomeReader
+from streamfair.events.traits import LABEL_UNIT, PART_OF_LIST, UNDECLARED, UNIT, trait_column
 from streamfair.metrics.counts import MAX_SCORE, round_scores
 
 Content = Literal["decisions", "labels", "people"]
-
-
-class _Findings:
-    """What is wrong with each record of a batch."""
-
-    def __init__(self, reasons: Array) -> None:
-        self.reasons = reasons
-        self.field_faults = np.zeros(len(reasons), np.uint16)
-
-    @property
-    def kept(self) -> Array:
-        kept: Array = self.reasons == DropReason.none
-        return kept
-
-    def drop(self, rows: Array, reason: DropReason) -> None:
-        """The first reason found for a record stands."""
-        if rows.any():
-            self.reasons[rows & self.kept] = reason
-
-    def set_aside(self, rows: Array | list[int], fault: FieldFault) -> None:
-        self.field_faults[rows] |= np.uint16(fault)
 
 
 class EventMapper:
@@ -96,10 +77,12 @@ class EventMapper:
         self._read_outcomes = OutcomeReader(fields)
         self.outcomes |= self._read_outcomes.coders
         self.amounts = _amount_readers(fields, content)
-        self.origins = Origins(origins)
+        self._origins = origins
         self._changed_at = unpack.changed_at if unpack else None
-        self.implied_paths = [*origins, *filter(None, [self._changed_at])]  # that the format asks for
-        self._has_undeclared_changes = False
+        self._has_former_ids = bool(unpack and unpack.row_key and fields.id)
+        self.implied_paths = [*origins, *(unpack.paths if unpack else ())]  # that the format asks for
+        is_plain = content == "decisions" and fields.repeats != "latest" and not (unpack or fields.rows)
+        self._find_updates = UpdateFinder() if is_plain else None
         self.wanted = self._wanted(forwarded)
         if unpack is None and fields.rows is not None:
             unpack = items_at(fields.rows)
@@ -139,20 +122,14 @@ class EventMapper:
         )
 
     def __call__(self, records: Records) -> Events:
-        if (
-            self.content == "decisions"
-            and self.fields.repeats != "latest"
-            and isinstance(self.decode, Decoder)
-        ):
-            self._has_undeclared_changes |= begins_with_a_change(records)
-        return self.check(self.decode(records), records)
-
-    @property
-    def doubts(self) -> dict[str, str]:
-        """By its topic, a sentence on each reason why the counts may be wrong with no record rejected."""
-        changes = {"format": UNDECLARED_CHANGES} if self._has_undeclared_changes else {}
-        units = self.amounts["amount"].doubts if "amount" in self.amounts else {}
-        return units | self.partial_lists | self.origins.mixed | changes
+        events = self.check(self.decode(records), records)
+        columns = {}
+        if self._find_updates and (updates := self._find_updates(records)) is not None:
+            updates &= events.drop_reason != DropReason.filtered
+            columns[TRAIT + UNDECLARED] = trait_column(updates, ["debezium"])
+        if records.takes_over is not None and records.takes_over[0]:
+            columns["takes_over"] = np.arange(len(events)) == 0
+        return events.with_columns(columns) if columns else events
 
     @property
     def partial_lists(self) -> dict[str, str]:
@@ -170,20 +147,18 @@ class EventMapper:
         if parents is not None:
             times = None if records.times is None else records.times[parents]
             records = Records(records.partitions[parents], records.offsets[parents], pa.table({}), times)
-        findings = _Findings(reasons)
-        for path, allowed in self.fields.where.items():
-            findings.drop(~_among(raw[path], canonical_keys(allowed)), DropReason.filtered)
-        self.origins.note(raw, findings.kept)
+        findings = Findings(reasons)
+        self._filter(raw, findings)
         self._note_wrong_types(wrong_types, findings)
         columns: dict[str, Any] = {"partition": records.partitions, "offset": records.offsets}
+        columns |= self._traits(raw, findings)
         if records.multiplicity is not None:
             columns["multiplicity"] = records.multiplicity
         if self.fields.sizes:
             columns |= self._sizes(raw, findings)
         if coder := self.outcomes.get("decision"):
-            columns["decision"] = _decisions(
-                coder(raw[coder.spec.path], _n_kept(records, findings)), findings
-            )
+            codes = coder(raw[coder.spec.path], _n_kept(records, findings))
+            columns["decision"] = findings.drop_undecided(codes)
         if score := self.fields.scored:
             columns |= _scores(raw[score.path], score, findings)
         if self._read_outcomes.coders:
@@ -196,17 +171,41 @@ class EventMapper:
         columns |= self._descriptions(raw, findings)
         if self._changed_at:
             columns["changed_at"] = values.numbers(raw[self._changed_at])
+        if self._has_former_ids:
+            columns |= _key_changes(values.ids(raw[FORMER_ID]), columns, findings)
         self._note_first_rejected(records, reasons)
         return Events.of(columns | {"drop_reason": reasons, "field_faults": findings.field_faults})
 
-    def _note_wrong_types(self, wrong_types: Mapping[str, list[int]], findings: _Findings) -> None:
+    def _filter(self, raw: Mapping[str, Any], findings: Findings) -> None:
+        """A row whose key has changed comes with few of its values, and is filtered by those alone."""
+        for path, allowed in self.fields.where.items():
+            is_out = ~_among(raw[path], canonical_keys(allowed))
+            findings.drop(is_out, DropReason.filtered)
+            if self._has_former_ids:
+                is_out &= (findings.reasons == DropReason.key_changed) & ~_among(raw[path], {None})
+                findings.reasons[is_out] = DropReason.filtered
+
+    def _traits(self, raw: Mapping[str, Any], findings: Findings) -> dict[str, pa.Array]:
+        """The model or table of each row that is kept so far, and whether others in its list go unread."""
+        columns = {}
+        for path in self._origins:
+            codes, distinct = factorize(raw[path])
+            names = [literal_text(value) or "" for value in distinct]
+            is_named = np.array(list(map(bool, names)), bool)[codes]
+            columns[TRAIT + path] = trait_column(is_named & findings.kept, names, codes)
+        for path in self.partial_lists:
+            if self.fields.decision and self.fields.decision.path.startswith(f"{path}."):
+                columns[TRAIT + PART_OF_LIST] = trait_column(findings.kept, [path])
+        return columns
+
+    def _note_wrong_types(self, wrong_types: Mapping[str, list[int]], findings: Findings) -> None:
         outcome = self.outcomes.get("label" if self.content == "labels" else "decision")
         for path, rows in wrong_types.items():
             findings.set_aside(rows, FieldFault.wrong_type)
             if outcome and path == outcome.spec.path:
                 findings.drop(np.isin(np.arange(len(findings.reasons)), rows), DropReason.wrong_type)
 
-    def _sizes(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Array]:
+    def _sizes(self, raw: Mapping[str, Any], findings: Findings) -> dict[str, Array]:
         """The count and the weight. Rows with a count may be a table's, with its totals among them."""
         for are_totals in sizes.total_rows(raw, self.fields, self.groups):
             findings.drop(are_totals, DropReason.total_row)
@@ -216,16 +215,16 @@ class EventMapper:
         return columns
 
     def _named_outcomes(
-        self, raw: Mapping[str, Any], findings: _Findings, has_decision: bool
+        self, raw: Mapping[str, Any], findings: Findings, has_decision: bool
     ) -> dict[str, Array]:
         columns, whole_funnel, is_unlisted, is_out_of_order = self._read_outcomes(raw, findings.kept)
         findings.set_aside(is_unlisted, FieldFault.unknown_outcome)
         findings.set_aside(is_out_of_order, FieldFault.out_of_order)
         if whole_funnel is None or has_decision:
             return columns
-        return columns | {"decision": _decisions(whole_funnel, findings)}
+        return columns | {"decision": findings.drop_undecided(whole_funnel)}
 
-    def _labels(self, codes: Array, findings: _Findings) -> Array:
+    def _labels(self, codes: Array, findings: Findings) -> Array:
         if self.content == "labels":
             findings.drop(codes == UNLISTED, DropReason.unknown_label)
             findings.drop((codes == MISSING) | (codes == IGNORED), DropReason.ignored_value)
@@ -233,20 +232,21 @@ class EventMapper:
             findings.set_aside(codes == UNLISTED, FieldFault.unknown_label)
         return np.maximum(codes, MISSING)
 
-    def _amounts(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Array]:
+    def _amounts(self, raw: Mapping[str, Any], findings: Findings) -> dict[str, Array]:
         """Where the stream has no decisions, every event is counted as a favorable one."""
         columns = {}
         if self.content == "decisions" and self.fields.is_judged and not self.fields.decides:
             columns["decision"] = np.full(len(findings.reasons), FAVORABLE, np.int8)
         if reader := self.amounts.get("amount"):
-            columns["amount"], is_bad = reader(raw[reader.path])
+            columns["amount"], is_bad, columns[TRAIT + UNIT] = reader(raw[reader.path], findings.kept)
             findings.set_aside(is_bad, FieldFault.bad_amount)
             if not self.fields.decides:
                 findings.set_aside(np.isnan(columns["amount"]) & ~is_bad, FieldFault.no_amount)
             if self.fields.scored and self.fields.scored.path == reader.path:
                 columns["score"] = round_scores(columns["amount"])
         if reader := self.amounts.get("amount_label"):
-            columns["amount_label"], is_bad = reader(raw[reader.path])
+            columns["amount_label"], is_bad, units = reader(raw[reader.path], findings.kept)
+            columns[TRAIT + LABEL_UNIT] = units
             is_missing = np.isnan(columns["amount_label"])
             if self.content == "labels":
                 findings.drop(is_bad, DropReason.unknown_label)
@@ -256,7 +256,7 @@ class EventMapper:
             columns["label"] = np.where(is_missing, MISSING, FAVORABLE)
         return columns
 
-    def _ids(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, pa.Array]:
+    def _ids(self, raw: Mapping[str, Any], records: Records, findings: Findings) -> dict[str, pa.Array]:
         columns = {}
         if self.fields.person is not None:
             columns["person"] = values.ids(raw[self.fields.person])
@@ -272,7 +272,7 @@ class EventMapper:
             findings.drop(absent, DropReason.missing_id)
         return columns | {"id": ids}
 
-    def _times(self, raw: Mapping[str, Any], records: Records, findings: _Findings) -> dict[str, Array]:
+    def _times(self, raw: Mapping[str, Any], records: Records, findings: Findings) -> dict[str, Array]:
         """An event's time is its own, or else its record's. With no path for one, it is when it was read."""
         now = self._wall_clock()
         stamps = np.full(len(records), np.nan) if records.times is None else _plausible(records.times, now)
@@ -290,7 +290,7 @@ class EventMapper:
             "time": np.where(unusable, stamps, own),
         }
 
-    def _descriptions(self, raw: Mapping[str, Any], findings: _Findings) -> dict[str, Any]:
+    def _descriptions(self, raw: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
         """The slice, the groups, the features and the covariates."""
         columns = {}
         if self.fields.slices:
@@ -323,7 +323,7 @@ def _amount_readers(fields: Fields, content: Content) -> dict[str, AmountReader]
     return {column: AmountReader(path, spec) for column, path in paths.items() if path}
 
 
-def _with_tombstones_named(ids: pa.Array, path: str, records: Records, findings: _Findings) -> pa.Array:
+def _with_tombstones_named(ids: pa.Array, path: str, records: Records, findings: Findings) -> pa.Array:
     """A tombstone has no value to read an id from, so its key names the person."""
     unnamed = np.flatnonzero((findings.reasons == DropReason.tombstone) & np.asarray(ids.is_null()))
     if records.keys is None or not len(unnamed):
@@ -334,6 +334,18 @@ def _with_tombstones_named(ids: pa.Array, path: str, records: Records, findings:
     return values.ids(named)
 
 
+def _key_changes(former_ids: pa.Array, columns: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
+    """A row that is dropped as `key_changed` withdraws the decision under its former id, or else its own."""
+    import pyarrow.compute as pc
+
+    withdraws = findings.reasons == DropReason.key_changed
+    ids = pc.if_else(withdraws, pc.coalesce(former_ids, columns["id"]), columns["id"])
+    changed = {"id": ids, "former_id": pc.if_else(withdraws, None, former_ids)}
+    if "decision" in columns:
+        changed["decision"] = np.where(withdraws, np.int8(NO_DECISION), columns["decision"])
+    return changed
+
+
 def _among(column: Any, keys: set[str | None]) -> Array:
     return map_distinct(column, lambda value: canonical_key(value) in keys, bool)
 
@@ -342,19 +354,12 @@ def _plausible(times: Array, now: float) -> Array:
     return np.where((times >= 0) & (times <= now + MAX_AHEAD), times, np.nan)
 
 
-def _n_kept(records: Records, findings: _Findings) -> Array:
+def _n_kept(records: Records, findings: Findings) -> Array:
     """For how many rows that are kept each record stands."""
     return findings.kept if records.multiplicity is None else np.where(findings.kept, records.multiplicity, 0)
 
 
-def _decisions(codes: Array, findings: _Findings) -> Array:
-    findings.drop(codes == IGNORED, DropReason.ignored_value)
-    findings.drop(codes == MISSING, DropReason.missing_decision)
-    findings.drop(codes == UNLISTED, DropReason.unknown_decision)
-    return np.maximum(codes, MISSING)
-
-
-def _scores(column: Any, spec: Score, findings: _Findings) -> dict[str, Array]:
+def _scores(column: Any, spec: Score, findings: Findings) -> dict[str, Array]:
     """The scores and, where they have a cut-off, the decisions that they give."""
     scores = values.numbers(column)
     bad = np.abs(scores) > MAX_SCORE

@@ -20,6 +20,7 @@ class DropReason(IntEnum):
     filtered = auto()
     ignored_value = auto()
     deleted = auto()
+    key_changed = auto()
     no_rows = auto()
     no_response = auto()
     zero_count = auto()
@@ -114,6 +115,8 @@ CONSEQUENCES = {
 }
 # In a tally of records, the name of each field fault has this prefix. Its events are also under "counted".
 SET_ASIDE = "set_aside:"
+# Where the latest record of an id stands, one that is skipped for these withdraws its decision.
+WITHDRAWING = (DropReason.ignored_value, DropReason.key_changed)
 # Records that were rejected for these could be a group's denials, so they are also tallied by group.
 COULD_BE_DENIALS = (DropReason.missing_decision, DropReason.unknown_decision, DropReason.bad_weight)
 UNDECIDED = "undecided:"  # begins the name of such a tally, which `undecided_of` and the group complete

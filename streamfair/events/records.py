@@ -64,6 +64,7 @@ class Records:
     originals: pa.Array | None = None  # the values as received, where they were not JSON
     original_keys: pa.Array | None = None  # and the keys
     multiplicity: Array | None = None  # how many rows each stands for, where they were merged
+    takes_over: Array | None = None  # True for the first record of input that may repeat what came before
 
     def __post_init__(self) -> None:
         for name, kind in _COLUMN_TYPES.items():

@@ -22,7 +22,12 @@ NUMBER = "number:"  # and the path of a feature or a covariate
 CATEGORY = "category:"  # and the path of a feature or a covariate
 SHARE = "share:"  # and an attribute's name, a colon, and the place of one of its probable groups
 OUTCOME = "outcome:"  # and its name: 1 is favorable, and NO_DECISION is none
-_FAMILY_TYPES = {OUTCOME: pa.int8(), GROUP: TEXT, NUMBER: pa.float64(), CATEGORY: TEXT, SHARE: pa.float64()}
+TRAIT = "trait:"  # and a topic, as traits.py lists them. Traits are tallied, and go no further.
+_FAMILY_TYPES = {
+    OUTCOME: pa.int8(),
+    **dict.fromkeys((GROUP, CATEGORY, TRAIT), TEXT),
+    **dict.fromkeys((NUMBER, SHARE), pa.float64()),
+}
 
 
 def share_columns(attribute: str, n_groups: int) -> list[str]:
@@ -78,6 +83,7 @@ class Events:
     offset = _Numbers(np.int64, 0)
     record_time = _Numbers(np.float64, np.nan)  # the record's timestamp, or else the event's own time
     watermark = _Numbers(np.float64, -np.inf)  # its place in the merged order of all partitions
+    takes_over = _Numbers(np.bool_, False)  # as in `Records`
 
     half = _Texts(pa.binary())  # a request or a response, until it is paired; then the mapper reads it
 
@@ -85,6 +91,7 @@ class Events:
     drop_reason = _Numbers(np.int8, 0)  # a DropReason
     field_faults = _Numbers(np.uint16, 0)  # FieldFault flags
     id = _Texts(pa.string())
+    former_id = _Texts(pa.string())  # in a change feed, the id that the row had before this change
     person = _Texts(pa.string())
     person_hash = _Numbers(np.int64, NO_PERSON)  # added after the mapper, from the person's key
     slice = _Texts(TEXT)
@@ -192,6 +199,14 @@ class Events:
         for name, column in columns.items():
             table = table.append_column(name, _typed(name, column))
         return Events(table)
+
+    def names(self, family: str) -> list[str]:
+        """The names of the columns of a family."""
+        return [name for name in self.table.column_names if name.startswith(family)]
+
+    def without_traits(self) -> "Events":
+        names = self.names(TRAIT)
+        return Events(self.table.drop_columns(names)) if names else self
 
     def to_batch(self) -> EventBatch:
         """What is counted of the events."""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize
-from streamfair._columns.values import canonical_key
+from streamfair._columns.values import canonical_key, visible_text
 from streamfair.base.compiling import PATIENCE, compiled
 from streamfair.config import Config
 from streamfair.events import Events
@@ -39,6 +39,7 @@ class Keyed(NamedTuple):
     events: Events
     keys: Array
     people: Array | None = None
+    former_keys: Array | None = None  # of the decisions, if any has had another id
 
 
 def in_steps(
@@ -87,7 +88,8 @@ class JoinBatch:
         self._revises = config.fields.repeats == "latest"
         self._keeps_details = config.labels is not None or self._revises
         sides = [side for side in (decisions, labels) if side is not None]
-        keys = np.concatenate([side.keys for side in sides])
+        former_keys = [side.former_keys for side in sides if side.former_keys is not None]
+        keys = np.concatenate([*(side.keys for side in sides), *former_keys])
         stored = store.take(keys)
         if "rank" in stored.columns:
             stored = stored[np.argsort(stored.values("rank"), kind="stable")]
@@ -117,6 +119,9 @@ class JoinBatch:
         arrivals = np.zeros(len(order), kernel.ARRIVAL)
         arrivals["key"] = codes[n_stored:][order]
         arrivals["is_label"] = order >= len(decisions or ())
+        arrivals["former_key"] = NO_ROW
+        if len(former := codes[n_stored + len(order) :]):
+            arrivals["former_key"] = np.where(arrivals["is_label"], NO_ROW, former.take(order, mode="clip"))
         arrivals["time"] = np.concatenate([side.time for side in sides])[order]
         arrivals["label"] = np.concatenate([_labels(side) for side in sides])[order]
         if decisions:  # What a label gets here is never read.
@@ -258,6 +263,7 @@ def _slices(stored: Entries, decisions: Events | None) -> tuple[Array, pa.Array]
     codes = np.zeros(len(stored) + len(decisions or ()), np.int32)
     if SLICE_KEY in stored.columns:
         own, keys = factorize(stored.text(SLICE_KEY))
+        keys = [key and visible_text(key).strip() for key in keys]  # Release 0.1 kept what cannot be seen.
         codes[: len(stored)] = np.array([known.setdefault(key, len(known)) for key in keys])[own]
     if decisions and decisions.has("slice"):
         own, names = factorize(decisions.slice)

@@ -20,6 +20,7 @@ Record = Any  # one element of a record array
 ARRIVAL = np.dtype(
     [
         ("key", "i4"),  # a code, or NO_ROW for a decision with no id
+        ("former_key", "i4"),  # the code of the key that the decision had before, or else NO_ROW
         ("slice", "i4"),  # a code
         ("details", "i4"),  # a version of the carried columns, or NO_ROW if none are kept
         ("is_label", "?"),
@@ -89,6 +90,8 @@ def match(work: Work) -> None:
         arrival = work.arrivals[progress["place"]]
         arrival["row"] = NO_ROW
         if arrival["key"] != NO_ROW:
+            if arrival["former_key"] != NO_ROW and work.heads[arrival["key"]] == NO_ROW:
+                _move(work, arrival["former_key"], arrival["key"])
             head = _entry_for(work, arrival)
             arrival["head"] = head
             if arrival["is_label"]:
@@ -97,7 +100,18 @@ def match(work: Work) -> None:
                 _take_decision(work, head, arrival)
         progress["place"] += 1
     for key in range(len(work.heads)):
-        _finish(work.rows, work.heads[key])
+        if work.heads[key] != NO_ROW:
+            _finish(work.rows, work.heads[key])
+
+
+def _move(work: Work, former_key: int, key: int) -> None:
+    """Give an entry another key, so that its decision is revised there and keeps its label."""
+    row = work.heads[former_key]
+    work.heads[key] = row
+    work.heads[former_key] = NO_ROW
+    while row != NO_ROW:
+        work.rows[row]["key"] = key
+        row = work.rows[row]["next"]
 
 
 def _entry_for(work: Work, arrival: Record) -> int:

@@ -19,6 +19,20 @@ def blank_obstacles(
     reached = before.held[:, c.FAVORABLE] if is_later_stage else before.sizes
     expected = reached[c.FIRST_GROUP :]
     blank = np.maximum(expected - _sizes_of(before.groups[c.FIRST_GROUP :], counted), 0)
+    return _obstacles(blank, expected, counted, is_later_stage, least, remedy)
+
+
+def reach_obstacles(
+    counted: Counts, reach: Counts, is_later_stage: bool, least: int, remedy: str
+) -> list[Obstacle]:
+    """`reach` counts those who reached it, where to have an outcome is favorable and a blank is not."""
+    blank = reach.held[c.FIRST_GROUP :, c.UNFAVORABLE]
+    return _obstacles(blank, reach.sizes[c.FIRST_GROUP :], counted, is_later_stage, least, remedy)
+
+
+def _obstacles(
+    blank: Array, expected: Array, counted: Counts, is_later_stage: bool, least: int, remedy: str
+) -> list[Obstacle]:
     if blank.sum() < _ROUNDING:
         return []
     if is_later_stage and blank.sum() > _BULK * expected.sum():

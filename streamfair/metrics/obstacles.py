@@ -30,6 +30,9 @@ Reason = Literal[
     "no_like",
     "unusable_controls",
     "controls_decide",
+    "mixed_units",
+    "misread_feed",
+    "config_changed",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _BULK = 0.5  # the share of the records that may go uncompared
@@ -49,12 +52,17 @@ class Obstacle:
     def affects_every_rule(self) -> bool:
         """The other obstacles show in the statuses of the rules that they affect."""
         is_unseen = self.reason in ("rejected", "no_group", "small_groups", "bad_probabilities")
-        return is_unseen or self.reason in ("one_outcome", "missing_outcomes")
+        return is_unseen or self.reason in (
+            "one_outcome",
+            "missing_outcomes",
+            "misread_feed",
+            "config_changed",
+        )
 
     @property
     def is_about_amounts(self) -> bool:
         """These affect the rules on the amount."""
-        return self.reason in ("missing_amounts", "extreme_amounts", "placeholder_amounts")
+        return self.reason in ("missing_amounts", "extreme_amounts", "placeholder_amounts", "mixed_units")
 
     def affects(self, rule: Rule) -> bool:
         """Whether it keeps every group from `ok` under a rule."""

@@ -387,7 +387,7 @@ def _count(config: Config, scratch: Path, keep_history: bool, hooks: Hooks) -> S
     _check_amounts(runner.mappers["source"], snapshot, hooks)
     sanity_checks.check_even_rejections(snapshot)
     for mapper in runner.mappers.values():
-        for note in (*sanity_checks.outcome_notes(mapper), *mapper.doubts.values()):
+        for note in (*sanity_checks.outcome_notes(mapper), *mapper.partial_lists.values()):
             hooks.note(note)
     return snapshot
 
@@ -404,6 +404,7 @@ def _check_amounts(mapper: EventMapper, snapshot: ServiceSnapshot, hooks: Hooks)
 
 def _check_figures(snapshot: ServiceSnapshot) -> None:
     sanity_checks.check_counted(snapshot.tally)
+    sanity_checks.check_doubts(snapshot.account.doubts)
     totals = pooled_counts(snapshot)
     for name in snapshot.config.groups:
         sanity_checks.check_groups(name, totals[name])

@@ -24,6 +24,7 @@ from streamfair.events import DropReason, EventMapper, Events, Records
 from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
 from streamfair.events.reasons import is_rejected
 from streamfair.events.schema import OUTCOME
+from streamfair.events.traits import PART_OF_LIST
 from streamfair.metrics.findings import with_nulls
 from streamfair.offline import sanity_checks
 from streamfair.offline.sampling import SAMPLE_SIZE, first_records
@@ -170,8 +171,7 @@ class ConfigCheck:
         self._check_every_decision_counts()
 
     def _check_source(self, own: SourceCheck) -> None:
-        if own.mapper.origins.mixed:
-            raise InputError(" ".join(own.mapper.origins.mixed.values()))
+        sanity_checks.check_doubts(doubt for doubt in own.account.doubts if doubt.topic != PART_OF_LIST)
         sanity_checks.check_outcomes(own.mapper)
         events = own.account.events
         if own.unpaired and not events["rejected"]:
@@ -196,9 +196,7 @@ class ConfigCheck:
         fields = self.config.fields
         lists = tuple(f"{path}." for path in self.sources["source"].mapper.partial_lists)
         outcome = fields.decision or (fields.scored if self.advice else None)
-        takes_one_decision = outcome is not None and outcome.path.startswith(lists)
-        ignores_changes = self.advice and self.shape.has_updates and fields.repeats != "latest"
-        if takes_one_decision or ignores_changes:
+        if outcome is not None and outcome.path.startswith(lists):
             raise InputError(" ".join(self.doubts))
 
     def _check_groups(self, own: SourceCheck) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from streamfair.events.fields import FurthestStage, canonical_keys
 from streamfair.events.outcomes import OutcomeCoder
 from streamfair.events.reasons import REMEDIES, UNDECIDED
 from streamfair.events.schema import OUTCOME
+from streamfair.events.traits import Doubt
 from streamfair.metrics.counts import DECISIONS, FIRST_GROUP, OVERFLOW, Counts
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.results.tally import Tally
@@ -148,6 +149,12 @@ def check_counted(tally: Mapping[str, int]) -> None:
         skipped = ", ".join(f"{n:,} {reason}" for reason, n in Tally(tally).reasons.items())
         why = f" ({skipped})" if skipped else ""
         raise InputError(f"There are no events to count{why}. Check the input.")
+
+
+def check_doubts(doubts: Iterable[Doubt]) -> None:
+    """Raise if the figures would add up unlike things."""
+    if texts := [doubt.text for doubt in doubts]:
+        raise InputError(" ".join(texts))
 
 
 def check_run(before: Mapping[str, int], after: Mapping[str, int]) -> None:

@@ -51,7 +51,6 @@ class Shape(NamedTuple):
     rows: str | None = None  # the path of a list of decisions
     unreadable: str | None = None  # what the records need before they can be read at all
     has_keys: bool = False
-    has_updates: bool = False  # whether a change feed brings a row more than once
 
     @property
     def advice(self) -> str | None:
@@ -101,8 +100,7 @@ def _change_feed(documents: Sequence[Any], has_keys: bool) -> Shape | None:
     events = [event for _, event in map(unwrapped, documents) if isinstance(event, dict)]
     if not _mostly([is_change(event) for event in events]):
         return None
-    operations = [event.get("op", event.get("__op")) for event in events]
-    return Shape("debezium", has_keys=has_keys, has_updates="u" in operations)
+    return Shape("debezium", has_keys=has_keys)
 
 
 def _rows_path(documents: Sequence[Any]) -> str | None:

@@ -15,7 +15,7 @@ from streamfair.metrics.findings import beside_limit
 from streamfair.metrics.rates import RATES
 from streamfair.metrics.registry import GROUP_MEASURES
 from streamfair.metrics.results import overall_status
-from streamfair.metrics.rules import STATUSES
+from streamfair.metrics.rules import STATUSES, worst
 from streamfair.metrics.windows import ALL
 from streamfair.report.amounts import AmountGap, favorable_amount
 from streamfair.report.health import window_name
@@ -88,6 +88,11 @@ def _gap_of(finding: Finding, result: AttributeResult) -> Gap | AmountGap:
 def report_opening(assessment: Assessment) -> Opening:
     """The opening of an audit or of a period's report."""
     config = assessment.config
+    of_totals = worst(result.status for _, result in assessment.judged())
+    for period, later in assessment.since.items():
+        if later.status == assessment.status != of_totals and later.status in ("watch", "breach"):
+            sentence = _leading_gap(later.judged(), config, f" since the config changed on {period.day}")
+            return Opening(sentence, assessment.status)
     sentence = _leading_gap(assessment.judged(), config)
     return Opening(_with_changes(sentence, assessment.periods), assessment.status)
 

@@ -25,8 +25,9 @@ def period_notices(history: HistoryRange) -> list[Block]:
     if history.periods:
         days = ", ".join(dict.fromkeys(str(period.day) for period in history.periods))
         notices.append(
-            f"The config changed on {days}. These figures add up what was counted before and after. For one "
-            "config alone, use `--from` and `--to`."
+            f"The config changed on {days}. These figures add up what was counted before and after. Where "
+            "their meaning changed, the verdict also goes by the whole days after the change. For one config "
+            "alone, use `--from` and `--to`."
         )
     notices += [
         f"These figures were counted before a change to the config on {period.day}: {period.text}"

@@ -60,7 +60,12 @@ def verdict(assessment: Assessment) -> list[Text]:
     if not assessment.tally.counted:
         return [Text("No decision was counted, so there is nothing to assess.", "too_few")]
     unseen = [Text(f"Too little was seen to say ok. {text}", "too_few") for text in assessment.obstacles]
-    banners = [*finding_banners(assessment.judged()), *abridged(unseen, "Other obstacles")]
+    since = [
+        Text(f"{period.since}. {banner.text}", banner.status)
+        for period, later in assessment.since.items()
+        for banner in finding_banners(later.judged())
+    ]
+    banners = [*finding_banners(assessment.judged()), *since, *abridged(unseen, "Other obstacles")]
     rules = assessment.config.applied_rules
     if not rules:
         return [*banners, Text("The config has no rules, so nothing is judged.", "too_few")]

@@ -1,7 +1,7 @@
 """The result of a whole audit, service or period: every model, slice and attribute, and one verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from streamfair.config.tables import Config, model_of
@@ -49,6 +49,9 @@ class Assessment:
         What a learner says of itself, and what would change if it took production's place.
     periods
         The changes to the config that came after some of these decisions were counted.
+    since
+        By change, a look at decisions after it alone, for the attributes to which it gave another meaning.
+        The earlier decisions could hide a gap in those, so these looks are part of the verdict.
     """
 
     config: Config
@@ -59,6 +62,7 @@ class Assessment:
     learner: Standing | None = None
     comparison: ShadowComparison | None = None
     periods: Sequence[Period] = ()
+    since: Mapping[Period, "Assessment"] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -91,6 +95,15 @@ class Assessment:
             comparison = compare_shadow(config, learner, own, models[config.learner.model][group].selective)
         slices = {name: by_model(name) for name in _slices(tables)}
         return cls(config, tally, models, slices, firing, learner, comparison)
+
+    def only(self, attributes: Collection[str]) -> Self:
+        """The results of some attributes."""
+
+        def chosen(models: ByModel) -> ByModel:
+            return {model: {name: own[name] for name in attributes} for model, own in models.items()}
+
+        slices = {name: chosen(models) for name, models in self.slices.items()}
+        return replace(self, models=chosen(self.models), slices=slices)
 
     @property
     def model(self) -> str:
@@ -125,7 +138,7 @@ class Assessment:
         """The results that the verdict rests on, each after the name of its slice. The pooled come first."""
         for slice_name, models in {POOLED: self.models, **self.slices}.items():
             for model in self.config.judged_models:
-                for result in models[model].values():
+                for result in models.get(model, {}).values():
                     yield slice_name, result.ruling
 
     @property
@@ -150,6 +163,8 @@ class Assessment:
             for obstacle in result.obstacles
             if slice_name == POOLED or (obstacle.reason == "no_group" and result.unknown >= least)
         ]
+        for period, later in self.since.items():
+            texts += [f"{period.since}. {text}" for text in later.obstacles if text not in texts]
         blind = [
             own
             for own in self.firing
@@ -165,7 +180,8 @@ class Assessment:
     @property
     def status(self) -> Status:
         """The worst status of any attribute and slice. It is "ok" only if the look is conclusive."""
-        return overall_status((result.status for _, result in self.judged()), self.conclusive)
+        looks = (self, *self.since.values())
+        return overall_status((result.status for own in looks for _, result in own.judged()), self.conclusive)
 
     def fails(self, level: Literal["watch", "breach"] = "breach") -> bool:
         """Whether `--fail-on` fails: at this status or a worse one, or when too little was seen to tell."""
@@ -188,8 +204,7 @@ class Assessment:
         if self.learner:
             result["restatements"] = self.learner.state()["restatements"]
             result["comparison"] = self.comparison and self.comparison.to_dict()
-        if self.periods:
-            result["periods"] = [period.to_dict() for period in self.periods]
+        result |= self._changes_to_dict()
         if self.slices:
             result["slices"] = {
                 name: _models_to_dict(self.config, models) for name, models in self.slices.items()
@@ -197,6 +212,14 @@ class Assessment:
             reversals = self.reversals.items()
             result["reversals"] = {name: [own.to_dict() for own in found] for name, found in reversals}
         return result
+
+    def _changes_to_dict(self) -> dict[str, Any]:
+        since = [
+            {"from": str(period.day), "status": own.status, **_models_to_dict(self.config, own.models)}
+            for period, own in self.since.items()
+        ]
+        changes = {"periods": [period.to_dict() for period in self.periods], "since_change": since}
+        return {key: own for key, own in changes.items() if own}
 
 
 def _models_to_dict(config: Config, models: ByModel) -> dict[str, Any]:

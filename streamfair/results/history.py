@@ -1,7 +1,7 @@
 """Read a period back from the history. It is safe while the service runs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Any, TypeVar
@@ -19,13 +19,13 @@ from streamfair.metrics.shares import spread
 from streamfair.metrics.sums import Sums, merge_tables
 from streamfair.results.alerts import AlertChange, Firing, still_firing
 from streamfair.results.assessment import POOLED, Assessment, Tables
-from streamfair.results.periods import Period, stored_periods
+from streamfair.results.periods import Period, latest_restarts, stored_periods
 from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
 from streamfair.state import State
 from streamfair.state.histograms import merge_histograms
 from streamfair.state.history import Days, HistoryTables
-from streamfair.state.store import open_store
+from streamfair.state.store import Store, open_store
 from streamfair.state.sums import SumsTable
 
 _Part = TypeVar("_Part")  # a slice or a day
@@ -56,6 +56,8 @@ class HistoryRange:
     periods: Sequence[Period] = ()  # the changes to the config on these days
     later_periods: Sequence[Period] = ()
     untried_changes: Sequence[str] = ()  # of `config`, which the monitor has not run with
+    # By each change that was the last to give an attribute another meaning, the whole days after it.
+    since: Mapping[Period, "HistoryRange"] = field(default_factory=dict)
 
     @property
     def active_days(self) -> list[date]:
@@ -80,59 +82,74 @@ class HistoryRange:
             tally = replace(tally, undated_share=undated / max(_meant_to_count(self.lifetime), 1))
         firing = still_firing([*self.earlier_changes, *self.changes])
         assessment = Assessment.of(self.config, self.tables, tally, firing, self.learner)
-        return replace(assessment, periods=(*self.periods, *self.later_periods))
+        restarts = latest_restarts(self.periods, self.config)
+        since = {
+            period: replace(own.assessment(), firing=()).only(restarts[period])
+            for period, own in self.since.items()
+        }
+        return replace(assessment, periods=(*self.periods, *self.later_periods), since=since)
 
     def to_dict(self) -> dict[str, Any]:
         return self.assessment().to_dict()
 
 
 def read_history(config: Config, start: date | None = None, end: date | None = None) -> HistoryRange:
-    within = day_range(start, end)
     with open_store(config.state_path, owner=False) as store, store.transaction(write=False):
         state = store.load()
-        changes = Changes(state.get("meaning", {}), config)
-        periods, later_periods = _periods(stored_periods(state), start or date.min, end or date.max)
-        history = HistoryTables(store.db, COLUMNS)
-        spec = config.monitor_spec(config.models[0])
-        declared = {name: spec.group_index(name).declared_keys for name in spec.attributes}
-        sums_by_slice, sums_by_day = _read_sums(SumsTable(store.db), within)
-        tables: dict[tuple[str, str], dict[str, Counts]] = defaultdict(dict)
-        for (model, attribute, slice_name), cells in history.read_counts("slice", within).items():
-            sums = merge_tables(sums_by_slice[model, attribute, slice_name])
-            tables[model, slice_name][attribute] = _counts(cells, declared.get(attribute, frozenset()), sums)
-        days: dict[tuple[str, str], dict[date, Counts]] = defaultdict(dict)
-        for (model, attribute, day), cells in history.read_counts("day", within).items():
-            if day != UNDATED:
-                sums = merge_tables(sums_by_day[model, attribute, day])
-                days[model, attribute][to_date(day)] = _counts(
-                    cells, declared.get(attribute, frozenset()), sums
-                )
-        scores = history.read_scores(within)
-        _file_unsliced(config, tables, scores)
-        return HistoryRange(
-            config=config,
-            start=start,
-            end=end,
-            tables=dict(tables),
-            days=dict(days),
-            scores=scores,
-            scores_are_exact=not history.has_thinned_scores(within),
-            tally=history.read_tallies(within),
-            undated=history.read_undated_tallies(),
-            lifetime=history.read_tallies(day_range(None, None)),
-            joins=state.get("accounts", {}).get("joins", {}),
-            changes=_changes(history, state, start, end),
-            earlier_changes=_changes(history, state, None, start - timedelta(1))
-            if start and start > date.min
-            else [],
-            gaps=history.read_journal("gap", day_range(None, None)),
-            offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
-            fingerprint=fingerprint(config),
-            periods=periods,
-            later_periods=later_periods,
-            untried_changes=changes.texts,
-            learner=Standing.from_state(config, state.get("learner", {})) if config.learner else None,
-        )
+        whole = _read_range(config, store, state, start, end)
+        later = {
+            period: replace(_read_range(config, store, state, period.first_whole_day, end), periods=())
+            for period in latest_restarts(whole.periods, config)
+            if period.first_whole_day > (start or date.min)
+        }
+        return replace(whole, since=later)
+
+
+def _read_range(
+    config: Config, store: Store, state: State, start: date | None, end: date | None
+) -> HistoryRange:
+    within = day_range(start, end)
+    changes = Changes(state.get("meaning", {}), config)
+    periods, later_periods = _periods(stored_periods(state), start or date.min, end or date.max)
+    history = HistoryTables(store.db, COLUMNS)
+    spec = config.monitor_spec(config.models[0])
+    declared = {name: spec.group_index(name).declared_keys for name in spec.attributes}
+    sums_by_slice, sums_by_day = _read_sums(SumsTable(store.db), within)
+    tables: dict[tuple[str, str], dict[str, Counts]] = defaultdict(dict)
+    for (model, attribute, slice_name), cells in history.read_counts("slice", within).items():
+        sums = merge_tables(sums_by_slice[model, attribute, slice_name])
+        tables[model, slice_name][attribute] = _counts(cells, declared.get(attribute, frozenset()), sums)
+    days: dict[tuple[str, str], dict[date, Counts]] = defaultdict(dict)
+    for (model, attribute, day), cells in history.read_counts("day", within).items():
+        if day != UNDATED:
+            sums = merge_tables(sums_by_day[model, attribute, day])
+            days[model, attribute][to_date(day)] = _counts(cells, declared.get(attribute, frozenset()), sums)
+    scores = history.read_scores(within)
+    _file_unsliced(config, tables, scores)
+    return HistoryRange(
+        config=config,
+        start=start,
+        end=end,
+        tables=dict(tables),
+        days=dict(days),
+        scores=scores,
+        scores_are_exact=not history.has_thinned_scores(within),
+        tally=history.read_tallies(within),
+        undated=history.read_undated_tallies(),
+        lifetime=history.read_tallies(day_range(None, None)),
+        joins=state.get("accounts", {}).get("joins", {}),
+        changes=_changes(history, state, start, end),
+        earlier_changes=_changes(history, state, None, start - timedelta(1))
+        if start and start > date.min
+        else [],
+        gaps=history.read_journal("gap", day_range(None, None)),
+        offsets={name: source["positions"] for name, source in state.get("sources", {}).items()},
+        fingerprint=fingerprint(config),
+        periods=periods,
+        later_periods=later_periods,
+        untried_changes=changes.texts,
+        learner=Standing.from_state(config, state.get("learner", {})) if config.learner else None,
+    )
 
 
 def _periods(periods: Sequence[Period], start: date, end: date) -> tuple[list[Period], list[Period]]:

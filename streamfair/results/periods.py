@@ -1,13 +1,20 @@
 """The dated changes to what a monitor counts."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from streamfair._columns.clock import Clock
+from streamfair.config.tables import Config
 from streamfair.state import State
+
+# What the evidence may start afresh for, besides attributes and named outcomes.
+LABEL_RULES = "the rules that need labels"
+SLICES = "the slices"
+LEARNER = "the learner"
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,20 @@ class Period:
     @property
     def day(self) -> date:
         return datetime.fromtimestamp(self.start, ZoneInfo(self.timezone)).date()
+
+    @property
+    def first_whole_day(self) -> date:
+        """The first day that has no decision from before the change."""
+        return datetime.fromtimestamp(self.after, ZoneInfo(self.timezone)).date() + timedelta(1)
+
+    def restarts(self, attribute: str, outcomes: Iterable[str]) -> bool:
+        """Whether the change gave the figures of an attribute another meaning, at any of these outcomes."""
+        return not {attribute, LABEL_RULES, *outcomes}.isdisjoint(self.restarted)
+
+    @property
+    def since(self) -> str:
+        """How a sentence on the decisions after the change begins."""
+        return f"Since the config changed on {self.day}"
 
     @property
     def text(self) -> str:
@@ -53,6 +74,15 @@ class Period:
     def from_state(cls, state: State) -> Self:
         changes = tuple(state["changes"])
         return cls(state["after"], state["first"], state["timezone"], changes, tuple(state["restarted"]))
+
+
+def latest_restarts(periods: Sequence[Period], config: Config) -> dict[Period, list[str]]:
+    """The changes that were the last to give some attributes another meaning, each with those attributes."""
+    restarts: dict[Period, list[str]] = {}
+    for name in config.attributes:
+        if own := [period for period in periods if period.restarts(name, config.fields.outcomes)]:
+            restarts.setdefault(own[-1], []).append(name)
+    return restarts
 
 
 def stored_periods(checkpoint: State) -> list[Period]:

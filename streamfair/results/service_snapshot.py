@@ -1,16 +1,18 @@
 """What the service shows to the outside: only ever saved state, so no counter steps back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamfair._columns.times import duration
 from streamfair.config.tables import Config
+from streamfair.events.traits import Doubt
+from streamfair.metrics import AttributeResult
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.results.alerts import Firing
-from streamfair.results.assessment import Assessment
-from streamfair.results.periods import Period
+from streamfair.results.assessment import POOLED, Assessment
+from streamfair.results.periods import Period, latest_restarts
 from streamfair.results.shadow import Standing
 from streamfair.results.tally import Tally
 
@@ -34,6 +36,7 @@ class ServiceSnapshot:
     boundaries: Mapping[str, float] = field(default_factory=dict)  # of the learner, by group
     learner: Standing | None = None
     periods: tuple[Period, ...] = ()  # one for each change to what is counted
+    doubts: Sequence[Doubt] = ()  # about the decisions in the first window
 
     @property
     def account(self) -> Tally:
@@ -68,7 +71,16 @@ class ServiceSnapshot:
         """Everything counted so far, and the alerts now firing."""
         totals = {key: snapshot.counts[ALL] for key, snapshot in self.snapshots.items()}
         assessment = Assessment.of(self.config, totals, self.account, self.firing, self.learner)
-        return replace(assessment, periods=self.periods)
+        restarts = latest_restarts(self.periods, self.config).items()
+        since = {period: self._first_window().only(attributes) for period, attributes in restarts}
+        return replace(assessment, periods=self.periods, since=since)
+
+    def _first_window(self) -> Assessment:
+        """One look at the window that statuses go by, which a change of meaning empties."""
+        slices: dict[str, dict[str, Mapping[str, AttributeResult]]] = {}
+        for (model, slice_name), snapshot in self.snapshots.items():
+            slices.setdefault(slice_name, {})[model] = snapshot.results()
+        return Assessment(self.config, self.account, slices.pop(POOLED), slices)
 
     def to_dict(self) -> dict[str, Any]:
         return self.assessment().to_dict()

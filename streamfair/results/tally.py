@@ -8,6 +8,8 @@ from typing import Any, Self
 from streamfair.config.tables import Config
 from streamfair.events import DropReason
 from streamfair.events.reasons import SET_ASIDE, UNDECIDED, undecided_of
+from streamfair.events.schema import TRAIT
+from streamfair.events.traits import Doubt, find_doubts
 
 _LABEL_OUTCOMES = ("joined", "corrected", "duplicate", "rejected", "skipped", "orphaned", "waiting")
 
@@ -19,7 +21,7 @@ class Tally:
     Parameters
     ----------
     records
-        The source's records under `counted`, `duplicate`, each drop reason and each field fault.
+        The source's records under `counted`, `duplicate`, each drop reason, field fault and trait.
     labels
         With a label source, its records by outcome.
     joins
@@ -65,7 +67,7 @@ class Tally:
         """The records `read`, each of which is `counted`, `rejected`, a `duplicate` or `skipped`."""
         outcomes = Counter(dict.fromkeys(("counted", "rejected", "duplicate", "skipped"), 0))
         for name, n in self.records.items():
-            if not name.startswith((SET_ASIDE, UNDECIDED)):
+            if not name.startswith((SET_ASIDE, UNDECIDED, TRAIT)):
                 outcomes[DropReason[name].outcome if name in DropReason.__members__ else name] += n
         return {"read": outcomes.total(), **outcomes}
 
@@ -77,6 +79,16 @@ class Tally:
         """By group, the records that were rejected for want of a listed decision or a usable weight."""
         start = undecided_of(attribute)
         return {name.removeprefix(start): n for name, n in self.records.items() if name.startswith(start)}
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        """Where the records' traits show that unlike things were added up."""
+        traits: dict[str, dict[str, int]] = {}
+        for name, n in self.records.items():
+            if name.startswith(TRAIT):
+                topic, _, value = name.removeprefix(TRAIT).partition("\n")
+                traits.setdefault(topic, {})[value] = n
+        return list(find_doubts(traits, self.counted))
 
     @property
     def reasons(self) -> dict[str, int]:

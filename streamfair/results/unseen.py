@@ -1,7 +1,7 @@
-"""The obstacles that one model's counts cannot show: blank outcomes, and what was set aside or rejected."""
+"""The obstacles that one model's counts cannot show: blank outcomes, and what became of the records."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streamfair._columns.groups import is_group
@@ -9,10 +9,12 @@ from streamfair._columns.shares import PROBABLE
 from streamfair._columns.values import literal_key
 from streamfair.config.tables import PRODUCTION, Config, model_of
 from streamfair.events.fields import canonical_keys
+from streamfair.events.traits import Doubt
 from streamfair.metrics import Counts, Obstacle
-from streamfair.metrics.blanks import blank_obstacles
+from streamfair.metrics.blanks import blank_obstacles, reach_obstacles
 from streamfair.metrics.windows import ALL
 from streamfair.monitor.snapshot import Snapshot
+from streamfair.results.periods import Period
 from streamfair.results.tally import Tally
 
 _FAULTY = 0.05  # the share of the decisions that may have an outcome or an amount set aside
@@ -34,6 +36,12 @@ UNEVEN_REJECTIONS = Obstacle(
     "others, and could be its denials. List each value as favorable, unfavorable or one to leave out.",
 )
 _LIST_BLANKS = 'List "" as unfavorable, or to leave out.'
+_STOPPED = Obstacle("missing_outcomes", "The outcome has stopped coming. Check its field.")
+_TWO_CONFIGS = Obstacle(
+    "config_changed",
+    "Statuses go by the totals, which add up decisions from before and after a change to the config. Add a "
+    "window to `windows`, which will hold only the later ones.",
+)
 
 Snapshots = Mapping[tuple[str, str], Snapshot]  # by model and slice
 
@@ -49,13 +57,24 @@ def unseen(
 
     `undecided` is the tally of the same records as the counts, which only the whole stream has.
     """
-    set_aside = _set_aside(config, model, tally)
-    obstacles = {name: [*set_aside, *_blanks(config, model, counts, name)] for name in counts[model]}
-    if undecided and model == PRODUCTION:
-        for name, own in counts[model].items():
-            if unevenly_rejected(own, undecided.undecided(name)):
-                obstacles[name].append(UNEVEN_REJECTIONS)
-    return obstacles
+    shared = [*_set_aside(config, model, tally), *_doubted(model, tally.doubts)]
+    return {
+        name: [*shared, *_blanks(config, model, counts, name), *_undecided(model, name, own, undecided)]
+        for name, own in counts[model].items()
+    }
+
+
+def _undecided(model: str, attribute: str, totals: Counts, tally: Tally | None) -> list[Obstacle]:
+    is_uneven = tally and model == PRODUCTION and unevenly_rejected(totals, tally.undecided(attribute))
+    return [UNEVEN_REJECTIONS] if is_uneven else []
+
+
+def _doubted(model: str, doubts: Sequence[Doubt]) -> list[Obstacle]:
+    return [
+        Obstacle("mixed_units" if doubt.is_about_units else "misread_feed", doubt.anonymous_text)
+        for doubt in doubts
+        if model == PRODUCTION or not doubt.is_about_units
+    ]
 
 
 class Rejected(NamedTuple):
@@ -66,6 +85,8 @@ class Rejected(NamedTuple):
 
 def unevenly_rejected(counts: Counts, undecided: Mapping[str, int]) -> Rejected | None:
     """A group whose records lack a listed decision far more often than the others', if there is one."""
+    if not undecided:
+        return None
     sizes = counts.sizes
     total = sum(undecided.values())
     by_key: dict[str | None, Rejected] = {}
@@ -83,20 +104,58 @@ def unevenly_rejected(counts: Counts, undecided: Mapping[str, int]) -> Rejected 
     return None
 
 
-def with_unseen(config: Config, snapshots: Snapshots, recent: Tally, lifetime: Tally) -> Snapshots:
-    """A service's snapshots with those obstacles. Blanks go by the totals, since windows do not line up."""
-    if not (config.fields.named_outcomes or config.fields.amounts or lifetime.events["rejected"]):
-        return snapshots
-    totals: dict[str, dict[str, Mapping[str, Counts]]] = {}
-    for (model, slice_name), snapshot in snapshots.items():
-        totals.setdefault(slice_name, {})[model] = snapshot.counts[ALL]
-    return {
-        (model, slice_name): replace(
-            snapshot,
-            unseen=unseen(config, model, totals[slice_name], recent, None if slice_name else lifetime),
+@dataclass(frozen=True)
+class LiveUnseen:
+    """Finds those obstacles for a service's snapshots, whose statuses go by the first window."""
+
+    config: Config
+    snapshots: Snapshots
+    reaches: Snapshots  # of each named outcome, the people who should have it by whether they do
+    recent: Tally  # of the latest decisions
+    lifetime: Tally
+    doubts: Sequence[Doubt]  # about the first window
+    periods: Sequence[Period]
+
+    def added(self) -> Snapshots:
+        """The snapshots with their obstacles."""
+        return {
+            key: replace(snapshot, unseen={name: self._find(*key, name) for name in snapshot.counts[ALL]})
+            for key, snapshot in self.snapshots.items()
+        }
+
+    def _find(self, model: str, slice_name: str, attribute: str) -> list[Obstacle]:
+        snapshot = self.snapshots[model, slice_name]
+        totals = snapshot.counts[ALL][attribute]
+        spans_a_change = snapshot.window == ALL and any(
+            own.restarts(attribute, self.config.fields.outcomes) for own in self.periods
         )
-        for (model, slice_name), snapshot in snapshots.items()
-    }
+        return [
+            *_set_aside(self.config, model, self.recent),
+            *_doubted(model, self.doubts),
+            *(self._blanks(model, slice_name, attribute) if _checks_blanks(self.config, model) else ()),
+            *_undecided(model, attribute, totals, None if slice_name else self.lifetime),
+            *([_TWO_CONFIGS] if spans_a_change else ()),
+        ]
+
+    def _blanks(self, model: str, slice_name: str, attribute: str) -> list[Obstacle]:
+        config = self.config
+        snapshot = self.snapshots[model, slice_name]
+        outcome = config.outcome_models[model]
+        spots = self.snapshots[config.models[0], ""].blind_spots
+        if any((spot.reason, spot.subject) == ("missing_outcome", outcome) for spot in spots):
+            return [_STOPPED]
+        if snapshot.window == ALL:
+            totals = {key[0]: own.counts[ALL] for key, own in self.snapshots.items() if key[1] == slice_name}
+            return _blanks(config, model, totals, attribute)
+        if (model, slice_name) not in self.reaches:
+            return []
+        return reach_obstacles(
+            snapshot.counts[snapshot.window][attribute],
+            self.reaches[model, slice_name].counts[snapshot.window][attribute],
+            config.fields.stage_before(outcome) is not None,
+            config.min_group_size,
+            _LIST_BLANKS,
+        )
 
 
 def _set_aside(config: Config, model: str, tally: Tally) -> list[Obstacle]:
@@ -108,21 +167,25 @@ def _set_aside(config: Config, model: str, tally: Tally) -> list[Obstacle]:
     return [_UNREAD_AMOUNTS] if model == PRODUCTION and are_many("bad_amount") else []
 
 
+def _checks_blanks(config: Config, model: str) -> bool:
+    """Whether a model is a named outcome, and the config does not say that its blanks are no outcome."""
+    outcome = config.outcome_models.get(model)
+    return outcome is not None and None not in canonical_keys(config.fields.named_outcomes[outcome].ignore)
+
+
 def _blanks(
     config: Config, model: str, counts: Mapping[str, Mapping[str, Counts]], attribute: str
 ) -> list[Obstacle]:
-    outcome = config.outcome_models.get(model)
-    if outcome is None or None in canonical_keys(config.fields.named_outcomes[outcome].ignore):
+    if not _checks_blanks(config, model):
         return []
-    stages = list(config.fields.funnel)
-    is_later_stage = outcome in stages[1:]
-    before = model_of(stages[stages.index(outcome) - 1]) if is_later_stage else config.models[0]
+    stage = config.fields.stage_before(config.outcome_models[model])
+    before = config.models[0] if stage is None else model_of(stage)
     if before not in counts:  # No one in this slice has got that far.
         return []
     return blank_obstacles(
         counts[model][attribute],
         counts[before][attribute],
-        is_later_stage,
+        stage is not None,
         config.min_group_size,
         _LIST_BLANKS,
     )

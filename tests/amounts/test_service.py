@@ -139,6 +139,38 @@ def test_blanks_that_could_be_failures_are_no_live_ok(tmp_path):
     assert "they could be its failures" in LivePage(service).html()
 
 
+@pytest.mark.parametrize("window", [1_000, "24h"])
+@pytest.mark.parametrize(("who", "share"), [(["female"], 0.4), (["female", "male"], 0.7)])
+def test_blanks_are_judged_by_the_window(tmp_path, window, who, share):
+    rng = np.random.default_rng(0)
+    frame = people(9_500).assign(screen=rng.choice(["pass", "fail"], 9_500, p=[0.8, 0.2]))
+    frame["interview"] = np.where(frame.screen == "pass", rng.choice(["pass", "fail"], 9_500), "")
+    is_blank = frame.id.between(6_500, 8_000) & frame.sex.isin(who) & (rng.random(9_500) < share)
+    frame.loc[is_blank, "interview"] = ""
+    settings = {"groups": GROUPS, "rules": [{"name": "half", "ratio": 0.5}], "windows": [window]}
+    for end, status in ((6_500, 1), (8_000, 0), (9_500, 1)):
+        source = write(tmp_path / "in.jsonl", frame[:end])
+        service = run(config_file(tmp_path, source, BARE | {"stages": STAGES}, **settings))
+        assert set(series(service, "parity_status", model="production/interview").values()) == {status}
+        assert set(series(service, "parity_status", model="production/screen").values()) == {1}
+
+
+def test_mixed_units_are_a_live_obstacle_while_the_window_holds_both(tmp_path):
+    frame = people(3_000).assign(price=np.repeat(np.resize([4.0, 5.0], 1_500), 2), sex=["f", "m"] * 1_500)
+    percents = frame[:1_000].assign(price=lambda own: own.price.astype(str) + "%")
+    fractions = frame[1_000:].assign(price=lambda own: own.price / 100)
+    source = write(tmp_path / "in.jsonl", percents)
+    path = config_file(tmp_path, source, BARE | {"amount": "price"}, groups=GROUPS, windows=[1_000])
+    assert run(path).assessment().status == "ok"
+    write(tmp_path / "in.jsonl", fractions[:900], mode="a")
+    assert series(run(path), "obstacle", reason="mixed_units")
+    assert set(series(run(path), "parity_status").values()) == {0}
+    write(tmp_path / "in.jsonl", fractions[900:], mode="a")
+    service = run(path)
+    assert set(series(service, "parity_status").values()) == {1}
+    assert service.assessment().status == read_history(service.config).assessment().status == "too_few"
+
+
 def test_unreadable_amounts_are_a_live_obstacle_while_they_come(tmp_path):
     frame = people(2_000)
     unreadable = frame[:1_000].assign(price=frame.price.where(frame.id % 10 > 0, "1.2k"))
@@ -158,6 +190,7 @@ def test_a_stage_that_stops_coming_is_a_blind_spot(tmp_path):
         config_file(tmp_path, write(tmp_path / "in.jsonl", frame), BARE | {"stages": STAGES}, groups=GROUPS)
     )
     assert series(service, "blind_spot", reason="missing_outcome", subject="interview")
+    assert series(service, "obstacle", model="production/interview", reason="missing_outcomes")
 
 
 @pytest.mark.parametrize(

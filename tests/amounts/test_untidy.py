@@ -149,11 +149,25 @@ def test_amounts_that_do_not_vary():
     json.dumps(result.to_dict(), allow_nan=False)
 
 
-def test_a_wrong_column_and_mixed_units_are_named():
+def test_a_wrong_column_is_named():
     with pytest.raises(InputError, match="'female'"):
         audit(loans(), groups="sex", amount="sex")
-    with pytest.warns(UserWarning, match="mixes units"):
-        priced(loans().assign(rate=np.resize(["$5", "€6", "$7"], N)))
+
+
+@pytest.mark.parametrize("spellings", [["$5", "€6", "$7"], ["4.5%", "0.045"], ["4.5%", "4.5", "5"]])
+def test_mixed_units_give_no_figure(tmp_path, spellings):
+    frame = loans().assign(rate=np.resize(spellings, N))
+    frame.to_csv(tmp_path / "loans.csv", index=False)
+    with pytest.raises(InputError, match="mixes units"):
+        priced(tmp_path / "loans.csv")
+    with pytest.raises(InputError, match=r"mix units|from a fraction"):
+        Monitor(["sex"]).update_many(amount=frame.rate, groups={"sex": frame.sex})
+
+
+@pytest.mark.parametrize("spellings", [["$4", "USD 6", "5", "US$5"], ["7%", "8 %", "0", "5%"]])
+def test_spellings_of_one_unit_are_no_mixture(spellings):
+    result = priced(loans().assign(rate=np.repeat(np.resize(spellings, N // 2), 2)))
+    assert (result.status, result.attributes["sex"].groups["female"]["mean_amount"]) == ("ok", 5)
 
 
 @pytest.mark.parametrize(("lower", "rates"), [(False, [0, 0.75]), (True, [0.5, 0])])

@@ -297,3 +297,25 @@ def test_the_driver_hears_of_a_list_that_executors_take_one_item_of(tmp_path, ca
     with driver_of(for_spark(load_config(config_file(tmp_path, source, fields)))) as driver:
         driver.stream({"source": list(partitions_of(stream, 2))}, n_batches=1)
     assert caplog.text.count("'applications' holds up to") == 1
+
+
+def test_rejections_that_fall_on_one_group_and_mixed_units_are_no_ok(tmp_path, single):
+    stream = []
+    for i in range(1_200):
+        sex, status = ["female", "male"][i % 2], ["approved", "denied", "approved"][i % 3]
+        event = {"applicant": {"sex": sex}, "rate": "4%" if i % 7 else 0.05}
+        event["outcome"] = {"status": "refer" if i % 10 in (0, 2) else status}
+        stream.append((1_700_000_000_000 + 1_000 * i, event))
+    source = {"type": "kafka", "bootstrap_servers": "unused", "topic": "t"}
+    config = for_spark(load_config(config_file(tmp_path, source, {"time": None, "amount": "rate"})))
+    topics = {"source": list(partitions_of(stream, 2))}
+    with driver_of(config) as driver:
+        driver.stream(topics, n_batches=3)
+        found, history = driver.results()
+    assert found.tally == single(config, topics)[0].tally
+    for result in (
+        found.assessment().attributes,
+        history.assessment().attributes,
+        found.snapshots["production", ""].results(),
+    ):
+        assert {own.reason for own in result["sex"].obstacles} == {"rejected", "mixed_units"}

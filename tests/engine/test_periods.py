@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 from collections import Counter
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
@@ -234,7 +235,46 @@ def test_no_status_rests_on_the_cut_off_before(tmp_path):
         assert sum(group["n"] for group in attributes["again"]["groups"].values()) == 400
     assert sum(n for (_, name), n in cells(view.to_dict()).items() if "_" in name) == 3_400
     assert [period["from"] for period in view.to_dict()["periods"]] == ["2023-11-14"]
-    assert "before the config changed" in report_opening(view.assessment()).text
+    assert "since the config changed on 2023-11-14, at 5.0% against" in report_opening(view.assessment()).text
+
+
+@pytest.mark.parametrize("step", [0.5, 400])
+@pytest.mark.parametrize("windows", [[10_000], ["all"]])
+def test_fair_decisions_before_a_change_do_not_hide_those_after_it(tmp_path, step, windows):
+    """All scores are above 0.1 or at 0, and those of women are less often above 0.6."""
+    scores = {"female": [0, 0.3, 0.3, 0.7], "male": [0, 0.7, 0.7, 0.7]}
+    events = [
+        {"at": START + i * step, "applicant": {"sex": sex}, "score": scores[sex][i // 2 % 4]}
+        for i, sex in enumerate(["female", "male"] * 3_400)
+    ]
+
+    def with_cut_off(value, n):
+        fields = {"decision": None, "score": {"path": "score", "favorable_above": value}}
+        source = lines(tmp_path / "loans.jsonl", events[:n])
+        return run(config_file(tmp_path, source, fields, windows=windows))
+
+    assert with_cut_off(0.1, 6_000).assessment().status == "ok"
+    view = with_cut_off(0.6, 6_800)
+    report = report_of(tmp_path / "loans.toml")
+    assert report.assessment.attributes["sex"].status == "ok"
+    # The history knows only days, so it cannot tell the configs apart on the day of the change.
+    assert report.to_dict()["status"] == ("too_few" if step < 1 else "breach")
+    assert view.to_dict()["status"] == ("too_few" if windows == ["all"] else "breach")
+    assert live_opening(view).status != "ok"
+    assert not re.search(rb"streamfair_parity_status\{.*female.*\} 1(\.0)?\n", exposition(view))
+    assert "Since the config changed on" in words(report_page(report))
+    if step > 1:
+        assert "selection rate since the config changed on" in report_opening(report.assessment).text
+        (since,) = report.to_dict()["since_change"]
+        assert since["attributes"]["sex"]["demographic_parity_ratio"] == pytest.approx(1 / 3, abs=0.01)
+
+
+def test_a_change_that_leaves_the_decisions_fair_leaves_the_verdict_ok(tmp_path):
+    events = list(loans(3_000, step=400))
+    run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events[:1_000])))
+    source = lines(tmp_path / "loans.jsonl", events)
+    path = config_file(tmp_path, source, groups={"sex": SEX | {"aliases": {"female": ["F"]}}})
+    assert run(path).to_dict()["status"] == report_of(path).to_dict()["status"] == "ok"
 
 
 def test_slices_come_change_and_go_while_labels_are_pending(tmp_path):
@@ -342,6 +382,30 @@ def test_a_stream_takes_over_from_a_history_file(tmp_path, begins, earlier, late
     assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive([*history, *events])
     assert view.events["duplicate"] == 601 - begins
     assert cells(run(config_file(tmp_path, file, later)).to_dict()) == cells(view.to_dict())
+
+
+@pytest.mark.parametrize(("step", "begins"), [(10, 0), (10, 450), (10, 601), (0.25, 450)])
+def test_a_file_takes_over_from_a_history_file(tmp_path, begins, step):
+    events = [event | {"at": int(event["at"])} for event in loans(900, step=step)]
+    run(config_file(tmp_path, lines(tmp_path / "history.jsonl", random.Random(0).sample(events[:601], 601))))
+    path = config_file(tmp_path, lines(tmp_path / "log.jsonl", events[begins:602]) | {"on_gap": "skip"})
+    with Service.open(load_config(path)) as service:  # It is killed before it has saved.
+        service.step()
+    run(path)
+    lines(tmp_path / "log.jsonl", events[602:], "a")
+    view = run(path)
+    assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive(events)
+    assert view.events["duplicate"] == 601 - begins
+
+
+def test_a_new_export_takes_over_while_the_old_one_still_has_unread_rows(tmp_path):
+    events = list(loans(900))
+    path = config_file(tmp_path, lines(tmp_path / "log.jsonl", events[:300]) | {"on_gap": "skip"})
+    run(path)
+    lines(tmp_path / "log.jsonl", events[300:600], "a")
+    (tmp_path / "log.jsonl").rename(tmp_path / "log.jsonl.1")
+    lines(tmp_path / "log.jsonl", events[100:])
+    assert cells(run(path).to_dict()) == naive(events)
 
 
 @pytest.mark.parametrize(("pattern", "step"), [("%Y-%m-%d", 2_000), ("%Y-%m-%dT%H:%M", 25)])

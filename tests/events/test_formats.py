@@ -1,13 +1,16 @@
 """Lists of rows, KServe's log and Debezium's changes, from files."""
 
+import json
 import random
 
+import numpy as np
 import pytest
 
 from streamfair.config import load_config
 from streamfair.engine import Service
 from streamfair.engine.upkeep import forget
 from streamfair.errors import InputError
+from streamfair.events import Records
 from tests.support.streams import FIELDS, cells, config_file, lines, loans, naive, run
 
 EVENTS = list(loans(600))
@@ -105,3 +108,29 @@ def test_changes_snapshots_and_deletes_leave_each_row_counted_once(tmp_path):
     result = run(config_file(tmp_path, source, {"id": "id"}, groups={"sex": {"path": "sex"}})).to_dict()
     assert cells(result) == naive(final)
     assert (result["events"]["counted"], result["reasons"]) == (600, {"tombstone": 1, "deleted": 1})
+
+
+@pytest.mark.parametrize("id_path", [None, "@key.id", "id"])
+@pytest.mark.parametrize("order", ["delete first", "create first", "flattened"])
+def test_a_changed_key_is_known_by_its_headers_in_any_order(tmp_path, id_path, order):
+    def record(op, row, header=None, other=None):
+        value = {"op": op, "before": None, "after": row, "source": {"table": "loans"}}
+        if op == "d":
+            value |= {"before": {"id": row["id"]}, "after": None}
+        headers = [(f"__debezium.{header}", json.dumps({"id": other}).encode())] if header else []
+        return json.dumps(row if order == "flattened" else value), json.dumps({"id": row["id"]}), headers
+
+    records = [record("c", row) for row in EVENTS]
+    for row in EVENTS[::5]:
+        new = row | {"id": f"new-{row['id']}"}
+        pair = [record("d", row, "newkey", new["id"]), record("c", new, "oldkey", row["id"])]
+        records += {"delete first": pair, "create first": pair[::-1], "flattened": pair[1:]}[order]
+    values, keys, headers = map(list, zip(*records, strict=True))
+    batch = Records(np.zeros(len(keys), int), np.arange(len(keys)), values, keys=keys, headers=headers)
+    source = {"type": "http", "format": "debezium"}
+    with Service.open(load_config(config_file(tmp_path, source, {"id": id_path}))) as service:
+        service._pipeline.process({"source": service.mappers["source"](batch)})
+        service.checkpoint()
+        result = service.snapshot.to_dict()
+    assert cells(result) == naive(EVENTS)
+    assert (result["events"]["counted"], result["reasons"]) == (600, {"key_changed": 120})

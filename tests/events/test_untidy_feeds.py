@@ -7,6 +7,8 @@ from streamfair.config import load_config
 from streamfair.errors import InputError
 from streamfair.offline.check import check
 from streamfair.offline.draft import draft_config
+from streamfair.report.opening import live_opening
+from streamfair.results.history import read_history
 from tests.support import feeds
 from tests.support.streams import cells, config_file, lines, run
 
@@ -39,6 +41,13 @@ def drafted(folder, records, **source):
     return path
 
 
+def assert_misread(path):
+    """The result of `run`, the live statuses after a restart and the report all say so."""
+    results = [run(path).to_dict(), run(path).snapshots["production", ""].to_dict()]
+    for result in (*results, read_history(load_config(path)).to_dict()):
+        assert "misread_feed" in [own["reason"] for own in result["attributes"]["sex"]["obstacles"]]
+
+
 def overturned(result):
     groups = result["attributes"]["sex"]["groups"].values()
     return sum(own["overturned_to_favorable"] + own["overturned_to_unfavorable"] for own in groups)
@@ -59,9 +68,9 @@ def test_several_models_or_tables_are_not_pooled_in_silence(tmp_path, caplog, re
     path = configured(tmp_path, records, **config)
     with pytest.raises(InputError, match=f"come from .*'{other}'"):
         check(load_config(path), 5_000).raise_on_mistakes()
-    with pytest.warns(UserWarning, match="counted as one"):
+    with pytest.raises(InputError, match="counted as one"):
         streamfair.audit(tmp_path / "log.jsonl", config=path)
-    run(path)
+    assert_misread(path)
     assert "counted as one" in caplog.text
 
     (tmp_path / "draft").mkdir()
@@ -72,10 +81,60 @@ def test_several_models_or_tables_are_not_pooled_in_silence(tmp_path, caplog, re
 
 def test_a_change_feed_without_its_format_is_called_out(tmp_path, caplog):
     path = configured(tmp_path, CREATES + APPEALS, "json", "after.approved", "after.sex", id="after.id")
-    run(path)
+    assert_misread(path)
     assert 'Set format = "debezium"' in caplog.text
-    with pytest.warns(UserWarning, match='Set format = "debezium"'):
+    with pytest.raises(InputError, match='Set format = "debezium"'):
         streamfair.audit(tmp_path / "log.jsonl", config=path)
+
+
+def test_a_change_feed_with_no_updates_needs_no_format(tmp_path):
+    result = run(configured(tmp_path, CREATES, "json", "after.approved", "after.sex")).to_dict()
+    assert cells(result) == feeds.oracle(FRAME) and result["conclusive"]
+
+
+def test_pooled_tables_that_look_fair_are_no_ok_until_one_is_named(tmp_path):
+    def rows(table, favored, first):
+        sexes = ["female", "male"] * 200
+        return [
+            change("c", {"id": i, "sex": sex, "approved": sex == favored or i % 4 < 2}, table)
+            for i, sex in enumerate(sexes, first)
+        ]
+
+    pairs = zip(rows("loans", "male", 0), rows("cards", "female", 400), strict=True)
+    records = [own for pair in pairs for own in pair]
+    view = run(configured(tmp_path, records, "debezium", id="id"))
+    assert view.assessment().status == live_opening(view).status == "too_few"
+    records += rows("loans", None, 800) + rows("cards", None, 1_200)
+    view = run(configured(tmp_path, records, "debezium", id="id", where={"__table": "loans"}))
+    assert (view.assessment().status, live_opening(view).status) == ("too_few", "ok")
+
+
+@pytest.mark.parametrize("how", ["update", "delete and create"])
+def test_a_row_whose_key_changes_stays_one_decision_with_its_label(tmp_path, how):
+    def rekeyed(place, row):
+        new = row | {"id": f"new-{row['id']}"}
+        source = {"source": {"table": "loans", "ts_ms": 2, "lsn": place + 1}}
+        if how == "update":
+            return [change("u", new) | source | {"before": row}]
+        return [change("d", None) | source | {"before": {"id": row["id"]}}, change("c", new) | source]
+
+    changes = [own for place, row in enumerate(ROWS[::3]) for own in rekeyed(place, row)]
+    unrelated = [change("d", None) | {"before": ROWS[1]}]
+    labels = lines(tmp_path / "labels.jsonl", [{"id": row["id"], "repaid": True} for row in ROWS])
+    fields = {"id": "id", "time": None, "decision": {"path": "approved", "favorable": True}}
+    fields["where"] = {"sex": ["female", "male"]}
+    source = lines(tmp_path / "log.jsonl", CREATES[:-20]) | {"format": "debezium"}
+    path = config_file(tmp_path, source, fields, groups={"sex": {"path": "sex"}}, labels=labels)
+    lines(tmp_path / "log.jsonl", CREATES[-20:], "a")
+    before = run(path).to_dict()
+    assert before["labels"]["joined"] == len(ROWS)
+    lines(tmp_path / "log.jsonl", changes + unrelated, "a")
+    view = run(path)
+    for result in (view.to_dict(), view.snapshots["production", ""].to_dict()):
+        assert cells(result) == cells(before) and result["events"]["counted"] == len(ROWS)
+    lines(tmp_path / "log.jsonl", CREATES + changes, "a")  # The connector crashes, and sends all again.
+    after = run(path).to_dict()
+    assert cells(after) == cells(before) and not overturned(after)
 
 
 def test_a_replay_overturns_nothing_again(tmp_path):
@@ -150,3 +209,4 @@ def test_one_of_several_decisions_within_a_row_is_called_out(tmp_path, decision)
     path = configured(tmp_path, records, "json", decision, rows="people")
     with pytest.raises(InputError, match="loans' holds up to 2 items"):
         check(load_config(path), 5_000).raise_on_mistakes()
+    assert_misread(path)

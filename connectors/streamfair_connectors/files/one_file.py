@@ -71,7 +71,7 @@ class OneFile:
         if "older" in memo:
             self._older = {name: Stamp(*stamp) for name, stamp in memo["older"].items()}
         if memo.get("parts") and not self._keyed:
-            progress.gap("is no longer the folder that was counted", "this file is counted from its start")
+            progress.take_over("is no longer the folder that was counted")
         self._file: CheckedFile | None = None
         self._row = 0  # the last that was met in it, whether handed over or not
         self._rotated: Path | None = None  # the file that was read last, if it is no longer at the path
@@ -154,18 +154,17 @@ class OneFile:
         progress = self._progress
         last = self._counted[-1]
         if self._rotated is None:
-            progress.gap(
+            progress.take_over(
                 f"is no longer the file that was counted up to row {progress.position - 1 - last.base:,}",
-                "any later rows of that one are lost, and this one is counted from its start",
+                lost="any later rows of that one are lost, and ",
             )
             return
         with path.open("rb") as file:
             begins_alike = last.fingerprint.shares_head(file)
         if begins_alike or may_repeat_rows(self._rotated, path, replace(progress.request, resumed=True)):
-            progress.gap(
+            progress.take_over(
                 f"repeats rows that were counted and are now in {self._rotated.name}, or has no id or time "
-                "that tells its rows from those",
-                "it is counted from its start, and only fields.id keeps repeats out",
+                "that tells its rows from those"
             )
 
     def _read(self, path: Path, counted: CountedFile | None) -> Steps:

@@ -124,7 +124,7 @@ class Pipe:
         progress = self._progress
         is_known = known is not None and known.fingerprint.begins(start)
         if progress.position and not is_known:
-            progress.gap("is not the input that was counted before", "this one is counted from its start")
+            progress.take_over("is not the input that was counted before")
         base = known.base if known and is_known else progress.position
         request = replace(progress.request, counted_rows=max(progress.position - 1 - base, 0))
         stream = _Joined(start, self._incoming)

@@ -37,14 +37,26 @@ class Progress:
     position: int  # the offset after the last record that was handed over
     gaps: list[str]
     _warned: set[str] = field(default_factory=set)
+    _takes_over: bool = False  # whether the next record is the first of input that replaces the counted one
 
     def advance(self, records: Records, base: int) -> Steps:
         """Hand over the records that are new. Their offsets are `base` plus their row numbers."""
         offsets = records.offsets + base
         seen = int(np.searchsorted(offsets, self.position))
-        if seen < len(records):
+        new = replace(records, offsets=offsets)[seen:]
+        if len(new):
             self.position = int(offsets[-1]) + 1
-        yield replace(records, offsets=offsets)[seen:]
+            if self._takes_over:
+                new = replace(new, takes_over=np.arange(len(new)) == 0)
+            self._takes_over = False
+        yield new
+
+    def take_over(self, problem: str, lost: str = "") -> None:
+        """A gap after which other input is read from its start, and may repeat what was counted."""
+        self.gap(
+            problem, f"{lost}this one is counted from its start, but for the repeats that ids or times show"
+        )
+        self._takes_over = True
 
     def gap(self, problem: str, if_skipped: str) -> None:
         """Stop, or with `on_gap = "skip"` leave a note for the reports."""

@@ -91,7 +91,7 @@ class _Mapping:
         for source, records in self._task.read(batches):
             events = self._mappers[source](records)
             self._records[source].append(self._merger.records([events]))
-            yield source, without_ids(events, hasher)
+            yield source, without_ids(events.without_traits(), hasher)
 
     def _in_order(self, mapped: Iterable[tuple[str, Events]]) -> Iterator[tuple[str, Events | None]]:
         for source, events in mapped:

@@ -10,6 +10,8 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.times import day_numbers, duration
 from streamfair.config import Config
 from streamfair.events import Events
+from streamfair.events.reasons import COULD_BE_DENIALS
+from streamfair.events.schema import GROUP, TRAIT
 from streamfair.metrics.windows import BUCKETS
 from streamfair_connectors.spark.rows import HASH
 
@@ -61,9 +63,18 @@ class Merger:
 
     def records(self, parts: Sequence[Events]) -> Events:
         """How many records had each drop reason, or none, on each day. The parts may be merged already."""
-        names = ("drop_reason", "time", "multiplicity")
-        events = Events.concat([Events.of({name: getattr(part, name) for name in names}) for part in parts])
+        events = Events.concat(list(map(_accounted, parts)))
         return _merge(events, [day_numbers(events.time, self._timezone)])
+
+
+def _accounted(events: Events) -> Events:
+    """What the accounts read of records: their traits too, and the groups of those that could be denials."""
+    columns = {name: getattr(events, name) for name in ("drop_reason", "time", "multiplicity")}
+    columns |= {name: events.column(name) for name in events.names(TRAIT)}
+    if (is_undecided := np.isin(events.drop_reason, COULD_BE_DENIALS)).any():
+        rows = pa.array(np.arange(len(events)), mask=~is_undecided)
+        columns |= {name: events.column(name).take(rows) for name in events.names(GROUP)}
+    return Events.of(columns)
 
 
 def _merge(events: Events, periods: Sequence[Array]) -> Events:

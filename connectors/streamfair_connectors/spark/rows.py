@@ -56,7 +56,7 @@ class EventRows:
 
     def __init__(self, config: Config) -> None:
         tombstone = Records(np.zeros(1, np.int64), np.zeros(1, np.int64), pa.nulls(1, pa.binary()))
-        samples = [mapper(tombstone) for mapper in make_mappers(config).values()]
+        samples = [mapper(tombstone).without_traits() for mapper in make_mappers(config).values()]
         mapped = dict.fromkeys(name for sample in samples for name in sample.table.column_names)
         self.names = [name for name in (*mapped, "watermark") if name not in _NOT_PASSED_ON]
         types = {spark_name(name): Events.type_of(name) for name in self.names}

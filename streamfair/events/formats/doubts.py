@@ -1,11 +1,10 @@
-"""Notice the records that a config would count wrongly without rejecting any."""
+"""How a feed's shape shows in its records, where a config that ignores it would count them wrongly."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
+import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, to_list
+from streamfair._columns.arrays import Array, map_distinct
+from streamfair.events.decoding import Decoder
 from streamfair.events.documents import parse_document
 from streamfair.events.formats.debezium import TABLE, is_change, unwrapped
 from streamfair.events.records import HEADERS, Records
@@ -13,46 +12,29 @@ from streamfair.events.records import HEADERS, Records
 SERVICE = f"{HEADERS}ce_inferenceservicename"
 # By format, the paths that say which model or table a row is from. One log often holds several.
 ORIGINS = {"kserve": (SERVICE, f"{HEADERS}ce_namespace"), "debezium": (TABLE,)}
-UNDECLARED_CHANGES = (
-    "The records look like Debezium's change events, so the figures may be wrong: a changed row does not "
-    'replace the earlier one. Set format = "debezium" under [source], and begin the paths at the row.'
-)
-_MAX_ORIGINS = 10
+_OPERATIONS = ("op", "__op", "payload.op", "payload.__op")
+_NO_UPDATE = ("c", "r", "d")  # create, a snapshot's read, and delete
 
 
-class Origins:
-    """The models or tables whose rows have been taken, at some paths that the config does not tell apart.
+class UpdateFinder:
+    """Finds the updates in a change feed that is read as plain records."""
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> origins = Origins(["__table"])
-    >>> origins.note({"__table": ["loans", "payments", "logins"]}, np.array([True, True, False]))
-    >>> origins.mixed["__table"].partition(". ")[0]
-    "The rows come from 'loans', 'payments', and are counted as one"
-    """
+    def __init__(self) -> None:
+        self._decode: Decoder | None = None  # until a change has been seen
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.seen: dict[str, set[str]] = {path: set() for path in paths}
-
-    def note(self, columns: Mapping[str, Any], taken: Array) -> None:
-        for path, names in self.seen.items():
-            if len(names) < _MAX_ORIGINS:
-                rows = zip(to_list(columns[path]), taken.tolist(), strict=True)
-                names.update(str(name) for name, is_taken in rows if is_taken and name)
-
-    @property
-    def mixed(self) -> dict[str, str]:
-        """By path, a sentence on each that has had several values."""
-        return {
-            path: f"The rows come from {', '.join(map(repr, sorted(names)[:_MAX_ORIGINS]))}, and are counted "
-            f'as one. List those to count under [fields], as in where = {{ "{path}" = ["NAME"] }}.'
-            for path, names in self.seen.items()
-            if len(names) > 1
-        }
+    def __call__(self, records: Records) -> Array | None:
+        """Which records may be updates, as one that does not name its operation may. None for other feeds."""
+        if self._decode is None and _begins_with_a_change(records):
+            self._decode = Decoder(_OPERATIONS)
+        if self._decode is None:
+            return None
+        operations = self._decode(records).columns.values()
+        is_other = np.any([map_distinct(own, _NO_UPDATE.__contains__, bool) for own in operations], axis=0)
+        may_update: Array = np.asarray(records.values.is_valid()) & ~is_other
+        return may_update
 
 
-def begins_with_a_change(records: Records) -> bool:
+def _begins_with_a_change(records: Records) -> bool:
     """One record of each batch is enough to tell a change feed, and costs other sources next to nothing."""
     if isinstance(records.values, pa.Table) or not len(records):
         return False

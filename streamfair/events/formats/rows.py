@@ -15,14 +15,28 @@ from streamfair.events.documents import Decoded, DocumentReader, first_value, pa
 from streamfair.events.reasons import DropReason
 from streamfair.events.records import KEY, RECORD, Records
 
+FORMER_ID = "__former_id"  # the path at which a changed row has the id that it had before
+_REASONS = (DropReason.none, DropReason.key_changed)  # of a row, and of a withdrawal
+
+
+class Withdrawal(dict[str, Any]):
+    """In place of a row: its key has changed, so nothing stays counted under the one that it had."""
+
 
 class Unpack(NamedTuple):
     """How the records of one format hold their rows."""
 
-    rows: Callable[[Any], list[Any] | DropReason]  # of a document, or the reason why it has none
+    # The rows of a document and the values of its `headers`, or the reason why it has none.
+    rows: Callable[..., list[Any] | DropReason]
     # For the changes of a table: what its key's text stands for. Such a row is of no use without an id.
     row_key: Callable[[str], object] | None = None
     changed_at: str | None = None  # and the path of the time at which the database made the change
+    headers: tuple[str, ...] = ()  # as paths
+
+    @property
+    def paths(self) -> list[str]:
+        """Those that the format reads by itself."""
+        return [*filter(None, [self.changed_at, self.row_key and FORMER_ID]), *self.headers]
 
 
 def items_at(path: str) -> Unpack:
@@ -77,9 +91,10 @@ class RowDecoder:
             raise InputError(
                 "This source is a table, with no lists in its rows. Take out `rows` or `format`."
             )
-        documents, parents, reasons = self._split(records)
-        decoded = self._rows.read(pa.array(documents, pa.large_binary()))
         shared = self._records(records).columns if self._shared else {}
+        headers = [to_list(shared[path]) for path in self._unpack.headers]
+        documents, parents, reasons = self._split(records, headers)
+        decoded = self._rows.read(pa.array(documents, pa.large_binary()))
         for path, own in self._shared.items():
             column = to_list(shared[own])
             decoded.columns[path] = [column[parent] for parent in parents.tolist()]
@@ -95,29 +110,28 @@ class RowDecoder:
             decoded.columns[self._id_path] = numbered_ids(ids, parents)
         return Decoded(decoded.columns, reasons, decoded.wrong_types, parents)
 
-    def _split(self, records: Records) -> tuple[list[bytes], Array, Array]:
+    def _split(self, records: Records, headers: Sequence[list[Any]]) -> tuple[list[bytes], Array, Array]:
         """Each row as a document, with its record's place in the batch and any reason to drop it."""
-        documents: list[bytes] = []
+        rows: list[tuple[bytes, DropReason]] = []
         sizes = []
-        dropped = {}
-        for place, data in enumerate(records.values.to_pylist()):
+        for place, record in enumerate(zip(records.values.to_pylist(), *headers, strict=True)):
             is_malformed = records.malformed is not None and records.malformed[place]
-            rows = DropReason.malformed if is_malformed else self._rows_of(data)
-            if isinstance(rows, DropReason):
-                dropped[len(documents)] = rows
-                rows = [b"{}"]
-            documents += rows
-            sizes.append(len(rows))
-        reasons = np.zeros(len(documents), np.int8)
-        reasons[list(dropped)] = list(dropped.values())
-        return documents, np.repeat(np.arange(len(records)), sizes), reasons
+            own = DropReason.malformed if is_malformed else self._rows_of(*record)
+            if isinstance(own, DropReason):
+                own = [(b"{}", own)]
+            rows += own
+            sizes.append(len(own))
+        reasons = np.array([reason for _, reason in rows], np.int8)
+        return [document for document, _ in rows], np.repeat(np.arange(len(records)), sizes), reasons
 
-    def _rows_of(self, data: bytes | None) -> list[bytes] | DropReason:
+    def _rows_of(self, data: bytes | None, *headers: Any) -> list[tuple[bytes, DropReason]] | DropReason:
         document = parse_document(data)
-        rows = document if isinstance(document, DropReason) else self._unpack.rows(document)
+        rows = document if isinstance(document, DropReason) else self._unpack.rows(document, *headers)
         if isinstance(rows, DropReason):
             return rows
         try:
-            return list(map(msgspec.json.encode, rows)) or DropReason.no_rows
+            return [
+                (msgspec.json.encode(row), _REASONS[type(row) is Withdrawal]) for row in rows
+            ] or DropReason.no_rows
         except RecursionError:
             return DropReason.too_deep
