@@ -1,6 +1,6 @@
 """The one-look test of a rule, and what it finds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.metrics import intervals
 from streamfair.metrics.comparison import Comparison
+from streamfair.metrics.deferred import Deferred
 from streamfair.metrics.rates import RATES, rate_difference, rate_ratio
 from streamfair.metrics.registry import GROUP_MEASURES, Measure
 from streamfair.metrics.rules import Rule, Status, comparisons
@@ -93,7 +94,7 @@ def p_value_text(p_value: float) -> str:
     return f"< {_SMALLEST_P}" if p_value < _SMALLEST_P else f"{p_value:.3f}"
 
 
-def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Finding]]:
+def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], Sequence[Finding]]:
     """Each group's status, from one simultaneous look at all the comparisons, and what was found."""
     statuses: list[Status] = ["too_few"] * len(groups.names)
     rows = np.flatnonzero(groups.is_compared(rule.measure))
@@ -101,7 +102,7 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
     others = rows if reference is None else rows[rows == groups.row_of(reference)]
     if len(rows) < 2 or not len(others):
         return statuses, []
-    for row in rows:
+    for row in rows.tolist():
         statuses[row] = "ok"
 
     z = intervals.critical_value(comparisons(len(rows), reference is not None))
@@ -128,9 +129,9 @@ def apply_rule(rule: Rule, groups: Comparison) -> tuple[list[Status], list[Findi
     # A group is named against the one that it is furthest from, among those that give it its status.
     gives_status = np.where(is_breach[:, None], is_sure, excess[is_outside] > 0)
     against = others[np.where(gives_status, excess[is_outside], -np.inf).argmax(1)]
-    for row, breaches in zip(outside, is_breach, strict=True):
+    for row, breaches in zip(outside.tolist(), is_breach.tolist(), strict=True):
         statuses[row] = "breach" if breaches else "watch"
-    return statuses, _findings(rule, groups, outside, against, statuses, z)
+    return statuses, Deferred(lambda: _findings(rule, groups, outside, against, statuses, z))
 
 
 def _pairs(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from streamfair.metrics.amounts.measures import ALL_GROUP_MEASURES
 from streamfair.metrics.amounts.obstacles import AmountSummary, amount_obstacles
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.counts import Counts
+from streamfair.metrics.deferred import Deferred
 from streamfair.metrics.findings import Finding, apply_rule, by_concern
 from streamfair.metrics.intervals import Estimate
 from streamfair.metrics.obstacles import SEVERAL_GROUPS, Obstacle, find_obstacles
@@ -66,7 +67,7 @@ def assess(
         overflow=_decisions(counts.held[c.OVERFLOW]),
         left_out=_left_out(groups),
         selective=selective,
-        findings=by_concern(findings),
+        findings=Deferred(lambda: by_concern(findings)),
         obstacles=obstacles,
         outcome=policy.outcome,
         amount=amount,
@@ -76,16 +77,16 @@ def assess(
     )
 
 
-def _apply_rules(groups: Comparison) -> tuple[dict[str, list[Status]], list[Finding]]:
+def _apply_rules(groups: Comparison) -> tuple[dict[str, list[Status]], Sequence[Finding]]:
     """Each group's status by rule, and what was found."""
     statuses: dict[str, list[Status]] = {}
-    findings: list[Finding] = []
+    findings: list[Sequence[Finding]] = []
     for rule in groups.policy.rules_for(groups.attribute):
         statuses[rule.name], found = (
             apply_amount_rule(rule, groups.amounts) if rule.is_on_amount else apply_rule(rule, groups)
         )
-        findings += found
-    return statuses, findings
+        findings.append(found)
+    return statuses, Deferred(lambda: chain(*findings))
 
 
 def overall(counts: Counts, selective: bool | None, policy: Policy) -> GroupResult:

@@ -177,7 +177,7 @@ class AttributeResult(Figures):
     overflow: int
     left_out: Mapping[str, list[str]]
     selective: bool
-    findings: tuple[Finding, ...]
+    findings: Sequence[Finding]
     obstacles: tuple[Obstacle, ...]
     outcome: str | None = field(default=None, kw_only=True)
     amount: AmountSummary | None = field(default=None, kw_only=True)

@@ -15,6 +15,7 @@ from streamfair.metrics import AttributeResult, Counts, Finding, GroupResult, Po
 from streamfair.metrics import counts as c
 from streamfair.metrics.adjusted.results import AdjustedResult
 from streamfair.metrics.amounts.measures import AMOUNT_MEASURES
+from streamfair.metrics.deferred import Deferred
 from streamfair.metrics.registry import GROUP_MEASURES, Measure
 from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.windows import ALL
@@ -80,7 +81,7 @@ def disclose(
         left_out={
             rate: [name for name in groups if name in names] for rate, groups in result.left_out.items()
         },
-        findings=_with_names(result.findings, names),
+        findings=Deferred(lambda: _with_names(result.findings, names)),
         adjusted=result.adjusted and _disclose_adjusted(result.adjusted, names, least),
     )
 

@@ -48,12 +48,10 @@ def test_the_anchor_is_replaced_when_it_vanishes():
 
 def test_many_moves_and_anchors_are_the_same_in_one_batch_as_period_by_period():
     rng = np.random.default_rng(5)
-    phase = np.arange(200_000) // 40_000
-    group = np.where(
-        rng.random(len(phase)) < 0.1, phase % 3, (phase // 2 + rng.integers(1, 3, len(phase))) % 3
-    )
-    group[phase == 3] = np.where(group == 0, 1, group)[phase == 3]
-    decision = rng.random(len(phase)) < np.where((group == 2) & (phase % 2 == 1), 0.3, 0.5)
+    phase = np.arange(240_000) // 30_000
+    group = rng.choice([0, 0, 1, 2], len(phase))
+    group[(phase >= 5) & (group == 0)] = 1  # The anchor vanishes.
+    decision = rng.random(len(phase)) < np.where((group == 2) & (phase % 2 == 1), 0.4, 0.5)
 
     def moves(size):
         monitor = Monitor(["g"])
