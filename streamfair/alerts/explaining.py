@@ -1,130 +1,218 @@
-"""The explanation of one breach, from what its attribute remembers of the context."""
+"""The explanation of one alert, from what its attribute remembers of the context."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 
+import msgspec
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.alerts.context import ContextMemory
-from streamfair.alerts.records import Breach
-from streamfair.explain.bins import Bins
-from streamfair.explain.causes import Model, Move, mix_share, standard_errors, widening
+from streamfair.alerts.records import Breach, Drift
+from streamfair.explain.causes import Model, Move, mix_share, standard_errors
+from streamfair.explain.codes import LEVELS
 from streamfair.explain.evidence import Sides
 from streamfair.explain.explanation import LEADING, Explanation
+from streamfair.explain.gauge import Gauge
 from streamfair.explain.screening import follows_decision
 from streamfair.explain.shifts import Periods
+from streamfair.explain.slots import Slots
+from streamfair.metrics import Policy
 from streamfair.metrics.rates import RATES
+from streamfair.metrics.rules import STANDARDIZED_AMOUNT
 
 _MIN_PEOPLE = 50  # of each side in each period
-_RECENT = 50_000  # events before a breach, which are tried before all that are remembered
-# Standard errors. The start of a breach is chosen to make the gap after it look wide, so a change needs more.
+_RECENT = 50_000  # events before an alert, which are tried before all that are remembered
+# Standard errors. The start of an alert is chosen to make the gap after it look wide, so a change needs more.
 _CLEAR_CHANGE = 3
 _CLEAR_GAP = 2
-_LUMPED = 0.2  # the share of the decisions in a column's shared slot, from which the explanation says so
+_LUMPED = 0.1  # the share of the decisions whose codes have no slot of their own, from which that matters
+_RANKED = (0.2, 0.4)  # the share of the decisions that must have a standing, at a move's start and at its end
+_UNRANKED_PART = 0.25  # of a move, from which the decisions with no standing leave its cause in doubt
+_MOSTLY_MIX = 0.8  # from which there is no doubt, since what is not matched on can only show as treatment
 _DIGITS = 4
 
 
-@dataclass(frozen=True)
-class BreachExplainer:
-    """`pair` has the numbers of the breach's group and of the one that it is compared with."""
+class Explainer:
+    """`pair` has the numbers of the alert's group and of the one that it is compared with."""
 
-    breach: Breach
-    pair: Sequence[int]
-    memory: ContextMemory
-    layout: Sequence[tuple[Bins, Array]]
-    min_size: int
+    def __init__(
+        self, alert: Breach | Drift, pair: Sequence[int], memory: ContextMemory, slots: Slots, policy: Policy
+    ) -> None:
+        self._alert = alert
+        self._pair = pair
+        self._memory = memory
+        self._layout = slots.layout()
+        self._columns = [own for _, own in self._layout]
+        self._tiers = {
+            name: first + np.arange(2 * len(LEVELS)).reshape(2, -1)
+            for name, first in slots.first_tiers().items()
+        }
+        self._policy = policy
+        # No kept moment need be the start itself, and the events around it are best left out.
+        self._end = memory.last_moment_by(alert.start.event)
+        self._start = memory.first_moment_from(alert.start.event)
+        if not self._is_large(memory.between(pair, self._start)):
+            self._start = self._end
 
     def explain(self, not_before: float) -> Explanation | None:
-        """Compare the time since the breach began with that before, back to the event `not_before` at most.
+        """Compare the time since the alert began with that before, back to the event `not_before` at most.
 
         It is None while too few decisions with context show the gap.
         """
-        began = self.breach.start.event
-        # No kept moment need be the start itself, and the events around it are best left out.
-        end = self.memory.last_moment_by(began)
-        start = self.memory.first_moment_from(began)
-        if not self._is_large(self.memory.between(self.pair, start)):
-            start = end
-        after = self.memory.between(self.pair, start)
-        for since in (max(not_before, began - _RECENT), not_before):
-            first = min(self.memory.first_moment_from(since), end)
-            before = self.memory.between(self.pair, first, end)
-            if self._is_large(before) and self._is_large(after):
+        if not self._is_large(self._memory.between(self._pair, self._start)):
+            return None
+        after = self._between(self._start)
+        sign = 1 if self._behind == 0 else -1
+        for since in (max(not_before, self._alert.start.event - _RECENT), not_before):
+            first = min(self._memory.first_moment_from(since), self._end)
+            before = self._between(first, self._end)
+            if self._is_large(before):
                 moves = [
-                    self._move(before.side(0), after.side(0), -1),
-                    self._move(before.side(1), after.side(1), 1),
+                    self._move(before.side(0), after.side(0), -sign),
+                    self._move(before.side(1), after.side(1), sign),
                 ]
                 if standard_errors(moves) > _CLEAR_CHANGE:
-                    models = [self._model([side], [first, end, start]) for side in (0, 1)]
-                    return self._explanation(before, after, moves, models)
-        return self._standing(after, [start])
+                    return self._explanation(
+                        before, after, moves, [[0], [1]], [first, self._end, self._start]
+                    )
+        moves = [self._move(after.side(1), after.side(0), -1)]
+        if isinstance(self._alert, Drift) or standard_errors(moves) <= _CLEAR_GAP:
+            return None
+        return self._explanation(None, after, moves, [[0, 1]], [self._start])
 
-    def _standing(self, sums: Sides, cuts: Sequence[int]) -> Explanation | None:
-        if not self._is_large(sums):
-            return None
-        moves = [self._move(sums.side(1), sums.side(0), -1)]
-        if standard_errors(moves) <= _CLEAR_GAP:
-            return None
-        return self._explanation(None, sums, moves, [self._model([0, 1], cuts)])
+    @cached_property
+    def _gauge(self) -> Gauge:
+        measure = self._alert.measure
+        is_ratio = self._alert.scale == "ratio"
+        if measure in RATES:
+            return Gauge.of_rate(is_ratio, RATES[measure].low_is_worse)
+        assert self._policy.amount
+        return Gauge.of_amount(
+            is_ratio,
+            low_is_worse=self._policy.amount.high_is_favorable,
+            means=self._total(self._memory.between(self._pair, self._start)).mean,
+            deviation=self._memory.deviation(self._pair, self._start, self._columns[0]),
+            is_standardized=measure == STANDARDIZED_AMOUNT,
+        )
+
+    @property
+    def _behind(self) -> int:
+        """The side against which the gap has moved. A drift may be in its group's favor."""
+        if isinstance(self._alert, Breach):
+            return 0
+        before, since = (math.inf if own is None else own for own in (self._alert.before, self._alert.value))
+        return int((since > before) == (self._gauge.slope > 0))
+
+    def _between(self, start: int, end: int | None = None) -> Sides:
+        return self._gauge.as_rates(self._memory.between(self._pair, start, end))
+
+    def _total(self, sums: Sides) -> Sides:
+        return sums.at(self._columns[0]).total()
 
     def _is_large(self, sums: Sides) -> bool:
-        return bool(sums.total().people.min() >= len(self.layout) * max(self.min_size, _MIN_PEOPLE))
+        return bool(self._total(sums).people.min() >= max(self._policy.min_group_size, _MIN_PEOPLE))
 
     def _move(self, start: Sides, end: Sides, sign: int) -> Move:
-        rates = [float(own.at(self.layout[0][1]).total().smoothed_rate) for own in (start, end)]
-        size = widening(rates, self.breach.scale == "ratio", RATES[self.breach.measure].low_is_worse)
-        return Move(start, end, sign * size, len(self.layout))
+        rates = [float(self._total(own).smoothed_rate) for own in (start, end)]
+        return Move(start, end, sign * self._gauge.widening(rates), self._columns)
 
-    def _model(self, sides: Sequence[int], cuts: Sequence[int]) -> Model:
+    def _model(self, sides: Sequence[int], cuts: Sequence[int], tiers: Sequence[Array]) -> Model:
         """One model for some sides, with an intercept for each of them in each stretch between the cuts."""
-        since = self.memory.pairs_since
+        since = self._memory.pairs_since
         moments = sorted({since, *(cut for cut in cuts if cut > since)})
-        stretches = [self.memory.between(self.pair, *ends) for ends in pairwise(moments)]
-        stretches.append(self.memory.between(self.pair, moments[-1]))
+        stretches = [*(self._between(*ends) for ends in pairwise(moments)), self._between(moments[-1])]
         parts = [stretch.side(side) for stretch in stretches for side in sides]
-        pairs = np.sum([self.memory.pairs(self.pair[side]) for side in sides], 0)
+        pairs = np.sum([self._memory.pairs(self._pair[side]) for side in sides], 0)
         whole = Sides(*np.sum(parts, 0))
         # A column that follows the decision would explain any gap away.
         usable = [
-            slots for bins, slots in self.layout if not follows_decision(bins, whole.at(slots).outcomes())
+            slots for bins, slots in self._layout if not follows_decision(bins, whole.at(slots).outcomes())
         ]
-        return Model.fit(pairs, parts, usable)
+        return Model.fit(pairs, parts, usable, tiers, self._gauge.dispersion or 1)
 
     def _explanation(
-        self, before: Sides | None, after: Sides, moves: Sequence[Move], models: Sequence[Model]
+        self,
+        before: Sides | None,
+        after: Sides,
+        moves: Sequence[Move],
+        sides: Sequence[Sequence[int]],
+        cuts: Sequence[int],
     ) -> Explanation:
+        """Each move has a model of its own, which is fitted on its `sides`."""
+        tiers = {name: slots for name, slots in self._tiers.items() if _are_ranked(moves, slots[0])}
+        moves = [
+            replace(move, columns=[*move.columns, *(half for own in tiers.values() for half in own)])
+            for move in moves
+        ]
+        models = [self._model(own, cuts, list(tiers.values())) for own in sides]
         mix = round(mix_share(moves, models), _DIGITS)
-        by_slot = np.sum([move.mix(model) for move, model in zip(moves, models, strict=True)], 0)
-        scale = mix / by_slot.sum() if mix else 0
-        shares = {
-            bins.column: round(float(scale * by_slot[slots].sum()), _DIGITS) + 0.0
-            for bins, slots in self.layout
-        }
-        columns = dict(sorted(shares.items(), key=lambda own: -own[1]))
-        periods = Periods(self.layout, (self.breach.group, self.breach.against), self.min_size, before, after)
-        of_mix = periods.of_mix([name for name, share in columns.items() if share >= LEADING], moves, models)
-        of_treatment = periods.of_treatment() if 1 - mix >= LEADING else []
-        return Explanation(
+        untold = Explanation(
             basis="standing" if before is None else "change",
-            mix=mix,
-            treatment=round(1 - mix, _DIGITS),
-            before=None if before is None else self._gap(before),
-            after=self._gap(after),
-            columns=columns,
-            segments=(*of_mix, *of_treatment) if mix >= 0.5 else (*of_treatment, *of_mix),
-            too_varied=tuple(
-                bins.column
-                for bins, slots in self.layout
-                if after.amount[:, slots[-1]].sum() > _LUMPED * after.amount[:, slots].sum()
-            ),
+            mix=None,
+            treatment=None,
+            before=None if before is None else self._gauge.gap(self._total(before)),
+            after=self._gauge.gap(self._total(after)),
+            columns={},
+            segments=(),
+            too_varied=self._too_varied(after, moves, tiers) if mix < _MOSTLY_MIX else (),
+        )
+        if untold.too_varied:
+            return untold.summarized()
+        by_slot = np.sum([move.mix(model) for move, model in zip(moves, models, strict=True)], 0)
+        by_slot *= mix / by_slot.sum() if mix else 0
+        in_bins = {bins.column: by_slot[slots].sum() for bins, slots in self._layout}
+        shares = {
+            name: own + (by_slot[tiers[name]].sum() if name in tiers else 0) for name, own in in_bins.items()
+        }
+        columns = {
+            name: round(float(shares[name]), _DIGITS) + 0.0
+            for name in sorted(shares, key=lambda name: -shares[name])
+        }
+        names = self._alert.group, self._alert.against
+        periods = Periods(
+            self._layout, names, self._policy.min_group_size, before, after, self._gauge, self._behind
+        )
+        # A shift that is spread over many codes has no leading segment.
+        leading = [name for name, share in columns.items() if share >= LEADING and 2 * in_bins[name] >= share]
+        of_mix = periods.of_mix(leading, moves, models)
+        of_treatment = periods.of_treatment() if 1 - mix >= LEADING else []
+        segments = (*of_mix, *of_treatment) if mix >= 0.5 else (*of_treatment, *of_mix)
+        treatment = round(1 - mix, _DIGITS)
+        return msgspec.structs.replace(
+            untold, mix=mix, treatment=treatment, columns=columns, segments=segments
         ).summarized()
 
-    def _gap(self, sums: Sides) -> float | None:
-        """In the terms of the breach's rule."""
-        rates = sums.at(self.layout[0][1]).total().rate
-        own, other = (rates if RATES[self.breach.measure].low_is_worse else 1 - rates).tolist()
-        if self.breach.scale == "difference":
-            return float(own - other)
-        return float(own / other) if other else None
+    def _too_varied(self, after: Sides, moves: Sequence[Move], tiers: Mapping[str, Array]) -> tuple[str, ...]:
+        """The columns of codes in which a shift could be hidden."""
+        names = []
+        for bins, slots in self._layout:
+            book = self._memory.books.get(bins.column)
+            has_codes = book and book.has_codes
+            if has_codes is None:  # Until there is a verdict, text is taken for codes and numbers are not.
+                has_codes = not bins.n_ranges
+            lumped = after.amount[:, [*slots[: bins.n_ranges], slots[-1]]].sum(1)
+            is_lumped = has_codes and (lumped > _LUMPED * self._total(after).amount).any()
+            if is_lumped and (bins.column not in tiers or _lies_outside(moves, tiers[bins.column][0])):
+                names.append(bins.column)
+        return tuple(names)
+
+
+def _are_ranked(moves: Sequence[Move], tiers: Array) -> bool:
+    """Whether enough decisions have a standing, for theirs to stand for all."""
+    return all(
+        own.amount[tiers].sum() >= least * own.amount[move.columns[0]].sum()
+        for move in moves
+        for own, least in zip((move.start, move.end), _RANKED, strict=True)
+    )
+
+
+def _lies_outside(moves: Sequence[Move], tiers: Array) -> bool:
+    """Whether much of the widening is clearly not seen among the decisions that have a standing."""
+    size = sum(move.size for move in moves)
+    outside = size - sum(move.size_among(tiers) for move in moves)
+    variance = sum(abs(move.variance_among(tiers) - move.variance) for move in moves)
+    return outside > max(_UNRANKED_PART * size, _CLEAR_CHANGE * math.sqrt(variance))

@@ -111,12 +111,10 @@ class Breach(Alert, frozen=True, tag="breach"):
     current: float | None = None
     accepted: Accepted | None = None
     explanation: Explanation | None = None
+    adjusted_for: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        finding = super().__str__()
-        return f"{finding}. {self.explanation.summary.removesuffix('.')}" if self.explanation else finding
-
-    adjusted_for: tuple[str, ...] = ()
+        return _with_explanation(super().__str__(), self.explanation)
 
     def _detail(self) -> str:
         if self.hits is None:
@@ -133,9 +131,13 @@ class Breach(Alert, frozen=True, tag="breach"):
 
 
 class Drift(Alert, frozen=True, tag="drift"):
-    """A gap has moved from `before`, whether or not it is inside its limit."""
+    """A gap has moved from `before`, whether or not it is inside its limit. With `context`, it says why."""
 
     before: float | None
+    explanation: Explanation | None = None
+
+    def __str__(self) -> str:
+        return _with_explanation(super().__str__(), self.explanation)
 
     def _detail(self) -> str:
         return f"moved from {_figure(self.before)}"
@@ -175,6 +177,10 @@ class Transition(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.alert.kind.title()} {self.state}. {self.alert}"
+
+
+def _with_explanation(finding: str, explanation: Explanation | None) -> str:
+    return f"{finding}. {explanation.summary.removesuffix('.')}" if explanation else finding
 
 
 def _figure(value: float | None) -> str:

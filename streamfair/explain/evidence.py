@@ -25,9 +25,14 @@ class Sides(NamedTuple):
     squares: Array  # the sum of the squared amounts of the independent units
 
     @property
+    def mean(self) -> Array:
+        mean: Array = self.favorable / np.where(self.amount > 0, self.amount, 1)
+        return mean
+
+    @property
     def rate(self) -> Array:
-        rate: Array = np.clip(self.favorable / np.where(self.amount > 0, self.amount, 1), 0, 1)
-        return rate
+        """The mean, which rounding or an extreme amount may have taken past 0 or 1."""
+        return np.clip(self.mean, 0, 1)
 
     @property
     def effective(self) -> Array:

@@ -4,7 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from streamfair.metrics.segments import Segment
+from streamfair._columns.words import in_words
+from streamfair.metrics.segments import Condition, describe
 
 LEADING = 0.15  # the share of a change from which a column is named
 _MAX_NAMED = 3
@@ -12,19 +13,43 @@ _FALLEN = 0.9  # of a segment's share before, under which the group has left it
 _CAUSES = {"mix": "who applies", "treatment": "how like applicants are treated"}
 
 
-class Shift(Segment, frozen=True, kw_only=True):
-    """A segment that leads one `cause` of a breach, with its figures since the breach began.
+class Shift(msgspec.Struct, frozen=True, kw_only=True):
+    """A segment that leads one `cause` of an alert, with its figures since the alert began.
 
-    `share` and `against_share` are the parts of each side's decisions that lie in it. A figure from before
-    is None if there is no change to explain, or too few decisions are behind it.
+    Attributes
+    ----------
+    where
+        One column, with a value, a `Range`, or None for a missing value.
+    n, mean, against_n, against_mean
+        The events of each side in the segment, and the rule's measure there: a rate or a mean amount.
+    share, against_share
+        The parts of each side's events that lie in it.
+    gap
+        The gap there, in the terms of the rule.
+    share_before, against_share_before, gap_before
+        None if there is no change to explain, or too few events are behind it.
     """
 
     cause: Literal["mix", "treatment"]
+    where: dict[str, Condition]
+    group: str
+    against: str
+    n: int
+    mean: float
+    against_n: int
+    against_mean: float
     share: float
     against_share: float
-    share_before: float | None
-    against_share_before: float | None
-    impact_ratio_before: float | None
+    gap: float | None
+    share_before: float | None = None
+    against_share_before: float | None = None
+    gap_before: float | None = None
+
+    @property
+    def place(self) -> str:
+        """The condition in words."""
+        [(column, condition)] = self.where.items()
+        return describe(column, condition)
 
     @property
     def phrase(self) -> str:
@@ -36,28 +61,29 @@ class Shift(Segment, frozen=True, kw_only=True):
 
 
 class Explanation(msgspec.Struct, frozen=True):
-    """Why a group is in breach, as far as the columns of context can tell.
+    """Why a group is in breach or its gap has drifted, as far as the columns of context can tell.
 
     Attributes
     ----------
     basis
-        "change" if the gap has clearly widened, from `before` to `after`, and the shares are of that change.
+        "change" if the gap has clearly moved, from `before` to `after`, and the shares are of that change.
         "standing" if it has not, as when it was there from the start. The shares are then of the gap itself.
     mix, treatment
         The shares that come from who applies, and from how like applicants are treated. They add to 1.
+        Both are None if the cause cannot be told.
     columns
         Each column's part of `mix`, the largest first. A column that narrows the gap has a negative one.
     segments
         The leading segments, those of the larger cause first.
     too_varied
-        The columns with too many values to match applicants on. A shift in them shows partly as treatment.
+        The columns for which the cause cannot be told, since too many of their values are rare or new.
     summary
         All this in a sentence.
     """
 
     basis: Literal["change", "standing"]
-    mix: float
-    treatment: float
+    mix: float | None
+    treatment: float | None
     before: float | None
     after: float | None
     columns: dict[str, float]
@@ -67,25 +93,30 @@ class Explanation(msgspec.Struct, frozen=True):
 
     def summarized(self) -> "Explanation":
         """With its sentence. That rounds to tenths, since each wording is a new series in Prometheus."""
-        mix = round(10 * self.mix) * 10
-        shares = sorted({"mix": mix, "treatment": 100 - mix}.items(), key=lambda own: -own[1])
-        (first, percent), (second, rest) = shares
-        subject = "the change" if self.basis == "change" else "it"
-        if rest:
-            text = f"about {percent}% of {subject} comes from {self._cause(first)}, and {rest}% from "
-            text += self._cause(second)
-        else:
-            text = f"{subject} comes from {self._cause(first)}"
+        text = self._doubt() if self.mix is None else self._split(self.mix)
         if self.basis == "standing":
             text = f"the gap has not clearly changed, and {text}"
-        if self.too_varied and mix < 100:
-            names = " or ".join(self.too_varied[:_MAX_NAMED])
-            text += f". The cause may instead be a shift in {names}, whose values are too many to match on"
         return msgspec.structs.replace(self, summary=f"{text[0].upper()}{text[1:]}.")
 
-    def _cause(self, cause: str) -> str:
+    def _doubt(self) -> str:
+        names = in_words(self.too_varied[:_MAX_NAMED])
+        return (
+            f"the cause cannot be told, since too many values of {names} are rare or new to compare like "
+            "applicants. A coarser column of context would tell"
+        )
+
+    def _split(self, mix: float) -> str:
+        in_tens = round(10 * mix) * 10
+        shares = sorted({"mix": in_tens, "treatment": 100 - in_tens}.items(), key=lambda own: -own[1])
+        (first, percent), (second, rest) = ((self._cause(cause, mix), share) for cause, share in shares)
+        subject = "the change" if self.basis == "change" else "it"
+        if rest:
+            return f"about {percent}% of {subject} comes from {first}, and {rest}% from {second}"
+        return f"{subject} comes from {first}"
+
+    def _cause(self, cause: str, mix: float) -> str:
         text = _CAUSES[cause]
-        leading = [name for name, share in self.columns.items() if share >= LEADING * self.mix]
+        leading = [name for name, share in self.columns.items() if share >= LEADING * mix]
         if cause == "mix" and leading:
             text += f" ({', '.join(leading[:_MAX_NAMED])})"
         if self.segments and self.segments[0].cause == cause:

@@ -1,4 +1,4 @@
-"""The segments that lead each cause of a breach."""
+"""The segments that lead each cause of an alert."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,10 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
 from streamfair.explain.causes import Model, Move
-from streamfair.explain.evidence import Sides, make_segment, may_show, standing_out
+from streamfair.explain.evidence import Sides, may_show, standing_out
 from streamfair.explain.explanation import Shift
 from streamfair.explain.finding import FALSE_FINDING_CHANCE
+from streamfair.explain.gauge import Gauge
 
 _MAX_SHIFTS = 3  # of one cause
 _CLEAR = 2  # standard errors, by which a segment's gap has widened
@@ -22,22 +23,28 @@ _SHRINKING = 0.5  # A split is named by the side that the group has moved into, 
 
 @dataclass(frozen=True)
 class Periods:
-    """The sums of two sides by slot, since a breach began and, if its gap has changed, before that."""
+    """The sums of two sides by slot, since an alert began and, if its gap has changed, before that.
+
+    The side at `behind` is the one against which the gap has moved.
+    """
 
     layout: Sequence[tuple[Bins, Array]]
     names: tuple[str, str]
     min_size: int
     before: Sides | None
     after: Sides
+    gauge: Gauge
+    behind: int = 0
 
     def of_treatment(self) -> list[Shift]:
         """Where the gap is wider than it is overall, and wider than it was."""
         found = []
+        after = Sides(*(own[[self.behind, 1 - self.behind]] for own in self.after))
         for bins, slots in self.layout:
             least = math.log(len(self.layout) / FALSE_FINDING_CHANCE)
             found += [
                 (score, self._shift("treatment", bins, slots, run))
-                for run, score in standing_out(bins, self.after.at(slots), self.min_size, least)
+                for run, score in standing_out(bins, after.at(slots), self.min_size, least)
                 if self._has_widened(bins, slots, run)
             ]
         return [shift for _, shift in sorted(found, key=lambda own: -own[0])[:_MAX_SHIFTS]]
@@ -50,7 +57,7 @@ class Periods:
             return True  # The segment is new.
         rates = np.array([own.smoothed_rate for own in periods])
         variance = (rates * (1 - rates) / [own.effective for own in periods]).sum()
-        before, after = rates[:, 1] - rates[:, 0]
+        before, after = rates[:, 1 - self.behind] - rates[:, self.behind]
         return bool(after - before > _CLEAR * np.sqrt(variance))
 
     def of_mix(self, columns: Sequence[str], moves: Sequence[Move], models: Sequence[Model]) -> list[Shift]:
@@ -76,28 +83,33 @@ class Periods:
     def _shift(self, cause: Literal["mix", "treatment"], bins: Bins, slots: Array, run: int) -> Shift:
         whole = self.after.at(slots).total()
         inside = self.after.at(slots).within(bins).at(run)
-        segment = make_segment({bins.column: bins.condition(run)}, self.names, inside, whole, self.min_size)
+        mean, against_mean = self.gauge.measures(inside)
         share, against_share = (inside.amount / whole.amount).tolist()
-        shares_before: list[float | None] = [None, None]
-        ratio_before = None
-        if self.before is not None:
-            whole = self.before.at(slots).total()
-            inside = self.before.at(slots).within(bins).at(run)
-            sizes = np.array([inside.people, whole.people - inside.people])
-            is_shown = ((sizes == 0) | (sizes >= self.min_size)).all(0)
-            shares_before = [
-                own if is_shown[side] else None
-                for side, own in enumerate((inside.amount / whole.amount).tolist())
-            ]
-            ratio_before = inside.impact_ratio(self.min_size) if is_shown.all() else None
-        return Shift(
-            **msgspec.structs.asdict(segment),
+        shift = Shift(
             cause=cause,
+            where={bins.column: bins.condition(run)},
+            group=self.names[0],
+            against=self.names[1],
+            n=round(inside.people[0]),
+            mean=mean,
+            against_n=round(inside.people[1]),
+            against_mean=against_mean,
             share=share,
             against_share=against_share,
-            share_before=shares_before[0],
-            against_share_before=shares_before[1],
-            impact_ratio_before=ratio_before,
+            gap=self.gauge.gap(inside),
+        )
+        if self.before is None:
+            return shift
+        whole = self.before.at(slots).total()
+        inside = self.before.at(slots).within(bins).at(run)
+        sizes = np.array([inside.people, whole.people - inside.people])
+        is_shown = ((sizes == 0) | (sizes >= self.min_size)).all(0)
+        share, against_share = (inside.amount / whole.amount).tolist()
+        return msgspec.structs.replace(
+            shift,
+            share_before=share if is_shown[0] else None,
+            against_share_before=against_share if is_shown[1] else None,
+            gap_before=self.gauge.gap(inside) if is_shown.all() and inside.people.all() else None,
         )
 
 

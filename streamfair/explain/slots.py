@@ -8,6 +8,7 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import NO_CATEGORY, Covariate
 from streamfair.explain.bins import Bins, quantile_edges
+from streamfair.explain.codes import N_TIERS
 from streamfair.state import State
 
 MAX_COLUMNS = 20
@@ -26,6 +27,8 @@ class _Column:
     sample: list[float] = field(default_factory=list)
     edges: list[float] | None = None  # None until the sample is full, and empty if numbers are names
     first_range: int = 0  # a slot
+    is_whole: bool = False  # whether the sample's numbers were, and so may be codes
+    first_tier: int | None = None  # a slot
     names: dict[str | None, int] = field(default_factory=dict)  # with their slots; None is a missing value
     may_renew: bool = True  # once at most, or a column that only ever grows would keep clearing the memory
 
@@ -67,6 +70,7 @@ class Slots:
         if len(set(column.sample)) > _FEW_NUMBERS:
             column.edges = quantile_edges(np.array(column.sample), quantiles=_QUANTILES).tolist()
             column.first_range = self._new(len(column.edges) + 1)[0]
+            column.is_whole = all(number.is_integer() for number in column.sample)
             if np.bincount(_ranges(column, np.array(column.sample))).max() > _TIED * SAMPLE:
                 column.may_renew = False
         column.sample = []
@@ -90,6 +94,22 @@ class Slots:
                     [column.names[names[code]]] = self._new(1)
         slots: Array = np.array([column.names.get(name, column.rest) for name in names]).take(codes)
         return slots
+
+    def may_hold_codes(self) -> dict[str, bool]:
+        """The columns with whole numbers in ranges or with no slot left, and whether each is of text."""
+        return {
+            name: not column.is_whole
+            for name, column in self._columns.items()
+            if column.is_whole or len(column.names) >= self._max_names
+        }
+
+    def give_tiers(self, name: str) -> None:
+        """Set slots aside for the tiers of a column's codes, unless it has them."""
+        if self._columns[name].first_tier is None:
+            self._columns[name].first_tier = self._new(N_TIERS)[0]
+
+    def first_tiers(self) -> dict[str, int]:
+        return {name: own.first_tier for name, own in self._columns.items() if own.first_tier is not None}
 
     def renewed(self, amounts: Array) -> "Slots | None":
         """Fresh slots, if a column's numbers crowd into one, as they do after a start with test traffic.
@@ -126,6 +146,8 @@ class Slots:
                     "sample": column.sample,
                     "edges": column.edges,
                     "first_range": column.first_range,
+                    "is_whole": column.is_whole,
+                    "first_tier": column.first_tier,
                     "names": list(column.names.items()),
                     "may_renew": column.may_renew,
                 }
@@ -142,6 +164,8 @@ class Slots:
                 list(own["sample"]),
                 edges,
                 own["first_range"],
+                own["is_whole"],
+                own["first_tier"],
                 dict(own["names"]),
                 own["may_renew"],
             )

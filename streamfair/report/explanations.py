@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from streamfair.alerts import Breach
+from streamfair.alerts import Breach, Drift
+from streamfair.alerts.subjects import SUBJECTS
 from streamfair.explain import Explanation, Segment, Shift
 from streamfair.metrics import AttributeResult
 from streamfair.report import charts
@@ -11,7 +12,7 @@ from streamfair.results.assessment import in_slice
 from streamfair.results.record import Report
 
 _MAX_LISTED = 8  # columns in a sentence
-_MAX_EXPLAINED = 3  # breaches on a page
+_MAX_EXPLAINED = 3  # alerts on a page
 _VISIBLE = 0.02  # the share from which a column has a bar of its own
 _CAUSES = {"mix": "Who applies", "treatment": "Treatment"}
 
@@ -83,40 +84,46 @@ def _listed(columns: Sequence[str]) -> str:
     return ", ".join(columns[:_MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def explanation_blocks(breaches: Iterable[Breach]) -> list[Block]:
+def explanation_blocks(alerts: Iterable[Breach | Drift]) -> list[Block]:
     """The explanations of the first few groups that have one."""
-    return _explanations(("", breach) for breach in breaches)
+    return _explanations(("", alert) for alert in alerts)
 
 
 def period_explanations(report: Report) -> list[Block]:
-    """Those of the judged model's breaches: first the ones still firing, and then the latest."""
+    """Those of the judged model's alerts: first the ones still firing, and then the latest."""
     began = [own for own in reversed(report.changes or ()) if own.transition.state == "firing"]
     alerts = [(own.model, own.slice, own.alert) for own in report.assessment.firing]
     alerts += [(own.model, own.slice, own.transition.alert) for own in began]
     return _explanations(
         (slice_name, alert)
         for model, slice_name, alert in alerts
-        if model == report.assessment.model and isinstance(alert, Breach)
+        if model == report.assessment.model and isinstance(alert, Breach | Drift)
     )
 
 
-def _explanations(breaches: Iterable[tuple[str, Breach]]) -> list[Block]:
-    """Each breach comes after the name of its slice. A group in breach of two rules is explained once."""
-    by_subject: dict[str, list[Block]] = {}
-    for slice_name, breach in breaches:
-        subject = in_slice(f"{breach.attribute} {breach.group}", slice_name)
-        if breach.explanation and subject not in by_subject and len(by_subject) < _MAX_EXPLAINED:
-            by_subject[subject] = _explanation(subject, breach, breach.explanation)
-    return [block for blocks in by_subject.values() for block in blocks]
+def _explanations(alerts: Iterable[tuple[str, Breach | Drift]]) -> list[Block]:
+    """Each alert comes after the name of its slice.
+
+    A group is explained once for each subject, such as its amounts, and by a breach if it can be.
+    """
+    found: dict[tuple[str, str], list[Block]] = {}
+    for slice_name, alert in sorted(alerts, key=lambda own: isinstance(own[1], Drift)):
+        who = in_slice(f"{alert.attribute} {alert.group}", slice_name)
+        if alert.explanation and len(found) < _MAX_EXPLAINED:
+            found.setdefault((who, SUBJECTS[alert.measure]), _explanation(who, alert, alert.explanation))
+    return [block for blocks in found.values() for block in blocks]
 
 
-def _explanation(subject: str, breach: Breach, why: Explanation) -> list[Block]:
-    gap = f"{breach.measure.replace('_', ' ')} {breach.scale} of {subject} against {breach.against}"
-    after = number(why.after, ".2f")
+def _explanation(who: str, alert: Breach | Drift, why: Explanation) -> list[Block]:
+    measure = f"{alert.measure.replace('_', ' ')} {alert.scale}"
+    gap = f"{measure} of {who} against {alert.against}"
+    after = number(why.after, ",.2f")
     if why.basis == "change":
-        opening = f"The {gap} went from {number(why.before, '.2f')} to {after} at about {breach.start}."
+        opening = f"The {gap} went from {number(why.before, ',.2f')} to {after} at about {alert.start}."
     else:
         opening = f"The {gap} is {after}."
+    if why.treatment is None:
+        return [Text(f"{opening} {why}")]
     shares = {"How like applicants are treated": why.treatment}
     shares |= {f"Who applies: {name}": share for name, share in why.columns.items() if abs(share) >= _VISIBLE}
     rest = 1 - sum(shares.values())
@@ -126,14 +133,13 @@ def _explanation(subject: str, breach: Breach, why: Explanation) -> list[Block]:
         f"Shares of the {'change' if why.basis == 'change' else 'gap'}. Applicants are alike if they agree "
         "in the columns of `context`, so a shift in anything else shows as treatment."
     )
-    chart = charts.bars(
-        f"Why {subject} is in breach", note, list(shares), {"Share": [*shares.values()]}, ".0%"
-    )
+    title = f"Why {who} is in breach" if isinstance(alert, Breach) else f"Why the gap of {who} has moved"
+    chart = charts.bars(title, note, list(shares), {"Share": [*shares.values()]}, ".0%")
     blocks: list[Block] = [Text(f"{opening} {why}"), chart]
-    return [*blocks, _shift_table(why.segments)] if why.segments else blocks
+    return [*blocks, _shift_table(why.segments, measure)] if why.segments else blocks
 
 
-def _shift_table(shifts: Sequence[Shift]) -> Table:
+def _shift_table(shifts: Sequence[Shift], measure: str) -> Table:
     def beside(now: float | None, before: float | None, form: str) -> Figure:
         return Figure(number(now, form), "" if before is None else f"was {before:{form}}")
 
@@ -143,7 +149,7 @@ def _shift_table(shifts: Sequence[Shift]) -> Table:
             _CAUSES[own.cause],
             beside(own.share, own.share_before, ".0%"),
             beside(own.against_share, own.against_share_before, ".0%"),
-            beside(own.impact_ratio, own.impact_ratio_before, ".2f"),
+            beside(own.gap, own.gap_before, ",.2f"),
         ]
         for own in shifts
     ]
@@ -152,7 +158,7 @@ def _shift_table(shifts: Sequence[Shift]) -> Table:
         "Cause",
         f"Share of {shifts[0].group}",
         f"Share of {shifts[0].against}",
-        "Impact ratio",
+        measure.capitalize(),
     ]
     return Table(
         "Leading segments", "A share is the part of a group's decisions that lie there.", header, rows

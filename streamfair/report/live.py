@@ -179,11 +179,15 @@ class LivePage:
             *groups.not_compared(now),
             *estimate_blocks(now, limit),
         ]
+        drifts = [own for own in live.snapshot.drifts if own.attribute == live.name]
         errors = [*chart(registry.TRUE_POSITIVE_RATE), *chart(registry.FALSE_POSITIVE_RATE)]
         return [
             Section("", selection),
             Section("Stages and outcomes", _outcomes(live, choice.window)),
-            Section("Why", [*explanation_blocks(live.breaches), *segment_blocks(now, "since the start")]),
+            Section(
+                "Why",
+                [*explanation_blocks([*live.breaches, *drifts]), *segment_blocks(now, "since the start")],
+            ),
             Section("Errors", [*errors, *groups.error_tables(now), groups.score_table(now)]),
             Section("Models", _model_table(models, choice)),
             Section("The learner", shadow_blocks(live_comparison(service, choice.window), when)),

@@ -41,7 +41,7 @@ class AlertChange:
         """With the latest explanation in the stored trackers. The journal has only that at the alarm."""
         alert = self.transition.alert
         tracker = trackers.get((self.model, self.slice))
-        if not (tracker and isinstance(alert, Breach) and self.transition.state == "firing"):
+        if not (tracker and isinstance(alert, Breach | Drift) and self.transition.state == "firing"):
             return self
         explanation = stored_explanation(tracker["alerts"], alert) or alert.explanation
         alert = msgspec.structs.replace(alert, explanation=explanation)

@@ -92,6 +92,44 @@ def made_stream(seed, scenarios, n=2 * CHANGE, change=CHANGE):
     return context, rng.logistic(size=n) < merit, np.where(female, "female", "male")
 
 
+# Streams with a column of many codes, and the cause of each one's breach.
+CODED_CAUSES = {
+    "sent to stricter codes": "mix",
+    "codes that always marked them down grow": "mix",
+    "marked down": "treatment",
+    "their codes are marked down": "treatment",
+    "always in stricter codes": "mix",
+    "always marked down": "treatment",
+}
+
+
+def coded_stream(seed, scenarios, n_codes, as_numbers=False, n=2 * CHANGE, change=CHANGE):
+    """Like `made_stream`, with a code among the columns. Codes differ in strictness, income and women."""
+    rng = np.random.default_rng(seed)
+    ease, womens = rng.standard_normal((2, n_codes))
+    female = rng.random(n) < 0.45
+    later = np.arange(n) >= change
+
+    def drawn(leaning):
+        return rng.choice(n_codes, n, p=np.exp(leaning) / np.exp(leaning).sum())
+
+    is_biased = "codes that always marked them down grow" in scenarios
+    is_sent = later & (is_biased or "sent to stricter codes" in scenarios)
+    is_sent |= "always in stricter codes" in scenarios
+    womens_codes = np.where(is_sent, drawn(womens / 2 - ease), drawn(womens / 2))
+    code = np.where(female, womens_codes, drawn(-womens / 2))
+    income = 0.3 * ease[code] + rng.standard_normal(n)
+    merit = 0.6 + 0.7 * income + (female * np.where(ease[code] < -0.5, -2.5, 1) if is_biased else ease[code])
+    merit -= 1.3 * female * ((later & ("marked down" in scenarios)) | ("always marked down" in scenarios))
+    merit -= 3 * later * (womens[code] > 0) * ("their codes are marked down" in scenarios)
+    names = 10_000 + rng.permutation(89_999)[:n_codes]
+    context = {"zip": names[code] if as_numbers else np.char.add("z", names.astype(str))[code]}
+    context["income"] = np.round(np.exp(10.8 + 0.4 * income), -1)
+    context |= {f"kind_{k}": rng.choice(list("abcdef"), n) for k in range(4)}
+    context |= {f"size_{k}": np.round(rng.standard_normal(n), 3) for k in range(4)}
+    return context, rng.logistic(size=n) < merit, np.where(female, "female", "male")
+
+
 def feed(monitor, stream, start=0, end=None):
     context, approved, sex = stream
     rows = slice(start, end)

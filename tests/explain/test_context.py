@@ -274,16 +274,11 @@ def areas(n_areas):
     return shift
 
 
-def test_a_shift_among_fifty_states_is_mix():
-    why = shifted(areas(50))
+@pytest.mark.parametrize("n_areas", [50, 1_000])
+def test_a_shift_among_areas_is_mix(n_areas):
+    why = shifted(areas(n_areas))
     assert why.mix > 0.9
     assert not why.too_varied
-
-
-def test_a_column_with_too_many_values_to_match_on_is_named():
-    why = shifted(areas(1_000))
-    assert why.too_varied == ("shifting",)
-    assert "may instead be a shift in shifting" in why.summary
 
 
 @pytest.mark.parametrize("spread", [0, 1, 1_000])

@@ -113,9 +113,9 @@ def test_single_events_give_what_a_batch_does():
     assert single.breaches[0].explanation == batch.breaches[0].explanation
 
 
-def test_a_rule_on_denials_is_explained_in_its_own_terms_and_one_on_errors_is_not():
+def test_a_rule_on_denials_is_explained_in_its_own_terms_and_one_on_accuracy_is_not():
     context, approved, sex = made_stream(0, ["sent to brokers"], 16_000, 8_000)
-    rules = [Rule("denials", "unfavorable_rate", ratio=0.8), Rule("errors", "true_positive_rate", ratio=0.8)]
+    rules = [Rule("denials", "unfavorable_rate", ratio=0.8), Rule("errors", "accuracy", ratio=0.8)]
     monitor = Monitor(["sex"], context=list(context), rules=rules)
     monitor.update_many(
         decision=approved, label=np.ones(len(sex), bool), groups={"sex": sex}, context=context
