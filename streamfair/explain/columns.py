@@ -12,6 +12,7 @@ from streamfair._columns.values import canonical_key, display_text
 from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins, quantile_edges
 
 MAX_NAMES = 2_000  # of one column; rarer values share the last bin
+NO_ONE = 0
 _MIN_PEOPLE = 20  # that share a value, for it to have a bin
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _WITH_UNIT = r"^-?[$€£] ?(\d+|\d{1,3}(,\d{3})+)(\.\d\d?)?$|^-?\d+(\.\d+)? ?%$"
@@ -92,12 +93,10 @@ class Values:
         return cls(numbers, np.where(np.isnan(numbers), codes, _NOT_TEXT), distinct)
 
     def identities(self) -> Array:
-        """A code from 0 for each row, which equal values share. A missing value is shared with no one."""
-        codes = _codes(self.numbers) + len(self.texts)
-        codes = np.where(self.codes == _NOT_TEXT, codes, self.codes)
+        """A code for each row, which equal values share. It is `NO_ONE` for a missing value."""
+        codes = 1 + np.where(self.codes == _NOT_TEXT, _codes(self.numbers) + len(self.texts), self.codes)
         if self.texts.null_count:
-            is_missing = self.codes == np.argmax(np.asarray(self.texts.is_null()))
-            codes[is_missing] = codes.max() + 1 + np.arange(is_missing.sum())
+            codes[self.codes == np.argmax(np.asarray(self.texts.is_null()))] = NO_ONE
         return codes
 
 
@@ -105,7 +104,7 @@ def cut(name: str, values: Values, people: Array | None) -> list[Column]:
     """The ways to cut a column. Whole numbers may be amounts or codes, so they can have two."""
     known = ~np.isnan(values.numbers)
     numbers = values.numbers[known]
-    sizes = None if people is None else people[known]
+    sizes = np.ones(len(numbers)) if people is None else people[known]  # NumPy rounds otherwise with none.
     names, codes = _common_texts(values, people)
     distinct = np.unique(numbers)
     if len(distinct) == 1 and not values.are_dates:

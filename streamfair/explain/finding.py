@@ -1,5 +1,6 @@
 """Search plain columns for the segments where a group fares worst."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -69,7 +70,7 @@ class SegmentSearch:
         self._rows = Rows(
             np.asarray(given["favorable"], bool),
             people,
-            None if weight is None else weight / weight.mean(),
+            None if weight is None else weight / np.average(weight, weights=people),
             None if person is None else Values.read(given["person"]).identities(),
         )
         self._columns: list[Column] = []
@@ -87,7 +88,7 @@ class SegmentSearch:
             self._skipped[name] = fault
         else:
             self._columns += [Column(own.bins, own.codes.astype(np.uint16)) for own in ways]
-        if rows.person is None and rows.people is None and not values.are_dates:
+        if rows.person is None and not (values.are_dates or screening.names_rows(values)):
             self._possible_persons[name] = values.identities().astype(np.int32)
 
     def run(
@@ -113,11 +114,11 @@ class SegmentSearch:
         codes = index.compared[codes]
         known = np.flatnonzero(codes >= FIRST_GROUP)
         rows = self._rows
-        if rows.person is None:
-            person = screening.likely_persons(
-                self._possible_persons.values(), codes - FIRST_GROUP, rows.favorable
-            )
-            rows = Rows(rows.favorable, rows.people, rows.weight, person)
+        person = screening.likely_person(
+            self._possible_persons, codes - FIRST_GROUP, rows.favorable, rows.people
+        )
+        if person is not None:
+            rows = dataclasses.replace(rows, person=self._possible_persons[person])
         rows = rows[known]
         columns = [Column(own.bins, own.codes[known]) for own in self._columns]
         skipped = self._skipped | {
@@ -132,7 +133,7 @@ class SegmentSearch:
         )
         searched = list(dict.fromkeys(own.bins.column for own in columns))
         skipped = {name: why for name, why in skipped.items() if name not in without}
-        return Segments([own.segment for own in strongest(found)], searched, skipped)
+        return Segments([own.segment for own in strongest(found)], searched, skipped, person)
 
 
 def strongest(found: Sequence[Found]) -> list[Found]:

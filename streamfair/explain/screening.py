@@ -1,12 +1,12 @@
 """Which columns would mislead a search, and which one tells that rows belong to one person."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
-from streamfair.explain.columns import Values
+from streamfair.explain.columns import NO_ONE, Values
 
 TOO_VARIED = "an id or free text"
 CONSTANT = "one value"
@@ -63,35 +63,48 @@ def follows_decision(bins: Bins, outcomes: Array) -> bool:
     return bool(((expected >= _MIN_EXPECTED) & (with_value < _ONE_SIDED * expected)).any())
 
 
-def likely_persons(candidates: Iterable[Array], groups: Array, favorable: Array) -> Array | None:
+def names_rows(values: Values) -> bool:
+    """Whether a column numbers the rows, or has another text on each."""
+    return is_serial(values) or len(values.texts) == np.isnan(values.numbers).sum() == len(values.numbers)
+
+
+def likely_person(
+    candidates: Mapping[str, Array], groups: Array, favorable: Array, people: Array | None
+) -> str | None:
     """Of some columns' `identities`, the coarsest whose repeats keep their group and tend to one decision.
 
     Without this, one person's many rows would pass for many people's, and make a segment of their own. First
-    names keep their group too, but say nothing more about the decision. Unknown groups are negative.
+    names keep their group too, but say nothing more about the decision. Unknown groups are negative. A row
+    weighs as its `people` would, were each a row.
     """
     known = np.flatnonzero(groups >= 0)
     groups = groups[known]
-    sizes = np.bincount(groups)
-    by_chance = np.square(sizes / max(len(known), 1)).sum()
-    residuals = favorable[known] - (np.bincount(groups, favorable[known]) / np.maximum(sizes, 1))[groups]
+    counts = np.ones(len(known)) if people is None else people[known]
+    sizes = np.bincount(groups, counts)
+    by_chance = np.square(sizes / max(counts.sum(), 1)).sum()
+    rates = np.bincount(groups, counts * favorable[known]) / np.maximum(sizes, 1)
+    residuals = favorable[known] - rates[groups]
+    squares = counts @ np.square(residuals)
     found = None
-    fewest = (1 - _MIN_REPEATS) * len(known)
-    for identities in candidates:
+    fewest = (1 - _MIN_REPEATS) * counts.sum()
+    for name, identities in candidates.items():
         own = identities[known]
-        n_persons = int(np.count_nonzero(np.bincount(own)))
+        repeats = np.where(own == NO_ONE, 0, counts)
+        n_rows = np.bincount(own, repeats)
+        n_persons = np.count_nonzero(n_rows) + (counts - repeats).sum()
         if not _MIN_PERSONS <= n_persons < fewest:
             continue
-        n_pairs = _n_pairs(np.bincount(own))
-        products = np.square(np.bincount(own, residuals)).sum() - residuals @ residuals
-        if products / n_pairs <= _SAME_DECISION * residuals.var():
+        n_pairs = _n_pairs(n_rows)
+        products = np.square(np.bincount(own, repeats * residuals)).sum() - repeats @ np.square(residuals)
+        if products / n_pairs <= _SAME_DECISION * squares / counts.sum():
             continue
-        n_alike = _n_pairs(np.unique(own.astype(np.int64) * len(sizes) + groups, return_counts=True)[1])
-        if n_alike / n_pairs - by_chance > _SAME_GROUP * (1 - by_chance):
-            found = identities
+        cells = np.unique(own.astype(np.int64) * len(sizes) + groups, return_inverse=True)[1]
+        if _n_pairs(np.bincount(cells, repeats)) / n_pairs - by_chance > _SAME_GROUP * (1 - by_chance):
+            found = name
             fewest = n_persons
     return found
 
 
-def _n_pairs(sizes: Array) -> int:
+def _n_pairs(sizes: Array) -> float:
     """The ordered pairs of rows within sets of these sizes."""
-    return int(sizes @ (sizes - 1))
+    return float(sizes @ (sizes - 1))

@@ -16,7 +16,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
-from streamfair.explain.columns import Column
+from streamfair.explain.columns import NO_ONE, Column
 from streamfair.explain.evidence import MATERIAL_ODDS, EvenGap, Sides, make_segment
 from streamfair.metrics.segments import Segment
 
@@ -40,7 +40,7 @@ class Rows:
     favorable: Array
     people: Array | None = None
     weight: Array | None = None
-    person: Array | None = None  # codes from 0; one person's rows weigh as one
+    person: Array | None = None  # One person's rows weigh as one. Those of `NO_ONE` are each someone else's.
 
     def __getitem__(self, rows: Array) -> "Rows":
         others = (self.people, self.weight, self.person)
@@ -244,10 +244,12 @@ class GroupSearch:
 def _squares(rows: Rows) -> Array | None:
     """What each row adds to the sum of the squared amounts of the independent units."""
     amounts = rows.amounts
-    if rows.person is not None:
-        totals: Array = np.bincount(rows.person, amounts)[rows.person].astype(float)
-        return totals if amounts is None else totals * amounts
-    return amounts if rows.weight is None else rows.weight * amounts
+    alone = amounts if rows.weight is None else rows.weight * amounts
+    if rows.person is None:
+        return alone
+    totals = np.bincount(rows.person, amounts)[rows.person].astype(float)
+    together = totals if amounts is None else totals * amounts
+    return np.where(rows.person == NO_ONE, 1 if alone is None else alone, together)
 
 
 def _conditions(place: int, bins: Bins) -> Array:

@@ -68,16 +68,24 @@ class Segment(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Segments:
-    """What a search found, the strongest first, in which columns, and why it passed others over."""
+    """What a search found, the strongest first, in which columns, and why it passed others over.
+
+    `person` is the column that it took to tell one person's rows, where it was given none.
+    """
 
     segments: Sequence[Segment]
     searched: Sequence[str]
     skipped: Mapping[str, str] = field(default_factory=dict)
+    person: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "segments": [segment.to_dict() for segment in self.segments],
-            "segment_columns": {"searched": list(self.searched), "skipped": dict(self.skipped)},
+            "segment_columns": {
+                "searched": list(self.searched),
+                "skipped": dict(self.skipped),
+                "person": self.person,
+            },
         }
 
 

@@ -40,6 +40,13 @@ def segment_blocks(result: AttributeResult, when: str = "", narrow: bool = False
     if by_reason:
         reasons = "; ".join(f"{_listed(columns)} ({why})" for why, columns in by_reason.items())
         blocks.append(Text(f"Not searched: {reasons}."))
+    if found.person is not None:
+        blocks.append(
+            Text(
+                f"Rows with one value of {found.person} were weighed as one person's, since they keep their "
+                "group and tend to one decision. If they are not, leave that column out."
+            )
+        )
     return blocks
 
 

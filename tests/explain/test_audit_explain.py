@@ -7,6 +7,7 @@ import pytest
 import streamfair
 from streamfair.errors import InputError
 from tests.explain.test_search import small
+from tests.golden.recorded import assert_holds
 from tests.support.streams import config_file
 
 GIVEN = {"groups": "sex", "decision": "approved", "favorable": True, "explain": True}
@@ -72,6 +73,45 @@ def test_dates_decimal_commas_and_other_attributes_are_searched(tmp_path):
     assert segments(result)[0]["where"] == ranges | {"age": older}
     crossed = segments(result, "sex & age")[0]
     assert (crossed["where"], crossed["group"]) == (ranges, f"female & {older}")
+
+
+def counted(seed):
+    """A table of counts, some of them 0. In every third, a branch has one sex, and may pass for a person."""
+    rng = np.random.default_rng(seed)
+    n = rng.choice([60, 300, 900])
+    days = pd.date_range("2024-01-01", periods=rng.choice([9, 500])).strftime("%Y-%m-%d")
+    frame = pd.DataFrame(
+        {
+            "channel": rng.choice(["Web", "web", "Office", "Broker", None], n),
+            "age": rng.integers(18, rng.choice([25, 400]), n),
+            "debt": np.where(rng.random(n) < 0.1, np.nan, rng.random(n).round(rng.choice([1, 5]))),
+            "day": rng.choice(days, n),
+            "branch": rng.integers(45, size=n),
+            "people": rng.integers(rng.choice([3, 12]), size=n),
+            "weight": rng.choice([0.5, 1, 3], n) if seed % 2 else 1,
+        }
+    )
+    frame["sex"] = np.where(rng.random(n) < 0.5 if seed % 3 else frame.branch % 2, "female", "male")
+    is_hit = (frame.sex == "female") & ((frame.channel == "Broker") | (frame.debt > 0.7))
+    return frame.assign(approved=rng.random(n) < np.where(is_hit, 0.05, 0.5 + 0.4 * (frame.branch % 4 < 2)))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_table_of_counts_gives_what_its_people_would(seed):
+    table = counted(seed)
+    people = table.loc[table.index.repeat(table.people)].drop(columns="people")
+    found, expected = (
+        streamfair.audit(frame, weight="weight", count=count, **GIVEN).attributes["sex"].search.to_dict()
+        for frame, count in ((table, "people"), (people, None))
+    )
+    assert_holds(found, expected)
+
+
+def test_the_numbers_of_a_table_s_rows_are_no_persons():
+    table = small().groupby(["sex", "channel", "age", "approved"], as_index=False).size()
+    table = table.assign(row=table.index, cell="c" + table.index.astype(str))
+    found = streamfair.audit(table, count="size", **GIVEN).attributes["sex"].search
+    assert (found.segments[0].where, found.person) == ({"channel": "Broker"}, None)
 
 
 def test_berkeley_has_no_department_that_is_worse_for_women(data):

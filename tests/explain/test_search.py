@@ -163,7 +163,8 @@ def test_a_few_heavy_or_frequent_people_make_no_segment():
     names = ["channel", "region", "product"]
     assert search(visits, names).segments  # so it would be, were each row another person
     assert not search(visits, names, person=visits.customer).segments
-    assert not search(visits, [*names, "customer"]).segments
+    guessed = search(visits, [*names, "customer"])
+    assert (guessed.segments, guessed.person) == ([], "customer")
     assert not search(people, names, weights=np.random.default_rng(0).lognormal(0, 2, 400) * 100).segments
 
 
