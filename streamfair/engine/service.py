@@ -23,7 +23,7 @@ from streamfair.state.store import open_store
 
 INTERVAL = 0.35  # seconds between checkpoints
 REST = 0.05  # seconds between polls once caught up, so that events come in batches
-CONTEXT_STEP = 50_000  # events of a backlog that are counted at once, since context costs much for each batch
+SUMS_STEP = 50_000  # events of a backlog that are counted at once, where each batch costs much
 
 Show = Callable[[ServiceSnapshot], object]
 
@@ -69,7 +69,7 @@ class Service:
         self._follow = follow
         self._checkpoint_due = 0.0
         # The people of a step are joined before its decisions, so with people a step stays one poll.
-        self._least_step = CONTEXT_STEP if config.fields.context and config.people is None else 0
+        self._least_step = SUMS_STEP if _has_costly_sums(config) and config.people is None else 0
         self._is_audit = audit
         group = None if audit else f"streamfair-{config.name}"
         readers = make_readers(config, self.mappers)
@@ -79,6 +79,8 @@ class Service:
             for name, table in config.sources.items()
         }
         store = stack.enter_context(open_store(config.state_path, owner=True))
+        if audit:
+            store.skip_syncs()
         self._checkpointer = Checkpointer(config, store, keep_history=keep_history, thin_scores=not audit)
         self._sinks = {
             name: stack.enter_context(closing(make_sink(table, name))) for name, table in config.sinks.items()
@@ -192,6 +194,12 @@ class Service:
             source.name: source.state() | {"unread": sum(source.lag().values())} for source in self._sources
         }
         return self._pipeline.save() | {"sources": self._saved_sources | sources}
+
+
+def _has_costly_sums(config: Config) -> bool:
+    """Context, amounts and probabilities each update tables of sums in every window, for every batch."""
+    fields = config.fields
+    return bool(fields.context or fields.amounts or any(own.probabilities for own in config.groups.values()))
 
 
 def _size(polls: Iterable[Mapping[str, Events]]) -> int:

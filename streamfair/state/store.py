@@ -52,6 +52,10 @@ class Store:
         """Write a checkpoint. Call it in a transaction, after `load`."""
         self._pages.save(state)
 
+    def skip_syncs(self) -> None:
+        """Never wait for the disk. It is for a state that will be thrown away."""
+        self.db.execute("PRAGMA synchronous = OFF")
+
     def scrub(self) -> bool:
         """Empty the write-ahead log, which holds copies of deleted rows. False if a reader prevents it."""
         self.db.execute(f"PRAGMA busy_timeout = {_SCRUB_TIMEOUT_MS}")
