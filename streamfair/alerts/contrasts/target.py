@@ -66,14 +66,24 @@ class ContrastStretches:
         """An estimate is no count."""
 
     def value(self, place: int) -> float | None:
-        return self.gap(place).value
+        """It is read often, so it goes without the interval."""
+        mean, other_mean = self._contrast(place).shown_means
+        if self.target.scale == "difference":
+            return _rounded(mean - other_mean)
+        return _rounded(mean / other_mean) if other_mean else None
 
     def gap(self, place: int, dispersion: float = 1) -> Gap:
-        target = self.target
-        kind = Contrast if target.rule.is_on_amount else RateContrast
-        contrast = Pooled(*self.sums[:, place]).contrast(kind).dispersed(dispersion)
-        if not target.low_is_worse:
-            contrast = contrast.opposite()
-        estimate = contrast.gap(target.scale, intervals.critical_value())
-        # The last digits depend on how many looks were solved at once.
-        return Gap(*(float(f"{part.item():.9g}") if np.isfinite(part) else None for part in estimate))
+        estimate = (
+            self._contrast(place).dispersed(dispersion).gap(self.target.scale, intervals.critical_value())
+        )
+        return Gap(*(_rounded(part.item()) for part in estimate))
+
+    def _contrast(self, place: int) -> Contrast:
+        kind = Contrast if self.target.rule.is_on_amount else RateContrast
+        contrast = Pooled(*self.sums[:, place]).contrast(kind)
+        return contrast if self.target.low_is_worse else contrast.opposite()
+
+
+def _rounded(figure: float) -> float | None:
+    """The last digits depend on how many looks were solved at once."""
+    return float(f"{figure:.9g}") if np.isfinite(figure) else None
