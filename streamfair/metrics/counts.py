@@ -4,6 +4,7 @@ Every column is a count or a sum, so tables add. Floats hold counts exactly up t
 with the names of its columns, so a new column needs only an entry here and an amount in `EventBatch`.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -135,6 +136,15 @@ def round_scores(scores: Array) -> Array:
     up = _POWERS_OF_TEN[np.maximum(decimals, 0)]
     down = _POWERS_OF_TEN[np.maximum(-decimals, 0)]
     rounded: Array = np.rint(scores * up / down) / up * down
+    return rounded
+
+
+def round_score(score: float) -> float:
+    """The same for one score that is not NaN, in a tenth of the time."""
+    decimals = 3 - math.floor(math.log10(max(abs(score), 1 / MAX_SCORE)))
+    up = _POWERS_OF_TEN.item(max(decimals, 0))
+    down = _POWERS_OF_TEN.item(max(-decimals, 0))
+    rounded: float = round(score * up / down) / up * down
     return rounded
 
 

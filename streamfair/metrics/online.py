@@ -4,14 +4,13 @@ import math
 from collections import Counter
 from typing import Any, ClassVar
 
-import numpy as np
 from river import base, metrics
 from river.base.estimator import unwrap_estimator
 
 from streamfair._columns.groups import GroupIndex
 from streamfair.errors import InputError
 from streamfair.metrics import inputs
-from streamfair.metrics.counts import round_scores
+from streamfair.metrics.counts import round_score
 from streamfair.metrics.rates import RATES
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES, Measure
 from streamfair.metrics.running import Event, RunningCounts
@@ -59,7 +58,7 @@ class FairnessMetric(metrics.base.Metric):
         label = inputs.outcome(y_true, "label")
         number = inputs.score(score)
         is_needed = self._measure.topic == "scores" and not math.isnan(number)
-        rounded = float(round_scores(np.array([number]))[0]) if is_needed else None
+        rounded = round_score(number) if is_needed else None
         return Event(self._row_of(group), decision, label, rounded, weight)
 
     def _row_of(self, group: Any) -> int | None:

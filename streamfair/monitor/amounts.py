@@ -31,8 +31,9 @@ def checked_amount(value: Any) -> float:
 
 
 def checked_amounts(column: Any) -> Array:
-    typed = to_arrow(column)
-    if not (pa.types.is_floating(typed.type) or pa.types.is_integer(typed.type)):
+    is_plain = type(column) is np.ndarray and column.dtype.kind == "f"  # Arrow would look for its NaN.
+    typed = column if is_plain else to_arrow(column)
+    if not (is_plain or pa.types.is_floating(typed.type) or pa.types.is_integer(typed.type)):
         codes, distinct = factorize(column)
         if len(units := set(map(unit_of, distinct)) - {NO_UNIT}) > 1:
             raise InputError(f"The amounts mix units ({', '.join(sorted(units))}). Convert them to one.")

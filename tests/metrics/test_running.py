@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import ttest_ind
 
 from streamfair import Monitor, metrics
+from streamfair.metrics.counts import round_score, round_scores
 from streamfair.metrics.registry import GAPS, GROUP_MEASURES
 
 KINDS = [kind for kind in metrics.FairnessMetric.__subclasses__() if kind is not metrics.GroupMeasure]
@@ -64,3 +65,10 @@ def test_the_widest_distance_is_that_of_all_pairs_where_spreads_differ(seed):
         for one, other in combinations(samples, 2)
     ]
     assert metric.get() == pytest.approx(max(distances))
+
+
+def test_one_score_is_rounded_as_a_column_is():
+    rng = np.random.default_rng(0)
+    sizes = 10.0 ** np.arange(-32, 30)
+    scores = np.concatenate([[0], sizes, -sizes * 1.0005, np.outer(sizes, rng.normal(size=20) / 9).ravel()])
+    assert list(map(round_score, scores.tolist())) == round_scores(scores).tolist()
