@@ -80,20 +80,25 @@ class Clock:
         self._unsettled = state["unsettled"]
 
 
-def watermarks(times: Array, following: Array, reached: float) -> Array:
-    """For each record of one partition, the time that the partition has reached by then.
+def confirmed_times(times: Array, following: Array) -> Array:
+    """Each time of one partition's records, as far as later records confirm it.
 
-    A time counts only as far as later records confirm it. `following` holds the next `LOOKAHEAD` times, or
-    fewer at the partition's end, and `reached` is the watermark before the first record. NaN is no time.
+    `following` holds the next `LOOKAHEAD` times, or fewer at the partition's end. NaN is no time, and gives
+    minus infinity.
 
-    >>> watermarks(np.array([1.0, 900.0, 3.0, np.nan, 2.0]), np.array([5.0]), 0).tolist()
-    [1.0, 5.0, 5.0, 5.0, 5.0]
+    >>> confirmed_times(np.array([1.0, 900.0, 3.0, np.nan, 2.0]), np.array([5.0])).tolist()
+    [1.0, 5.0, 3.0, -inf, 2.0]
     """
+    confirmed: Array = np.fmax(times, -np.inf)
     if np.isnan(times).all():
-        return np.full(len(times), reached)
+        return confirmed
     ahead = np.concatenate([times, following[:LOOKAHEAD]])
     ahead = np.concatenate([ahead, np.full(LOOKAHEAD, ahead[-1])])
-    confirmed = np.fmax(times, -np.inf)
     for distance in _CONFIRMED_BY:
         confirmed = np.fmin(confirmed, ahead[distance : distance + len(times)])
+    return confirmed
+
+
+def watermarks(confirmed: Array, reached: float) -> Array:
+    """The time that a partition has reached by each of its `confirmed_times`, from `reached` before them."""
     return np.maximum.accumulate(np.maximum(confirmed, reached))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
-from streamfair._columns.clock import LOOKAHEAD, watermarks
+from streamfair._columns.clock import LOOKAHEAD, confirmed_times, watermarks
 from streamfair._columns.codes import run_starts
 from streamfair.engine.connectors import Sink, Source
 from streamfair.engine.dead_letters import send_rejected
@@ -69,8 +69,10 @@ class _Partition:
                 return
             events, times = self._unconfirmed.popleft()
             following = [run.times[:LOOKAHEAD] for run in islice(self._unconfirmed, LOOKAHEAD)]
-            marks = watermarks(times, np.concatenate([np.zeros(0), *following]), self.reached)
-            marks = _by_record(marks, events.offset)
+            confirmed = confirmed_times(times, np.concatenate([np.zeros(0), *following]))
+            if events.has("id") and (confirmed < times).any():  # Only the join reads it.
+                events = events.with_columns({"confirmed_time": confirmed})
+            marks = _by_record(watermarks(confirmed, self.reached), events.offset)
             self.reached = float(marks[-1])
             self._ready.append(_Run(events, marks))
 

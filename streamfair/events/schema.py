@@ -82,6 +82,7 @@ class Events:
     partition = _Numbers(np.int64, 0)
     offset = _Numbers(np.int64, 0)
     record_time = _Numbers(np.float64, np.nan)  # the record's timestamp, or else the event's own time
+    confirmed_time = _Numbers(np.float64, np.nan)  # how far later records confirm that, if not in full
     watermark = _Numbers(np.float64, -np.inf)  # its place in the merged order of all partitions
     takes_over = _Numbers(np.bool_, False)  # as in `Records`
 

@@ -21,7 +21,7 @@ from streamfair.state.blocks import Column
 _NOT_CARRIED = (
     # Of the record, and not of the decision.
     *("partition", "offset", "record_time", "watermark", "half", "drop_reason", "field_faults", "changed_at"),
-    *("takes_over", "id", "former_id", "person", "person_hash"),
+    *("confirmed_time", "takes_over", "id", "former_id", "person", "person_hash"),
     # The join keeps these in columns of its own.
     *("time", "decision", "score", "label", "amount_label"),
 )

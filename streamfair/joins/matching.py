@@ -29,7 +29,8 @@ class LabelJoin:
     """Turns decisions and labels into the events to count.
 
     An entry has outlived a retention only if both the stream's clock and the time of the record that meets it
-    say so. So neither a stray time nor a backlog that is out of order loses a label or a repeat.
+    say so, and that time counts only as far as the records after it confirm it. So neither a stray time nor a
+    backlog that is out of order loses a label or a repeat.
 
     `tally` counts the labels by outcome, the conflicts, the revisions, and what is pending or waiting.
     """
@@ -87,7 +88,11 @@ class LabelJoin:
         # Only decisions move the clock, so labels that are read ahead of them wait as long as it takes.
         clock = self.clock.read_along(np.where(order < n_decisions, own, np.nan), wall_time)
         # A record with no time at all is kept as if it were of now, and ends nothing.
-        return np.minimum(clock, np.fmax(own, -np.inf)), np.maximum(clock, np.fmin(own, wall_time))
+        ages_at = np.minimum(clock, np.fmax(own, -np.inf))
+        if any(side.has("confirmed_time") for side in sides):
+            confirmed = np.concatenate([side.confirmed_time for side in sides])[order]
+            ages_at = np.where(np.isfinite(confirmed), np.minimum(ages_at, confirmed), ages_at)
+        return ages_at, np.maximum(clock, np.fmin(own, wall_time))
 
     def _labels(self, prefix: str, labels: Array) -> dict[str, Array]:
         """The events' columns for labels as entries hold them."""

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfair._columns.clock import MAX_STRAYS, Clock, watermarks
+from streamfair._columns.clock import MAX_STRAYS, Clock, confirmed_times, watermarks
 
 WALL = 1e9
 
@@ -36,9 +36,9 @@ def test_a_run_of_strays_moves_neither_reading_nor_any_watermark(start, length):
     for place in range(500):
         clock.advance(times[place : place + 1], WALL)
         assert clock.settled <= clock.latest <= place
-    assert watermarks(times, np.array([500.0]), -np.inf).max() <= 500
+    assert watermarks(confirmed_times(times, np.array([500.0])), -np.inf).max() <= 500
 
 
 def test_times_in_order_are_their_own_watermarks():
     times = np.sort(np.random.default_rng(0).uniform(0, WALL, 300))
-    assert watermarks(times[:200], times[200:], -np.inf).tolist() == times[:200].tolist()
+    assert watermarks(confirmed_times(times[:200], times[200:]), -np.inf).tolist() == times[:200].tolist()

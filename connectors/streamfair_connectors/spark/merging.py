@@ -20,7 +20,7 @@ HELD_SINCE = "held_since"  # the driver's column: the wall-clock time at which a
 # Any other column of the events tells rows apart, so one that is added to the schema is never lost.
 _NOT_COUNTED = (
     *("partition", "offset", "record_time", "watermark", "drop_reason", "id", "person", HASH),
-    *("key", "origin", "served_decision", "served_score"),
+    *("confirmed_time", "key", "origin", "served_decision", "served_score"),
 )
 _EARLIEST = ("time", "decided_at", HELD_SINCE)  # A merged row keeps the least of these.
 _NO_BUCKET = -1  # of the events that have no time

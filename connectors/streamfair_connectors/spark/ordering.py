@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamfair._columns.clock import LOOKAHEAD, watermarks
+from streamfair._columns.clock import LOOKAHEAD, confirmed_times, watermarks
 from streamfair.events import Events
 from streamfair_connectors.spark.rows import from_bytes, to_bytes
 
@@ -50,13 +50,14 @@ class PartitionOrder:
         if not n:
             return None
         self._unconfirmed = [events[n:]] if n_kept else []
-        marks = watermarks(events.record_time[:n], events.record_time[n:], self._watermark)
+        times = confirmed_times(events.record_time[:n], events.record_time[n:])
+        marks = watermarks(times, self._watermark)
         marks = marks[offsets.searchsorted(offsets[:n], "right") - 1]
         self._watermark = float(marks[-1])
         confirmed = events[:n]
         last_times = np.nan_to_num(confirmed.time[-LOOKAHEAD:], nan=self._event_time, neginf=-np.inf)
         self._event_time = float(np.sort(last_times)[len(last_times) // 2])  # a median, which strays miss
-        return confirmed.with_columns({"watermark": marks})
+        return confirmed.with_columns({"confirmed_time": times, "watermark": marks})
 
     def progress(self) -> Progress:
         unconfirmed = to_bytes(Events.concat(self._unconfirmed)) if self._unconfirmed else None

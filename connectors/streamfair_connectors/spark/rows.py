@@ -58,7 +58,7 @@ class EventRows:
         tombstone = Records(np.zeros(1, np.int64), np.zeros(1, np.int64), pa.nulls(1, pa.binary()))
         samples = [mapper(tombstone).without_traits() for mapper in make_mappers(config).values()]
         mapped = dict.fromkeys(name for sample in samples for name in sample.table.column_names)
-        self.names = [name for name in (*mapped, "watermark") if name not in _NOT_PASSED_ON]
+        self.names = [name for name in (*mapped, "confirmed_time", "watermark") if name not in _NOT_PASSED_ON]
         types = {spark_name(name): Events.type_of(name) for name in self.names}
         columns = {name: _SPARK_TYPES.get(kind, kind) for name, kind in types.items()}
         self.schema = pa.schema(KEYED | {"is_label": pa.bool_()} | columns)
