@@ -14,7 +14,7 @@ from streamfair._columns.arrays import Array
 from streamfair._columns.groups import FIRST_GROUP
 from streamfair.alerts.grid import ChangePointGrid
 from streamfair.explain.codes import CodeBook, Draws, codes_of
-from streamfair.explain.evidence import Sides
+from streamfair.explain.evidence import Sides, hefts_of
 from streamfair.explain.slots import Slots
 from streamfair.metrics import EventBatch
 from streamfair.metrics.counts import widen
@@ -23,7 +23,7 @@ from streamfair.state import State
 MAX_GROUPS = 40  # of an attribute; the alerts of later ones have no explanation
 EPOCH = 4_096  # moments. The grid keeps the start of an epoch for several more, since this is a power of two.
 # The kinds of sums for each slot. The first two serve until there are weights, and the last is for amounts.
-_AMOUNT, _OUTCOME, _PEOPLE, _SQUARES, _SQUARED_OUTCOME = range(5)
+_AMOUNT, _OUTCOME, _PEOPLE, _SQUARES, _FAVORABLE_SQUARES, _SQUARED_OUTCOME = range(6)
 
 
 class Slotted(NamedTuple):
@@ -77,7 +77,8 @@ class ContextMemory:
         self._make_room(batch.weight is not None, slots.n_slots, int(groups.max(initial=-1)) + 1)
         terms = [amounts, amounts * outcomes]
         if len(self._latest) > _PEOPLE:
-            terms += [people, amounts if batch.weight is None else amounts * batch.weight]
+            squares = amounts if batch.weight is None else amounts * batch.weight
+            terms += [people, squares, squares * outcomes]
         if len(self._latest) > _SQUARED_OUTCOME:
             terms.append(terms[_OUTCOME] * outcomes)
         sums = self._tally(own_slots, groups, events.step, np.array(terms), len(ends) + 1)
@@ -125,7 +126,7 @@ class ContextMemory:
 
         def grown(sums: Array) -> Array:
             if gains_weights:  # So far, every weight was 1.
-                sums = sums[[_AMOUNT, _OUTCOME, _AMOUNT, _AMOUNT]]
+                sums = sums[[_AMOUNT, _OUTCOME, _AMOUNT, _AMOUNT, _OUTCOME]]
             return widen(widen(sums, n_slots, 1), n_groups, 2)
 
         totals = grown(self._totals())
@@ -175,6 +176,14 @@ class ContextMemory:
         sums = self._between(groups, start, None)[..., slots].sum(-1)
         variation = sums[_SQUARED_OUTCOME] - np.square(sums[_OUTCOME]) / sums[_AMOUNT]
         return float(np.sqrt(max(variation.sum(), 0) / sums[_AMOUNT].sum()))
+
+    def hefts(self, groups: Sequence[int], start: int, slots: Array) -> Array | None:
+        """Those of two groups' decisions since a moment, if they have weights."""
+        sums = self._between(groups, start, None)[..., slots].sum(-1)
+        if len(sums) != _FAVORABLE_SQUARES + 1:
+            return None
+        whole, favorable = sums[[_AMOUNT, _SQUARES]], sums[[_OUTCOME, _FAVORABLE_SQUARES]]
+        return hefts_of(*np.stack([whole - favorable, favorable], 1))
 
     def _between(self, groups: Sequence[int], start: int, end: int | None) -> Array:
         totals = self._totals()

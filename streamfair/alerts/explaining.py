@@ -173,8 +173,9 @@ class Explainer:
             for name in sorted(shares, key=lambda name: -shares[name])
         }
         names = self._alert.group, self._alert.against
+        hefts = self._memory.hefts(self._pair, self._start, self._columns[0])
         periods = Periods(
-            self._layout, names, self._policy.min_group_size, before, after, self._gauge, self._behind
+            self._layout, names, self._policy.min_group_size, before, after, self._gauge, self._behind, hefts
         )
         # A shift that is spread over many codes has no leading segment.
         leading = [name for name, share in columns.items() if share >= LEADING and 2 * in_bins[name] >= share]

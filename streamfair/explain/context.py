@@ -13,11 +13,19 @@ from streamfair._columns.covariates import NO_CATEGORY
 from streamfair._columns.groups import FIRST_GROUP, UNKNOWN
 from streamfair.explain import screening
 from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins
-from streamfair.explain.evidence import Sides, make_segment, standing_out
+from streamfair.explain.evidence import Sides, hefts_of, make_segment, standing_out
 from streamfair.explain.finding import FALSE_FINDING_CHANCE, comparisons, strongest
 from streamfair.explain.search import Found
 from streamfair.metrics import AttributeResult, Counts, EventBatch, Policy
-from streamfair.metrics.counts import DECISIONS, design_effect
+from streamfair.metrics.counts import (
+    DECISIONS,
+    FAVORABLE,
+    UNFAVORABLE,
+    design_effect,
+    has_weights,
+    in_squared_weights,
+    in_weights,
+)
 from streamfair.metrics.segments import Segments
 from streamfair.metrics.sums import OVERFLOWED, Sums
 
@@ -141,7 +149,7 @@ def _segments(name: str, counts: Counts, columns: Sequence[str], policy: Policy)
     found = [
         own
         for bins, table in tables.values()
-        for own in _search(bins, table, counts.groups, reference, policy.min_group_size, len(tables))
+        for own in _search(bins, table, counts, reference, policy.min_group_size, len(tables))
     ]
     return Segments([own.segment for own in strongest(found)], list(tables), skipped)
 
@@ -181,13 +189,25 @@ def _edges(starts: Array, people: Array) -> tuple[Array, float | None]:
 
 
 def _search(
-    bins: Bins, table: Sides, groups: Sequence[str], reference: int | None, min_size: int, n_columns: int
+    bins: Bins, table: Sides, counts: Counts, reference: int | None, min_size: int, n_columns: int
 ) -> Iterator[Found]:
-    pairs = list(comparisons(table.total(), groups, reference, min_size))
+    pairs = list(comparisons(table.total(), counts.groups, reference, min_size))
     for pair in pairs:
         sides = Sides(*(np.array([own[pair.group], own[pair.others].sum(0)]) for own in table))
+        hefts = _hefts(np.array([counts.cells[pair.group], counts.cells[pair.others].sum(0)]))
         cost = math.log(len(pairs) * n_columns)
-        for run, score in standing_out(bins, sides, min_size, cost - math.log(FALSE_FINDING_CHANCE)):
+        for run, score in standing_out(bins, sides, min_size, cost - math.log(FALSE_FINDING_CHANCE), hefts):
             where = {bins.column: bins.condition(run)}
-            segment = make_segment(where, pair.names, sides.within(bins).at(run), sides.total(), min_size)
+            segment = make_segment(
+                where, pair.names, sides.within(bins).at(run), sides.total(), min_size, hefts
+            )
             yield Found(score - cost, msgspec.structs.replace(segment, p_value=math.exp(cost - score)))
+
+
+def _hefts(cells: Array) -> Array | None:
+    """From the counts of two sides."""
+    if not has_weights(cells):
+        return None
+    return hefts_of(
+        *(own[:, [UNFAVORABLE, FAVORABLE]].T for own in (in_weights(cells), in_squared_weights(cells)))
+    )

@@ -74,23 +74,59 @@ class Sides(NamedTuple):
         return own / other if other and self.people.min() >= max(min_size, 1) else None
 
 
+def hefts_of(amounts: Array, squares: Array) -> Array:
+    """By outcome and side, the typical weight of a decision, given the sums of weights and of their squares.
+
+    A sample that keeps few of one outcome gives it heavy weights. A segment may then lack that outcome by
+    chance, and its own weights would not show it.
+    """
+    overall = squares.sum(0) / np.maximum(amounts.sum(0), _TINY)
+    return np.where(
+        amounts > _TINY * amounts.sum(0), squares / np.maximum(amounts, _TINY), np.maximum(overall, _TINY)
+    )
+
+
+class _Sampled(NamedTuple):
+    """Two sides as samples of `n` independent decisions. A favorable one weighs `tilt` times another."""
+
+    n: Array
+    tilt: Array
+
+    @classmethod
+    def of(cls, sides: Sides, hefts: Array | None) -> "_Sampled":
+        if hefts is None:
+            return cls(sides.effective, np.ones(2))
+        light, heavy = hefts.reshape(2, 2, *[1] * (sides.amount.ndim - 1))
+        favorable = sides.rate * sides.amount
+        unfavorable = sides.amount - favorable
+        # How much heavier decisions are here than elsewhere. The other side may show what the group lacks.
+        scale = sides.squares / np.maximum(unfavorable * light + favorable * heavy, _TINY)
+        scale[0] = scale.max(0)
+        n = (unfavorable / light + favorable / heavy) / np.where(scale > 0, scale, np.inf)
+        return cls(np.maximum(n, _TINY), heavy / light)
+
+
 @dataclass(frozen=True)
 class EvenGap:
-    """A gap that is the same everywhere. As base rates differ, that has three meanings, and all count."""
+    """A gap that is the same everywhere. As base rates differ, that has three meanings, and all count.
+
+    Where there are weights, it has their `hefts`.
+    """
 
     ratio: float
     difference: float
     odds_ratio: float
+    hefts: Array | None = None
 
     @classmethod
-    def of(cls, whole: Sides, strata: Sides) -> "EvenGap":
+    def of(cls, whole: Sides, strata: Sides, hefts: Array | None) -> "EvenGap":
         """Odds ratios widen among like applicants, so Mantel and Haenszel's over `strata` counts too."""
         own, other = whole.smoothed_rate.tolist()
         unfavorable = strata.amount - strata.favorable
         sizes = np.where(strata.amount.any(0), strata.amount.sum(0), np.inf)
         ahead, behind = (strata.favorable * unfavorable[::-1] / sizes).sum(1).tolist()
         within = ahead / behind if behind else 1.0
-        return cls(min(own / other, 1), min(own - other, 0), min(_odds(own) / _odds(other), within, 1))
+        return cls(min(own / other, 1), min(own - other, 0), min(_odds(own) / _odds(other), within, 1), hefts)
 
     def floor(self, other_rate: Array) -> Array:
         """The lowest rate that this gap explains, beside a rate of the other side."""
@@ -100,11 +136,12 @@ class EvenGap:
 
     def evidence(self, sides: Sides) -> Array:
         """Minus the log of the chance of so low a rate, by the likelihood ratio. It is 0 for a high rate."""
-        n, other_n = sides.effective
-        # Half a decision is given back to each side, as in Yates's correction.
-        rate = np.minimum(sides.rate[0] + 0.5 / n, 1 - _TINY)
-        other_rate = np.clip(sides.rate[1] - 0.5 / other_n, _TINY, 1 - _TINY)
-        floor = self.floor(other_rate)
+        (n, other_n), (tilt, other_tilt) = _Sampled.of(sides, self.hefts)
+        # The rates are those in the sample. Half a decision is given back to each, as in Yates's correction.
+        rate = np.minimum(_tilted(sides.rate[0], 1 / tilt) + 0.5 / n, 1 - _TINY)
+        other_rate = np.clip(_tilted(sides.rate[1], 1 / other_tilt) - 0.5 / other_n, _TINY, 1 - _TINY)
+        floor = _tilted(self.floor(np.minimum(_tilted(other_rate, other_tilt), 1 - _TINY)), 1 / tilt)
+        floor = np.minimum(floor, 1 - _TINY)
         # The floor is as uncertain as the rate that it was made from.
         spread = floor * (1 - floor) / (other_rate * (1 - other_rate))
         other_n = other_n * np.minimum(spread, 1 / spread)
@@ -127,12 +164,14 @@ def may_show(inside: Sides, whole: Sides, min_size: int) -> Array:
     return np.asarray(is_large.all(0))
 
 
-def standing_out(bins: Bins, sides: Sides, min_size: int, least_score: float) -> Iterator[tuple[int, float]]:
+def standing_out(
+    bins: Bins, sides: Sides, min_size: int, least_score: float, hefts: Array | None
+) -> Iterator[tuple[int, float]]:
     """The conditions on one column under which the gap is clearly wider, with their scores. None overlap.
 
     `sides` has the sums by bin. A score is the evidence, less the condition's cost.
     """
-    gap = EvenGap.of(sides.total(), sides)
+    gap = EvenGap.of(sides.total(), sides, hefts)
     inside = sides.within(bins)
     is_eligible = may_show(inside, sides.total(), min_size) & gap.is_material(inside)
     scores = np.where(is_eligible, gap.evidence(inside) - bins.costs, -np.inf)
@@ -144,11 +183,17 @@ def standing_out(bins: Bins, sides: Sides, min_size: int, least_score: float) ->
 
 
 def make_segment(
-    where: dict[str, Condition], names: tuple[str, str], inside: Sides, whole: Sides, min_size: int
+    where: dict[str, Condition],
+    names: tuple[str, str],
+    inside: Sides,
+    whole: Sides,
+    min_size: int,
+    hefts: Array | None,
 ) -> Segment:
     """`names` are those of the two sides."""
     own, other = inside.rate.tolist()
-    n = inside.effective
+    n, tilt = _Sampled.of(inside, hefts)
+    n = n * tilt / (inside.rate + (1 - inside.rate) * tilt) ** 2  # as many as would fix the rate as closely
     hits = inside.rate * n
     compared = (hits[0], n[0], hits[1], n[1], intervals.critical_value())
     estimates = {"impact_ratio": intervals.ratio(*compared), "difference": intervals.difference(*compared)}
@@ -175,6 +220,12 @@ def _finite(value: Array) -> float | None:
 def _odds(rate: _Rate) -> _Rate:
     odds: _Rate = rate / (1 - rate)
     return odds
+
+
+def _tilted(rate: Array, factor: Array) -> Array:
+    """The rate whose odds are that many times as high."""
+    tilted: Array = factor * rate / (1 + (factor - 1) * rate)
+    return tilted
 
 
 def _divergence(rate: Array, expected: Array) -> Array:

@@ -17,14 +17,13 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
 from streamfair.explain.columns import NO_ONE, Column
-from streamfair.explain.evidence import MATERIAL_ODDS, EvenGap, Sides, make_segment
+from streamfair.explain.evidence import MATERIAL_ODDS, EvenGap, Sides, hefts_of, make_segment
 from streamfair.metrics.segments import Segment
 
 MAX_CONDITIONS = 3
 MAX_SEGMENTS = 5  # of one group
 _BEAM = 24  # segments that are given a further condition
 _FINALISTS = 5
-_NO_GAP = EvenGap(ratio=1, difference=0, odds_ratio=1)
 _CLEAR = 4  # evidence, for a test that is not one of many
 _MOSTLY_KNOWN = 0.5  # the share of its people in earlier segments, from which a segment is no news
 _KINDS = 4  # two sides by two outcomes
@@ -93,7 +92,9 @@ class GroupSearch:
         self._conditions = [_conditions(place, column.bins) for place, column in enumerate(columns)]
         self._left = np.arange(len(is_other))  # the rows that are in no segment yet
         self._whole = self._sides(self._left)
-        self._guide = _NO_GAP  # the gap against which the beam scores segments
+        self._hefts = _hefts(rows, self._kinds)
+        self._no_gap = EvenGap(ratio=1, difference=0, odds_ratio=1, hefts=self._hefts)
+        self._guide = self._no_gap  # the gap against which the beam scores segments
         self._refinements: dict[Terms, list[_Scored]] = {}
 
     def run(self, names: tuple[str, str], least_score: float) -> Iterator[Found]:
@@ -107,7 +108,7 @@ class GroupSearch:
             if self._sides(new).people.sum() > _MOSTLY_KNOWN * inside.people.sum():
                 bins = [(self._columns[place].bins, run) for place, run in sorted(terms)]
                 where = {own.column: own.condition(run) for own, run in bins}
-                segment = make_segment(where, names, inside, self._whole, self._min_size)
+                segment = make_segment(where, names, inside, self._whole, self._min_size, self._hefts)
                 yield Found(score, msgspec.structs.replace(segment, p_value=math.exp(-score)))
             self._left = _without(self._left, new)
 
@@ -130,7 +131,7 @@ class GroupSearch:
     def _even_gap(self, rows: Array, stratified: Array) -> EvenGap:
         """The gap of some rows, with the odds ratio among like applicants taken from others."""
         [strata] = self._tally([(self._strata, int(self._strata.max()) // _KINDS + 1)], stratified)
-        return EvenGap.of(self._sides(rows), Sides(*strata))
+        return EvenGap.of(self._sides(rows), Sides(*strata), self._hefts)
 
     def _widen(self, score: float, terms: Terms, least_score: float) -> tuple[float, Terms]:
         """Drop a condition that only picks the applicants among whom a wider segment's gap shows best."""
@@ -138,7 +139,7 @@ class GroupSearch:
         for term in sorted(terms) if len(terms) > 1 else ():
             wider = terms - {term}
             rows = self._inside(wider, self._left)
-            goes_on = _NO_GAP.evidence(self._sides(_without(rows, self._inside(terms, rows)))) > _CLEAR
+            goes_on = self._no_gap.evidence(self._sides(_without(rows, self._inside(terms, rows)))) > _CLEAR
             needed = _CLEAR + self._cost_of_term(term) if goes_on else _CLEAR
             is_worse = self._even_gap(rows, rows).evidence(inside) > needed
             if not is_worse and (wider_score := self._exact_score(wider)) >= least_score:
@@ -250,6 +251,15 @@ def _squares(rows: Rows) -> Array | None:
     totals = np.bincount(rows.person, amounts)[rows.person].astype(float)
     together = totals if amounts is None else totals * amounts
     return np.where(rows.person == NO_ONE, 1 if alone is None else alone, together)
+
+
+def _hefts(rows: Rows, kinds: Array) -> Array | None:
+    if rows.weight is None:
+        return None
+    sums = (
+        np.bincount(kinds, own, _KINDS).reshape(2, 2).T for own in (rows.amounts, rows.weight * rows.amounts)
+    )
+    return hefts_of(*sums)
 
 
 def _conditions(place: int, bins: Bins) -> Array:

@@ -34,17 +34,20 @@ class Periods:
     before: Sides | None
     after: Sides
     gauge: Gauge
-    behind: int = 0
+    behind: int
+    hefts: Array | None
 
     def of_treatment(self) -> list[Shift]:
         """Where the gap is wider than it is overall, and wider than it was."""
         found = []
-        after = Sides(*(own[[self.behind, 1 - self.behind]] for own in self.after))
+        order = [self.behind, 1 - self.behind]
+        after = Sides(*(own[order] for own in self.after))
+        hefts = None if self.hefts is None else self.hefts[:, order]
         for bins, slots in self.layout:
             least = math.log(len(self.layout) / FALSE_FINDING_CHANCE)
             found += [
                 (score, self._shift("treatment", bins, slots, run))
-                for run, score in standing_out(bins, after.at(slots), self.min_size, least)
+                for run, score in standing_out(bins, after.at(slots), self.min_size, least, hefts)
                 if self._has_widened(bins, slots, run)
             ]
         return [shift for _, shift in sorted(found, key=lambda own: -own[0])[:_MAX_SHIFTS]]

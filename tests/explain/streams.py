@@ -53,6 +53,26 @@ def made_file(seed, n, planted=None, gap="none"):
     return columns, rng.random(n) < chance, np.where(female, "female", "male")
 
 
+# By design, a row's chance of being sampled, given its decision, whether it is a woman's, and its columns.
+DESIGNS = {
+    "by chance": lambda approved, female, x: np.minimum(np.exp(x["size_0"] - 2), 1),
+    "few approvals": lambda approved, female, x: np.where(approved, 0.05, 1),
+    "few denials": lambda approved, female, x: np.where(approved, 1, 0.05),
+    "few of women's approvals": lambda approved, female, x: np.where(approved & female, 0.05, 0.5),
+    "by region and decision": lambda approved, female, x: np.where(
+        approved & (x["region"] == "North"), 0.05, 0.5
+    ),
+}
+
+
+def sampled_file(seed, n, design, **kind):
+    """A sample of `made_file`, and last the weights that undo the sampling."""
+    columns, approved, sex = made_file(seed, n, **kind)
+    chances = DESIGNS[design](approved, sex == "female", columns)
+    rows = np.random.default_rng([seed, 1]).random(n) < chances
+    return {name: own[rows] for name, own in columns.items()}, approved[rows], sex[rows], 1 / chances[rows]
+
+
 # By scenario, the cause of its breach. The last two have no change: their gap is there from the start.
 CAUSES = {
     "incomes fall": "mix",

@@ -24,7 +24,7 @@ from streamfair.results.history import read_history
 from streamfair.results.record import make_report
 from streamfair.state.codec import encode_state
 from streamfair_connectors.prometheus import exposition
-from tests.explain.streams import CAUSES, feed, made_stream
+from tests.explain.streams import CAUSES, feed, made_stream, sampled_file
 from tests.support.streams import START, config_file, lines, run
 
 
@@ -174,6 +174,15 @@ def test_weights_move_the_explanation_s_figures():
     monitor.update_many(decision=approved, groups={"sex": sex}, context=context, weight=weight)
     why = monitor.breaches[0].explanation
     assert (why.mix > 0.85, why.segments[0].share) == (True, pytest.approx(1.3 / 1.65, abs=0.03))
+
+
+def test_weights_that_go_with_the_decision_make_no_segment_of_the_context():
+    columns, approved, sex, weights = sampled_file(0, 30_000, "few approvals", gap="ratio")
+    context = {"branch": np.char.add("b", columns["branch"].astype(str)), "income": columns["income"]}
+    monitor = Monitor(["sex"], context=list(context), rules=[Rule("even", ratio=0.95)])
+    monitor.update_many(decision=approved, groups={"sex": sex}, context=context, weight=weights)
+    assert not monitor.snapshot().results()["sex"].segments
+    assert not monitor.breaches[0].explanation.segments
 
 
 def test_the_state_stays_flat_and_old_epochs_are_forgotten(monkeypatch):

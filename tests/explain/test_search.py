@@ -6,7 +6,7 @@ from scipy.stats import binom
 from streamfair.errors import InputError
 from streamfair.explain import Range, SegmentSearch
 from streamfair.explain.evidence import EvenGap, Sides
-from tests.explain.streams import EVEN_GAPS, PLANTED, made_file
+from tests.explain.streams import DESIGNS, EVEN_GAPS, PLANTED, made_file, sampled_file
 
 
 def small(seed=0, n=6_000):
@@ -154,6 +154,33 @@ def test_weights_move_the_rates_and_not_the_sizes_whatever_their_scale():
     assert light.n == plain.n
     assert light.selection_rate == pytest.approx(2 * plain.selection_rate / (1 + plain.selection_rate))
     assert light.p_value == pytest.approx(heavy.p_value, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_weights_that_go_with_the_decision_make_no_segment(design):
+    columns, approved, sex, weights = sampled_file(2, 12_000, design)
+    assert not SegmentSearch(columns, approved, weights=weights).run(sex).segments
+
+
+@pytest.mark.parametrize(("weight", "other_weight"), [(10, 10), (10, 1), (0.1, 0.1), (1, 0.1)])
+def test_the_evidence_under_such_weights_is_no_stronger_than_the_exact_chance(weight, other_weight):
+    heavy = np.array([[weight], [other_weight]])
+    hits = np.array(np.meshgrid(np.arange(121), np.arange(121))).reshape(2, -1)
+    sides = Sides(
+        np.full(hits.shape, 120), 120 + (heavy - 1) * hits, heavy * hits, 120 + (heavy**2 - 1) * hits
+    )
+    evidence = EvenGap(1, 0, 1, np.array([[1, 1], heavy.ravel()])).evidence(sides)
+    chances = binom.pmf(hits, 120, 1 / (1 + heavy)).prod(0)  # Half of each side's people are selected.
+    assert 0 < chances[evidence >= 6].sum() <= np.exp(-6)
+    assert chances[evidence >= 10].sum() <= np.exp(-10)
+
+
+def test_a_segment_is_found_under_such_weights():
+    frame = small(n=30_000)
+    frame = frame[~frame.approved | (frame.index % 10 == 0)]
+    [segment] = search(frame, weights=np.where(frame.approved, 10, 1)).segments
+    low, high = segment.intervals["impact_ratio"]
+    assert (segment.where, low < 0.25 < high) == ({"channel": "Broker"}, True)
 
 
 def test_a_few_heavy_or_frequent_people_make_no_segment():
