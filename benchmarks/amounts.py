@@ -3,7 +3,7 @@
 python -m benchmarks.amounts [coverage] [alerts] [speed]
 """
 
-import os
+import resource
 import sys
 import tempfile
 from collections.abc import Callable
@@ -176,12 +176,17 @@ def funnel_alarm(rng, others, second):
     return min((own.at.event for own in changes if own.alert.kind == "breach"), default=np.inf)
 
 
+def spent():
+    """Seconds, with those of child processes. `os.times` counts in hundredths, which is too coarse."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
 def processor_seconds(work):
     times = []
     for _ in range(3):
-        start = sum(os.times()[:4])  # with that of child processes
+        start = spent()
         work()
-        times.append(sum(os.times()[:4]) - start)
+        times.append(spent() - start)
     return min(times)
 
 
