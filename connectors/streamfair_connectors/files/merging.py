@@ -41,7 +41,7 @@ def _kinds_of(columns: Sequence[_Coded]) -> Kinds | None:
         if n_codes > _MAX_KINDS * len(codes):
             return None
     counts = np.bincount(codes)
-    firsts = first_rows(codes, n_codes, np.count_nonzero(counts))
+    firsts = first_rows(codes, n_codes, int(np.count_nonzero(counts)))
     return Kinds(firsts, counts[codes[firsts]])
 
 
