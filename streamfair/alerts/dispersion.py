@@ -86,7 +86,8 @@ class NeighborDispersion:
     def update(self, looks: Looks, order: Order, n_before: int) -> Array:
         """The factor, at least 1, as it stands after each of the looks that follow `n_before` others."""
         # Of all the pairs of events within a group, the share whose outcomes differ.
-        n_differing = (2 * looks.hits * (looks.n - looks.hits)).sum(0)
+        hits = looks.hits if order.hits is None else order.hits
+        n_differing = (2 * hits * (looks.n - hits)).sum(0)
         differing = n_differing / np.maximum((looks.n * (looks.n - 1)).sum(0), 1)
         amounts = np.array([order.n_changes, differing * order.n_neighbors])
         clock = (n_before + np.arange(len(looks) + 1)) / _NEIGHBOR_MEMORY

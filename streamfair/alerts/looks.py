@@ -9,6 +9,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.alerts.events import Stamps
 from streamfair.alerts.records import Moment
+from streamfair.alerts.sorted_runs import BLOCK, SortedRuns
 from streamfair.metrics.counts import widen
 from streamfair.state import State
 
@@ -28,7 +29,7 @@ class Looks:
     hits: Array  # (groups, looks)
     n: Array  # (groups, looks)
     arrived: Array  # the events that came during each look, even if they wait for a later one
-    event: Array  # the number of each look's last event
+    event: Array  # the number of each look's last event, or of the one that it waited for
     time: Array  # the time of that event, or 0
 
     def __len__(self) -> int:
@@ -58,6 +59,7 @@ class Order(NamedTuple):
     is_unmixed: Array  # whether it holds one group's events, or one group's and then another's
     n_neighbors: Array  # the events that follow one of their own group
     n_changes: Array  # those of them that differ from it in their outcome
+    hits: Array | None = None  # of each group as the events came, where those of sorted runs were then spread
 
     @classmethod
     def of(cls, group: Array, is_hit: Array) -> "Order":
@@ -81,9 +83,10 @@ class LookBatcher:
         self.clear()
 
     def clear(self) -> None:
-        """Drop the events of the unfinished look."""
+        """Drop the events that are in no look yet."""
         self._open_group = np.zeros(0, np.int16)
         self._open_is_hit = np.zeros(0, bool)
+        self._sorted_runs = SortedRuns()
         self._open_counts = np.zeros((0, 2))  # hits and n of events that have no order
 
     def cut(self, outcomes: Outcomes, n_groups: int) -> Iterator[tuple[Looks, Order]]:
@@ -91,26 +94,30 @@ class LookBatcher:
         n_open = len(self._open_group)
         group = np.concatenate([self._open_group, outcomes.group])
         is_hit = np.concatenate([self._open_is_hit, outcomes.is_hit])
+        settled, settled_at = self._sorted_runs.settle(group, is_hit)
         start = 0
-        while n_looks := min((len(group) - start) // self._size, max(_CELLS // n_groups, 1)):
+        while n_looks := min((len(settled) - start) // self._size, max(_CELLS // n_groups, 1)):
             size = self._size
             span = slice(start, start + n_looks * size)
             groups = group[span].reshape(n_looks, size)
             are_hits = is_hit[span].reshape(n_looks, size)
-            hits, n = _tally(groups, are_hits, n_groups)
+            hits, n = _tally(groups, settled[span].reshape(n_looks, size), n_groups)
             n_looks = self._until_crowded(n)
             order = Order.of(groups[:n_looks], are_hits[:n_looks])
+            if not np.array_equal(settled[span], is_hit[span]):
+                order = order._replace(hits=_tally(groups[:n_looks], are_hits[:n_looks], n_groups)[0])
             if self._open_counts.any():
                 open_hits, open_n = self._take_open_counts(n_groups)
                 hits[:, :1] += open_hits
                 n[:, :1] += open_n
-            last = start - n_open + size * np.arange(1, n_looks + 1) - 1
             n = n[:, :n_looks]
-            event, time, _ = outcomes.stamps.select(last)
+            last_blocks = (start + size * np.arange(1, n_looks + 1)) // BLOCK - 1
+            event, time, _ = outcomes.stamps.select(settled_at[last_blocks] - n_open)
             yield Looks(hits[:, :n_looks], n, n.sum(0), event, time), order
             start += n_looks * size
         self._open_group = group[start:].copy()
         self._open_is_hit = is_hit[start:].copy()
+        self._sorted_runs.drop(start)
 
     def _until_crowded(self, n: Array) -> int:
         """How many of these looks keep the present size. It doubles after one that brings too many groups."""
@@ -146,6 +153,7 @@ class LookBatcher:
             "seen": self._seen[:, 0],
             "open_group": self._open_group,
             "open_is_hit": self._open_is_hit,
+            "sorted_runs": self._sorted_runs.state(),
             "open_counts": self._open_counts,
         }
 
@@ -154,6 +162,7 @@ class LookBatcher:
         self._seen = state["seen"][:, None].copy()
         self._open_group = state["open_group"].copy()
         self._open_is_hit = state["open_is_hit"].copy()
+        self._sorted_runs.restore(state["sorted_runs"])
         self._open_counts = state["open_counts"].copy()
 
 

@@ -52,6 +52,36 @@ def test_fair_runs_stay_inside_a_loose_budget(rng):
     assert sum(bool(monitor.drain_transitions()) for monitor in runs) <= 6  # the part of one group
 
 
+def sorted_nights(rng, n, size, shares, rates):
+    """Batches that are sorted by group and then by outcome."""
+    group = rng.choice(len(shares), n, p=shares)
+    decision = decide(rng, group, rates)
+    order = np.lexsort((decision, group, np.arange(n) // size))
+    return group[order], decision[order]
+
+
+@pytest.mark.parametrize(
+    ("size", "shares", "rate"),
+    [(1_000, [0.8, 0.2], 0.3), (1_037, [0.94, 0.06], 0.2), (10_000, [0.7, 0.3], 0.4)],
+)
+def test_batches_sorted_by_group_and_outcome_breach_only_if_they_have_a_gap(rng, size, shares, rate):
+    assert watched(*sorted_nights(rng, 60_000, size, shares, [rate, rate])).drain_transitions() == []
+    breaches = watched(*sorted_nights(rng, 60_000, size, shares, [rate, rate / 2])).breaches
+    assert [(breach.group, breach.rule) for breach in breaches] == [("1", "four_fifths")]
+
+
+@pytest.mark.parametrize("size", [170, 2_500])
+def test_sorted_batches_do_not_depend_on_where_they_are_cut_or_on_restarts(rng, size):
+    group, decision = sorted_nights(rng, 20_000, size, [0.5, 0.3, 0.2], [0.5, 0.5, 0.2])
+    whole = watched(group, decision)
+    pieces = Monitor(["g"])
+    for start, end in pairwise([0, *np.sort(rng.integers(20_000, size=25)), 20_000]):
+        pieces.update_many(decision=decision[start:end], groups={"g": group[start:end]})
+        pieces = restarted(pieces, Monitor(["g"]))
+    assert pieces.snapshot().evidence == whole.snapshot().evidence
+    assert pieces.drain_transitions() == whole.drain_transitions() != []
+
+
 def test_looks_that_hold_one_group_by_chance_are_not_compared_across_time(rng):
     monitor = Monitor(["g"])
     for base, small in [(0.6, 0.02), (0.1, 0.98)] * 5:

@@ -106,6 +106,7 @@ def _series(watch: State, is_complement: bool) -> State:
             "seen": cutter["seen"],
             "open_group": np.zeros(0, np.int16),
             "open_is_hit": np.zeros(0, bool),
+            "sorted_runs": {"settled": np.zeros(0, bool), "streak": 0},
             "open_counts": good(cutter["open"]),
         },
         "runs": {"pieces": np.zeros((0, 3)), "reserved": {}, "by_chance": {}, "running": None},
