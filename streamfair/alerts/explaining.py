@@ -162,23 +162,8 @@ class Explainer:
         )
         if untold.too_varied:
             return untold.summarized()
-        by_slot = np.sum([move.mix(model) for move, model in zip(moves, models, strict=True)], 0)
-        by_slot *= mix / by_slot.sum() if mix else 0
-        in_bins = {bins.column: by_slot[slots].sum() for bins, slots in self._layout}
-        shares = {
-            name: own + (by_slot[tiers[name]].sum() if name in tiers else 0) for name, own in in_bins.items()
-        }
-        columns = {
-            name: round(float(shares[name]), _DIGITS) + 0.0
-            for name in sorted(shares, key=lambda name: -shares[name])
-        }
-        names = self._alert.group, self._alert.against
-        hefts = self._memory.hefts(self._pair, self._start, self._columns[0])
-        periods = Periods(
-            self._layout, names, self._policy.min_group_size, before, after, self._gauge, self._behind, hefts
-        )
-        # A shift that is spread over many codes has no leading segment.
-        leading = [name for name, share in columns.items() if share >= LEADING and 2 * in_bins[name] >= share]
+        columns, leading = self._parts_of_columns(mix, moves, models, tiers)
+        periods = self._periods(before, after)
         of_mix = periods.of_mix(leading, moves, models)
         of_treatment = periods.of_treatment() if 1 - mix >= LEADING else []
         segments = (*of_mix, *of_treatment) if mix >= 0.5 else (*of_treatment, *of_mix)
@@ -186,6 +171,30 @@ class Explainer:
         return msgspec.structs.replace(
             untold, mix=mix, treatment=treatment, columns=columns, segments=segments
         ).summarized()
+
+    def _parts_of_columns(
+        self, mix: float, moves: Sequence[Move], models: Sequence[Model], tiers: Mapping[str, Array]
+    ) -> tuple[dict[str, float], list[str]]:
+        """Each column's part of the mix, the largest first, and the columns that have a leading segment."""
+        by_slot = np.sum([move.mix(model) for move, model in zip(moves, models, strict=True)], 0)
+        by_slot *= mix / by_slot.sum() if mix else 0
+        in_bins = {bins.column: by_slot[slots].sum() for bins, slots in self._layout}
+        shares = {
+            name: own + (by_slot[tiers[name]].sum() if name in tiers else 0) for name, own in in_bins.items()
+        }
+        parts = {
+            name: round(float(shares[name]), _DIGITS) + 0.0
+            for name in sorted(shares, key=lambda name: -shares[name])
+        }
+        # A shift that is spread over many codes has no leading segment.
+        return parts, [name for name, part in parts.items() if part >= LEADING and 2 * in_bins[name] >= part]
+
+    def _periods(self, before: Sides | None, after: Sides) -> Periods:
+        names = self._alert.group, self._alert.against
+        hefts = self._memory.hefts(self._pair, self._start, self._columns[0])
+        return Periods(
+            self._layout, names, self._policy.min_group_size, before, after, self._gauge, self._behind, hefts
+        )
 
     def _too_varied(self, after: Sides, moves: Sequence[Move], tiers: Mapping[str, Array]) -> tuple[str, ...]:
         """The columns of codes in which a shift could be hidden."""
