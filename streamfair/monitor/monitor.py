@@ -5,29 +5,25 @@ import os
 import threading
 import time as system_time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from datetime import datetime, timedelta
-from numbers import Integral
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from streamfair._columns.arguments import by_attribute, listed
-from streamfair._columns.arrays import as_column, by_name, check_aligned, map_distinct
-from streamfair._columns.covariates import Covariate
-from streamfair._columns.groups import AND
 from streamfair._columns.shares import probable_groups
-from streamfair._columns.times import duration, duration_text
 from streamfair.alerts import Accepted, Blindness, Breach, Drift, Transition
 from streamfair.errors import InputError
-from streamfair.metrics import DEFAULT_RULES, EventBatch, Policy, Rule, inputs
-from streamfair.metrics.batch import NO_LABEL, NO_PERSON
+from streamfair.metrics import DEFAULT_RULES, Policy, Rule, inputs
+from streamfair.metrics.batch import NO_PERSON
 from streamfair.metrics.rules import AmountPolicy
 from streamfair.metrics.windows import ALL
-from streamfair.monitor import amounts, sizes
+from streamfair.monitor import amounts
 from streamfair.monitor.buffer import CAPACITY, OUTCOME_NUMBERS, EventBuffer
+from streamfair.monitor.columns import read_batch
 from streamfair.monitor.covariates import covariate_columns, covariate_values
+from streamfair.monitor.naming import WindowSize, attribute_parts, window_extents, window_name, window_size
 from streamfair.monitor.persons import person_hash
 from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
@@ -35,7 +31,6 @@ from streamfair.monitor.tracker import Tracker
 from streamfair.state import FORMAT, State
 from streamfair.state.archive import read_archive, write_archive
 
-WindowSize = int | str | timedelta
 _NOT_GIVEN = float("nan")  # An amount of None is given: it says that this event has none.
 
 
@@ -114,8 +109,8 @@ class Monitor:
     ) -> None:
         rules = listed(rules)
         spec = MonitorSpec(
-            attributes=_attributes(listed(groups)),
-            windows=tuple(dict.fromkeys(size for size in map(_window_size, listed(window)) if size != ALL)),
+            attributes=attribute_parts(listed(groups)),
+            windows=tuple(dict.fromkeys(size for size in map(window_size, listed(window)) if size != ALL)),
             policy=Policy(
                 rules,
                 min_group_size,
@@ -147,7 +142,6 @@ class Monitor:
         self._tracker = tracker
         self._buffer.count_in(tracker)
         spec = tracker.spec
-        self._needs_times = spec.has_spans
         self._is_plain = spec.policy.has_decisions and not (
             spec.has_spans or spec.covariates or spec.probable
         )
@@ -258,58 +252,13 @@ class Monitor:
         given = {"decision": decision, "label": label, "score": score, "time": time, "person": person}
         given |= {"count": count, "weight": weight, "amount": amount, "amount_label": amount_label}
         amounts.check_labels(label, amount is not None, amount_label)
-        columns = {name: as_column(values, name) for name, values in given.items() if values is not None}
-        groups = by_name(groups)
-        named = [name for name in spec.columns if name not in spec.probable]
-        members = {name: as_column(groups[name], name) for name in named if name in groups}
-        chances = sizes.probability_columns(groups, spec.probable)
-        described = covariate_columns(spec, controls, context)
-        check_aligned(
-            columns | described | chances | {f"groups[{name!r}]": column for name, column in members.items()}
-        )
-        batch = self._checked(columns, late)
-        if described:
-            batch = replace(batch, covariates={name: Covariate.read(own) for name, own in described.items()})
-        if spec.probable:
-            batch, placeholders = sizes.with_shares(batch, spec.probable, list(chances.values()))
-            members |= placeholders
-        if len(members) < len(spec.columns):
-            spec.check_attributes(groups)
-            members = {name: members.get(name, [None] * len(batch)) for name in spec.columns}
-        batch = sizes.with_sizes(batch, columns.get("count"), columns.get("weight"))
+        batch, members = read_batch(spec, given, groups, covariate_columns(spec, controls, context), late)
         with self._lock:
             self._fit(decision is not None, amount is not None)
             self._buffer.flush()
             self._tracker.add(batch, members)
             if count is not None and time is None:  # Nothing else can tell where the table ends.
                 self._tracker.alerts.end_table()
-
-    def _checked(self, columns: Mapping[str, Any], late: bool) -> EventBatch:
-        if "decision" in columns:
-            decisions = inputs.outcomes(columns["decision"], "decision")
-        elif "amount" in columns:
-            decisions = np.ones(len(columns["amount"]), np.int8)
-        else:
-            raise InputError("Give a column of decisions, of amounts, or both.")
-        n = len(decisions)
-        times = None
-        if "time" in columns:
-            times = inputs.times(columns["time"])
-        elif self._needs_times:
-            times = np.full(n, system_time.time())
-        labeled = "label" in columns
-        batch = EventBatch(
-            decision=decisions,
-            label=inputs.outcomes(columns["label"], "label") if labeled else np.full(n, NO_LABEL, np.int8),
-            score=inputs.scores(columns["score"]) if "score" in columns else None,
-            time=times,
-            late=np.ones(n, bool) if late else None,
-            person=map_distinct(columns["person"], person_hash, np.int64) if "person" in columns else None,
-        )
-        if "amount" not in columns:
-            return batch
-        labels = amounts.checked_amounts(columns["amount_label"]) if "amount_label" in columns else None
-        return amounts.with_amounts(batch, amounts.checked_amounts(columns["amount"]), labels)
 
     def _update_alerts(self) -> None:
         if self._buffer.sizes.has_counts or self._tracker.alerts.is_due(len(self._buffer)):
@@ -347,15 +296,7 @@ class Monitor:
         """The counts as they stand. Its figures are those of `window`, by default the monitor's first."""
         with self._lock:
             self._buffer.flush()
-            return self._tracker.snapshot(None if window is None else self._window_name(window))
-
-    def _window_name(self, window: WindowSize) -> str:
-        """A span may be spelled in another unit, as `"24h"` is by `timedelta(days=1)`."""
-        size = _window_size(window)
-        if isinstance(size, int) or size in self.windows:
-            return str(size)
-        spans = {duration(own): own for own in self._tracker.spec.windows if isinstance(own, str)}
-        return spans.get(duration(size), size)
+            return self._tracker.snapshot(None if window is None else window_name(self._tracker.spec, window))
 
     def merge(self, other: "Monitor") -> Self:
         """Add the counts of another monitor, which has the same attributes and windows, and return this one.
@@ -374,9 +315,8 @@ class Monitor:
         """
         own = self._tracker.spec
         theirs = copy.copy(other)._tracker  # so that only one lock is held at a time
-        if (own.attributes, own.probable) != (theirs.spec.attributes, theirs.spec.probable) or _extents(
-            own
-        ) != _extents(theirs.spec):
+        same_attributes = (own.attributes, own.probable) == (theirs.spec.attributes, theirs.spec.probable)
+        if not same_attributes or window_extents(own) != window_extents(theirs.spec):
             raise InputError(
                 "Only monitors with the same attributes, and the same windows in the same order, merge: "
                 f"{self}, {other}."
@@ -396,7 +336,7 @@ class Monitor:
         Examples
         --------
         >>> import tempfile
-        >>> monitor = Monitor(["sex"], window=timedelta(hours=1))
+        >>> monitor = Monitor(["sex"], window="1h")
         >>> monitor.update(decision=True, groups={"sex": "female"})
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     monitor.save(f"{folder}/loans.monitor")
@@ -459,27 +399,3 @@ def _measures(score: Any, time: Any, amount: Any, amount_label: Any) -> tuple[fl
         np.nan if amount is None or amount is _NOT_GIVEN else amounts.checked_amount(amount),
         np.nan if amount_label is None else amounts.checked_amount(amount_label),
     )
-
-
-def _attributes(groups: Iterable[str | Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    """Each attribute with its parts. The parts of an intersection are attributes too."""
-    named = [listed(group) for group in groups]
-    if not named or not all(isinstance(part, str) for parts in named for part in parts):
-        raise InputError('Name the protected attributes as text, as in groups=["sex"].')
-    single: dict[str, tuple[str, ...]] = {part: (part,) for parts in named for part in parts}
-    return single | {AND.join(parts): parts for parts in named}
-
-
-def _extents(spec: MonitorSpec) -> list[int | timedelta]:
-    """The windows in order, however their spans are spelled."""
-    return [timedelta(seconds=duration(size)) if isinstance(size, str) else size for size in spec.windows]
-
-
-def _window_size(window: WindowSize) -> int | str:
-    if isinstance(window, timedelta):
-        return duration_text(window)
-    if isinstance(window, Integral):
-        return int(window)
-    if not isinstance(window, str):
-        raise InputError(f"A window is a whole number of events or a span such as '24h', not {window!r}.")
-    return window

@@ -17,7 +17,8 @@ from streamfair.metrics.funnel import Funnel
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import Status
 from streamfair.metrics.windows import ALL
-from streamfair.monitor.monitor import Monitor, WindowSize
+from streamfair.monitor.monitor import Monitor
+from streamfair.monitor.naming import WindowSize
 
 _NO_OUTCOME = NO_LABEL
 _OF_ONE_DECISION = ("decision", "label", "score", "amount", "amount_label", "late")

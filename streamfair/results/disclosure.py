@@ -4,7 +4,7 @@ A group is named once it has reached the minimum size, or if it is declared. A f
 events behind it reach that size. The spelling of a non-answer is treated as the name of a group is.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -62,15 +62,15 @@ def disclose(
     least = _least(policy)
     rows = dict(zip(counts.groups, counts.cells, strict=True))
     amount = result.amount
-    references = dict.fromkeys(GROUP_MEASURES.values(), rows.get(result.reference or ""))
+    measures = _anchored(GROUP_MEASURES.values(), rows.get(result.reference or ""), least)
     if amount:
-        references |= dict.fromkeys(AMOUNT_MEASURES.values(), rows.get(amount.reference or ""))
+        measures += _anchored(AMOUNT_MEASURES.values(), rows.get(amount.reference or ""), least)
         amount = replace(amount, reference=amount.reference and _named(amount.reference, names))
 
     return replace(
         result,
         groups={
-            name: _disclose_group(result.groups[name], rows[name], references, least)
+            name: _disclose_group(result.groups[name], rows[name], measures, least)
             for name in result.groups
             if name in names
         },
@@ -127,20 +127,19 @@ def _least(policy: Policy) -> int:
     return max(policy.min_group_size, 1)
 
 
-def _disclose_group(
-    group: GroupResult, cells: Array, references: Mapping[Measure, Array | None], least: int
-) -> GroupResult:
-    """`references` has each measure, with the cells of the group that it is taken against."""
+def _anchored(measures: Iterable[Measure], reference: Array | None, least: int) -> list[Measure]:
+    """Those that need no reference group, and those for which its cells hold enough events."""
+    return [
+        own
+        for own in measures
+        if not own.relative or (reference is not None and reference.take(own.rests_on).sum() >= least)
+    ]
 
-    def is_enough(row: Array | None, columns: tuple[int, ...]) -> bool:
-        return row is not None and sum(row[column] for column in columns) >= least
 
-    shown = {
-        measure.name
-        for measure, reference in references.items()
-        if is_enough(cells, measure.rests_on)
-        and (not measure.relative or is_enough(reference, measure.rests_on))
-    }
+def _disclose_group(group: GroupResult, cells: Array, measures: list[Measure], least: int) -> GroupResult:
+    """Of `measures`, those are shown for which the group's cells hold enough events."""
+    counted = cells.tolist()
+    shown = {own.name for own in measures if sum([counted[column] for column in own.rests_on]) >= least}
     return replace(
         group,
         values={name: value if name in shown else None for name, value in group.values.items()},
