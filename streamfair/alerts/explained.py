@@ -19,6 +19,7 @@ from streamfair.alerts.settings import AlertSettings
 from streamfair.alerts.subjects import SUBJECTS, Subject, first_decisions, outcomes
 from streamfair.alerts.trackers import HasGroups
 from streamfair.explain.explanation import Explanation
+from streamfair.explain.fences import Fences
 from streamfair.explain.slots import SAMPLE, Slots
 from streamfair.metrics import EventBatch
 from streamfair.state import State
@@ -77,6 +78,7 @@ class ExplainedAlertSet(AlertSet):
         self._columns = sorted(set(columns))
         self._policy = settings.policy
         self._slots = Slots(self._columns)
+        self._fences = Fences()
         self._memories = {
             key: ContextMemory(of_amounts=key[1] == "amounts") for key in _remembered(attributes, settings)
         }
@@ -110,7 +112,8 @@ class ExplainedAlertSet(AlertSet):
         """`counted` has the decisions before the first row and after each, and `events` each row's number."""
         steps = counted // STEP
         ends = events[np.diff(steps) > 0]
-        by_subject = {subject: outcomes(subject, batch) for _, subject in self._memories}
+        subjects = {subject for _, subject in self._memories}
+        by_subject = {subject: outcomes(subject, batch, self._fences) for subject in subjects}
         is_used = np.any([own.is_counted for own in by_subject.values()], 0)
         used = slice(None) if is_used.all() else np.flatnonzero(is_used)
         batch = batch if is_used.all() else batch[used]
@@ -219,6 +222,7 @@ class ExplainedAlertSet(AlertSet):
         self._firing()  # Reports read the explanations from the state.
         context = {
             "slots": self._slots.state(),
+            "fences": self._fences.state(),
             "memories": {key: memory.state() for key, memory in self._memories.items()},
             "n_decisions": self._n_decisions,
             "cases": {key: msgspec.to_builtins(case) for key, case in self._cases.items()},
@@ -239,6 +243,7 @@ class ExplainedAlertSet(AlertSet):
             return
         self._n_decisions = context["n_decisions"]
         self._slots.restore(context["slots"])
+        self._fences.restore(context["fences"])
         for key, memory in self._memories.items():
             memory.restore(stored.get(key) or next(iter(stored.values())))
             if key not in stored:  # All memories keep the same moments.

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.explain.fences import Fences
 from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import REPEAT_VISIT
 from streamfair.metrics.rules import MEAN_AMOUNT, STANDARDIZED_AMOUNT
@@ -31,13 +32,16 @@ class Outcomes(NamedTuple):
     values: Array
 
 
-def outcomes(subject: Subject, batch: EventBatch) -> Outcomes:
-    """As in the tests, only a person's first decision or label counts."""
+def outcomes(subject: Subject, batch: EventBatch, fences: Fences) -> Outcomes:
+    """As in the tests, only a person's first decision or label counts, and amounts are held in `fences`."""
     if subject == "decisions":
         return Outcomes(first_decisions(batch), batch.decision)
     if subject == "amounts":
-        amounts = np.full(len(batch), np.nan) if batch.amount is None else batch.amount
-        return Outcomes(first_decisions(batch) & ~np.isnan(amounts), amounts)
+        amounts = np.full(len(batch), np.nan)
+        if batch.amount is not None:
+            has_amount = first_decisions(batch) & ~np.isnan(batch.amount)
+            amounts[has_amount] = fences.hold(batch.amount[has_amount])
+        return Outcomes(~np.isnan(amounts), amounts)
     is_counted = batch.is_original & (batch.label == (subject == "favorable_labels"))
     if batch.label_visit is not None:
         is_counted &= batch.label_visit != REPEAT_VISIT

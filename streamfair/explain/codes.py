@@ -19,7 +19,8 @@ N_TIERS = 2 * len(LEVELS) + 1  # those of each half, and last one for a code wit
 MAX_ENTRIES = 65_536  # that a book keeps at a revision. Each is a code, a group and a half.
 
 _GROUPS = 64  # An entry's key is (code * _GROUPS + group) * 2 + half.
-_FIRST_TEXT = 2**53  # The codes below it are whole numbers.
+_FIRST_TEXT = 2**54  # The codes below it are those of numbers.
+_FOLDED = 9  # of a float's bits, for which a key has no room
 _MEMORY = 500_000  # decisions, over which the past fades
 _TRIAL = 50_000  # decisions, after which a book that has found no codes is emptied
 _REST = 16  # revisions, for which it then stays closed
@@ -49,10 +50,15 @@ class Draws(NamedTuple):
 
 
 def codes_of(values: Covariate) -> Array:
-    """A whole number is its own code, so that neighbors stay neighbors."""
+    """A number's code comes from its bits, which rise with it, so that neighbors stay neighbors.
+
+    The last few bits are added in further up. That keeps the order of numbers of up to six digits, and of
+    whole ones of up to thirteen, and still tells longer ones apart.
+    """
     levels = values.levels
-    numbers = np.clip(np.nan_to_num(values.numbers), -_FIRST_TEXT, _FIRST_TEXT - 1).astype(np.int64)
-    return np.where(levels == A_NUMBER, numbers, 2 * _FIRST_TEXT + levels)
+    bits = np.abs(values.numbers).view(np.int64)
+    sizes = (bits >> _FOLDED) + (bits % 2**_FOLDED << 12)
+    return np.where(levels == A_NUMBER, np.where(values.numbers < 0, -sizes, sizes), 2 * _FIRST_TEXT + levels)
 
 
 class CodeBook:

@@ -1,5 +1,6 @@
 """A stream's context as a few slots for each column, which keep their meaning once they are given out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import NO_CATEGORY, Covariate
+from streamfair._columns.features import parse_number
 from streamfair.explain.bins import Bins, quantile_edges
 from streamfair.explain.codes import N_TIERS
 from streamfair.state import State
@@ -18,6 +20,7 @@ _FEW_NUMBERS = 20  # distinct ones in the sample, up to which numbers are names
 _ALL_NAMES = 640  # shared among the columns
 _MOST_NAMES = 320
 _CROWDED = 0.5  # the share of a column's decisions in one slot, from which its first numbers were untypical
+_MOSTLY = 0.9  # of the sample, that has at most two decimals if it is of codes, such as census tracts
 _TIED = 0.3  # the share of the sample in one range, from which the column is crowded by nature
 
 
@@ -27,7 +30,7 @@ class _Column:
     sample: list[float] = field(default_factory=list)
     edges: list[float] | None = None  # None until the sample is full, and empty if numbers are names
     first_range: int = 0  # a slot
-    is_whole: bool = False  # whether the sample's numbers were, and so may be codes
+    is_round: bool = False  # whether the sample's numbers were, and so may be codes
     first_tier: int | None = None  # a slot
     names: dict[str | None, int] = field(default_factory=dict)  # with their slots; None is a missing value
     may_renew: bool = True  # once at most, or a column that only ever grows would keep clearing the memory
@@ -70,7 +73,7 @@ class Slots:
         if len(set(column.sample)) > _FEW_NUMBERS:
             column.edges = quantile_edges(np.array(column.sample), quantiles=_QUANTILES).tolist()
             column.first_range = self._new(len(column.edges) + 1)[0]
-            column.is_whole = all(number.is_integer() for number in column.sample)
+            column.is_round = bool(np.mean([round(own, 2) == own for own in column.sample]) >= _MOSTLY)
             if np.bincount(_ranges(column, np.array(column.sample))).max() > _TIED * SAMPLE:
                 column.may_renew = False
         column.sample = []
@@ -96,12 +99,9 @@ class Slots:
         return slots
 
     def may_hold_codes(self) -> dict[str, bool]:
-        """The columns with whole numbers in ranges or with no slot left, and whether each is of text."""
-        return {
-            name: not column.is_whole
-            for name, column in self._columns.items()
-            if column.is_whole or len(column.names) >= self._max_names
-        }
+        """The columns with round numbers in ranges or with no slot left, and whether each has none left."""
+        is_full = {name: len(column.names) >= self._max_names for name, column in self._columns.items()}
+        return {name: is_full[name] for name, own in self._columns.items() if own.is_round or is_full[name]}
 
     def give_tiers(self, name: str) -> None:
         """Set slots aside for the tiers of a column's codes, unless it has them."""
@@ -118,8 +118,8 @@ class Slots:
         """
         crowded = []
         for (name, column), (bins, slots) in zip(self._columns.items(), self.layout(), strict=True):
-            fullest = amounts[[*slots[: bins.n_ranges], column.rest]].max()
-            if column.may_renew and column.edges is not None and fullest > _CROWDED * amounts[slots].sum():
+            fullest = amounts[_slots_of_numbers(column, slots[: bins.n_ranges])].max(initial=0)
+            if column.may_renew and fullest > _CROWDED * amounts[slots].sum():
                 crowded.append(name)
         if not crowded:
             return None
@@ -146,7 +146,7 @@ class Slots:
                     "sample": column.sample,
                     "edges": column.edges,
                     "first_range": column.first_range,
-                    "is_whole": column.is_whole,
+                    "is_round": column.is_round,
                     "first_tier": column.first_tier,
                     "names": list(column.names.items()),
                     "may_renew": column.may_renew,
@@ -164,11 +164,19 @@ class Slots:
                 list(own["sample"]),
                 edges,
                 own["first_range"],
-                own["is_whole"],
+                own["is_round"],
                 own["first_tier"],
                 dict(own["names"]),
                 own["may_renew"],
             )
+
+
+def _slots_of_numbers(column: _Column, ranges: Array) -> list[int]:
+    """Those that numbers can crowd into. Where most names are text, it is text that has no slot."""
+    if column.edges != []:
+        return list(ranges)
+    n_numbers = sum(not math.isnan(parse_number(name)) for name in column.names)
+    return [column.rest] if 2 * n_numbers > len(column.names) else []
 
 
 def _ranges(column: _Column, numbers: Array) -> Array:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from streamfair import Monitor
+from streamfair._columns.covariates import Covariate
 from streamfair.explain import codes
 from streamfair.explain.codes import CodeBook, Draws
 from streamfair.metrics import Rule
@@ -29,6 +30,30 @@ def test_the_cause_is_told_among_a_thousand_codes(scenario, as_numbers):
     why = breach(stream_of([scenario], 1_000, as_numbers)).explanation
     assert getattr(why, CODED_CAUSES[scenario]) > 0.8
     assert why.mix < 0.5 or next(iter(why.columns)) == "zip"
+
+
+SPELLINGS = {
+    "census tracts": lambda zips: zips / 100,
+    "one stray fraction": lambda zips: np.append(1234.5, zips[1:]),
+    "nineteen digits": lambda zips: zips * 10**14 + 7,
+    "fifteen digits in a row": lambda zips: 4 * 10**14 + np.unique(zips, return_inverse=True)[1],
+    "text with a few numbers": lambda zips: np.char.add(np.where(zips % 30, "z", ""), zips.astype(str)),
+    "text with a placeholder": lambda zips: np.where(zips % 30, np.char.add("z", zips.astype(str)), "0"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_codes_are_matched_on_however_they_are_written(spelling):
+    context, approved, sex = stream_of(["sent to stricter codes"], 1_000, as_numbers=True)
+    context["zip"] = SPELLINGS[spelling](context["zip"])
+    assert breach((context, approved, sex)).explanation.mix > 0.8
+
+
+def test_the_codes_of_numbers_keep_their_order_and_stay_apart():
+    short = np.unique([np.arange(-9_999, 9_999) / 100, np.arange(-9_999, 9_999) * 10**9 + 1])
+    assert (np.diff(codes.codes_of(Covariate.read(short))) > 0).all()
+    long = np.append(4e14 + np.arange(50_000), [-1e308, 1e308])
+    assert len(set(codes.codes_of(Covariate.read(long)) * 128)) == len(long)
 
 
 def test_two_causes_get_the_shares_of_a_regression_on_every_code():

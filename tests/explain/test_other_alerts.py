@@ -6,6 +6,7 @@ import pytest
 
 from streamfair import Monitor
 from streamfair.config import load_config
+from streamfair.explain.fences import BLOCK, Fences
 from streamfair.metrics import Rule
 from streamfair.report import LivePage, report_page
 from streamfair.results.history import read_history
@@ -83,6 +84,30 @@ def test_a_breach_in_amounts_is_explained_in_their_terms(cause, favorable, rule)
     )
     inside = later[later.channel == why.segments[0].where["channel"]].groupby("sex").amount.mean()
     assert [why.segments[0].mean, why.segments[0].against_mean] == pytest.approx(inside.tolist(), rel=0.01)
+
+
+@pytest.mark.parametrize("cause", ["mix", "treatment"])
+def test_a_stray_amount_does_not_change_the_cause(cause):
+    frame = applicants(cause, 14_000, 7_000)
+    amounts = (50_000 + 4_000 * (frame.merit + frame.noise)).where(frame.index % 1_999 != 7, 999_999_999)
+    rules = [Rule("pay", "mean_amount", ratio=0.97)]
+    monitor = Monitor(["sex"], context=["channel"], high_amounts_favor=True, rules=rules)
+    monitor.update_many(amount=amounts, groups=frame, context=frame)
+    assert_cause(monitor.breaches[0].explanation, cause)
+
+
+def test_fences_follow_a_change_of_scale_however_the_amounts_are_cut():
+    amounts = np.random.default_rng(0).normal(10, 1, 9_000) * np.repeat([1, 100], [5_000, 4_000])
+    whole = Fences().hold(amounts)
+    is_moved = whole != amounts
+    assert np.flatnonzero(is_moved).tolist() == [*range(BLOCK), *range(5_000, 5_000 + BLOCK)]
+    fences = Fences()
+    parts = []
+    for part in np.split(amounts, [0, 7, 200, 201, 3_333, 3_600, 5_100]):
+        parts.append(fences.hold(part))
+        state, fences = fences.state(), Fences()
+        fences.restore(state)
+    np.testing.assert_array_equal(np.concatenate(parts), whole)
 
 
 @pytest.mark.parametrize(
