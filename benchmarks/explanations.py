@@ -4,6 +4,7 @@ import logging
 import sys
 import tempfile
 import time
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +18,19 @@ from streamfair.config import parse_config
 from streamfair.engine import Service
 from streamfair.explain import SegmentSearch
 from streamfair.state.codec import encode_state
-from tests.explain.streams import CAUSES, CHANGE, EVEN_GAPS, PLANTED, feed, made_file, made_stream
+from tests.explain.streams import (
+    CAUSES,
+    CHANGE,
+    CODED_CAUSES,
+    DESIGNS,
+    EVEN_GAPS,
+    PLANTED,
+    coded_stream,
+    feed,
+    made_file,
+    made_stream,
+    sampled_file,
+)
 from tests.support.servers import Kafka
 
 RUNS = 20
@@ -58,6 +71,15 @@ def fair():
     )
 
 
+def weighted():
+    def found(seed, design, **kind):
+        columns, approved, sex, weights = sampled_file(seed, 50_000, design, **kind)
+        return SegmentSearch(columns, approved, weights=weights).run(sex).segments
+
+    rows = [[design, sum(bool(found(seed, design)) for seed in range(RUNS))] for design in DESIGNS]
+    table(f"Weighted samples of fair files, of {RUNS}, with a segment", ["Sample", "With a segment"], rows)
+
+
 def explanations(seed, scenario):
     """That of the alarm, as a service that keeps up would log it, and the final one."""
     stream = made_stream(seed, [scenario])
@@ -79,6 +101,24 @@ def causes():
         rows.append([scenario, cause, *(shares >= 0.7).sum(0), f"{shares[:, 1].min():.2f}"])
     header = ["Stream", "Cause", "At the alarm", "Final", "Lowest final share"]
     table(f"Runs of {RUNS} that give the right cause at least 70%", header, rows)
+
+
+def coded():
+    def outcome(seed, scenario, n_codes):
+        stream = coded_stream(seed, [scenario], n_codes, as_numbers=seed % 2 == 1)
+        monitor = feed(streamfair.Monitor(["sex"], context=list(stream[0])), stream)
+        why = next((own.explanation for own in monitor.breaches if own.group == "female"), None)
+        share = why and getattr(why, CODED_CAUSES[scenario])
+        return "untold" if share is None else "right" if share >= 0.7 else "wrong"
+
+    def cell(scenario, n_codes):
+        outcomes = Counter(outcome(seed, scenario, n_codes) for seed in range(RUNS))
+        return " / ".join(str(outcomes[own]) for own in ("right", "untold", "wrong"))
+
+    sizes = (300, 3_000, 30_000)
+    rows = [[name, cause, *(cell(name, n) for n in sizes)] for name, cause in CODED_CAUSES.items()]
+    header = ["Stream", "Cause", *map("{:,} codes".format, sizes)]
+    table(f"Runs of {RUNS} whose final explanation is right / gives no split / is wrong", header, rows)
 
 
 def processor_seconds(work):
@@ -154,6 +194,6 @@ def memory():
 
 if __name__ == "__main__":
     logging.disable()
-    parts = [planted, fair, million, causes, cost, memory]
+    parts = [planted, fair, weighted, million, causes, coded, cost, memory]
     for part in [part for part in parts if part.__name__ in sys.argv] or parts:
         part()
