@@ -53,13 +53,20 @@ def three_numbers(rng, small):
     return controls, logistic(0.5 + score + 0.6 * debt + 0.4 * log_income)
 
 
+def two_cut_offs(rng, small):
+    """The score and the debt must both pass. The income and the age play no part."""
+    score, debt, log_income, age = rng.normal(-0.5 * small, 1, (4, len(small)))
+    controls = {"score": 700 + 60 * score, "debt": 0.35 - 0.08 * debt, "income": np.exp(11 + log_income / 2)}
+    return controls | {"age": 45 + 10 * age}, np.where((score > -0.2) & (debt > -0.2), 0.9, 0.05)
+
+
 def eight_categories(rng, small):
     levels = rng.binomial(3, np.where(small, 0.42, 0.5), (8, len(small)))
     controls = {f"c{place}": own for place, own in enumerate(levels)}
     return controls, logistic(0.4 * (levels.sum(0) - 12))
 
 
-WORLDS = (four_strata, thin_strata, one_steep_number, three_numbers, eight_categories)
+WORLDS = (four_strata, thin_strata, one_steep_number, three_numbers, two_cut_offs, eight_categories)
 
 
 def draw(rng, world, n, ratio):

@@ -54,3 +54,13 @@ def oversampled(n, ratio):
     frame["approved"] = (rng.random(n) < np.where(frame.female, 0.6 * ratio, 0.6)).astype(int)
     frame["weight"] = np.where(frame.approved, 10, 1)
     return frame[rng.random(n) < 1 / frame.weight]
+
+
+def with_cut_offs(n, ratio, passes):
+    """Women are 0.7 deviations lower in three numbers. `passes` joins what two cut-offs say of a person."""
+    rng = np.random.default_rng(3)
+    frame = applicants(n)
+    score, debt, age = rng.normal(-0.7 * frame.female, 1, (3, n))
+    chance = np.where(passes(score > 0, debt > 0), 0.9, 0.05) * np.where(frame.female, ratio, 1)
+    numbers = {"score": 700 + 60 * score, "debt": 0.35 - 0.08 * debt, "age": 45 + 10 * age}
+    return frame.assign(**numbers, approved=rng.random(n) < chance)

@@ -15,7 +15,7 @@ from streamfair.alerts.contrasts.readings import Reader
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.target import Line
 from streamfair.metrics import FOUR_FIFTHS
-from tests.controls.applicants import applicants, fed, oversampled
+from tests.controls.applicants import applicants, fed, oversampled, with_cut_offs
 
 
 def breaches(monitor):
@@ -150,3 +150,9 @@ def test_oversampled_denials_do_not_skew_a_look_of_thin_strata():
     look = trials.in_looks(1)
     read = Reader(look, look.outcome, look.weight, 2).read(np.array([1, 0]), plan_matching(trials))
     assert read.mean[1, 0] / read.other_mean[1, 0] == pytest.approx(0.7, abs=0.025)
+
+
+@pytest.mark.parametrize(("ratio", "groups"), [(1, []), (0.6, ["female"])])
+def test_two_cut_offs_neither_raise_nor_hide_a_breach(ratio, groups):
+    monitor = fed(with_cut_offs(40_000, ratio, np.logical_and), ["score", "debt", "age"], {"reference": {}})
+    assert [group for _, _, group in breaches(monitor)] == groups

@@ -8,7 +8,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 
 from streamfair import Monitor, audit
 from streamfair.metrics import Rule
-from tests.controls.applicants import adjusted, applicants, fed, oversampled
+from tests.controls.applicants import adjusted, applicants, fed, oversampled, with_cut_offs
 
 NUMBERS = ["score", "debt", "age"]
 LINES = "score + debt + age"
@@ -188,3 +188,13 @@ def test_oversampled_denials_do_not_skew_thin_strata():
     model = smf.wls("approved ~ female", frame, weights=frame.weight).fit()
     assert found["impact_ratio"] == pytest.approx(model.params.sum() / model.params["Intercept"], abs=0.04)
     assert low < 0.7 < high
+
+
+@pytest.mark.parametrize("passes", [np.logical_and, np.logical_or])
+@pytest.mark.parametrize(("ratio", "status"), [(1, "ok"), (0.7, "breach")])
+def test_cut_offs_that_act_together_neither_make_nor_hide_a_gap(passes, ratio, status):
+    frame = with_cut_offs(40_000, ratio, passes)
+    frame.loc[::50, "age"] = np.nan
+    result = adjusted(frame, ["band", *NUMBERS])
+    assert (result.method, result.status) == ("regression", status)
+    assert result.groups["female"]["impact_ratio"] == pytest.approx(ratio, abs=0.03)

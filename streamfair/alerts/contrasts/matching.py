@@ -11,6 +11,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.covariates import A_NUMBER
+from streamfair.alerts.contrasts.odds import Odds
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.looks import PER_GROUP
 from streamfair.metrics.adjusted.sampling import weights_follow_outcome
@@ -37,6 +38,7 @@ class Matching:
     knots: Mapping[int, Array] = field(default_factory=dict)
     dummies: Mapping[int, Array] = field(default_factory=dict)
     by_people: bool = False
+    odds: Odds = field(default_factory=Odds)
 
     def _levels(self, trials: Trials, control: int) -> Array:
         levels = trials.levels[..., control]
@@ -96,8 +98,12 @@ def _ramps(numbers: Array, knots: Array) -> Array:
 
 
 def plan_matching(recent: Trials) -> Matching:
-    has_controls = recent.levels.shape[-1] > 0
-    return replace(_strictest(recent), by_people=has_controls and _weights_follow_outcome(recent))
+    n_controls = recent.levels.shape[-1]
+    matching = replace(_strictest(recent), by_people=n_controls > 0 and _weights_follow_outcome(recent))
+    if n_controls < 2 or not matching.n_terms:
+        return matching
+    people = recent.membership(int(recent.groups.max()) + 1) * recent.count[:, None]
+    return replace(matching, odds=Odds.fit(matching.terms(recent), people))
 
 
 def _weights_follow_outcome(recent: Trials) -> bool:

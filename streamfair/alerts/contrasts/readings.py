@@ -109,14 +109,16 @@ class Reader:
             group = todo.pop()
             other = int(comparators[group])
             if trials.are_probable:
-                factors = _probable_pair(trials, self.n_groups, (group, other), strata, terms)
+                own_terms = matching.odds.extended(terms, (group, other))
+                factors = _probable_pair(trials, self.n_groups, (group, other), strata, own_terms)
                 readings[np.array([group])] = self._summarize(factors, np.array([0]), np.array([1]))
                 continue
             pair = min(group, other), max(group, other)
             places = self._places_of(pair)
             narrow = Reader(trials[places], self.deviations[places], self.heaviest[places], self.n_groups)
             own_strata, _ = factorize(strata.reshape(trials.outcome.shape)[places].ravel())
-            factors = _known_pair(narrow.trials, pair, own_strata, terms[places], matching.by_people)
+            own_terms = matching.odds.extended(terms[places], pair)
+            factors = _known_pair(narrow.trials, pair, own_strata, own_terms, matching.by_people)
             both = narrow._summarize(factors, np.array([0, 1]), np.array([1, 0]))
             is_asked = comparators[list(pair)] == pair[::-1]
             readings[np.array(pair)[is_asked]] = both[is_asked]

@@ -105,10 +105,17 @@ def without_like(people: Array, other_people: Array, size_ratio: float) -> Array
     return alone
 
 
-def fit_pair(own: Moments, other: Moments, kind: type[Contrast], clustered_below: int = 0) -> Fit:
+def fit_pair(
+    own: Moments,
+    other: Moments,
+    kind: type[Contrast],
+    clustered_below: int = 0,
+    start: tuple[Array, Array] | None = None,
+) -> Fit:
     """Compare two groups within their strata, with one slope for each term.
 
     The strata with fewer people than `clustered_below` add at least the variance that shows between them.
+    `start` has each group's weights by stratum before they are balanced, in place of 1 and 0.
     """
     n = float(own.people.sum()), float(other.people.sum())
     unmatched = (
@@ -131,12 +138,21 @@ def fit_pair(own: Moments, other: Moments, kind: type[Contrast], clustered_below
     own_weight = _forms(1 - predicted[:, ONE], 0, -to_membership)
     n_fitted = len(weights) + int(np.count_nonzero(to_membership))
     separation = _separation(predicted, own, other, n_fitted)
+    other_weight = predicted
+    if start:
+        own_start, other_start = (side[used] for side in start)
+        sums = (own_start[:, None] @ own.weighted + other_start[:, None] @ other.weighted)[:, 0]
+        with_start = (sums.sum(0) - sums[:, ONE] @ means)[TERMS, None]
+        to_start = solve(scatter[TERMS, TERMS], total.diagonal()[TERMS], with_start)[:, 0]
+        balance = _forms(sums[:, ONE] / weights - means[:, TERMS] @ to_start, 0, to_start)
+        own_weight = own_start - balance
+        other_weight = balance - other_start
     information = float((own_weight * own.weighted[:, ONE]).sum())
     spare = sum(n) - n_fitted - 1
     if information <= _NEXT_TO_NONE * min(own.weighted[:, ONE, ONE].sum(), other.weighted[:, ONE, ONE].sum()):
         return Fit(None, separation, n, n)
     mean = (own_weight * own.weighted[:, OUTCOME]).sum() / information
-    other_mean = (predicted * other.weighted[:, OUTCOME]).sum() / information
+    other_mean = (other_weight * other.weighted[:, OUTCOME]).sum() / information
 
     gap = mean - other_mean
     slopes = to_outcome - gap * to_membership
@@ -146,7 +162,7 @@ def fit_pair(own: Moments, other: Moments, kind: type[Contrast], clustered_below
     correction = people / np.maximum(people - 1, 1) * (sum(n) - len(weights)) / max(spare, 1)
 
     first = _precision(own, own_weight / information, _forms(-level - gap, 1, -slopes), correction)
-    second = _precision(other, predicted / information, _forms(-level, 1, -slopes), correction)
+    second = _precision(other, other_weight / information, _forms(-level, 1, -slopes), correction)
     variances = first.variances + second.variances
     missed = ((first.errors - second.errors) ** 2 - variances)[people < clustered_below].sum()
     factor = 1 + missed / variances.sum() if missed > 0 else 1

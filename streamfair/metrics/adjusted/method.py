@@ -7,6 +7,7 @@ from typing import Literal
 
 from streamfair.metrics.adjusted.fitting import Fit
 from streamfair.metrics.adjusted.partitions import CombinationSummer, StepSummer, read_partitions
+from streamfair.metrics.adjusted.powers import Powers, PowerSummer
 from streamfair.metrics.adjusted.products import ProductSummer, ValueSummer
 from streamfair.metrics.adjusted.regression import Regression
 from streamfair.metrics.adjusted.strata import MAX_BANDED, CodeSummer, Strata, StrataSummer
@@ -34,8 +35,15 @@ def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:
             summers.append(StrataSummer(outcome, controls, probable, banded=True))
         if len(controls) > 1:
             summers += [kind(outcome, controls, probable) for kind in _PARTITIONERS]
+            summers += _power_summers(outcome, controls, probable)
             summers += [CodeSummer(outcome, (name,), probable) for name in controls]
     return summers
+
+
+def _power_summers(
+    outcome: Outcome, controls: tuple[str, ...], probable: Probable | None
+) -> list[PowerSummer]:
+    return [PowerSummer(outcome, controls, probable, by_category) for by_category in (False, True)]
 
 
 @dataclass(frozen=True)
@@ -79,8 +87,15 @@ class Adjuster:
             return None
         tables = [whole(sums, own(self.outcome, self.controls, self._probable).name) for own in _PARTITIONERS]
         partitions = [own for table in filter(None, tables) for own in read_partitions(table)]
+        powers = Powers.read(sums, _power_summers(self.outcome, self.controls, self._probable))
         regression = Regression(
-            products, partitions, len(self.controls), summer.probable_groups, summer.blends(sums), kind
+            products,
+            partitions,
+            powers,
+            len(self.controls),
+            summer.probable_groups,
+            summer.blends(sums),
+            kind,
         )
         return None if regression.is_too_wide else regression
 

@@ -31,7 +31,7 @@ from streamfair.metrics.rates import divide
 from streamfair.metrics.sums import Sums
 
 _NO_CHANCE = 3  # standard errors of a move
-_MATERIAL = 0.5  # standard errors of the gap
+MATERIAL = 0.5  # standard errors of the gap
 _DOUBT = 0.5  # the error of a further move, as a share of it, since moves only roughly add up
 _HALF_A_PERSON = 0.5  # Less is rounding error.
 
@@ -145,7 +145,7 @@ def within_strata(matrices: Array, sums: Array) -> Moments:
     return Moments(sums[PEOPLE, :, ONE], spread(WEIGHTED), spread(SQUARED))
 
 
-def _added_variance(plain: Contrast, finer: Contrast) -> float:
+def added_variance(plain: Contrast, finer: Contrast) -> float:
     """The part by which strata raise the gap's variance, which is also the variance of their move."""
     return max(
         float((1 / finer.size + 1 / finer.other_size) / (1 / plain.size + 1 / plain.other_size)) - 1, 0
@@ -180,8 +180,13 @@ def _move(plain: Contrast, refit: Refit) -> float:
     if (finer := refit.fit.contrast) is None:
         return 0
     move = float(finer.difference - plain.difference)
-    least = max(_NO_CHANCE**2 * _added_variance(plain, finer), _MATERIAL**2)
+    least = max(_NO_CHANCE**2 * added_variance(plain, finer), MATERIAL**2)
     return move if move**2 > least * plain.gap_variance() else 0
+
+
+def followed(fit: Fit, refits: Sequence[Refit]) -> list[int | None]:
+    """The controls whose bands move the gap."""
+    return [own.control for own in refits if fit.contrast and _move(fit.contrast, own)]
 
 
 def corrected(fit: Fit, refits: Sequence[Refit]) -> Fit:
@@ -210,7 +215,7 @@ def _moved(fit: Fit, refits: Sequence[Refit]) -> Fit:
         new = 1 - np.clip(taken, 0, 1)
         doubt = float((_DOUBT * new * move) ** 2 / contrast.gap_variance())
         contrast = replace(
-            contrast.dispersed(1 + _added_variance(plain, finer) + doubt),
+            contrast.dispersed(1 + added_variance(plain, finer) + doubt),
             mean=contrast.mean + new * (finer.mean - plain.mean),
             other_mean=contrast.other_mean + new * (finer.other_mean - plain.other_mean),
         )

@@ -47,6 +47,7 @@ def fit_members(
     moments_of: Callable[[int], Moments],
     n_shares: int,
     kind: type[Contrast],
+    fit_known: Callable[[Moments, Moments, type[Contrast]], Fit] = fit_sampled,
 ) -> Fit | None:
     """Compare two groups, known or probable, given each row's moments. None if either has no people."""
     own, other = (members.get(literal_key(name)) for name in names)
@@ -58,7 +59,7 @@ def fit_members(
         return None
     if n_shares:
         return _fit_probable(rows, n_shares, (own, other), kind)
-    return fit_sampled(rows[0], rows[1], kind)
+    return fit_known(rows[0], rows[1], kind)
 
 
 def _blended(moments: Moments, blend: Blend | None) -> Moments:

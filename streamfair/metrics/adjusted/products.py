@@ -138,7 +138,7 @@ def sum_products(
         return Sums(keys, values)
 
     weights = (sample.people, sample.weight, sample.squares)
-    if all(np.array_equal(weight, sample.people) for weight in weights):
+    if sample.is_plain:
         plain = summed(sample.people)
         return Sums(plain.keys, plain.values.repeat(len(weights), axis=1))
     parts = zip(map(summed, weights), np.eye(len(weights)), strict=True)

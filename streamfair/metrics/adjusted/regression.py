@@ -8,7 +8,16 @@ import numpy as np
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.covariates import A_NUMBER
 from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments, without_like
-from streamfair.metrics.adjusted.partitions import Partition, Refit, corrected, overlaps, within_strata
+from streamfair.metrics.adjusted.joint import jointly
+from streamfair.metrics.adjusted.partitions import (
+    Partition,
+    Refit,
+    corrected,
+    followed,
+    overlaps,
+    within_strata,
+)
+from streamfair.metrics.adjusted.powers import Powers
 from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.products import MAX_TERMS, PEOPLE, SQUARED, WEIGHTED, Kind, Term
 from streamfair.metrics.adjusted.tables import Blends
@@ -35,12 +44,14 @@ class Regression:
         self,
         sums: Sums,
         partitions: Sequence[Partition],
+        powers: Powers | None,
         n_controls: int,
         probable: Sequence[str],
         blends: Blends,
         kind: type[Contrast],
     ) -> None:
         self._partitions = partitions
+        self._powers = powers
         self._kind = kind
         self._values = sums.values
         self._rows, self._names = factorize([key[0] for key in sums.keys])
@@ -134,7 +145,12 @@ class Regression:
         if not curved:
             return fit
         partitions = self._partitions_for(control, len(terms))
-        return corrected(fit, [self._refit((group, other), terms, matrices, own) for own in partitions])
+        refits = [self._refit((group, other), terms, matrices, own) for own in partitions]
+        if control is not None or self._powers is None:
+            return corrected(fit, refits)
+        return jointly(
+            corrected(fit, refits), self._powers, (group, other), self.numeric, followed(fit, refits)
+        )
 
     def _refit(
         self,

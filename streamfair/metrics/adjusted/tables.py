@@ -22,6 +22,8 @@ Probable = tuple[str, tuple[str, ...]]  # the attribute that has shares, and its
 Blends = Mapping[str | None, Blend]  # by the key of a row
 _PREFIX = "control "  # of every table's name
 VALUES = "values"  # the table that every list of controls has
+# By weighting, whether its sums add to the moments in weights (0), or in squared weights (1).
+MOMENTS_OF = {"weighted": [0], "squared": [1], "plain": [0, 1]}
 _CHUNK = 65_536  # events that are summed at once, which bounds the memory
 _LARGEST = 1e30  # Past it, sums of squares could overflow.
 
@@ -56,6 +58,16 @@ class Sample(NamedTuple):
         if summer.probable and batch.shares:
             shares = batch.shares[summer.probable[0]]
         return cls(rows, values, batch.decision_counts, batch.decision_amounts, squares, columns, [*shares.T])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the weights and their squares only count the people."""
+        return np.array_equal(self.weight, self.people) and np.array_equal(self.squares, self.people)
+
+    @property
+    def weightings(self) -> dict[str, Array]:
+        """The weights that a wide table needs sums in, by the names that `MOMENTS_OF` explains."""
+        return {"plain": self.people} if self.is_plain else {"weighted": self.weight, "squared": self.squares}
 
     def chosen(self, is_chosen: Array) -> "Sample":
         return Sample(
