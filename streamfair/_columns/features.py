@@ -6,7 +6,7 @@ Saved models depend on these functions, so a change to them is a change of forma
 import math
 from typing import Any
 
-from streamfair._columns.values import canonical_key
+from streamfair._columns.values import canonical_key, visible_text
 
 # Short ASCII with no space at its ends is a category, named by its lower case, with two exceptions:
 # it may be a number if it has only these characters, and these words are numbers or missing.
@@ -26,6 +26,8 @@ def parse_number(value: Any) -> float:
     try:
         return math.nan if "_" in text else float(text)  # Python would read "1_2" as 12.
     except ValueError:
+        if (visible := visible_text(text)) != text:
+            return parse_number(visible)
         return _TRUTH_NUMBERS.get(canonical_key(value) or "", math.nan)
 
 

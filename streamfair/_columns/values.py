@@ -14,11 +14,15 @@ MAX_NAME = 200  # characters
 _MISSING_WORDS = {"null", "nan", "n/a", "#n/a", "<na>", "nat"}
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)\.0*")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
-# The soft hyphen, the grapheme joiner, the zero-width space, the marks and embeddings of direction, the word
-# joiner with the invisible operators, the byte-order mark, the anchors of annotations, and Hangul's fillers.
+# The soft hyphen, the grapheme joiner, the zero-width spaces, the marks and embeddings of direction, the word
+# joiner with the invisible operators, the byte-order mark, the anchors of annotations, Hangul's fillers,
+# Khmer's unwritten vowels, the blank of Braille, and the controls of shorthand and music.
 _INVISIBLE = re.compile(
-    r"[\u00ad\u034f\u200b\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb\u3164\uffa0]"
+    r"[\u00ad\u034f\u200b\u180e\u061c\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff\ufff9-\ufffb"
+    r"\u115f\u1160\u3164\uffa0\u17b4\u17b5\u2800\U0001bca0-\U0001bca3\U0001d173-\U0001d17a]"
 )
+_SELECTORS = re.compile(r"[\u180b-\u180f\ufe00-\ufe0f\U000e0000-\U000e0fff]+")  # of variations, and tags
+_PADDING = "".join(map(chr, range(ord(" ") + 1)))  # the space, and control characters such as NUL
 _JOINERS = re.compile(r"[\u200c\u200d]+")
 _VIRAMA = 9  # the combining class of the sign by which an Indic script drops a consonant's vowel
 _CURSIVE_SCRIPTS = ("ARABIC", "SYRIAC", "NKO", "MANDAIC", "MONGOLIAN", "ADLAM")
@@ -33,14 +37,20 @@ def is_null(value: Any) -> bool:
 
 
 def visible_text(text: str) -> str:
-    r"""A text without the characters that only steer its layout. A joiner stays where it is part of a word.
+    r"""A text without padding, or characters that only steer its layout. Those that are part of a word stay.
 
     >>> visible_text("\ufefffe\u00admale\u200d")
     'female'
     """
-    if text.isascii():
-        return text
-    return _JOINERS.sub(_spelled_joiner, _INVISIBLE.sub("", text))
+    if not text.isascii():
+        text = _JOINERS.sub(_spelled_joiner, _SELECTORS.sub(_spelled_selectors, _INVISIBLE.sub("", text)))
+    return text.strip(_PADDING)
+
+
+def _spelled_selectors(selectors: re.Match[str]) -> str:
+    """They choose the form of a symbol, such as a flag, or of a letter in a script that has no case."""
+    before = selectors.string[: selectors.start()][-1:] or " "
+    return selectors[0] if unicodedata.category(before) in ("So", "Lo") else ""
 
 
 def _spelled_joiner(joiners: re.Match[str]) -> str:
@@ -65,8 +75,8 @@ def literal_text(value: Any) -> str | None:
         return None
     text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", visible_text(text))
-    text = text.strip()
+        text = unicodedata.normalize("NFKC", visible_text(text)).strip()
+    text = text.strip(_PADDING)
     if len(text) > MAX_NAME:
         # The checksum keeps apart two long texts that begin alike.
         return f"{text[: MAX_NAME - 9]}…{zlib.crc32(text.casefold().encode()):08x}"

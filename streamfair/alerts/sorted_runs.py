@@ -116,4 +116,5 @@ def _sorted_runs(is_hit: Array, starts: Array, has_ended: Array) -> Array:
     n = np.diff(starts, append=len(is_hit))
     hits, n_changes = (np.add.reduceat(own, starts, dtype=np.int64) for own in (is_hit, is_change))
     is_sorted = has_ended & (n >= _MIN_RUN) & (np.minimum(hits, n - hits) > n_changes)
-    return np.column_stack([starts, n, hits])[is_sorted]
+    runs: Array = np.column_stack([starts, n, hits])[is_sorted]
+    return runs

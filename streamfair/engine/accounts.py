@@ -2,12 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.codes import rows_by_code
 from streamfair.engine.history import HistoryWriter
+from streamfair.engine.recent_tallies import RecentTallies
 from streamfair.events import DropReason, Events, FieldFault
 from streamfair.events.reasons import COULD_BE_DENIALS, SET_ASIDE, is_rejected, undecided_of
 from streamfair.events.schema import GROUP, TRAIT
@@ -34,7 +37,7 @@ class Accounts:
         self.last_read_at: float = saved.get("last_read_at", wall_clock())
         self._recently_rejected: Array = saved.get("recent", np.zeros(0, bool))
         self._recent_faults: Array = saved.get("recent_faults", np.zeros(0, np.uint16))
-        self._trait_ages: dict[str, int] = dict(saved.get("trait_ages", {}))  # records since each last came
+        self._recent_tallies = RecentTallies(saved.get("recent_tallies", {}), self.tally["counted"])
         self._history = history
         self._wall_clock = wall_clock
 
@@ -46,32 +49,26 @@ class Accounts:
         self._recently_rejected = _recent(self._recently_rejected, rejected, events, judged)
         for reason in np.unique(reasons[reasons != DropReason.none]).tolist():
             self._note(DropReason(reason).name, events, reasons == reason)
-        if rejected.any():
-            self._note_undecided(events[np.isin(reasons, COULD_BE_DENIALS)])
-        self._note_traits(events)
+        self._recent_tallies.settle(self.tally["counted"])
+        if by_name := [*_undecided_rows(events, rejected), *_trait_rows(events)]:
+            valid = np.where(reasons == DropReason.none, events.multiplicity, 0)
+            self._note_by_name(by_name, events, valid)
 
-    def _note_undecided(self, events: Events) -> None:
-        for column in events.names(GROUP):
-            for group, rows in _rows_by_value(events, column):
-                self._note_if_room(undecided_of(column.removeprefix(GROUP)) + (group or ""), events, rows)
-
-    def _note_traits(self, events: Events) -> None:
-        columns = events.names(TRAIT)
-        if not (columns or self._trait_ages):
-            return
-        sizes = events.multiplicity
-        self._trait_ages = {name: age + int(sizes.sum()) for name, age in self._trait_ages.items()}
-        for column in columns:
-            for value, rows in _rows_by_value(events, column):
-                if value and self._note_if_room(name := f"{column}\n{value}", events, rows):
-                    # Events that were merged have no offsets, and no order.
-                    n_after = int(rows[::-1].argmax()) if events.has("offset") else 0
-                    self._trait_ages[name] = int(sizes[len(sizes) - n_after :].sum())
-
-    def _note_if_room(self, name: str, events: Events, chosen: Array) -> bool:
-        if has_room := name in self.tally or len(self.tally) < _MAX_TALLIES:
-            self._note(name, events, chosen)
-        return has_room
+    def _note_by_name(self, by_name: Iterable[tuple[str, Array]], events: Events, valid: Array) -> None:
+        """Tally rows under names that come from the data. `valid` has the decisions that each row brings."""
+        n_before = valid.cumsum() - valid
+        n_valid = int(valid.sum())
+        for name, rows in by_name:
+            if name not in self.tally and len(self.tally) >= _MAX_TALLIES:
+                continue
+            self._note(name, events, rows)
+            sizes = events.multiplicity[rows]
+            if events.has("offset"):
+                self._recent_tallies.note(name, n_before[rows], sizes)
+            else:  # Merged records have no order, so they are spread evenly.
+                places = np.linspace(0, n_valid, _RECENT, endpoint=False)
+                self._recent_tallies.note(name, places, np.full(_RECENT, sizes.sum() / _RECENT))
+        self._recent_tallies.pass_over(n_valid)
 
     def note_label_records(self, events: Events) -> None:
         """Take all records of the labels' source. The join accounts for the valid ones."""
@@ -79,6 +76,7 @@ class Accounts:
         skipped = (events.drop_reason != DropReason.none) & ~rejected
         n = events.multiplicity
         self.joins.update(rejected=int(n[rejected].sum()), skipped=int(n[skipped].sum()))
+        self._note_by_name(_trait_rows(events), events, np.zeros(len(events), int))
 
     def note_repeats(self, times: Array, multiplicity: Array | None = None) -> None:
         self._add("duplicate", times, multiplicity)
@@ -113,12 +111,10 @@ class Accounts:
         """Whether most of the recent records were rejected."""
         return len(self._recently_rejected) >= _MIN_RECENT and bool(self._recently_rejected.mean() > 0.5)
 
-    def latest_traits(self, n_decisions: float) -> Tally:
-        """The tallies of the traits that have come with so many of the latest decisions."""
-        events = Tally(self.tally).events
-        n_records = n_decisions * events["read"] / max(events["counted"], 1)
-        latest = {name: self.tally[name] for name, age in self._trait_ages.items() if age < n_records}
-        return Tally({"counted": round(n_decisions), **latest})
+    def tally_within(self, n_decisions: float) -> Tally:
+        """The traits, and the rejections by group, that came with so many of the latest decisions."""
+        self._recent_tallies.settle(self.tally["counted"])
+        return Tally({"counted": round(n_decisions), **self._recent_tallies.within(n_decisions)})
 
     @property
     def recently_counted(self) -> Tally:
@@ -130,22 +126,37 @@ class Accounts:
         return Tally({"counted": len(faults), **set_aside})
 
     def state(self) -> State:
+        self._recent_tallies.settle(self.tally["counted"])
         return {
             "tally": dict(self.tally),
             "joins": dict(self.joins),
             "recent": self._recently_rejected,
             "recent_faults": self._recent_faults,
-            "trait_ages": self._trait_ages,
+            "recent_tallies": self._recent_tallies.state(),
             "last_event_time": self.last_event_time,
             "last_read_at": self.last_read_at,
         }
 
 
-def _rows_by_value(events: Events, column: str) -> Iterator[tuple[str | None, Array]]:
-    codes, values = factorize(events.column(column))
-    for code, value in enumerate(values):
-        if (rows := codes == code).any():
-            yield value, rows
+def _undecided_rows(events: Events, rejected: Array) -> Iterator[tuple[str, Array]]:
+    """The name of each group's tally of the records that could be its denials, with their rows."""
+    rows = np.flatnonzero(rejected)
+    rows = rows[np.isin(events.drop_reason[rows], COULD_BE_DENIALS)]
+    for column in events.names(GROUP) if len(rows) else ():
+        for group, own in _rows_by_value(events.column(column).take(rows)):
+            yield undecided_of(column.removeprefix(GROUP)) + (group or ""), rows[own]
+
+
+def _trait_rows(events: Events) -> Iterator[tuple[str, Array]]:
+    for column in events.names(TRAIT):
+        for value, rows in _rows_by_value(events.column(column)):
+            if value:
+                yield f"{column}\n{value}", rows
+
+
+def _rows_by_value(column: pa.ChunkedArray) -> list[tuple[str | None, Array]]:
+    codes, values = factorize(column)
+    return [(values[code], rows) for code, rows in rows_by_code(codes)]
 
 
 def _recent(earlier: Array, values: Array, events: Events, chosen: Array) -> Array:

@@ -10,15 +10,14 @@ from streamfair.alerts import Blindness, Breach, Transition
 from streamfair.config import Config
 from streamfair.engine.accounts import Accounts
 from streamfair.engine.history import HistoryWriter
-from streamfair.engine.monitor_set import UNSLICED, MonitorSet, TrackerKey
+from streamfair.engine.monitor_set import MonitorSet, TrackerKey
 from streamfair.engine.periods import Periods
 from streamfair.errors import InputError
 from streamfair.events import Events
 from streamfair.metrics import EventBatch
 from streamfair.monitor import Snapshot
+from streamfair.results.live_unseen import LiveUnseen
 from streamfair.results.service_snapshot import ServiceSnapshot
-from streamfair.results.tally import Tally
-from streamfair.results.unseen import LiveUnseen
 from streamfair.state import State
 from streamfair.state.store import Store
 
@@ -121,17 +120,12 @@ class Checkpointer:
         }
 
     def _snapshot(self, lag: Mapping[tuple[str, int], int]) -> ServiceSnapshot:
-        snapshots = self.monitors.snapshots()
-        whole = snapshots[self._config.models[0], UNSLICED]
-        in_window = max(float(counts.sizes.sum()) for counts in whole.counts[whole.window].values())
-        doubts = self.accounts.latest_traits(in_window).doubts
         unseen = LiveUnseen(
             self._config,
-            snapshots,
+            self.monitors.snapshots(),
             self.monitors.reaches(),
             self.accounts.recently_counted,
-            Tally(self.accounts.tally),
-            doubts,
+            self.accounts.tally_within,
             self.periods.periods,
         )
         return ServiceSnapshot(
@@ -146,7 +140,7 @@ class Checkpointer:
             last_read_at=self.accounts.last_read_at,
             saved_at=self._wall_clock(),
             periods=tuple(self.periods.periods),
-            doubts=doubts,
+            doubts=unseen.doubts,
         )
 
     def _announce(self, transitions: list[tuple[TrackerKey, Transition]], snapshot: ServiceSnapshot) -> None:

@@ -12,32 +12,48 @@ from streamfair.state import State
 
 _LATEST = 64  # seconds whose decisions are remembered; it takes as many stray times to misplace the end
 _TAIL = 1_000
+_NO_SPAN = (np.inf, -np.inf)
 _MINUTE = 60
 _TELLING = 3  # so many times on the minute show that a source has no seconds
 
 
 class CountedTimes:
-    """The span of the times counted: the earliest second, and how many decisions each of the latest had."""
+    """The span of the times that each source gave, and how many decisions each of the latest seconds had."""
 
-    def __init__(self, earliest: float, seconds: Array, sizes: Array) -> None:
-        self.earliest = earliest
+    def __init__(self, spans: Array, seconds: Array, sizes: Array) -> None:
+        self.spans = spans  # a first and a last second in each row, of which the last is the present source's
         self.seconds = seconds  # rising
         self.sizes = sizes
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.inf, np.zeros(0), np.zeros(0, np.int64))
+        return cls(np.array([_NO_SPAN]), np.zeros(0), np.zeros(0, np.int64))
 
     @classmethod
     def up_to(cls, time: float) -> Self:
         """Of a state that kept only how far it had got."""
-        return cls(-np.inf, np.floor([time + 1]), np.zeros(1, np.int64))
+        return cls(np.floor([[-np.inf, time + 1]]), np.floor([time + 1]), np.zeros(1, np.int64))
 
     def add(self, times: Array) -> None:
-        self.earliest = float(np.floor(np.fmin.reduce(times, initial=self.earliest)))
+        first, last = self.spans[-1]
+        self.spans[-1] = np.floor([np.fmin.reduce(times, initial=first), np.fmax.reduce(times, initial=last)])
         # The last of a batch are usually its latest, and then none of the rest has to be sorted.
         self._add_latest(times[-_TAIL:])
         self._add_latest(times[:-_TAIL])
+
+    def begin_span(self) -> None:
+        """What is added from now on is another source's. Spans that overlap become one."""
+        spans = self.spans[self.spans[:, 0] <= self.spans[:, 1]]
+        firsts, lasts = np.sort(spans, axis=0).T
+        is_apart = firsts[1:] > lasts[:-1]
+        joined = zip([*firsts[:1], *firsts[1:][is_apart]], [*lasts[:-1][is_apart], *lasts[-1:]], strict=True)
+        self.spans = np.array([*joined, _NO_SPAN])
+
+    def covers(self, seconds: Array) -> Array:
+        """Which seconds lie in a span that has ended."""
+        firsts, lasts = self.spans[:-1].T
+        is_covered: Array = firsts.searchsorted(seconds, "right") > lasts.searchsorted(seconds)
+        return is_covered
 
     def _add_latest(self, times: Array) -> None:
         least = self.seconds[0] if len(self.seconds) == _LATEST else -np.inf
@@ -55,17 +71,17 @@ class CountedTimes:
         self.sizes = totals[-_LATEST:].astype(np.int64)
 
     def state(self) -> State:
-        return {"earliest": self.earliest, "seconds": self.seconds, "sizes": self.sizes}
+        return {"spans": self.spans, "seconds": self.seconds, "sizes": self.sizes}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(state["earliest"], state["seconds"].copy(), state["sizes"].copy())
+        return cls(state["spans"].copy(), state["seconds"].copy(), state["sizes"].copy())
 
 
 class Overlap:
-    """Of a new source's decisions, those inside the span of `counted` are taken to be counted already.
+    """Of a new source's decisions, those inside a span of `counted` are taken to be counted already.
 
-    In each of the span's latest seconds, only as many are as were counted then. So the rest of a second that
+    In each of the latest seconds, only as many are as were counted then. So the rest of a second that
     the old source ended in is new, and a stray late time in it hides nothing but itself. If the old source
     had only dates in `timezone`, or only minutes, the same holds for those in place of seconds.
     """
@@ -79,7 +95,7 @@ class Overlap:
         """Take the times of decisions in the merged order, and tell which of them were counted."""
         unmet = self._unmet
         seconds = self._as_counted(np.floor(times))
-        inside: Array = (seconds >= unmet.earliest) & (seconds <= unmet.seconds[-1])
+        inside = unmet.covers(seconds)
         if not inside.any():
             return inside
         is_counted: Array = inside & (seconds < unmet.seconds[0])

@@ -77,6 +77,7 @@ class Periods:
     def expect_overlap(self, timezone: str | None = None) -> None:
         """From now on, the decisions come from another source or file, which may repeat those counted."""
         if self._config.fields.time and len(self._counted.seconds):
+            self._counted.begin_span()
             counted = CountedTimes.from_state(self._counted.state())
             self._overlap = Overlap(counted, timezone or self._config.timezone)
 

@@ -56,7 +56,10 @@ class Decoder:
 
     def __call__(self, records: Records) -> Decoded:
         if isinstance(records.values, pa.Table):
-            columns = {path: readable(one_chunk(records.values[path])) for path in self._paths}
+            table = records.values
+            columns = {
+                path: readable(one_chunk(table[path])) for path in self._paths if path in table.column_names
+            }
             decoded = Decoded(columns, np.zeros(len(records), np.int8), {})
         else:
             self._has_read_documents = True

@@ -11,16 +11,16 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, factorize, map_distinct, to_list
+from streamfair._columns.arrays import Array, map_distinct, to_list
 from streamfair._columns.times import MAX_AHEAD
-from streamfair._columns.values import canonical_key, literal_text
+from streamfair._columns.values import canonical_key
 from streamfair.events import sizes, timestamps, values
 from streamfair.events.amounts import AmountReader
 from streamfair.events.decoding import Decoder, id_in_key
 from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
 from streamfair.events.findings import Findings
-from streamfair.events.formats.doubts import UpdateFinder
+from streamfair.events.formats.doubts import FeedTraits, UpdateFinder
 from streamfair.events.formats.rows import FORMER_ID, RowDecoder, Unpack, items_at
 from streamfair.events.groups import group_names, slice_names
 from streamfair.events.outcomes import FAVORABLE, IGNORED, MISSING, UNLISTED, OutcomeCoder
@@ -28,7 +28,7 @@ from streamfair.events.reasons import DropReason, FieldFault, is_rejected
 from streamfair.events.records import Records, Wanted
 from streamfair.events.schema import CATEGORY, GROUP, NO_DECISION, NUMBER, TRAIT, Events
 from streamfair.events.stages import OutcomeReader
-from streamfair.events.traits import LABEL_UNIT, PART_OF_LIST, UNDECLARED, UNIT, trait_column
+from streamfair.events.traits import LABEL_UNIT, UNDECLARED, UNIT, trait_column
 from streamfair.metrics.counts import MAX_SCORE, round_scores
 
 Content = Literal["decisions", "labels", "people"]
@@ -77,7 +77,7 @@ class EventMapper:
         self._read_outcomes = OutcomeReader(fields)
         self.outcomes |= self._read_outcomes.coders
         self.amounts = _amount_readers(fields, content)
-        self._origins = origins
+        self._find_traits = FeedTraits(origins, fields.decision)
         self._changed_at = unpack.changed_at if unpack else None
         self._has_former_ids = bool(unpack and unpack.row_key and fields.id)
         self.implied_paths = [*origins, *(unpack.paths if unpack else ())]  # that the format asks for
@@ -86,7 +86,7 @@ class EventMapper:
         self.wanted = self._wanted(forwarded)
         if unpack is None and fields.rows is not None:
             unpack = items_at(fields.rows)
-        paths = self.wanted.paths
+        paths = list(dict.fromkeys([*self.wanted.paths, *self._find_traits.neighbors]))
         lists = self.wanted.lists
         self.decode = Decoder(paths, lists) if unpack is None else RowDecoder(paths, unpack, fields.id, lists)
         self.first_rejected: dict[str, tuple[int, int]] = {}  # by reason, a partition and an offset
@@ -151,7 +151,7 @@ class EventMapper:
         self._filter(raw, findings)
         self._note_wrong_types(wrong_types, findings)
         columns: dict[str, Any] = {"partition": records.partitions, "offset": records.offsets}
-        columns |= self._traits(raw, findings)
+        columns |= self._find_traits(raw, findings.kept)
         if records.multiplicity is not None:
             columns["multiplicity"] = records.multiplicity
         if self.fields.sizes:
@@ -184,19 +184,6 @@ class EventMapper:
             if self._has_former_ids:
                 is_out &= (findings.reasons == DropReason.key_changed) & ~_among(raw[path], {None})
                 findings.reasons[is_out] = DropReason.filtered
-
-    def _traits(self, raw: Mapping[str, Any], findings: Findings) -> dict[str, pa.Array]:
-        """The model or table of each row that is kept so far, and whether others in its list go unread."""
-        columns = {}
-        for path in self._origins:
-            codes, distinct = factorize(raw[path])
-            names = [literal_text(value) or "" for value in distinct]
-            is_named = np.array(list(map(bool, names)), bool)[codes]
-            columns[TRAIT + path] = trait_column(is_named & findings.kept, names, codes)
-        for path in self.partial_lists:
-            if self.fields.decision and self.fields.decision.path.startswith(f"{path}."):
-                columns[TRAIT + PART_OF_LIST] = trait_column(findings.kept, [path])
-        return columns
 
     def _note_wrong_types(self, wrong_types: Mapping[str, list[int]], findings: Findings) -> None:
         outcome = self.outcomes.get("label" if self.content == "labels" else "decision")

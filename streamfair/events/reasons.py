@@ -118,7 +118,14 @@ SET_ASIDE = "set_aside:"
 # Where the latest record of an id stands, one that is skipped for these withdraws its decision.
 WITHDRAWING = (DropReason.ignored_value, DropReason.key_changed)
 # Records that were rejected for these could be a group's denials, so they are also tallied by group.
-COULD_BE_DENIALS = (DropReason.missing_decision, DropReason.unknown_decision, DropReason.bad_weight)
+COULD_BE_DENIALS = (
+    DropReason.missing_decision,
+    DropReason.unknown_decision,
+    DropReason.wrong_type,
+    DropReason.bad_score,
+    DropReason.bad_count,
+    DropReason.bad_weight,
+)
 UNDECIDED = "undecided:"  # begins the name of such a tally, which `undecided_of` and the group complete
 
 

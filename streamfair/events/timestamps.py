@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.features import parse_number
+from streamfair._columns.values import visible_text
 from streamfair.events.time_patterns import usual_times
 from streamfair.events.values import converted, plain_numbers
 
@@ -139,7 +140,7 @@ def _from_counts(counts: Array) -> Array:
 
 
 def _time(zone: ZoneInfo, pattern: str | None, value: Any) -> float:
-    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    text = visible_text(str(int(value) if isinstance(value, float) and value.is_integer() else value)).strip()
     try:
         if pattern and not isinstance(value, date):
             return _timestamp(datetime.strptime(text, pattern), zone)

@@ -4,6 +4,7 @@ A *trait* is a row's value under a *topic*, such as its amount's unit or the tab
 tallied with the records, so every runner and every report can tell from a tally whether its figures hold.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,11 +16,11 @@ from streamfair._columns.arrays import Array
 
 # The topics. Besides these, each path that names a row's model or table is one.
 UNIT = "unit"
-LABEL_UNIT = "label's unit"
+LABEL_UNIT = "label's unit"  # It is judged together with the amount's.
 UNDECLARED = "undeclared format"  # Its value is the format whose updates were read as plain records.
 PART_OF_LIST = "part of a list"  # Its value is the path of a list of decisions, of which one was read.
 
-_STRAY = 0.001  # the share of the decisions that may be unlike the rest
+_STRAY = 0.001  # the share of the rows that may be unlike the rest
 _MAX_NAMED = 10
 
 
@@ -38,7 +39,7 @@ class Doubt(NamedTuple):
 
     @property
     def is_about_units(self) -> bool:
-        return self.topic in (UNIT, LABEL_UNIT)
+        return self.topic == UNIT
 
     @property
     def text(self) -> str:
@@ -52,8 +53,9 @@ class Doubt(NamedTuple):
 
     def _told(self, values: str) -> str:
         if self.is_about_units:
-            subject = "amount" if self.topic == UNIT else "amount's label"
-            return f"The {subject} mixes units{values}, and none is converted. Write all in one way."
+            return (
+                f"The amount mixes units{values}, and none is converted. Write it and any label in one way."
+            )
         if self.topic == UNDECLARED:
             return (
                 "The records look like Debezium's change events, and a changed row does not replace the "
@@ -62,7 +64,8 @@ class Doubt(NamedTuple):
         if self.topic == PART_OF_LIST:
             return (
                 f"The decision is read from one item of a list of several{values}, and the others are not "
-                "counted. Set fields.rows, or the source's format."
+                "counted. Set fields.rows to the list, or the source's format. If only that item is the "
+                "decision, set fields.rows to the item."
             )
         return (
             f"The rows come from several models or tables{values}, and are counted as one. List those to "
@@ -76,9 +79,14 @@ def find_doubts(traits: Mapping[str, Mapping[str, int]], n_decisions: float) -> 
     >>> list(find_doubts({UNIT: {"%": 900, NO_UNIT: 100}, "__table": {"loans": 1_000}}, 1_000))
     [Doubt(topic='unit', values=('%', 'no unit'))]
     """
-    for topic, rows in sorted(traits.items()):
+    by_topic = {topic: Counter(rows) for topic, rows in traits.items()}
+    by_topic[UNIT] = by_topic.get(UNIT, Counter()) + by_topic.pop(LABEL_UNIT, Counter())
+    for topic, rows in sorted(by_topic.items()):
         # A bare number among dollars is dollars. Among percents it could be a fraction.
-        compared = {value: n for value, n in rows.items() if value != NO_UNIT or PERCENT in rows}
-        n_sound = 0 if topic in (UNDECLARED, PART_OF_LIST) else max(compared.values(), default=0)
-        if sum(compared.values()) - n_sound > _STRAY * n_decisions:
+        compared = Counter({value: n for value, n in rows.items() if value != NO_UNIT or PERCENT in rows})
+        if topic in (UNDECLARED, PART_OF_LIST):
+            is_doubtful = rows.total() > _STRAY * n_decisions
+        else:
+            is_doubtful = compared.total() - max(compared.values(), default=0) > _STRAY * rows.total()
+        if is_doubtful:
             yield Doubt(topic, tuple(sorted(compared)))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.amounts import MAX_AMOUNT, NO_UNIT, PERCENT, read_amount, unit_of
-from streamfair._columns.arrays import Array, factorize, to_arrow
+from streamfair._columns.amounts import MAX_AMOUNT, NO_UNIT, read_amount, unit_of
+from streamfair._columns.arrays import Array, map_distinct, to_arrow
 from streamfair.errors import InputError
 from streamfair.metrics import EventBatch
 from streamfair.metrics.rules import AmountPolicy
@@ -22,10 +22,10 @@ def checked_amount(value: Any) -> float:
             f"An amount must be a number no larger than {MAX_AMOUNT:g}, not {value!r}. Pass None where there "
             "is none."
         )
-    if isinstance(value, str) and unit_of(value) == PERCENT:
+    if isinstance(value, str) and unit_of(value) != NO_UNIT:
         raise InputError(
-            f"The amount {value!r} could not be told from a fraction among other amounts. Pass numbers, all "
-            "in points or all as fractions."
+            f"The amount {value!r} has a unit, and a Monitor could not tell it from amounts in another. Pass "
+            "numbers, all in one unit."
         )
     return amount
 
@@ -34,11 +34,7 @@ def checked_amounts(column: Any) -> Array:
     is_plain = type(column) is np.ndarray and column.dtype.kind == "f"  # Arrow would look for its NaN.
     typed = column if is_plain else to_arrow(column)
     if not (is_plain or pa.types.is_floating(typed.type) or pa.types.is_integer(typed.type)):
-        codes, distinct = factorize(column)
-        if len(units := set(map(unit_of, distinct)) - {NO_UNIT}) > 1:
-            raise InputError(f"The amounts mix units ({', '.join(sorted(units))}). Convert them to one.")
-        read: Array = np.array(list(map(checked_amount, distinct)), float)[codes]
-        return read
+        return map_distinct(column, checked_amount, float)
     amounts = np.array(typed, float)  # a copy, since the alerts hold on to it
     checked_amount(float(np.fmax.reduce(np.abs(amounts), initial=0)))
     return amounts

@@ -24,7 +24,6 @@ from streamfair.events import DropReason, EventMapper, Events, Records
 from streamfair.events.outcomes import FAVORABLE, MISSING, UNFAVORABLE
 from streamfair.events.reasons import is_rejected
 from streamfair.events.schema import OUTCOME
-from streamfair.events.traits import PART_OF_LIST
 from streamfair.metrics.findings import with_nulls
 from streamfair.offline import sanity_checks
 from streamfair.offline.sampling import SAMPLE_SIZE, first_records
@@ -171,7 +170,7 @@ class ConfigCheck:
         self._check_every_decision_counts()
 
     def _check_source(self, own: SourceCheck) -> None:
-        sanity_checks.check_doubts(doubt for doubt in own.account.doubts if doubt.topic != PART_OF_LIST)
+        sanity_checks.check_doubts(own.account.doubts)
         sanity_checks.check_outcomes(own.mapper)
         events = own.account.events
         if own.unpaired and not events["rejected"]:
@@ -195,8 +194,7 @@ class ConfigCheck:
         """One of a row's several scores, or the first of its applicants, is a doubt and no mistake."""
         fields = self.config.fields
         lists = tuple(f"{path}." for path in self.sources["source"].mapper.partial_lists)
-        outcome = fields.decision or (fields.scored if self.advice else None)
-        if outcome is not None and outcome.path.startswith(lists):
+        if self.advice and not fields.decision and fields.scored and fields.scored.path.startswith(lists):
             raise InputError(" ".join(self.doubts))
 
     def _check_groups(self, own: SourceCheck) -> None:

@@ -195,14 +195,20 @@ def check_even_rejections(snapshot: ServiceSnapshot) -> None:
     others = {name: n for name, n in snapshot.tally.items() if not name.startswith(UNDECIDED)}
     if others == snapshot.tally or dataclasses.replace(snapshot, tally=others).assessment().status != "ok":
         return
-    or_weight = "" if snapshot.config.fields.weight is None else ", or have no usable weight"
+    fields = snapshot.config.fields
+    if fields.scored and fields.scored.cut_off is not None:
+        lack = "no usable score"
+        remedy = "Give them the score that they were treated as having, or take them out."
+    else:
+        lack = "a decision that is blank or not listed"
+        remedy = 'List each value as favorable, unfavorable or one to leave out (--leave-out "" for a blank).'
+    if fields.sizes:
+        lack += ", or have no usable count or weight"
     for attribute, counts in pooled_counts(snapshot).items():
         if found := unevenly_rejected(counts, snapshot.account.undecided(attribute)):
             raise InputError(
                 f"{found.n:,} of the {found.n + found.n_counted:,.0f} rows of {attribute} {found.group!r} "
-                f"have a decision that is blank or not listed{or_weight}, far more than in the other "
-                "groups, and they could be its denials. List each value as favorable, unfavorable or one to "
-                'leave out (--leave-out "" for a blank).'
+                f"have {lack}, far more than in the other groups, and they could be its denials. {remedy}"
             )
 
 

@@ -1,7 +1,7 @@
 """The dated changes to what a monitor counts."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from typing import Any, Self
@@ -40,9 +40,12 @@ class Period:
         """The first day that has no decision from before the change."""
         return datetime.fromtimestamp(self.after, ZoneInfo(self.timezone)).date() + timedelta(1)
 
-    def restarts(self, attribute: str, outcomes: Iterable[str]) -> bool:
-        """Whether the change gave the figures of an attribute another meaning, at any of these outcomes."""
-        return not {attribute, LABEL_RULES, *outcomes}.isdisjoint(self.restarted)
+    def restarts(self, attribute: str, config: Config) -> bool:
+        """Whether the change gave another meaning to figures of an attribute that the verdict rests on."""
+        judged = {attribute, LABEL_RULES, *config.fields.outcomes}
+        if config.learner and config.learner.model in config.judged_models:
+            judged.add(LEARNER)
+        return not judged.isdisjoint(self.restarted)
 
     @property
     def since(self) -> str:
@@ -80,7 +83,7 @@ def latest_restarts(periods: Sequence[Period], config: Config) -> dict[Period, l
     """The changes that were the last to give some attributes another meaning, each with those attributes."""
     restarts: dict[Period, list[str]] = {}
     for name in config.attributes:
-        if own := [period for period in periods if period.restarts(name, config.fields.outcomes)]:
+        if own := [period for period in periods if period.restarts(name, config)]:
             restarts.setdefault(own[-1], []).append(name)
     return restarts
 

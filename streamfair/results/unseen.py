@@ -1,7 +1,6 @@
 """The obstacles that one model's counts cannot show: blank outcomes, and what became of the records."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from streamfair._columns.groups import is_group
@@ -11,10 +10,7 @@ from streamfair.config.tables import PRODUCTION, Config, model_of
 from streamfair.events.fields import canonical_keys
 from streamfair.events.traits import Doubt
 from streamfair.metrics import Counts, Obstacle
-from streamfair.metrics.blanks import blank_obstacles, reach_obstacles
-from streamfair.metrics.windows import ALL
-from streamfair.monitor.snapshot import Snapshot
-from streamfair.results.periods import Period
+from streamfair.metrics.blanks import blank_obstacles
 from streamfair.results.tally import Tally
 
 _FAULTY = 0.05  # the share of the decisions that may have an outcome or an amount set aside
@@ -30,20 +26,13 @@ _UNREAD_AMOUNTS = Obstacle(
 )
 _MANY_REJECTED = 30  # records of one group
 _UNEVEN = 0.15  # by which the share of a group's records that is rejected may exceed the others'
-UNEVEN_REJECTIONS = Obstacle(
+_UNEVEN_REJECTIONS = Obstacle(
     "rejected",
-    "Records with a blank or unlisted decision, or no usable weight, fall far more on one group than on the "
-    "others, and could be its denials. List each value as favorable, unfavorable or one to leave out.",
+    "Records with a blank or unlisted decision, or no usable score, count or weight, fall far more on one "
+    "group than on the others, and could be its denials. List each value as favorable, unfavorable or one to "
+    "leave out, and fill in what is missing.",
 )
-_LIST_BLANKS = 'List "" as unfavorable, or to leave out.'
-_STOPPED = Obstacle("missing_outcomes", "The outcome has stopped coming. Check its field.")
-_TWO_CONFIGS = Obstacle(
-    "config_changed",
-    "Statuses go by the totals, which add up decisions from before and after a change to the config. Add a "
-    "window to `windows`, which will hold only the later ones.",
-)
-
-Snapshots = Mapping[tuple[str, str], Snapshot]  # by model and slice
+LIST_BLANKS = 'List "" as unfavorable, or to leave out.'
 
 
 def unseen(
@@ -57,19 +46,19 @@ def unseen(
 
     `undecided` is the tally of the same records as the counts, which only the whole stream has.
     """
-    shared = [*_set_aside(config, model, tally), *_doubted(model, tally.doubts)]
+    shared = [*set_aside(config, model, tally), *doubted(model, tally.doubts)]
     return {
-        name: [*shared, *_blanks(config, model, counts, name), *_undecided(model, name, own, undecided)]
+        name: [*shared, *blanks(config, model, counts, name), *rejections(model, name, own, undecided)]
         for name, own in counts[model].items()
     }
 
 
-def _undecided(model: str, attribute: str, totals: Counts, tally: Tally | None) -> list[Obstacle]:
-    is_uneven = tally and model == PRODUCTION and unevenly_rejected(totals, tally.undecided(attribute))
-    return [UNEVEN_REJECTIONS] if is_uneven else []
+def rejections(model: str, attribute: str, counts: Counts, tally: Tally | None) -> list[Obstacle]:
+    is_uneven = tally and model == PRODUCTION and unevenly_rejected(counts, tally.undecided(attribute))
+    return [_UNEVEN_REJECTIONS] if is_uneven else []
 
 
-def _doubted(model: str, doubts: Sequence[Doubt]) -> list[Obstacle]:
+def doubted(model: str, doubts: Sequence[Doubt]) -> list[Obstacle]:
     return [
         Obstacle("mixed_units" if doubt.is_about_units else "misread_feed", doubt.anonymous_text)
         for doubt in doubts
@@ -104,61 +93,7 @@ def unevenly_rejected(counts: Counts, undecided: Mapping[str, int]) -> Rejected 
     return None
 
 
-@dataclass(frozen=True)
-class LiveUnseen:
-    """Finds those obstacles for a service's snapshots, whose statuses go by the first window."""
-
-    config: Config
-    snapshots: Snapshots
-    reaches: Snapshots  # of each named outcome, the people who should have it by whether they do
-    recent: Tally  # of the latest decisions
-    lifetime: Tally
-    doubts: Sequence[Doubt]  # about the first window
-    periods: Sequence[Period]
-
-    def added(self) -> Snapshots:
-        """The snapshots with their obstacles."""
-        return {
-            key: replace(snapshot, unseen={name: self._find(*key, name) for name in snapshot.counts[ALL]})
-            for key, snapshot in self.snapshots.items()
-        }
-
-    def _find(self, model: str, slice_name: str, attribute: str) -> list[Obstacle]:
-        snapshot = self.snapshots[model, slice_name]
-        totals = snapshot.counts[ALL][attribute]
-        spans_a_change = snapshot.window == ALL and any(
-            own.restarts(attribute, self.config.fields.outcomes) for own in self.periods
-        )
-        return [
-            *_set_aside(self.config, model, self.recent),
-            *_doubted(model, self.doubts),
-            *(self._blanks(model, slice_name, attribute) if _checks_blanks(self.config, model) else ()),
-            *_undecided(model, attribute, totals, None if slice_name else self.lifetime),
-            *([_TWO_CONFIGS] if spans_a_change else ()),
-        ]
-
-    def _blanks(self, model: str, slice_name: str, attribute: str) -> list[Obstacle]:
-        config = self.config
-        snapshot = self.snapshots[model, slice_name]
-        outcome = config.outcome_models[model]
-        spots = self.snapshots[config.models[0], ""].blind_spots
-        if any((spot.reason, spot.subject) == ("missing_outcome", outcome) for spot in spots):
-            return [_STOPPED]
-        if snapshot.window == ALL:
-            totals = {key[0]: own.counts[ALL] for key, own in self.snapshots.items() if key[1] == slice_name}
-            return _blanks(config, model, totals, attribute)
-        if (model, slice_name) not in self.reaches:
-            return []
-        return reach_obstacles(
-            snapshot.counts[snapshot.window][attribute],
-            self.reaches[model, slice_name].counts[snapshot.window][attribute],
-            config.fields.stage_before(outcome) is not None,
-            config.min_group_size,
-            _LIST_BLANKS,
-        )
-
-
-def _set_aside(config: Config, model: str, tally: Tally) -> list[Obstacle]:
+def set_aside(config: Config, model: str, tally: Tally) -> list[Obstacle]:
     def are_many(*faults: str) -> bool:
         return sum(tally.set_aside.get(fault, 0) for fault in faults) > _FAULTY * tally.counted
 
@@ -167,16 +102,16 @@ def _set_aside(config: Config, model: str, tally: Tally) -> list[Obstacle]:
     return [_UNREAD_AMOUNTS] if model == PRODUCTION and are_many("bad_amount") else []
 
 
-def _checks_blanks(config: Config, model: str) -> bool:
+def checks_blanks(config: Config, model: str) -> bool:
     """Whether a model is a named outcome, and the config does not say that its blanks are no outcome."""
     outcome = config.outcome_models.get(model)
     return outcome is not None and None not in canonical_keys(config.fields.named_outcomes[outcome].ignore)
 
 
-def _blanks(
+def blanks(
     config: Config, model: str, counts: Mapping[str, Mapping[str, Counts]], attribute: str
 ) -> list[Obstacle]:
-    if not _checks_blanks(config, model):
+    if not checks_blanks(config, model):
         return []
     stage = config.fields.stage_before(config.outcome_models[model])
     before = config.models[0] if stage is None else model_of(stage)
@@ -187,5 +122,5 @@ def _blanks(
         counts[before][attribute],
         stage is not None,
         config.min_group_size,
-        _LIST_BLANKS,
+        LIST_BLANKS,
     )

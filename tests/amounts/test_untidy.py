@@ -160,7 +160,7 @@ def test_mixed_units_give_no_figure(tmp_path, spellings):
     frame.to_csv(tmp_path / "loans.csv", index=False)
     with pytest.raises(InputError, match="mixes units"):
         priced(tmp_path / "loans.csv")
-    with pytest.raises(InputError, match=r"mix units|from a fraction"):
+    with pytest.raises(InputError, match="has a unit"):
         Monitor(["sex"]).update_many(amount=frame.rate, groups={"sex": frame.sex})
 
 
@@ -195,7 +195,7 @@ def test_a_streams_first_amount_may_be_missing_although_it_has_a_label():
         np.ma.masked_equal([3.0, 9999, 5], 9999),
         pa.chunked_array([[3, None], [5]]),
         pd.Series([3, None, 5], dtype="Float32"),
-        [3, "n/a", "$5"],
+        [3, "n/a", "5"],
     ],
 )
 def test_every_kind_of_column_may_lack_amounts(column):

@@ -68,6 +68,25 @@ def test_characters_that_cannot_be_seen_make_no_group():
     assert (found, result.unknown) == ({"female": (300, 0.5), "male": (100, 0.5)}, 100)
 
 
+@pytest.mark.parametrize("mark", "\0\x1a\ufe0f\u180e\u115f\u2800\U000e0001\u200e")
+def test_what_cannot_be_seen_changes_no_group_number_or_time(tmp_path, mark):
+    def counted(name, mark):
+        rows = [
+            {
+                "at": f"{mark}2024-01-0{1 + i % 9}",
+                "age": f"{mark}{20 + i}",
+                "sex": "fm"[i % 2] + mark * (i % 3),
+            }
+            for i in range(50)
+        ]
+        source = lines(tmp_path / name, [row | {"outcome": {"status": "denied"}} for row in rows])
+        groups = {"sex": {"path": "sex"}, "age": {"path": "age", "bins": [40]}}
+        result = run(config_file(tmp_path, source, name=name, groups=groups)).to_dict()
+        return result["attributes"], result["set_aside"]
+
+    assert counted("marked", mark) == counted("plain", "")
+
+
 @pytest.mark.parametrize(
     "word",
     [
@@ -76,6 +95,7 @@ def test_characters_that_cannot_be_seen_make_no_group():
         "\u0d05\u0d35\u0d28\u0d4d\u200d",  # Malayalam, at the end of a word
         "\u09b0\u200d\u09cd\u09af",  # Bengali, before the virama
         "\U0001f3f3\ufe0f\u200d\U0001f308",  # a flag
+        "\u845b\U000e0100",  # a form of an ideograph
     ],
 )
 def test_a_joiner_stays_where_it_is_part_of_the_spelling(word):

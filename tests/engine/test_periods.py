@@ -355,6 +355,17 @@ def test_a_changed_learner_starts_afresh_and_the_old_one_returns(tmp_path):
     assert view.snapshots["fair-boosting", ""].counted == 600
 
 
+def test_a_learner_that_is_judged_is_judged_since_it_was_replaced(tmp_path):
+    def learned(n, **settings):
+        learner = {"group": "sex", "features": ["applicant.income"]} | settings
+        source = lines(tmp_path / "loans.jsonl", loans(n))
+        return run(config_file(tmp_path, source, {"decision": None}, learner=learner)).to_dict()
+
+    learned(300)
+    (since,) = learned(400, min_ratio=0.8)["since_change"]
+    assert sum(own["n"] for own in since["attributes"]["sex"]["groups"].values()) == 100
+
+
 def post(path, events):
     """Run a config with an HTTP source, which stands for any stream, until it has counted these events."""
     with Service.open(load_config(path)) as service:
@@ -396,6 +407,17 @@ def test_a_file_takes_over_from_a_history_file(tmp_path, begins, step):
     view = run(path)
     assert cells(view.to_dict()) == cells(report_of(path).to_dict()) == naive(events)
     assert view.events["duplicate"] == 601 - begins
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1), (2, 0, 1), (1, 2, 0)])
+def test_files_of_several_months_count_once_in_any_order(tmp_path, order):
+    events = list(loans(900))
+    parts = [events[300 * month : 300 * month + 320] for month in order]
+    for number, part in enumerate([*parts, events]):
+        view = run(
+            config_file(tmp_path, lines(tmp_path / f"{'abcd'[number]}.jsonl", part) | {"on_gap": "skip"})
+        )
+        assert number < 2 or cells(view.to_dict()) == naive(events)
 
 
 def test_a_new_export_takes_over_while_the_old_one_still_has_unread_rows(tmp_path):
@@ -472,6 +494,7 @@ def test_the_overlap_does_not_depend_on_where_batches_were_cut():
         counted = CountedTimes.empty()
         for part in np.array_split(rng.permutation(times[:ends]), rng.integers(1, 9)):
             counted.add(part)
+        counted.begin_span()
         state = Overlap(counted).state()
         found = []
         for part in np.array_split(times[begins:], rng.integers(1, 9)):

@@ -207,6 +207,27 @@ def test_check_doubts_a_log_that_lacks_many_requests(tmp_path):
 def test_one_of_several_decisions_within_a_row_is_called_out(tmp_path, decision):
     records = [{"people": [{"sex": row["sex"], "loans": [row, row]}]} for row in ROWS]
     path = configured(tmp_path, records, "json", decision, rows="people")
-    with pytest.raises(InputError, match="loans' holds up to 2 items"):
+    with pytest.raises(InputError, match=r"one item of a list of several \(.*loans'"):
         check(load_config(path), 5_000).raise_on_mistakes()
     assert_misread(path)
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        lambda place, row: [row] * (2 if place == 7 else 1),
+        lambda place, row: [row, {"approved": 0.73}],  # a model's decision, and then its probability
+    ],
+    ids=["one stray list", "another kind of item"],
+)
+def test_a_list_that_holds_no_other_decisions_is_no_misreading(tmp_path, items):
+    records = [{"sex": row["sex"], "all": items(place, row)} for place, row in enumerate(ROWS * 6)]
+    path = configured(tmp_path, records, "json", "all.0.approved")
+    check(load_config(path), 5_000).raise_on_mistakes()
+    assert run(path).to_dict()["conclusive"]
+
+
+def test_one_item_of_a_list_may_be_named_as_the_row(tmp_path):
+    records = [{"history": [row, row | {"approved": False}]} for row in ROWS]
+    result = run(configured(tmp_path, records, "json", rows="history.0")).to_dict()
+    assert cells(result) == feeds.oracle(FRAME) and result["conclusive"]

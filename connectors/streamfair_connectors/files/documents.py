@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamfair._columns.spans import as_bytes, edges_of
 from streamfair.errors import InputError
 from streamfair.events import Records, Wanted
 from streamfair.events.documents import DocumentReader
+from streamfair.events.formats.doubts import holds_a_change
 from streamfair.events.records import MAX_BYTES
 from streamfair_connectors.files.batching import ahead, gathered
 from streamfair_connectors.files.merging import Kinds
@@ -80,7 +82,10 @@ def _split_blocks(blocks: Iterator[bytes], request: Request) -> Iterator[_Lines]
     if request.growing or not request.merges_lines:
         return map(_split, blocks)
     reader = DocumentReader(request.wanted.paths)
-    if not reader.has_simple_routes:
+    head = list(islice(blocks, 1))
+    blocks = chain(head, blocks)
+    # The updates in a change feed must be seen, though they differ from its other lines at no wanted path.
+    if not reader.has_simple_routes or any(holds_a_change(own.partition(b"\n")[0]) for own in head):
         return map(_split, blocks)
     from streamfair.events.scanning import Scanner  # These bring in Numba.
     from streamfair_connectors.files.alike_documents import alike_documents

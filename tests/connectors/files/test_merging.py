@@ -178,3 +178,12 @@ def test_values_that_are_spelled_like_names_are_not_each_tried_as_a_header(tmp_p
     monkeypatch.setattr(delimited, "names_columns", lambda *given: tried.append(1) or names_columns(*given))
     assert outcome(path)[0]["events"]["counted"] == 1_001
     assert len(tried) < 100
+
+
+def test_merging_hides_no_update_of_a_change_feed(tmp_path, small):
+    rows = [{"sex": sex, "status": status} for sex in "fm" for status in ("approved", "denied")]
+    changes = [{"op": "cccu"[i % 4], "after": rows[i // 4 % 4], "source": {}} for i in range(400)]
+    path = tmp_path / "changes.jsonl"
+    path.write_text("".join(f"{json.dumps(own):<174}\n" for own in changes))  # four to a block
+    with pytest.raises(streamfair.InputError, match="Debezium"):
+        streamfair.audit(path, groups="after.sex", decision="after.status", favorable="approved")
