@@ -7,7 +7,7 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair._columns.groups import MAX_GROUPS
 from streamfair.base.validation import check_range
-from streamfair.learners._kernels import binning, fair_tree
+from streamfair.learners._kernels import blocks, fair_tree
 from streamfair.learners.binned import MAX_LEAVES, BinnedTreeLearner
 
 MAX_FAIRNESS_WEIGHT = 100.0
@@ -64,8 +64,8 @@ class FairHoeffdingTree(BinnedTreeLearner):
         return partial(fair_tree.predict, events, values, self._forest.nodes)
 
     def _step_call(self, events: Array, values: Array) -> partial[float]:
-        places = np.zeros(len(values), binning.PLACE)
-        return partial(fair_tree.step, events, values, self._forest, self._rates, places)
+        block = blocks.new_block(*values.shape)
+        return partial(fair_tree.step, events, values, self._forest, self._rates, block)
 
     def _stored_arrays(self) -> dict[str, Array]:
         own = {"pool": self._rates.pool, "groups": self._rates.groups[: len(self._groups)]}

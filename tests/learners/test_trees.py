@@ -169,3 +169,21 @@ def test_a_chain_2000_deep_is_saved_walked_and_pruned(tmp_path):
     loaded.predict_learn_many({"a": np.full(50, 1_999)}, np.zeros(50, bool))
     assert n_leaves(loaded) < 5
     assert (nodes_of(loaded)["parent"] >= 0).sum() == 2 * n_leaves(loaded) - 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_binning_by_the_block_gives_the_bins_of_binning_by_the_event(seed):
+    rng = np.random.default_rng(seed)
+    n = 2 * binning.HALF_LIFE + 500
+    X = {
+        "drifts": rng.normal(np.arange(n) / 500),
+        "codes": np.char.add("c", (rng.zipf(1.3, n) % 90 + np.arange(n) // 700).astype(str)),
+        "comes late": np.where(np.arange(n) > 300, rng.integers(5, size=n), np.nan),
+    }
+    y = rng.choice([0, 1, -1], n).astype(np.int8)  # -1 is no label
+    by_block, by_event = learners.FairHoeffdingTree(), learners.FairBoosting(fairness=None, n_models=0)
+    for model in (by_block, by_event):
+        model.learn_many(X, y, group=None)
+    found, expected = (model.state()["arrays"]["features"] for model in (by_block, by_event))
+    for field in ("edges", "total", "inside", "slots", "seen"):
+        assert (found[field] == expected[field]).all()

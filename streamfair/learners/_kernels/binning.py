@@ -14,7 +14,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.base.categories import CATEGORY
-from streamfair.base.jit import Record, kernel
+from streamfair.base.jit import Record, inlined, kernel
 
 BITS = 5
 BINS = 2**BITS
@@ -81,16 +81,20 @@ def position_of(feature: Record, value: float) -> int:
     return int(at)
 
 
+@inlined
+def set_place(feature: Record, value: float, at: int, place: Record) -> None:
+    """Write the position `at` of a clean value, and its slot."""
+    is_rare = (value <= CATEGORY) & (value != feature["edges"][at])
+    place["position"] = at
+    place["slot"] = RARE if is_rare else feature["slots"][at]
+
+
 @kernel
 def locate(features: Array, values: Array, i: int, places: Array) -> None:
     """Write where each feature of event `i` falls into `places`."""
     for f in range(len(features)):
-        feature = features[f]
         value = clean(values[f, i])
-        at = position_of(feature, value)
-        is_rare = (value <= CATEGORY) & (value != feature["edges"][at])
-        places[f]["position"] = at
-        places[f]["slot"] = RARE if is_rare else feature["slots"][at]
+        set_place(features[f], value, position_of(features[f], value), places[f])
 
 
 @kernel
@@ -167,7 +171,43 @@ def _add_edge(feature: Record, value: float, at: int, histograms: Array, f: int)
     return int(slot)
 
 
+@inlined
+def _count(feature: Record, value: float, at: int) -> bool:
+    """Count a value in the bin at position `at`. Say whether the bin is now worth a look for a new edge."""
+    feature["seen"] += 1
+    if feature["seen"] > HALF_LIFE:
+        _halve(feature)
+    is_inside = value != feature["edges"][at]
+    inside = feature["inside"][at] + np.float32(is_inside)
+    feature["total"][at] += np.float32(1)
+    feature["inside"][at] = inside
+    # Whether a value is inside a bin cannot be foreseen, so this is one test and not two.
+    return bool((inside if is_inside else np.float32(-1)) >= feature["crowded"])
+
+
+@inlined
+def count_or_defer(feature: Record, value: float, at: int) -> bool:
+    """`_count`, but a feature's first value is left to `reshape`. Say whether that has to be called."""
+    # A feature starts with its first value, whether it was absent or missing until then.
+    return _count(feature, value, at) if feature["seen"] else at != MISSING
+
+
 @kernel
+def reshape(feature: Record, value: float, place: Record, histograms: Array, f: int) -> bool:
+    """Start a feature with its first value, or try a new edge at a value. Say whether it got a new edge."""
+    if feature["seen"] == 0:
+        for leaf in range(len(histograms)):
+            histograms[leaf, f, MISSING, WEIGHT] = 0
+            histograms[leaf, f, MISSING, TOTAL] = 0
+        if not _count(feature, value, place["position"]):
+            return False
+    slot = _add_edge(feature, value, place["position"], histograms, f)
+    if slot != NO_SLOT:
+        place["slot"] = slot
+    return slot != NO_SLOT
+
+
+@inlined
 def follow(features: Array, values: Array, i: int, places: Array, histograms: Array) -> bool:
     """Let the bins learn from event `i`, after `locate`. Tell whether any feature got a new edge.
 
@@ -176,26 +216,13 @@ def follow(features: Array, values: Array, i: int, places: Array, histograms: Ar
     changed = False
     for f in range(len(features)):
         feature = features[f]
+        place = places[f]
         value = clean(values[f, i])
-        at = places[f]["position"]
-        places[f]["former_slot"] = places[f]["slot"]
-        if feature["seen"] == 0:
-            # A feature starts with its first value, whether it was absent or missing until then.
-            if at == MISSING:
-                continue
-            for leaf in range(len(histograms)):
-                histograms[leaf, f, MISSING, WEIGHT] = 0
-                histograms[leaf, f, MISSING, TOTAL] = 0
-        feature["seen"] += 1
-        if feature["seen"] > HALF_LIFE:
-            _halve(feature)
-        inside = value != feature["edges"][at]
-        feature["total"][at] += np.float32(1)
-        feature["inside"][at] += np.float32(inside)
-        feature["repeats"] += ((0.0 if inside else 1.0) - feature["repeats"]) / REPEAT_MEMORY
-        if inside & (feature["inside"][at] >= feature["crowded"]):
-            slot = _add_edge(feature, value, at, histograms, f)
-            if slot != NO_SLOT:
-                places[f]["slot"] = slot
-                changed = True
+        at = place["position"]
+        place["former_slot"] = place["slot"]
+        if feature["seen"] or at != MISSING:
+            is_edge = value == feature["edges"][at]
+            feature["repeats"] += (np.float64(is_edge) - feature["repeats"]) / REPEAT_MEMORY
+        if count_or_defer(feature, value, at):
+            changed |= reshape(feature, value, place, histograms, f)
     return changed

@@ -11,7 +11,8 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.base.events import write_result
 from streamfair.base.jit import Record, inlined, kernel, long_kernel
-from streamfair.learners._kernels import binning, trees
+from streamfair.learners._kernels import blocks, trees
+from streamfair.learners._kernels.blocks import BLOCK, Block
 from streamfair.learners._kernels.budget import MEAN_WEIGHT, relative_weight
 from streamfair.learners._kernels.feedback import MIN_CLARITY
 
@@ -58,24 +59,46 @@ def _count_decision(event: Record, pool: Record, group: Record) -> None:
     group["excess"] += (event["decision"] - pool["rate"] - group["excess"]) * share / group["count"]
 
 
-@long_kernel
-def step(events: Array, values: Array, forest: trees.Forest, rates: Rates, places: Array) -> float:
-    """Decide on each event, count the decision, and then learn its label. Return the last `proba`."""
+@inlined
+def _gain(event: Record, rates: Rates) -> float:
+    """Count a new decision, and return what a yes is worth."""
+    gain = 1.0 if event["label"] == 1 else -1.0
+    if event["group"] < 0:
+        return gain
     pool = rates.pool[0]
+    group = rates.groups[event["group"]]
+    if event["observe"]:
+        _count_decision(event, pool, group)
+    # Blur shrinks both the excess that is seen and what a leaf makes of its price.
+    return float(gain - pool["price"] * group["excess"] / max(1 - event["blur"], MIN_CLARITY) ** 2)
+
+
+@inlined
+def _is_learned(event: Record) -> bool:
+    return bool(event["label"] >= 0 and event["weight"] > 0)
+
+
+@long_kernel
+def step(events: Array, values: Array, forest: trees.Forest, rates: Rates, block: Block) -> float:
+    """Decide on each event, count the decision, and then learn its label. Return the last `proba`."""
     proba = 0.5
-    for i in range(len(events)):
-        leaf = trees.route(forest.nodes, 0, values, i)
-        event = _decide(forest.nodes, leaf, events, i)
-        proba = event["proba"]
-        gain = 1.0 if event["label"] == 1 else -1.0
-        if event["group"] >= 0:
-            group = rates.groups[event["group"]]
-            if event["observe"]:
-                _count_decision(event, pool, group)
-            # Blur shrinks both the excess that is seen and what a leaf makes of its price.
-            gain -= pool["price"] * group["excess"] / max(1 - event["blur"], MIN_CLARITY) ** 2
-        if event["label"] >= 0 and event["weight"] > 0:
-            binning.locate(forest.features, values, i, places)
-            binning.follow(forest.features, values, i, places, forest.histograms)
-            trees.train(forest, 0, leaf, places, 1.0 if gain > 0 else 0.0, abs(gain) * event["weight"])
+    for first in range(0, len(events), BLOCK):
+        end = min(first + BLOCK, len(events))
+        n = 0
+        for i in range(first, end):
+            block.rows[n] = i
+            n += _is_learned(events[i])
+        stop = blocks.run_ahead(forest.features, forest.histograms, values, block, n, blocks.START)
+        k = 0
+        for i in range(first, end):
+            leaf = trees.route(forest.nodes, 0, values, i)
+            event = _decide(forest.nodes, leaf, events, i)
+            proba = event["proba"]
+            gain = _gain(event, rates)
+            if _is_learned(event):
+                if k == stop:
+                    stop = blocks.run_ahead(forest.features, forest.histograms, values, block, n, k)
+                target = 1.0 if gain > 0 else 0.0
+                trees.train(forest, 0, leaf, block.places[k], target, abs(gain) * event["weight"])
+                k += 1
     return proba

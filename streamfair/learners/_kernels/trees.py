@@ -100,9 +100,10 @@ def well_formed(nodes: Array, n_features: int) -> bool:
 @kernel
 def child_for(node: Record, values: Array, i: int) -> int:
     """The child of a split node that event `i` goes to."""
-    value = clean(values[node["feature"], i])
+    # Unsigned indexes spare the checks for negative ones, which would lengthen every step of a walk.
+    value = clean(values[np.uint32(node["feature"]), i])
     goes_right = (value < node["low"]) | (value > node["high"])
-    return int(node["child"] + goes_right)
+    return int(np.int64(np.uint32(node["child"])) + goes_right)
 
 
 @kernel
@@ -121,8 +122,9 @@ def narrow(node: Record, child: int, features: Array, low: float, high: float) -
     Where a number with a direction is split, the parent's value is a ceiling for one side and a floor for
     the other. So the tree is monotone in that number, whatever its leaves hold.
     """
-    direction = features[node["feature"]]["direction"] if node["high"] > CATEGORY else 0
-    side = direction if child > node["child"] else -direction
+    # A product of floats compiles to no branch, and a branch here would be guessed wrong half of the time.
+    direction = float(features[np.uint32(node["feature"])]["direction"])
+    side = direction * (1.0 if node["high"] > CATEGORY else 0.0) * (child - node["child"] - 0.5)
     middle = min(max(node["value"], low), high)
     return (middle if side > 0 else low), (middle if side < 0 else high)
 
@@ -192,10 +194,10 @@ def _fit(weight: float, total: float, growth: Record) -> float:
 
 
 @kernel
-def _sums(histogram: Array, f: int) -> tuple[float, float]:
+def _sums(feature: Record, histogram: Array, f: int) -> tuple[float, float]:
     weight = 0.0
     total = 0.0
-    for slot in range(BINS):
+    for slot in range(feature["size"]):  # The slots in use are the first ones.
         weight += histogram[f, slot, WEIGHT]
         total += histogram[f, slot, TOTAL]
     return weight, total
@@ -204,7 +206,7 @@ def _sums(histogram: Array, f: int) -> tuple[float, float]:
 @inlined
 def _best_cut(feature: Record, histogram: Array, f: int, growth: Record) -> Split:
     """One feature's best split. Logarithms are dear, so squared error picks it, whatever the gain is in."""
-    weight, total = _sums(histogram, f)
+    weight, total = _sums(feature, histogram, f)
     best = Split(0.0, f, -1, 0.0, 0.0)
     below_weight = 0.0
     below_total = 0.0
@@ -217,11 +219,14 @@ def _best_cut(feature: Record, histogram: Array, f: int, growth: Record) -> Spli
         is_number = feature["edges"][at] > CATEGORY
         left_weight = below_weight if is_number else own_weight
         left_total = below_total if is_number else own_total
-        if own_weight > 0 and at != RARE and min(left_weight, weight - left_weight) > growth["prior"]:
-            left_excess = left_total * weight - total * left_weight
-            merit = left_excess**2 / (left_weight * (weight - left_weight))
-            if merit > best.gain and not (is_number and feature["direction"] * left_excess > 0):
-                best = Split(merit, f, int(np.int64(at)), left_weight, left_total)
+        left_excess = left_total * weight - total * left_weight
+        merit = left_excess**2 / (left_weight * (weight - left_weight))
+        # Few cuts are the best so far, so this comes first, as the test whose answer can be foreseen.
+        if not merit > best.gain or at == RARE or own_weight <= 0:
+            continue
+        is_against = is_number and feature["direction"] * left_excess > 0
+        if min(left_weight, weight - left_weight) > growth["prior"] and not is_against:
+            best = Split(merit, f, int(np.int64(at)), left_weight, left_total)
     if best.position < 0:
         return best
     left = _fit(best.left_weight, best.left_total, growth)
@@ -288,7 +293,7 @@ def _try_split(nodes: Array, at: int, features: Array, histograms: Array, growth
         leaf["low"] = -np.inf
         leaf["high"] = np.nextafter(edges[split.position + 1], -np.inf)
 
-    weight, total = _sums(histogram, split.feature)
+    weight, total = _sums(features[split.feature], histogram, split.feature)
     left = nodes[pair]
     right = nodes[pair + 1]
     _sprout(left, leaf, split.left_weight, split.left_total, growth)
@@ -338,7 +343,7 @@ def train(forest: Forest, tree: int, at: int, places: Array, target: float, weig
     stale = NO_NODE
     up = at
     while up != NO_NODE:
-        node = nodes[tree, up]
+        node = nodes[tree, np.uint32(up)]
         miss = target - node["value"]
         saved = max(weight * (miss * miss - error), -max_loss)
         node["credit"] = min(node["credit"] + saved, growth["credit"])
