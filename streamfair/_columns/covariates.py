@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -58,7 +59,7 @@ class Covariate:
         missing: Array = np.isnan(self.numbers) & (self.codes == NO_CATEGORY)
         return missing
 
-    @property
+    @cached_property
     def levels(self) -> Array:
         """An int64 for each row, which is the same for the same category in any batch."""
         checksums = [zlib.crc32(name.encode(errors="backslashreplace")) for name in self.categories]
@@ -80,4 +81,6 @@ class Covariate:
 
     def within(self, largest: float) -> Self:
         """The column with larger numbers, of either sign, moved in to that size."""
+        if not (np.abs(self.numbers) > largest).any():
+            return self
         return replace(self, numbers=np.clip(self.numbers, -largest, largest))

@@ -60,6 +60,7 @@ class CellIndex:
 
     def __init__(self, summers: Sequence[Summer]) -> None:
         self.summers = {summer.name: summer for summer in summers}
+        self.widths: dict[str, int] = {}  # of the tables that are spoiled
         self._keys: dict[str, list[Key]] = {}
         self._numbers: dict[str, dict[Key, int]] = {}
 
@@ -118,8 +119,11 @@ class Summands:
         if name not in self._entries:
             summer = self.index.summers[name]
             if self.index.is_spoiled(name):
-                width = summer(self.batch[:0], self.rows[:0], self.groups).values.shape[1]
-                sums = Sums([OVERFLOWED], np.ones((1, width)))
+                if name not in self.index.widths:
+                    self.index.widths[name] = summer(self.batch[:0], self.rows[:0], self.groups).values.shape[
+                        1
+                    ]
+                sums = Sums([OVERFLOWED], np.ones((1, self.index.widths[name])))
             else:
                 sums = summer(self.batch, self.rows, self.groups)
             self._entries[name] = self.index.number(name, sums)

@@ -8,7 +8,7 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 
 from streamfair import Monitor, audit
 from streamfair.metrics import Rule
-from tests.controls.applicants import adjusted, applicants, fed, oversampled, with_cut_offs
+from tests.controls.applicants import adjusted, applicants, fed, oversampled, reasons, with_cut_offs
 
 NUMBERS = ["score", "debt", "age"]
 LINES = "score + debt + age"
@@ -198,3 +198,37 @@ def test_cut_offs_that_act_together_neither_make_nor_hide_a_gap(passes, ratio, s
     result = adjusted(frame, ["band", *NUMBERS])
     assert (result.method, result.status) == ("regression", status)
     assert result.groups["female"]["impact_ratio"] == pytest.approx(ratio, abs=0.03)
+
+
+def with_many_numbers(n_numbers, n=15_000):
+    """Women's debts vary less than men's. The other numbers play no part, and each fills many bands."""
+    rng = np.random.default_rng(1)
+    others = {f"x{place}": rng.lognormal(3, 2, n) for place in range(n_numbers - 1)}
+    frame = applicants(n).assign(**others)
+    frame["debt"] = rng.normal(0.35, np.where(frame.female, 0.05, 0.15))
+    return frame, ["debt", *others]
+
+
+def test_a_cut_off_among_twelve_numbers_hides_no_gap():
+    frame, controls = with_many_numbers(12)
+    ratio, status = judged(frame, np.where(frame.debt < 0.43, 0.8, 0.05), controls)
+    assert ratio == pytest.approx(0.75, abs=0.03) and status == "breach"
+
+
+@pytest.mark.parametrize(("limit", "status"), [(0.43, "too_few"), (np.inf, "breach")])
+def test_beside_very_many_categories_only_a_curve_that_matters_withholds_the_verdict(limit, status):
+    frame, controls = with_many_numbers(3)
+    frame["branch"] = [f"b{row % 400}" for row in range(len(frame))]
+    assert judged(frame, np.where(frame.debt < limit, 0.8, 0.05), [*controls, "branch"], 0.7)[1] == status
+
+
+@pytest.mark.parametrize("ratio", [1, 0.5])
+def test_too_many_patterns_of_blanks_give_figures_and_no_verdict(ratio):
+    frame = applicants(2_000, ratio)
+    rng = np.random.default_rng(1)
+    numbers = {
+        f"x{place}": np.where(rng.random(2_000) < 0.3, np.nan, rng.random(2_000)) for place in range(12)
+    }
+    result = adjusted(frame.assign(**numbers), ["band", *numbers])
+    assert (result.status, reasons(result)) == ("too_few", ["unusable_controls"])
+    assert result.groups["female"]["impact_ratio"] == pytest.approx(ratio, abs=0.15)

@@ -6,7 +6,7 @@ are the two adjusted means. Where the controls are strata, their ratio and diffe
 Haenszel (1959). A person who has no like in the other group gets no weight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ class Fit:
     separation: float  # how many standard deviations apart the controls set the two groups
     n: tuple[float, float]  # the people of each
     unmatched: tuple[float, float]  # those of them who have no like in the other
+    unfollowed: float = 0  # how much of the gap may be due to curves that the sums could not follow
 
     @property
     def proxy_strength(self) -> float:
@@ -58,13 +59,14 @@ class Fit:
     def as_apart_as(self, finer: "Fit") -> "Fit":
         """The same gap, given that finer strata may part the groups more."""
         unmatched = max(self.unmatched[0], finer.unmatched[0]), max(self.unmatched[1], finer.unmatched[1])
-        return Fit(
-            finer.contrast and self.contrast, max(self.separation, finer.separation), self.n, unmatched
+        separation = max(self.separation, finer.separation)
+        return replace(
+            self, contrast=finer.contrast and self.contrast, separation=separation, unmatched=unmatched
         )
 
     def swapped(self) -> "Fit":
         contrast = self.contrast and self.contrast.swapped()
-        return Fit(contrast, self.separation, self.n[::-1], self.unmatched[::-1])
+        return replace(self, contrast=contrast, n=self.n[::-1], unmatched=self.unmatched[::-1])
 
 
 def solve(scatter: Array, sizes: Array, targets: Array) -> Array:

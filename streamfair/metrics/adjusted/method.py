@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from streamfair.metrics.adjusted.fitting import Fit
-from streamfair.metrics.adjusted.partitions import CombinationSummer, StepSummer, read_partitions
 from streamfair.metrics.adjusted.powers import Powers, PowerSummer
 from streamfair.metrics.adjusted.products import ProductSummer, ValueSummer
 from streamfair.metrics.adjusted.regression import Regression
+from streamfair.metrics.adjusted.steps import CombinationSummer, Partitions, StepLevelSummer, StepSummer
 from streamfair.metrics.adjusted.strata import MAX_BANDED, CodeSummer, Strata, StrataSummer
 from streamfair.metrics.adjusted.tables import Outcome, Probable, stored_probable, whole
 from streamfair.metrics.contrasts import Contrast, RateContrast
@@ -19,7 +19,7 @@ from streamfair.metrics.sums import NO_GROUP, Sums
 
 Method = Literal["mantel_haenszel", "bands", "regression"]
 MAX_CONTROLS = 30
-_PARTITIONERS = (StepSummer, CombinationSummer)
+_PARTITIONERS = (StepSummer, StepLevelSummer, CombinationSummer)
 _ERRORS_TO_REFUTE = 3  # standard errors between the gap within strata and that of a model
 _NEARLY_ALL = 0.99
 _ENOUGH_TO_REFUTE = 30  # people who have their exact like
@@ -85,8 +85,7 @@ class Adjuster:
         summer = ProductSummer(self.outcome, self.controls, self._probable)
         if not (products := whole(sums, summer.name)):
             return None
-        tables = [whole(sums, own(self.outcome, self.controls, self._probable).name) for own in _PARTITIONERS]
-        partitions = [own for table in filter(None, tables) for own in read_partitions(table)]
+        partitions = Partitions.read(sums, self.outcome, self.controls, self._probable)
         powers = Powers.read(sums, _power_summers(self.outcome, self.controls, self._probable))
         regression = Regression(
             products,

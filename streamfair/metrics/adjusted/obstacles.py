@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, Pairs
+from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, NEGLIGIBLE, Pairs
 from streamfair.metrics.obstacles import Obstacle
 from streamfair.metrics.rules import Rule
 
 _ALL_BUT = 0.99  # the share of the people who lack a control, or of the outcome's variance that is settled
-_MATERIAL = 0.02  # standard deviations of the outcome, which is up to one point of a rate
 _BULK = 0.5  # the share of the decisions that may have been counted before the controls were named
 
 
@@ -50,6 +49,14 @@ def _unusable(pairs: Pairs) -> Iterator[str]:
             f"The numbers of the control {adjuster.controls[place]} differ too little for their size. "
             "Subtract a constant from them."
         )
+    if any(
+        pairs.is_rough(row, other) for other in pairs.default_comparators for row in {*pairs.rows} - {other}
+    ):
+        yield (
+            "The controls have too many values, or too many patterns of blanks, to follow how their numbers "
+            "bear on the outcome, so the adjusted figures are rough. Use fewer controls, merge categories, "
+            "or put bands in place of numbers."
+        )
     for name in _codes(pairs):
         yield (
             f"The numbers of the control {name} act as codes, and were read as a quantity. "
@@ -63,7 +70,7 @@ def _codes(pairs: Pairs) -> Iterator[str]:
     for place, name in enumerate(pairs.adjuster.controls):
         if any(
             pairs.adjuster.missed_as_code(place, names[row], names[other])
-            > _MATERIAL * pairs.raw_variances[other] ** 0.5
+            > NEGLIGIBLE * pairs.raw_variances[other] ** 0.5
             for row, other in largest
         ):
             yield name

@@ -16,6 +16,7 @@ from streamfair.metrics.rules import comparisons
 
 MAX_COMPARATORS = 12  # the largest groups, with which every other is compared
 _MOST_PAIRS = 240  # With more groups there are fewer comparators, since each pair takes a fit.
+NEGLIGIBLE = 0.02  # standard deviations of the outcome, which is up to one point of a rate
 _BULK = 0.5  # the share of the smaller group that may have no like
 
 
@@ -54,13 +55,19 @@ class Pairs:
         n, unmatched = min(zip(fit.n, fit.unmatched, strict=True))
         return unmatched <= _BULK * n
 
+    def is_rough(self, row: int, other: int) -> bool:
+        """Whether a material part of the gap may be due to curves that could not be followed."""
+        fit = self.fit(row, other)
+        deviation = self.raw_variances[[row, other]].max() ** 0.5
+        return fit is not None and bool(fit.unfollowed > NEGLIGIBLE * deviation)
+
     def contrast(self, row: int, other: int) -> Contrast | None:
         """The two means, if a verdict can stand on them."""
         fit = self.fit(row, other)
         is_enough = (
             fit and self.overlaps(row, other) and fit.least_matched >= self.groups.policy.min_group_size
         )
-        return fit.contrast if fit and is_enough else None
+        return fit.contrast if fit and is_enough and not self.is_rough(row, other) else None
 
     def comparators(self, reference: str | None) -> list[int]:
         """The rows that others are compared with: the named reference, or else the large and the leading."""

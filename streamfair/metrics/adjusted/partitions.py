@@ -1,130 +1,24 @@
 """What a regression leaves out: the true curve of each quantity, and how categories act together.
 
-A *partition* divides people into strata, by the bands of one quantity or by all categories at once.
-With the sums of the regression's terms in each stratum, the regression can be fitted again within the strata.
+The regression is fitted again within the strata of each partition (see steps.py).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.arrays import Array
 from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments
-from streamfair.metrics.adjusted.products import (
-    PEOPLE,
-    SQUARED,
-    WEIGHTED,
-    Column,
-    Kind,
-    ProductSummer,
-    Term,
-    are_codes,
-    regression_columns,
-    sum_products,
-)
-from streamfair.metrics.adjusted.strata import BAND_DIGITS, with_values
-from streamfair.metrics.adjusted.tables import Sample, band_centers
+from streamfair.metrics.adjusted.products import PEOPLE, SQUARED, WEIGHTED, Kind, Term
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.rates import divide
-from streamfair.metrics.sums import Sums
 
 _NO_CHANCE = 3  # standard errors of a move
 MATERIAL = 0.5  # standard errors of the gap
 _DOUBT = 0.5  # the error of a further move, as a share of it, since moves only roughly add up
 _HALF_A_PERSON = 0.5  # Less is rounding error.
-
-
-def _column(kind: Kind, place: int, values: Array, is_in: Array) -> Column:
-    codes, distinct = factorize(values)
-    return Column([Term(kind, place, value) for value in distinct], codes, is_in.astype(float))
-
-
-@dataclass(frozen=True)
-class StepSummer(ProductSummer):
-    """A cell is a group, a band of one control, and a term."""
-
-    max_cells = 200_000
-
-    @property
-    def name(self) -> str:
-        return self._name("steps")
-
-    def _partitions(self, sample: Sample) -> list[Column]:
-        columns = []
-        for place, control in enumerate(sample.controls):
-            is_number = ~np.isnan(control.numbers) & ~are_codes(control.numbers)  # A code has its own term.
-            if is_number.any():
-                centers = band_centers(np.where(is_number, control.numbers, 0), BAND_DIGITS)
-                columns.append(_column(Kind.band, place, centers.view(np.int64), is_number))
-        return columns
-
-    def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
-        if not (partitions := self._partitions(sample)):
-            return Sums([], np.zeros((0, 3)))
-        return sum_products(sample, groups, partitions, regression_columns(sample), self.max_cells)
-
-
-@dataclass(frozen=True)
-class CombinationSummer(StepSummer):
-    """A cell is a group, a combination of levels and codes, and a term."""
-
-    max_cells = 30_000
-
-    @property
-    def name(self) -> str:
-        return self._name("combinations")
-
-    def _partitions(self, sample: Sample) -> list[Column]:
-        checksums = np.zeros(len(sample.rows), np.uint64)
-        for control in sample.controls:
-            codes = np.where(are_codes(control.numbers), control.numbers + 0.0, np.inf)
-            checksums = with_values(checksums, control.levels, codes)
-        return [_column(Kind.combination, 0, checksums, np.ones(len(checksums)))]
-
-
-@dataclass(frozen=True)
-class Partition:
-    """For each cell: its group, its stratum, its term, and its sums."""
-
-    control: int | None  # the place of the one whose bands these are, or None for combinations
-    groups: Array
-    strata: Array
-    terms: Array
-    values: Array
-    group_names: Sequence[str]
-    term_names: Sequence[Term]
-
-    @property
-    def n_strata(self) -> int:
-        return int(self.strata.max()) + 1
-
-    def sums(self, group: str, terms: Sequence[Term]) -> Array:
-        """One group's sums, by column of the table, stratum and term."""
-        wanted = {term: place for place, term in enumerate(terms)}
-        places = np.array([wanted.get(term, -1) for term in self.term_names])[self.terms]
-        cells = np.array([name == group for name in self.group_names])[self.groups] & (places >= 0)
-        sums = np.zeros((self.values.shape[1], self.n_strata, len(terms)))
-        sums[:, self.strata[cells], places[cells]] = self.values[cells].T
-        return sums
-
-
-def read_partitions(sums: Sums) -> list[Partition]:
-    (groups, names), (strata, labels), (terms, texts) = map(
-        factorize, map(list, zip(*sums.keys, strict=True))
-    )
-    parsed = list(map(Term.parse, labels))
-    places = np.array([term.place for term in parsed])[strata]
-    term_names = list(map(Term.parse, texts))
-    partitions = []
-    for place in np.unique(places).tolist():
-        own = places == place
-        cells = groups[own], factorize(strata[own])[0], terms[own], sums.values[own]
-        partitions.append(
-            Partition(place if parsed[0].kind == Kind.band else None, *cells, names, term_names)
-        )
-    return partitions
 
 
 def within_strata(matrices: Array, sums: Array) -> Moments:
@@ -187,6 +81,18 @@ def _move(plain: Contrast, refit: Refit) -> float:
 def followed(fit: Fit, refits: Sequence[Refit]) -> list[int | None]:
     """The controls whose bands move the gap."""
     return [own.control for own in refits if fit.contrast and _move(fit.contrast, own)]
+
+
+def doubted(fit: Fit, narrow: Fit, refits: Sequence[Refit]) -> Fit:
+    """Allow for curves that `fit` cannot follow, by what they do to `narrow`, which has no categories."""
+    if fit.contrast is None or narrow.contrast is None:
+        return fit
+    moved = _moved(narrow, refits).contrast
+    move = abs(float(moved.difference - narrow.contrast.difference)) if moved else 0
+    if not move:
+        return fit
+    factor = 1 + np.nan_to_num(divide(np.array(move**2), fit.contrast.gap_variance()), posinf=0)
+    return replace(fit, contrast=fit.contrast.dispersed(float(factor)), unfollowed=move)
 
 
 def corrected(fit: Fit, refits: Sequence[Refit]) -> Fit:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.codes import rows_by_code
 from streamfair._columns.covariates import A_NUMBER, MISSING, Covariate
 from streamfair.metrics.adjusted.tables import VALUES, ControlSummer, Sample, band_centers, overflowed
 from streamfair.metrics.sums import NO_GROUP, Key, Sums
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_TERMS = 1_000
+_MOST_DENSE = 100  # terms
 _LARGEST_CODE = 20  # Whole numbers up to this are levels too.
 _HUGE = 1e6  # from which a number's leading digits may hide its variation
 _LEADING_DIGITS = 3
 PEOPLE, WEIGHTED, SQUARED = range(3)  # the columns of the table
+NO_CELLS = Sums([], np.zeros((0, 3)))
 
 
 class Kind(StrEnum):
@@ -72,34 +75,47 @@ def are_codes(numbers: Array) -> Array:
     return is_code
 
 
-def _columns(place: int, control: Covariate) -> Iterator[Column]:
-    codes, levels = factorize(control.levels)
-    yield Column([Term(Kind.level, place, level) for level in levels], codes, np.ones(len(codes)))
-    if A_NUMBER not in levels:
-        return
-    numbers = np.nan_to_num(control.numbers)
-    yield _single(Term(Kind.line, place), numbers)
-    yield _single(Term(Kind.bend, place), np.log1p(numbers**2))
+def level_columns(place: int, control: Covariate) -> Iterator[Column]:
+    """The terms of a control that only some values have: a plain number has none."""
+    is_number = control.levels == A_NUMBER
+    if not is_number.all():
+        codes, levels = factorize(np.where(is_number, control.levels[is_number.argmin()], control.levels))
+        yield Column([Term(Kind.level, place, level) for level in levels], codes, 1.0 - is_number)
     if (is_code := are_codes(control.numbers)).any():
-        codes, wholes = factorize(np.where(is_code, numbers, 0).astype(int))
+        codes, wholes = factorize(np.where(is_code, control.numbers, 0).astype(int))
         yield Column([Term(Kind.code, place, whole) for whole in wholes], codes, is_code.astype(float))
-    if (is_huge := np.abs(numbers) >= _HUGE).any():
-        remainders = np.where(is_huge, numbers - band_centers(numbers, _LEADING_DIGITS), 0)
-        yield _single(Term(Kind.remainder, place), remainders)
+    if (is_huge := np.abs(control.numbers) >= _HUGE).any():
+        numbers = np.where(is_huge, control.numbers, 0)
+        yield _single(Term(Kind.remainder, place), numbers - band_centers(numbers, _LEADING_DIGITS))
+
+
+def wide_terms(n_controls: int, n_shares: int) -> list[Term]:
+    """The terms that everyone has, and those that every number has."""
+    terms = [Term(Kind.one), Term(Kind.outcome), *(Term(Kind.share, place) for place in range(n_shares))]
+    for place in range(n_controls):
+        terms += [Term(Kind.level, place, A_NUMBER), Term(Kind.line, place), Term(Kind.bend, place)]
+    return terms
+
+
+def wide_values(sample: Sample) -> list[Array]:
+    """Of each of the `wide_terms`."""
+    values = [np.ones(len(sample.rows)), sample.outcome, *sample.shares]
+    for control in sample.controls:
+        is_number = control.levels == A_NUMBER
+        numbers = np.where(is_number, control.numbers, 0)
+        values += [is_number.astype(float), numbers, np.log1p(numbers**2)]
+    return values
 
 
 def regression_columns(sample: Sample) -> list[Column]:
-    columns = [
-        _single(Term(Kind.one), np.ones(len(sample.rows))),
-        _single(Term(Kind.outcome), sample.outcome),
-    ]
-    columns += [_single(Term(Kind.share, place), own) for place, own in enumerate(sample.shares)]
+    wide = zip(wide_terms(len(sample.controls), len(sample.shares)), wide_values(sample), strict=True)
+    columns = [_single(term, values) for term, values in wide if term.kind == Kind.one or values.any()]
     for place, control in enumerate(sample.controls):
-        columns += _columns(place, control)
+        columns += level_columns(place, control)
     return columns
 
 
-def _sparse(columns: Sequence[Column], rows: Array, n_groups: int, weight: Array) -> "csr_array":
+def by_group(columns: Sequence[Column], rows: Array, n_groups: int, weight: Array) -> "csr_array":
     """A row for each event. Each group has its own block of columns."""
     from scipy.sparse import csr_array
 
@@ -112,24 +128,48 @@ def _sparse(columns: Sequence[Column], rows: Array, n_groups: int, weight: Array
     return csr_array((values.ravel(), places.ravel(), starts), shape=(len(rows), n_groups * offsets[-1]))
 
 
+def _sparse_products(
+    left: Sequence[Column], right: Sequence[Column], rows: Array, weight: Array
+) -> tuple[Array, ...]:
+    """For each sum that is not zero: its group, the places of its two terms, and its value."""
+    design = by_group(right, np.zeros_like(rows), 1, np.ones(len(rows)))
+    product = (design.T @ by_group(left, rows, rows.max() + 1, weight)).tocoo()
+    return *np.divmod(product.col, sum(len(column.terms) for column in left)), product.row, product.data
+
+
+def _dense_products(
+    left: Sequence[Column], right: Sequence[Column], rows: Array, weight: Array
+) -> tuple[Array, ...]:
+    """The same where `left` is `right`. It is several times faster for few terms."""
+    design = np.vstack([(codes == np.arange(len(terms))[:, None]) * values for terms, codes, values in right])
+    found = []
+    for row, events in rows_by_code(rows):
+        own = design.take(events, axis=1)
+        product = (own * weight[events]) @ own.T
+        places = product.nonzero()
+        found.append((np.full(len(places[0]), row), *places, product[places]))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
 def sum_products(
     sample: Sample, groups: Sequence[str], left: Sequence[Column], right: Sequence[Column], max_cells: int
 ) -> Sums:
     """A cell for each group, term of `left` and term of `right`. A pair that is in both stands once."""
+    if not len(sample.rows):
+        return NO_CELLS
     names, other_names = (
         np.array([str(term) for column in side for term in column.terms], object) for side in (left, right)
     )
     if len(other_names) > MAX_TERMS:
         return overflowed(3)
-    design = _sparse(right, np.zeros_like(sample.rows), 1, np.ones(len(sample.rows)))
+    multiply = _dense_products if left is right and len(names) <= _MOST_DENSE else _sparse_products
 
     def summed(weight: Array) -> Sums:
-        product = (design.T @ _sparse(left, sample.rows, len(groups), weight)).tocoo()
-        row, place = np.divmod(product.col, len(names))
+        row, place, other_place, products = multiply(left, right, sample.rows, weight)
         first = names[place]
-        second = other_names[product.row]
+        second = other_names[other_place]
         kept = first <= second if left is right else slice(None)
-        values = product.data[kept, None]
+        values = products[kept, None]
         if len(values) > max_cells:
             return overflowed(1)
         keys: list[Key] = list(

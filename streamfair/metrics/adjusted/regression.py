@@ -1,5 +1,6 @@
 """Compare groups by a regression on the controls, which needs no two people to be exactly alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,9 +11,9 @@ from streamfair._columns.covariates import A_NUMBER
 from streamfair.metrics.adjusted.fitting import ONE, Fit, Moments, without_like
 from streamfair.metrics.adjusted.joint import jointly
 from streamfair.metrics.adjusted.partitions import (
-    Partition,
     Refit,
     corrected,
+    doubted,
     followed,
     overlaps,
     within_strata,
@@ -20,6 +21,7 @@ from streamfair.metrics.adjusted.partitions import (
 from streamfair.metrics.adjusted.powers import Powers
 from streamfair.metrics.adjusted.probable import find_members, fit_members
 from streamfair.metrics.adjusted.products import MAX_TERMS, PEOPLE, SQUARED, WEIGHTED, Kind, Term
+from streamfair.metrics.adjusted.steps import Partition, Partitions
 from streamfair.metrics.adjusted.tables import Blends
 from streamfair.metrics.contrasts import Contrast
 from streamfair.metrics.sums import Sums
@@ -43,7 +45,7 @@ class Regression:
     def __init__(
         self,
         sums: Sums,
-        partitions: Sequence[Partition],
+        partitions: Partitions,
         powers: Powers | None,
         n_controls: int,
         probable: Sequence[str],
@@ -127,13 +129,7 @@ class Regression:
     def fit(self, group: str, other: str, curved: bool = True, control: int | None = None) -> Fit | None:
         """With all controls or with one, whose numbers may have a curve. None if a group is not there."""
         terms = self._terms_for(control, curved)
-        matrices: dict[int, Array] = {}  # by row
-
-        def moments_of(row: int) -> Moments:
-            own = matrices[row] = self._matrices(row, terms)
-            return Moments(own[PEOPLE, ONE, [ONE]], own[[WEIGHTED]], own[[SQUARED]])
-
-        fit = fit_members(self._members, (group, other), moments_of, len(self._shares), self._kind)
+        fit, matrices = self._plain_fit((group, other), terms)
         if fit is None or fit.contrast is None:
             return fit
         if not self._shares:
@@ -144,13 +140,39 @@ class Regression:
             fit = replace(fit, unmatched=unmatched)
         if not curved:
             return fit
-        partitions = self._partitions_for(control, len(terms))
-        refits = [self._refit((group, other), terms, matrices, own) for own in partitions]
-        if control is not None or self._powers is None:
-            return corrected(fit, refits)
-        return jointly(
-            corrected(fit, refits), self._powers, (group, other), self.numeric, followed(fit, refits)
-        )
+        refits = [self._refit((group, other), terms, matrices, own) for own in self._usable(control, terms)]
+        return self._refined(fit, (group, other), refits) if control is None else corrected(fit, refits)
+
+    def _refined(self, fit: Fit, pair: tuple[str, str], refits: Sequence[Refit]) -> Fit:
+        """The fit on all controls, with what their curves add, alone and together."""
+        moved = corrected(fit, refits)
+        if self._powers:
+            moved = jointly(moved, self._powers, pair, self.numeric, followed(fit, refits))
+        elif len(self.numeric) > 1:
+            return replace(moved, unfollowed=math.inf)
+        return self._checked(moved, pair, [own.control for own in refits])
+
+    def _plain_fit(self, pair: tuple[str, str], terms: Sequence[Term]) -> tuple[Fit | None, dict[int, Array]]:
+        """The fit, and by row the matrices that it came from."""
+        matrices: dict[int, Array] = {}
+
+        def moments_of(row: int) -> Moments:
+            own = matrices[row] = self._matrices(row, terms)
+            return Moments(own[PEOPLE, ONE, [ONE]], own[[WEIGHTED]], own[[SQUARED]])
+
+        return fit_members(self._members, pair, moments_of, len(self._shares), self._kind), matrices
+
+    def _checked(self, fit: Fit, pair: tuple[str, str], refitted: Sequence[int | None]) -> Fit:
+        """Where the categories are too many for a quantity's bands, try the bands without them."""
+        if self._partitions.bands is None:
+            return replace(fit, unfollowed=math.inf) if self.numeric else fit
+        left = [own for own in self._partitions.bands if own.control in {*self.numeric} - {*refitted}]
+        if not left:
+            return fit
+        terms = [term for term in self._terms_for(None, curved=True) if term in left[0].wide_terms]
+        narrow, matrices = self._plain_fit(pair, terms)
+        assert narrow is not None
+        return doubted(fit, narrow, [self._refit(pair, terms, matrices, own) for own in left])
 
     def _refit(
         self,
@@ -174,11 +196,11 @@ class Regression:
     def _curves(self, term: Term) -> bool:
         return term.place in self.numeric and term.kind in (Kind.bend, Kind.code)
 
-    def _partitions_for(self, control: int | None, n_terms: int) -> list[Partition]:
-        def is_of_use(partition: Partition) -> bool:
-            return partition.control in (None, *self.numeric) and control in (None, partition.control)
-
-        return [own for own in self._partitions if is_of_use(own) and own.n_strata * n_terms**2 <= _MOST_SUMS]
+    def _usable(self, control: int | None, terms: Sequence[Term]) -> list[Partition]:
+        combinations, bands, bands_have_levels = self._partitions
+        curves = [own for own in bands or () if bands_have_levels and own.control in self.numeric]
+        wanted = [own for own in (*curves, *combinations) if control in (None, own.control)]
+        return [own for own in wanted if own.n_strata * len(terms) ** 2 <= _MOST_SUMS]
 
     def _unmatched(self, terms: Sequence[Term], people: Array, other_people: Array) -> float:
         """The people whose value the other group lacks, in the control where they are the most."""

@@ -69,7 +69,7 @@ class CodeSummer(StrataSummer):
         return self._name("codes")
 
     def _sum(self, sample: Sample, groups: Sequence[str]) -> Sums:
-        is_fraction = sample.controls[0].numbers % 1 > 0
+        is_fraction = np.floor(sample.controls[0].numbers) < sample.controls[0].numbers
         return super()._sum(sample.chosen(~is_fraction) if is_fraction.any() else sample, groups)
 
 

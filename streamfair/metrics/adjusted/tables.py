@@ -24,7 +24,7 @@ _PREFIX = "control "  # of every table's name
 VALUES = "values"  # the table that every list of controls has
 # By weighting, whether its sums add to the moments in weights (0), or in squared weights (1).
 MOMENTS_OF = {"weighted": [0], "squared": [1], "plain": [0, 1]}
-_CHUNK = 65_536  # events that are summed at once, which bounds the memory
+_CHUNK = 32_768  # events that are summed at once, which bounds the memory
 _LARGEST = 1e30  # Past it, sums of squares could overflow.
 
 
@@ -136,6 +136,10 @@ def whole(sums: Mapping[str, Sums], name: str) -> Sums | None:
     """A table, unless it is empty or was cut short."""
     table = sums.get(name)
     return None if table is None or not table.keys or OVERFLOWED in table.keys else table
+
+
+def has_overflowed(sums: Mapping[str, Sums], name: str) -> bool:
+    return name in sums and OVERFLOWED in sums[name].keys
 
 
 def overflowed(width: int) -> Sums:
