@@ -3,6 +3,7 @@
 The breach test compares groups within a look, and weighs one event of each person. So it cannot see a gap
 where events are sorted by their outcome, or one that lies in people's later decisions. This check counts
 every event in long blocks, and adds up by how many standard errors each block is past the limit (Page 1954).
+A block that cuts through a sorted batch can show a gap that the batch lacks, so the blocks' total must agree.
 """
 
 from collections.abc import Sequence
@@ -60,6 +61,7 @@ class Backstop:
     def __init__(self) -> None:
         self.firing: dict[int, Blindness] = {}
         self._sums: dict[int, float] = {}  # by group, where it is positive
+        self._counts_since: dict[int, Array] = {}  # by group, everyone's hits and n while its sum has been so
         self._open_number = 0
         self._open_counts = np.zeros((0, 2))
         self._comparator = _NO_COMPARATOR  # for the open block
@@ -78,7 +80,7 @@ class Backstop:
         self._open_counts = counts[..., -1].copy()
         if not len(starts.event):
             return []
-        excess = self._excess(target, counts[:, 0, :-1], counts[:, 1, :-1])
+        excess, comparators = self._excess(target, counts[:, 0, :-1], counts[:, 1, :-1])
         transitions = []
         for group in sorted({*np.flatnonzero((excess > 0).any(1)).tolist(), *self._sums}):
             own = [change for change in changes if _is_breach_of(change, target.names[group])]
@@ -87,11 +89,11 @@ class Backstop:
                 at = starts.moment(block)
                 is_confirmed = _steps_before(at, n_steps, own) > 0
                 total = 0 if is_confirmed else min(self._sums.get(group, 0) + amount, _GOAL)
-                transitions += self._set_sum(target, group, total, at)
+                transitions += self._set_sum(target, group, total, at, counts[..., block], comparators[block])
         return transitions
 
-    def _excess(self, target: RuleTarget, hits: Array, n: Array) -> Array:
-        """What each whole block adds to each group's sum. A block's comparator led in the block before."""
+    def _excess(self, target: RuleTarget, hits: Array, n: Array) -> tuple[Array, Array]:
+        """What each whole block adds to each group's sum, and its comparator, who led in the block before."""
         is_large = n >= target.min_size
         rate = hits / np.maximum(n, 1)
         may_lead = is_large & target.comparators[:, None]
@@ -107,15 +109,24 @@ class Backstop:
         errors = standard_errors_past(target.line(limits), pair_hits, pair_n)
         is_compared = is_large & is_large[other] & (comparator != _NO_COMPARATOR)
         excess: Array = np.where(is_compared, np.minimum(errors, _MOST), 0) - _ALLOWANCE
-        return excess
+        return excess, comparator
 
-    def _set_sum(self, target: RuleTarget, group: int, total: float, at: Moment) -> list[Transition]:
+    def _set_sum(
+        self, target: RuleTarget, group: int, total: float, at: Moment, counts: Array, comparator: int
+    ) -> list[Transition]:
+        """Take a block, in which every group had these hits and n."""
         if total <= 0:
             self._sums.pop(group, None)
+            self._counts_since.pop(group, None)
             return [Transition("resolved", at, self.firing.pop(group))] if group in self.firing else []
         self._sums[group] = total
+        since = widen(self._counts_since.get(group, counts[:0]), len(counts)) + counts
+        self._counts_since[group] = since
         if total < _GOAL or group in self.firing:
             return []
+        limit = target.accepted[group].level if group in target.accepted else target.limit
+        if standard_errors_past(target.line(limit), *since[[group, comparator]].T) < _ALLOWANCE:
+            return self._set_sum(target, group, 0, at, counts, comparator)
         name = target.names[group]
         summary = (
             f"{target.attribute} {name} stays past the limit of {target.rule.name} in the counts, "
@@ -128,11 +139,13 @@ class Backstop:
     def lapse(self, group: int, at: Moment) -> Transition:
         """End a group's alert with no verdict."""
         del self._sums[group]
+        del self._counts_since[group]
         return Transition("lapsed", at, self.firing.pop(group))
 
     def state(self) -> State:
         return {
             "sums": dict(self._sums),
+            "counts_since": dict(self._counts_since),
             "open_number": self._open_number,
             "open_counts": self._open_counts,
             "comparator": self._comparator,
@@ -141,6 +154,7 @@ class Backstop:
 
     def restore(self, state: State) -> None:
         self._sums = dict(state["sums"])
+        self._counts_since = dict(state["counts_since"])
         self._open_number = state["open_number"]
         self._open_counts = state["open_counts"].copy()
         self._comparator = state["comparator"]

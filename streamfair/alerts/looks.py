@@ -94,17 +94,19 @@ class LookBatcher:
         n_open = len(self._open_group)
         group = np.concatenate([self._open_group, outcomes.group])
         is_hit = np.concatenate([self._open_is_hit, outcomes.is_hit])
-        settled, settled_at = self._sorted_runs.settle(group, is_hit)
+        spread, as_came, settled_at = self._sorted_runs.settle(group, is_hit)
+        if spread is not None:
+            is_hit = is_hit[spread]
         start = 0
-        while n_looks := min((len(settled) - start) // self._size, max(_CELLS // n_groups, 1)):
+        while n_looks := min((len(as_came) - start) // self._size, max(_CELLS // n_groups, 1)):
             size = self._size
             span = slice(start, start + n_looks * size)
             groups = group[span].reshape(n_looks, size)
-            are_hits = is_hit[span].reshape(n_looks, size)
-            hits, n = _tally(groups, settled[span].reshape(n_looks, size), n_groups)
+            are_hits = as_came[span].reshape(n_looks, size)
+            hits, n = _tally(groups, is_hit[span].reshape(n_looks, size), n_groups)
             n_looks = self._until_crowded(n)
             order = Order.of(groups[:n_looks], are_hits[:n_looks])
-            if not np.array_equal(settled[span], is_hit[span]):
+            if not np.array_equal(as_came[span], is_hit[span]):
                 order = order._replace(hits=_tally(groups[:n_looks], are_hits[:n_looks], n_groups)[0])
             if self._open_counts.any():
                 open_hits, open_n = self._take_open_counts(n_groups)

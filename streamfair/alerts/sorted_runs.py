@@ -2,98 +2,121 @@
 
 In a batch that is sorted by group and then by outcome, one group's approvals stand beside the next group's
 denials, and a look at those shows a gap that the batch does not have. So a run that may be sorted is held
-until it ends, and its hits are then spread evenly over it. Every group keeps its counts and its places.
+until it ends, and its events are then spread evenly over it. Every group keeps its events and its places.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from streamfair._columns.arrays import Array
+from streamfair.alerts.run_trends import RunSums, RunTrends
 from streamfair.state import State
 
 BLOCK = 100  # events whose order is judged together, and which divides the size of every look
 _MAX_SWITCHES = 5  # of group, in a block that may be sorted
-_MAX_CHANGES = 2  # of outcome in each of its runs, since three sorted values can give two
 _MIN_RUN = 20  # events
 _MAX_RUN = 100_000  # events, after which a run is taken to end
 _HABIT = 10  # runs in a row that are sorted the same way, which repeated decisions are once in 500 times
+_GOLDEN = (5**0.5 - 1) / 2  # The fractions of its multiples fill a range evenly.
+
+
+class Settled(NamedTuple):
+    """The first events, whose order later ones cannot change."""
+
+    order: Array | None  # that all the events are to be put in, unless they stay as they are
+    # One person's repeats look like a sorted run too, so these outcomes keep the order that shows them. They
+    # are spread only once sorting has proved to be a habit.
+    as_came: Array
+    settled_at: Array  # for each whole block, the place of the event that settled it
 
 
 class SortedRuns:
-    """Settles the outcomes of events, which begin with a block.
+    """Settles the order of events, which begin with a block.
 
     Examples
     --------
     >>> group = np.repeat([0, 1], [150, 50])
     >>> is_hit = np.repeat([False, True, False], [100, 50, 50])
-    >>> outcomes, settled_at = SortedRuns().settle(group, is_hit)
-    >>> len(outcomes), outcomes[:6].astype(int).tolist(), settled_at.tolist()
-    (150, [0, 1, 0, 0, 1, 0], [199])
+    >>> order, as_came, settled_at = SortedRuns().settle(group, is_hit)
+    >>> len(as_came), is_hit[order][:6].astype(int).tolist(), settled_at.tolist()
+    (150, [0, 0, 0, 1, 0, 0], [199])
     """
 
     def __init__(self) -> None:
-        self._settled = np.zeros(0, bool)
-        self._streak = 0  # of sorted runs that end with their hits, or if negative, that begin with them
+        self._as_came = np.zeros(0, bool)
+        self._n_seen = 0  # events in whole blocks. Those that are not settled are one run, which is held.
+        self._streak = 0  # of sorted runs whose outcomes rise, or if negative, fall
+        self._trends = RunTrends()
 
-    def settle(self, group: Array, is_hit: Array) -> tuple[Array, Array]:
-        """The outcomes that later events cannot change, and for each whole block the event that settled it.
+    def settle(self, group: Array, outcomes: Array) -> Settled:
+        """The events begin with those of the last call, in the order that it gave them."""
+        start = len(self._as_came)
+        stop = len(group) // BLOCK * BLOCK
+        settled_at = np.arange(BLOCK - 1, stop, BLOCK)
+        if stop <= self._n_seen:
+            return Settled(None, self._as_came, settled_at[: start // BLOCK])
+        new = slice(self._n_seen, stop)
+        is_held = np.append(
+            np.ones(new.start // BLOCK - start // BLOCK, bool),
+            self._may_be_sorted(group[new].reshape(-1, BLOCK), outcomes[new].reshape(-1, BLOCK)),
+        )
+        self._n_seen = stop
+        self._as_came = np.concatenate([self._as_came, outcomes[start:stop]])
+        if not is_held.any():
+            return Settled(None, self._as_came, settled_at)
 
-        One person's repeats look like a sorted run too, so `is_hit` keeps the order that shows them. Only
-        once sorting has proved to be a habit is it spread as well, in place.
-        """
-        start = len(self._settled)
-        blocks = slice(start // BLOCK * BLOCK, len(group) // BLOCK * BLOCK)
-        settled_at = np.arange(BLOCK - 1, blocks.stop, BLOCK)
-        if blocks.stop <= start:
-            return self._settled, settled_at
-        self._settled = np.concatenate([self._settled, is_hit[start : blocks.stop]])
-        may_be_sorted = _may_be_sorted(group[blocks].reshape(-1, BLOCK), is_hit[blocks].reshape(-1, BLOCK))
-        may_be_sorted[0] |= start > blocks.start  # A run that was held begins in it.
-        if not may_be_sorted.any():
-            return self._settled, settled_at
-
-        in_run = may_be_sorted.repeat(BLOCK)[start - blocks.start :]
-        starts = _run_starts(group[start : blocks.stop], in_run)
+        in_run = is_held.repeat(BLOCK)[start % BLOCK :]
+        starts = _run_starts(group[start:stop], in_run)
         n_final = starts[-1] if in_run[-1] else len(in_run)
-        runs = _sorted_runs(self._settled[start:], starts, in_run[starts] & (starts < n_final))
-        for first, n, hits in runs.tolist():
-            run = slice(start + first, start + first + n)
-            self._spread(hits, self._settled[run], is_hit[run])
-        self._settled = self._settled[: start + n_final]
+        runs = _sorted_runs(outcomes[start:stop], starts, in_run[starts] & (starts < n_final))
+        order = np.arange(len(group))
+        for first, n, direction in runs.tolist():
+            self._spread(order, slice(start + first, start + first + n), direction)
+        self._as_came = self._as_came[: start + n_final]
         # A block waits for the one in which its last run is seen to have ended.
-        held = start // BLOCK + np.flatnonzero(may_be_sorted)
+        held = start // BLOCK + np.flatnonzero(is_held)
         stops = start + np.append(starts, len(in_run))
         settled_at[held] = stops[stops.searchsorted(settled_at[held], "right")] // BLOCK * BLOCK + BLOCK - 1
-        return self._settled, settled_at[: len(self._settled) // BLOCK]
+        return Settled(order if len(runs) else None, self._as_came, settled_at[: len(self._as_came) // BLOCK])
 
-    def _spread(self, hits: int, outcomes: Array, as_came: Array) -> None:
-        direction = int(as_came[-1]) - int(as_came[0])
+    def _may_be_sorted(self, group: Array, outcomes: Array) -> Array:
+        """By block, from events of shape (blocks, events in a block)."""
+        n_switches = (group[:, 1:] != group[:, :-1]).sum(1, np.int8)
+        is_grouped: Array = n_switches <= _MAX_SWITCHES
+        if is_grouped.any():
+            own = outcomes[is_grouped]
+            n_turns = np.minimum((own[:, 1:] > own[:, :-1]).sum(1), (own[:, 1:] < own[:, :-1]).sum(1))
+            # Each run may turn once, since three sorted values can have the favorable one in the middle.
+            is_one_way = n_turns <= n_switches[is_grouped] + 1
+            is_grouped[is_grouped] = is_one_way | self._trends.find_suspects(group[is_grouped], own)
+        return is_grouped
+
+    def _spread(self, order: Array, run: slice, direction: int) -> None:
+        ranks = (np.arange(run.stop - run.start) * _GOLDEN % 1).argsort().argsort()
+        order[run] = run.start + ranks
         self._streak = direction + (self._streak if self._streak * direction > 0 else 0)
-        n = len(outcomes)
-        outcomes[:] = np.diff((2 * hits * np.arange(n + 1) + n) // (2 * n))
         if abs(self._streak) >= _HABIT:
-            as_came[:] = outcomes
+            self._as_came[run] = self._as_came[order[run]]
 
     def drop(self, n: int) -> None:
         """The next call's events will lack so many of the first, which are whole blocks."""
-        self._settled = self._settled[n:].copy()
+        self._as_came = self._as_came[n:].copy()
+        self._n_seen -= n
 
     def state(self) -> State:
-        return {"settled": self._settled, "streak": self._streak}
+        return {
+            "as_came": self._as_came,
+            "n_seen": self._n_seen,
+            "streak": self._streak,
+            "trends": self._trends.state(),
+        }
 
     def restore(self, state: State) -> None:
-        self._settled = state["settled"].copy()
+        self._as_came = state["as_came"].copy()
+        self._n_seen = state["n_seen"]
         self._streak = state["streak"]
-
-
-def _may_be_sorted(group: Array, is_hit: Array) -> Array:
-    """By block, from events of shape (blocks, events in a block)."""
-    n_switches = (group[:, 1:] != group[:, :-1]).sum(1, np.int8)
-    is_grouped: Array = n_switches <= _MAX_SWITCHES
-    if is_grouped.any():
-        own = is_hit[is_grouped]
-        n_changes = (own[:, 1:] != own[:, :-1]).sum(1, np.int8)
-        is_grouped[is_grouped] = n_changes <= _MAX_CHANGES * (n_switches[is_grouped] + 1)
-    return is_grouped
+        self._trends.restore(state["trends"])
 
 
 def _run_starts(group: Array, in_run: Array) -> Array:
@@ -109,12 +132,15 @@ def _run_starts(group: Array, in_run: Array) -> Array:
     return np.sort(np.concatenate([starts, *cuts]))
 
 
-def _sorted_runs(is_hit: Array, starts: Array, has_ended: Array) -> Array:
-    """The start, events and hits of each ended run whose rarer outcome comes in clumps."""
-    is_change = np.append(False, is_hit[1:] != is_hit[:-1])
+def _sorted_runs(outcomes: Array, starts: Array, has_ended: Array) -> Array:
+    """The start, events and direction of each ended run that has a trend, or its rarer outcome in clumps."""
+    n = np.diff(starts, append=len(outcomes))
+    is_high = outcomes > (np.add.reduceat(outcomes, starts, dtype=float) / n).repeat(n)
+    is_change = np.append(False, is_high[1:] != is_high[:-1])
     is_change[starts] = False
-    n = np.diff(starts, append=len(is_hit))
-    hits, n_changes = (np.add.reduceat(own, starts, dtype=np.int64) for own in (is_hit, is_change))
-    is_sorted = has_ended & (n >= _MIN_RUN) & (np.minimum(hits, n - hits) > n_changes)
-    runs: Array = np.column_stack([starts, n, hits])[is_sorted]
+    sums = RunSums.of(is_high, is_change, starts)
+    is_clumped = np.minimum(sums.total, n - sums.total) > sums.n_changes
+    is_sorted = has_ended & (n >= _MIN_RUN) & (is_clumped | sums.has_trend)
+    direction = is_high[starts + n - 1].astype(int) - is_high[starts]
+    runs: Array = np.column_stack([starts, n, direction])[is_sorted]
     return runs

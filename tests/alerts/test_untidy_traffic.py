@@ -82,6 +82,58 @@ def test_sorted_batches_do_not_depend_on_where_they_are_cut_or_on_restarts(rng, 
     assert pieces.drain_transitions() == whole.drain_transitions() != []
 
 
+def nights_by_score(rng, n, size, gap, kind):
+    """The columns of batches that are sorted by group and then by a score, which decides only in part."""
+    group = (rng.random(n) < 0.2).astype(int)
+    score = rng.normal(size=n) - gap * group
+    order = np.lexsort((score, group, np.arange(n) // size))
+    decision = score[order] + rng.normal(0, 0.5, n) > 0.5
+    outcomes = {
+        "plain": {"decision": decision},
+        "weighted": {"decision": decision, "weight": rng.uniform(1, 3, n)},
+        "amount": {"amount": 100 + 10 * score[order]},
+    }
+    return outcomes[kind] | {"g": group[order]}
+
+
+def fed(monitor, columns, rows=slice(None)):
+    own = {name: column[rows] for name, column in columns.items()}
+    monitor.update_many(groups={"g": own.pop("g")}, **own)
+    return monitor
+
+
+@pytest.mark.parametrize("size", [300, 5_000])
+@pytest.mark.parametrize("kind", ["plain", "weighted", "amount"])
+def test_batches_sorted_by_group_and_score_breach_only_if_they_have_a_gap(rng, kind, size):
+    assert fed(Monitor(["g"]), nights_by_score(rng, 60_000, size, 0, kind)).drain_transitions() == []
+    breaches = fed(Monitor(["g"]), nights_by_score(rng, 60_000, size, 1.2, kind)).breaches
+    assert {breach.group for breach in breaches} == {"1"}
+
+
+@pytest.mark.parametrize("kind", ["plain", "weighted"])
+def test_batches_sorted_by_score_do_not_depend_on_where_they_are_cut_or_on_restarts(rng, kind, tmp_path):
+    columns = nights_by_score(rng, 12_000, 730, 1.2, kind)
+    columns["time"] = 1.7e9 + np.arange(12_000)
+    columns["decision"][5_110:7_300] = rng.random(2_190) < 0.3  # Three nights are not sorted.
+    pieces = Monitor(["g"])
+    for start, end in pairwise([0, *np.sort(rng.integers(12_000, size=20)), 12_000]):
+        fed(pieces, columns, slice(start, end)).save(tmp_path / "monitor")
+        pieces = Monitor.load(tmp_path / "monitor")
+    found, expected = (own.drain_transitions() for own in (pieces, fed(Monitor(["g"]), columns)))
+    assert list(map(str, found)) == list(map(str, expected)) != []
+    assert [own.at for own in found] == [own.at for own in expected]
+
+
+def test_a_run_that_is_not_sorted_is_not_held(rng):
+    group = np.repeat([0, 1], [8_000, 1_000])
+    (breach,) = watched(group, decide(rng, group, [0.5, 0.3])).breaches
+    assert breach.raised.event < 9_000
+
+
+def test_blocks_that_cut_through_fair_sorted_batches_are_no_blind_spot(rng):
+    assert watched(*sorted_nights(rng, 60_000, 5_000, [0.8, 0.2], [0.3, 0.3])).drain_transitions() == []
+
+
 def test_looks_that_hold_one_group_by_chance_are_not_compared_across_time(rng):
     monitor = Monitor(["g"])
     for base, small in [(0.6, 0.02), (0.1, 0.98)] * 5:

@@ -5,6 +5,7 @@ alike, how long a look is, the size of outcomes, and whom each group is compared
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.dispersion import LookDispersion, NeighborDispersion
 from streamfair.alerts.grid import ChangePointGrid
 from streamfair.alerts.looks import Looks, Order
+from streamfair.alerts.sorted_runs import BLOCK, SortedRuns
 from streamfair.alerts.target import RuleTarget
 from streamfair.metrics import Rule
 from streamfair.metrics.counts import widen
@@ -44,6 +46,7 @@ class ContrastSeries:
         self._neighbor_dispersion = NeighborDispersion()
         self._totals = np.zeros((0, 1))
         self._waiting: Trials | None = None
+        self._sorted_runs = SortedRuns()
         self._recent: Trials | None = None
         # Of the present period.
         self._events_left = 0.0
@@ -60,14 +63,15 @@ class ContrastSeries:
 
         The caller keeps `in_breach` up to date. Those groups keep their comparators.
         """
-        waiting = Trials.concat(self._waiting, trials)
+        waiting, as_came = self._settle(Trials.concat(self._waiting, trials), is_merged)
         self._add_groups(len(targets[0].names))
-        while (waiting.count.sum() if is_merged else len(waiting)) >= LOOK_SIZES[0]:
+        n_settled = len(as_came)
+        while (waiting.count.sum() if is_merged else len(as_came)) >= LOOK_SIZES[0]:
             if self._events_left <= 0:
                 first_look = waiting if is_merged else waiting[: LOOK_SIZES[0]]
                 self._begin_period(self._recent or first_look[-_RECENT:].copy(), targets, in_breach)
             size = self._planned()[0].size
-            n_looks = min(len(waiting) // size, int(np.ceil(self._events_left / size)))
+            n_looks = min(len(as_came) // size, int(np.ceil(self._events_left / size)))
             if is_merged:
                 n_looks = int(waiting.count.sum() >= size)
                 size = len(waiting)
@@ -77,8 +81,25 @@ class ContrastSeries:
             waiting = waiting[n_looks * size :]
             self._events_left -= taken.count.sum() if is_merged else len(taken)
             self._recent = Trials.concat(self._recent, taken[-_RECENT:])[-_RECENT:].copy()
-            yield self._weigh(taken.in_looks(n_looks), is_merged)
+            yield self._weigh(taken.in_looks(n_looks), as_came[: len(taken)].reshape(n_looks, -1), is_merged)
+            as_came = as_came[len(taken) :]
         self._waiting = waiting.copy()
+        if not is_merged:
+            self._sorted_runs.drop(n_settled - len(as_came))
+
+    def _settle(self, trials: Trials, is_merged: bool) -> tuple[Trials, Array]:
+        """The trials with sorted runs spread, and the outcomes as they came of those that may be weighed."""
+        if is_merged:
+            self._sorted_runs = SortedRuns()
+            return trials, trials.outcome
+        order, as_came, settled_at = self._sorted_runs.settle(trials.likeliest, trials.outcome)
+        ends = np.arange(1, len(settled_at) + 1) * BLOCK - 1
+        if order is None and np.array_equal(ends, settled_at):
+            return trials, as_came
+        stamped_by = np.arange(len(trials))
+        stamped_by[ends] = settled_at
+        spread = trials if order is None else trials[order]
+        return replace(spread, event=trials.event[stamped_by], time=trials.time[stamped_by]), as_came
 
     def _add_groups(self, n_groups: int) -> None:
         n_new = n_groups - len(self._comparators)
@@ -126,14 +147,14 @@ class ContrastSeries:
         grid.totals[:, chosen != self._comparators] = 0  # A breach is described against one comparator.
         self._comparators = chosen
 
-    def _weigh(self, trials: Trials, is_merged: bool) -> ContrastEvidence:
+    def _weigh(self, trials: Trials, as_came: Array, is_merged: bool) -> ContrastEvidence:
         assert self._basis is not None
         matching, footing = self._planned()
         n_groups = len(self._comparators)
         deviations = footing.deviations(trials.outcome)
         heaviest = heaviest_weights(self._basis, trials) if self._is_weighted else trials.weight
         readings = Reader(trials, deviations, heaviest, n_groups).read(self._comparators, matching)
-        looks, dispersion = self._tally(trials, deviations > 0, is_merged)
+        looks, dispersion = self._tally(trials, deviations > 0, footing.deviations(as_came) > 0, is_merged)
         if not self.grid.numbers[-1]:  # A rule may be added to a running monitor, long after event 0.
             self.grid.event[0] = max(looks.event[0] - looks.arrived[0], 0)
             self.grid.time[0] = looks.time[0]
@@ -146,20 +167,27 @@ class ContrastSeries:
             *(self._comparators, self._pace, trials.are_probable),
         )
 
-    def _tally(self, trials: Trials, is_high: Array, is_merged: bool) -> tuple[Looks, Array]:
-        """The plain counts of the looks, and how many events seem to weigh as one in each."""
+    def _tally(self, trials: Trials, is_high: Array, was_high: Array, is_merged: bool) -> tuple[Looks, Array]:
+        """The plain counts of the looks, and how many events seem to weigh as one in each.
+
+        `was_high` is `is_high` before sorted runs were spread.
+        """
         n_looks = len(trials)
         n_groups = len(self._comparators)
         groups = trials.likeliest
         cells = (groups * n_looks + np.arange(n_looks)[:, None]).ravel()
-        hits, n = (
-            np.bincount(cells, people.ravel(), n_groups * n_looks).reshape(n_groups, n_looks)
-            for people in (trials.count * is_high, trials.count)
-        )
+
+        def add_up(people: Array) -> Array:
+            return np.bincount(cells, people.ravel(), n_groups * n_looks).reshape(n_groups, n_looks)
+
+        hits = add_up(trials.count * is_high)
+        n = add_up(trials.count)
         looks = Looks(hits, n, n.sum(0), trials.event[:, -1], trials.time[:, -1])
         dispersion = self._look_dispersion.update(looks)
         if not is_merged:
-            order = Order.of(groups, is_high)
+            order = Order.of(groups, was_high)
+            if not np.array_equal(was_high, is_high):
+                order = order._replace(hits=add_up(trials.count * was_high))
             from_neighbors = self._neighbor_dispersion.update(looks, order, self.grid.numbers[-1])
             dispersion = np.maximum(dispersion, from_neighbors)
         if trials.are_probable:
@@ -170,11 +198,13 @@ class ContrastSeries:
     def drop_waiting(self) -> None:
         """Forget the events that no test has weighed yet."""
         self._waiting = None
+        self._sorted_runs = SortedRuns()
 
     def state(self) -> State:
         held = {"waiting": self._waiting, "recent": self._recent, "basis": self._basis}
         return {
             **{name: trials.state() if trials else None for name, trials in held.items()},
+            "sorted_runs": self._sorted_runs.state(),
             "totals": self._totals,
             "events_left": float(self._events_left),
             "anchor": self._anchor,
@@ -191,6 +221,7 @@ class ContrastSeries:
             state[name] and Trials.from_state(state[name]) for name in ("waiting", "recent", "basis")
         )
         self._plan = None
+        self._sorted_runs.restore(state["sorted_runs"])
         self._totals = state["totals"].copy()
         self._events_left = state["events_left"]
         self._anchor = state["anchor"]

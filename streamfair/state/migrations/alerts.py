@@ -106,7 +106,12 @@ def _series(watch: State, is_complement: bool) -> State:
             "seen": cutter["seen"],
             "open_group": np.zeros(0, np.int16),
             "open_is_hit": np.zeros(0, bool),
-            "sorted_runs": {"settled": np.zeros(0, bool), "streak": 0},
+            "sorted_runs": {
+                "as_came": np.zeros(0, bool),
+                "n_seen": 0,
+                "streak": 0,
+                "trends": {"is_suspect": True, "open_group": -1, "open_sums": np.zeros(5)},
+            },
             "open_counts": good(cutter["open"]),
         },
         "runs": {"pieces": np.zeros((0, 3)), "reserved": {}, "by_chance": {}, "running": None},
@@ -144,6 +149,7 @@ def _breach(old: State, limit: float) -> State:
 def _new_backstop() -> State:
     return {
         "sums": {},
+        "counts_since": {},
         "open_number": 0,
         "open_counts": np.zeros((0, 2)),
         "comparator": _NO_ROW,
