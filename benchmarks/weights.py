@@ -89,7 +89,7 @@ def true_figures(rate):
     }
 
 
-def other_figures(name, n, rates, design, runs=300):
+def other_figures(name, n, rates, design, runs=1_000):
     """How often the intervals of error rates and amounts hold the truth, among the samples that give one."""
     rng = np.random.default_rng(0)
     truths = true_figures(rates[1])

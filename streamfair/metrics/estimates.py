@@ -48,7 +48,15 @@ class Estimates:
             spread: Array = share_of_hits * (1 - center) ** 2 + (1 - share_of_hits) * center**2
             return spread
 
-        return size / np.fmax(variance(divide(*rate.counts(self.squares))) / variance(value), 1)
+        trials: Array = size / np.fmax(variance(divide(*rate.counts(self.squares))) / variance(value), 1)
+        if not self.is_probable or rate.among == c.DECISIONS:
+            return trials
+        # Wilson's bounds lean to a half, since a plain rate varies less near 0 and 1. This one varies with
+        # other groups' outcomes, so its bounds are widened by as much as they lean.
+        center = (np.clip(np.nan_to_num(value), 0, 1) * trials + SHRINKAGE) / (trials + 2 * SHRINKAGE)
+        lean = np.abs(1 - 2 * center) / np.sqrt((trials + 2 * SHRINKAGE) * center * (1 - center))
+        trials /= (1 + lean) ** 2
+        return trials
 
 
 def estimate(counts: Counts) -> Estimates | None:

@@ -183,3 +183,19 @@ def test_an_adjusted_price_gap_is_right_where_only_the_approved_have_a_price(app
     black = monitor.snapshot().results()["race"].to_dict()["adjusted"]["groups"]["black"]
     low, high = black["intervals"]["amount_difference"]
     assert 0.9 < low < 1 < high < 1.1
+
+
+def test_a_rare_error_rate_is_not_overstated_by_its_lower_bound():
+    """The estimate is about normal, so the bound must reach down nearly two of its standard errors."""
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(60):
+        people = population(rng, 20_000, [0.6, 0.45], vagueness=10)
+        chance = np.where(people.decision, np.where(people.group == "black", 0.95, 0.8), 0.2)
+        monitor = Monitor(["race"], probabilities={"race": list(people.chances)}, false_alarm_chance=0)
+        monitor.update_many(**people.columns(), label=rng.random(20_000) < chance)
+        black = monitor.snapshot().results()["race"].groups["black"]
+        found.append([black["false_positive_rate"], black.interval("false_positive_rate")[0]])
+    value, low = np.array(found).T
+    is_high = value > np.quantile(value, 0.8)
+    assert (value - low)[is_high].mean() > 1.75 * value.std()
