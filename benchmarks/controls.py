@@ -6,6 +6,7 @@ Every run is seeded, so only the speeds depend on the machine.
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -97,11 +98,12 @@ def with_weights(rng, events):
     return events | {"weight": np.where(small, 1, 3) * rng.lognormal(0, 0.5, len(small))}
 
 
-def with_probabilities(rng, world, n):
-    """The controls follow the true group, which is hidden and has no effect of its own."""
+def with_probabilities(rng, world, n, ratio, follows_group=True):
+    """The true group is hidden. The controls follow it, or else another draw from the same probabilities."""
     chance = rng.beta(0.25, 0.75, n)
-    controls, chances = world(rng, rng.random(n) < chance)
-    decision = rng.random(n) < chances
+    small, twin = rng.random((2, n)) < chance
+    controls, chances = world(rng, small if follows_group else twin)
+    decision = rng.random(n) < chances * np.where(small, ratio, 1)
     return {
         "decision": decision,
         "groups": {"g": {"small": chance, "large": 1 - chance}},
@@ -110,30 +112,40 @@ def with_probabilities(rng, world, n):
 
 
 def covered(make, figure, truth, runs, **settings):
-    hits = []
+    """How often the interval holds the truth, and for a ratio its median."""
+    found = []
     for seed in range(runs):
         monitor = fed(
             make(np.random.default_rng(seed)), reference={"g": "large"}, false_alarm_chance=0, **settings
         )
-        adjusted = monitor.snapshot().results()["g"].adjusted
-        low, high = adjusted.groups["small"].interval(figure)
-        hits.append(low <= truth <= high)
-    return f"{np.mean(hits):.1%}", adjusted.method or adjusted.amount_method
+        small = monitor.snapshot().results()["g"].adjusted.groups["small"]
+        found.append([small[figure], *(small.interval(figure) or (None, None))])
+    value, low, high = np.array(found, float).T
+    median = f" ({np.nanmedian(value):.3f})" if figure == "impact_ratio" else ""
+    return f"{np.mean((low <= truth) & ~(truth > high)):.1%}{median}"
 
 
 def coverage(world, n, runs):
-    figures = [
+    return [
+        name_of(world),
         covered(lambda rng: draw(rng, world, n, 1), "difference", 0, runs),
         covered(lambda rng: draw(rng, world, n, 0.8), "impact_ratio", 0.8, runs),
         covered(lambda rng: as_prices(rng, draw(rng, world, n, 1), world), "amount_difference", 0.1, runs),
         covered(lambda rng: with_weights(rng, draw(rng, world, n, 0.8)), "impact_ratio", 0.8, runs),
-        covered(
-            lambda rng: with_probabilities(rng, world, n),
-            *("difference", 0, runs),
-            probabilities={"g": ["small", "large"]},
-        ),
     ]
-    return [name_of(world), f"{n:,}", figures[0][1], *(share for share, _ in figures)]
+
+
+def probable_coverage(world, n, runs):
+    def figure(name, truth, **design):
+        make = partial(with_probabilities, world=world, n=n, **design)
+        return covered(make, name, truth, runs, probabilities={"g": ["small", "large"]})
+
+    return [
+        name_of(world),
+        f"{n:,}",
+        figure("difference", 0, ratio=1),
+        *(figure("impact_ratio", 0.8, ratio=0.8, follows_group=own) for own in (False, True)),
+    ]
 
 
 def alarms(monitor):
@@ -185,8 +197,14 @@ if __name__ == "__main__":
     if asked.files:
         table(
             "How often the 95% interval holds the truth",
-            ["Controls", "Decisions", "Method", "Difference", "Ratio", "Amount", "Weighted", "Probable"],
+            ["Controls", "Difference", "Ratio", "Amount", "Weighted"],
             [coverage(world, 2_000, asked.files) for world in WORLDS],
+        )
+        sizes = [(world, 2_000) for world in WORLDS] + [(four_strata, 20_000), (three_numbers, 20_000)]
+        table(
+            "The same with probable groups",
+            ["Controls", "Decisions", "Difference", "Ratio, by probabilities", "Ratio, by group"],
+            [probable_coverage(*own, asked.files) for own in sizes],
         )
     if asked.runs:
         table(

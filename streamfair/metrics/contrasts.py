@@ -20,6 +20,7 @@ class Contrast:
     """Two estimated means, as arrays of one shape.
 
     `size` is the number of equally weighted events that would give a mean as precise (Kish).
+    `stretch` is the factor by which the gap may be too small, apart from chance. Intervals take in both.
     """
 
     mean: Array
@@ -29,6 +30,7 @@ class Contrast:
     covariance: Array
     size: Array
     other_size: Array
+    stretch: float = 1
 
     @property
     def difference(self) -> Array:
@@ -43,7 +45,7 @@ class Contrast:
     def swapped(self) -> Self:
         means = self.other_mean, self.mean
         variances = self.other_variance, self.variance, self.covariance
-        return type(self)(*means, *variances, self.other_size, self.size)
+        return type(self)(*means, *variances, self.other_size, self.size, self.stretch)
 
     def opposite(self) -> Self:
         """The same contrast, of the outcome with its sign turned."""
@@ -66,7 +68,21 @@ class Contrast:
         floored: Array = np.maximum(variance, 0)
         return floored
 
+    def stretched(self) -> Self:
+        """The reading with the largest gap. The less precise mean moves the more."""
+        more = (self.stretch - 1) * self.difference
+        part = self.other_size / (self.size + self.other_size)
+        means = {"mean": self.mean + part * more, "other_mean": self.other_mean - (1 - part) * more}
+        return replace(self.dispersed(self.stretch**2), **means, stretch=1)
+
     def gap(self, scale: Scale, z: float) -> Estimate:
+        near = self._gap(scale, z)
+        if self.stretch == 1:
+            return near
+        far = self.stretched()._gap(scale, z)
+        return Estimate(near.value, np.minimum(near.low, far.low), np.maximum(near.high, far.high))
+
+    def _gap(self, scale: Scale, z: float) -> Estimate:
         """Student's interval for the difference, or Fieller's for the ratio."""
         spare = np.maximum(np.minimum(self.size, self.other_size) - 1, 1)
         t = z + (z**3 + z) / (4 * spare)  # Fisher's expansion, which needs no SciPy
@@ -102,7 +118,7 @@ class RateContrast(Contrast):
         """The same contrast, of the other outcome."""
         return replace(self, mean=1 - self.mean, other_mean=1 - self.other_mean)
 
-    def gap(self, scale: Scale, z: float) -> Estimate:
+    def _gap(self, scale: Scale, z: float) -> Estimate:
         return (intervals.ratio if scale == "ratio" else intervals.difference)(*self._counts(), z)
 
     def _counts(self) -> tuple[Array, Array, Array, Array]:

@@ -185,20 +185,25 @@ def _share_factors(trials: Trials, shares: Array) -> Array:
     return factors
 
 
-def _unexplained(member: Array, mass: Array, strata: Array, terms: Array) -> Array:
-    """What strata and terms leave of the membership in a group, scaled to add up to 1 over the group."""
-    columns = np.concatenate([member[..., None], terms], axis=-1)
+def _residuals(targets: Array, mass: Array, strata: Array, terms: Array) -> Array:
+    """What strata and terms leave of some variables, which are along the last axis."""
+    columns = np.concatenate([targets, terms], axis=-1)
     weights = mass.ravel()
     inverse = _inverse(np.bincount(strata, weights))
     flat = columns.reshape(len(strata), -1)
     means = np.stack([np.bincount(strata, weights * column) * inverse for column in flat.T], axis=1)
     within = (flat - means[strata]).reshape(columns.shape)
-    left = within[..., :1]
+    left, centered = np.split(within, [targets.shape[-1]], axis=-1)
     if terms.shape[-1]:
-        centered = within[..., 1:]
         weighted = centered.transpose(0, 2, 1) * mass[:, None]
         gram = _with_ridge(weighted @ centered, np.einsum("le,let,let->lt", mass, terms, terms))
         left = left - centered @ np.linalg.solve(gram, weighted @ left)
+    return left
+
+
+def _unexplained(member: Array, mass: Array, strata: Array, terms: Array) -> Array:
+    """What strata and terms leave of the membership in a group, scaled to add up to 1 over the group."""
+    left = _residuals(member[..., None], mass, strata, terms)
     total = (mass * left[..., 0] * member).sum(1, keepdims=True)
     is_enough = total > _NEXT_TO_NONE * (mass * member**2).sum(1, keepdims=True)
     scaled: Array = left[..., 0] * _inverse(np.where(is_enough, total, 0))
@@ -222,11 +227,22 @@ def _known_pair(trials: Trials, pair: tuple[int, int], strata: Array, terms: Arr
 def _probable_pair(
     trials: Trials, n_groups: int, pair: tuple[int, int], strata: Array, terms: Array
 ) -> Array:
-    """The factors of a probable group's mean, and of that mean less its adjusted gap to the other group."""
+    """The factors of two probable groups' means, for the people whose controls occur in both."""
     shares = trials.membership(n_groups)
-    factors = _share_factors(trials, shares)
-    terms = np.concatenate([terms, np.delete(shares, pair, axis=-1)], axis=-1)
-    gap = _unexplained(shares[..., pair[0]], trials.count * trials.weight, strata, terms)
-    is_met = np.asarray(gap.any(1) & np.all(factors[:, pair].any(-1), axis=-1))
-    own = factors[:, pair[0]]
-    return np.where(is_met[:, None, None], np.stack([own, own - gap], axis=1), 0)
+    mass = trials.count * trials.weight
+    left = _residuals(shares, mass, strata, terms)
+    predicted = np.maximum(shares - left, 0)[..., pair]
+    has_company = (np.bincount(strata)[strata] > 1).reshape(mass.shape)
+    likes = has_company * predicted.prod(-1) * _inverse(predicted.sum(-1))
+    likes *= _inverse((mass * likes).sum(1, keepdims=True))
+
+    # The other group's share is left out, since the shares add up to 1.
+    shares, left = (np.delete(own, pair[1], axis=-1) for own in (shares, left))
+    place = pair[0] - (pair[0] > pair[1])
+    gram = (left.transpose(0, 2, 1) * mass[:, None]) @ left
+    inverse = np.linalg.inv(_with_ridge(gram, np.einsum("le,leg,leg->lg", mass, shares, shares)))
+    is_told_apart = np.abs(np.einsum("lij,lji->li", inverse, gram) - 1) < _NEXT_TO_NONE
+    effects = left @ (inverse * is_told_apart[:, None])  # the factors of each group's gap to the other
+    other = likes - np.einsum("leg,lg->le", effects, np.einsum("le,leg->lg", mass * likes, shares))
+    is_met = is_told_apart[:, place] & likes.any(1)
+    return np.where(is_met[:, None, None], np.stack([other + effects[..., place], other], axis=1), 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from streamfair._columns.arrays import Array
-from streamfair.metrics.adjusted.obstacles import adjusted_obstacles, untested
+from streamfair.metrics.adjusted.obstacles import adjusted_obstacles, undecided, untested
 from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, Pairs
 from streamfair.metrics.adjusted.results import AdjustedGroup, AdjustedResult, Control, Use
 from streamfair.metrics.adjusted.rules import apply_adjusted_rule
@@ -72,14 +72,15 @@ class _Verdict:
         hindrances = [*raw_obstacles, *adjusted_obstacles(pairs)]
         self.obstacles += hindrances
         for rule in pairs.rules:
-            by_row, found = apply_adjusted_rule(rule, pairs)
+            by_row, found, unsure = apply_adjusted_rule(rule, pairs)
             for finding in found:
                 (self.closest if finding.status == "ok" else self.findings).append(finding)
             if set(by_row) == {"too_few"} and not hindrances:
                 self.obstacles.append(untested(rule))
+            self.obstacles += [undecided(rule)] if unsure else []
             in_sight = not any(own.affects(rule) for own in hindrances)
-            for name, status in zip(pairs.groups.names, by_row, strict=True):
-                self.statuses[name][rule.name] = overall_status([status], in_sight)
+            for row, (name, status) in enumerate(zip(pairs.groups.names, by_row, strict=True)):
+                self.statuses[name][rule.name] = overall_status([status], in_sight and row not in unsure)
 
 
 def _joint_proxy_strength(pairs: Pairs) -> float | None:

@@ -23,6 +23,14 @@ def untested(rule: Rule) -> Obstacle:
     return Obstacle("untested_rule", f"The rule {rule.name} could not be tested like with like. {cause}")
 
 
+def undecided(rule: Rule) -> Obstacle:
+    text = (
+        f"The rule {rule.name} holds like with like only if the controls say no more about a person's group "
+        "than the probabilities do. Use known groups, or probabilities that were computed with the controls."
+    )
+    return Obstacle("untested_rule", text)
+
+
 def _what(pairs: Pairs) -> str:
     return f"{pairs.adjuster.outcome}s"
 

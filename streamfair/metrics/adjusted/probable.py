@@ -1,10 +1,12 @@
 """Least squares of an outcome on the shares in probable groups and on controls.
 
-The group's mean is its estimate from the shares alone. The other group's is that less the adjusted gap: what
-people like the group's get in the other group.
+The two adjusted means are what the fit predicts in each group, for the people on whom the gap rests. That is
+right if the controls say no more about a person's group than the shares do. If they say more, they take up a
+part of the gap, and the sums cannot show which is the case. So the contrast says how much larger it could be.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,9 @@ from streamfair.metrics.shares import Blend
 
 _LEFT = 0.05  # the part of what the shares say about a gap that the controls must leave
 _LEAST_PEOPLE = 1e-6
+_SINGULAR = 1e-7  # the part of a share's squares that must be left for it to have an effect
+_MARGIN = 1.2  # on the part that they take, which is worked out only roughly
+_LEAST_KEPT = 0.5  # the part of a true gap that the controls are taken to leave, at the least
 
 
 class Member(NamedTuple):
@@ -58,7 +63,8 @@ def fit_members(
     if not all(row.people.sum() > 0 for row in rows):
         return None
     if n_shares:
-        return _fit_probable(rows, n_shares, (own, other), kind)
+        missing = max(blend.missing if blend else 0 for blend in blends.values())
+        return _fit_probable(_Pool(rows, n_shares, (own, other)), missing, kind)
     return fit_known(rows[0], rows[1], kind)
 
 
@@ -85,62 +91,121 @@ def _pooled(rows: Sequence[Moments], n_shares: int) -> Moments:
     return Moments(people[people > 0], *matrices[:, people > 0])
 
 
-def _residual(gram: Array, sizes: Array, target: int, others: Array) -> Array:
-    """The coefficients of what some variables leave unexplained of another."""
-    form = np.zeros(len(gram))
-    form[others] = -solve(gram[np.ix_(others, others)], sizes[others], gram[others, target, None])[:, 0]
-    form[target] = 1
-    return form
+class _Pool:
+    """Some rows together, and two probable groups in them. A *form* is a linear function's coefficients.
 
+    `rows` has the row of the first of `pair`, and then the other's if it differs. Shares come last.
+    """
 
-def _fit_probable(
-    rows: Sequence[Moments], n_shares: int, pair: tuple[Member, Member], kind: type[Contrast]
-) -> Fit | None:
-    """`rows` has the row of the first of `pair`, and then the other's if it differs. Shares come last."""
-    people, weighted, squared = _pooled(rows, n_shares)
-    total = weighted.sum(0)
-    sizes = total.diagonal()
-    shares = np.arange(len(total) - len(rows) * n_shares, len(total))
-    group = int(shares[pair[0].share])
-    other = int(shares[-n_shares:][pair[1].share])
-    means = weighted[:, ONE] / weighted[:, ONE, [ONE]]
-    n = float(people @ means[:, group]), float(people @ means[:, other])
-    if min(n) <= _LEAST_PEOPLE:
-        return None
-    within = total - (means.T * weighted[:, ONE, ONE]) @ means
-    terms = np.arange(OUTCOME + 1, shares[0])
-    rest = np.setdiff1d(shares, [group, other])
-    alone = _residual(total, sizes, group, np.append(rest, other))
-    raw = _residual(total, sizes, group, np.append(rest, ONE)) @ total[group]
-    adjusted = _residual(within, sizes, group, np.append(rest, terms))
-    spare = max(people.sum() - len(people) - len(terms), 1) / people.sum()
-    separation = _separation(total, group, _residual(within, sizes, group, terms) @ within[group] / spare)
-    if adjusted @ within[group] <= _LEFT * max(raw, _LEAST_PEOPLE * sizes[group]):
-        return Fit(None, separation, n, n)
+    def __init__(self, rows: Sequence[Moments], n_shares: int, pair: tuple[Member, Member]) -> None:
+        self.people, self.weighted, self.squared = _pooled(rows, n_shares)
+        self.total = self.weighted.sum(0)
+        self.shares = np.arange(len(self.total) - len(rows) * n_shares, len(self.total))
+        self.pair = np.array([self.shares[pair[0].share], self.shares[-n_shares:][pair[1].share]])
+        self.rest = np.setdiff1d(self.shares, self.pair)
+        self.terms = np.arange(OUTCOME + 1, self.shares[0])
+        self.means = self.weighted[:, ONE] / self.weighted[:, ONE, [ONE]]
+        self.within = self.total - (self.means.T * self.weighted[:, ONE, ONE]) @ self.means
 
-    def by_stratum(form: Array) -> Array:
-        """A function of the variables, less its mean in each stratum."""
-        forms = np.tile(form, (len(people), 1))
-        forms[:, ONE] = -means @ form
+    def residuals(self, gram: Array, targets: Array, others: Array) -> Array:
+        """For each target, the form of what some other variables leave unexplained of it."""
+        forms = np.eye(len(gram))[targets]
+        sizes = self.total.diagonal()[others]
+        forms[:, others] = -solve(gram[np.ix_(others, others)], sizes, gram[np.ix_(others, targets)]).T
         return forms
 
-    own = np.tile(alone / (alone @ total[group]), (len(people), 1))
-    forms = np.array([own, own - by_stratum(adjusted) / (adjusted @ within[group])])
-    mean, other_mean = np.einsum("fsv,sv->f", forms, weighted[:, OUTCOME])
-    noise = np.einsum("fsv,gsv->fg", forms, (squared @ forms[..., None])[..., 0])
-    residual = by_stratum(_residual(within, sizes, OUTCOME, np.append(terms, shares)))
-    spread = residual_squares(residual, squared).sum() / squared[:, ONE, ONE].sum() / spare
+    @cached_property
+    def left(self) -> Array:
+        """The forms of what the controls leave of the shares: the pair's, and then the rest."""
+        return self.residuals(self.within, np.append(self.pair, self.rest), self.terms)
+
+    def by_stratum(self, form: Array) -> Array:
+        """A form less its mean in each stratum."""
+        forms = np.tile(form, (len(self.people), 1))
+        forms[:, ONE] = -self.means @ form
+        return forms
+
+    def likes(self, sharpness: float = 1) -> Array:
+        """By stratum, the form of how much a person counts, which is most where both groups occur.
+
+        For the shares `g` and `o` that the controls predict, that is `g * o / (g + o)`, made linear in each
+        stratum. `sharpness` multiplies how far the predictions are from everyone's shares.
+        """
+        overall = self.total[ONE, self.pair] / self.total[ONE, ONE]
+        predicted = np.eye(len(self.total))[self.pair, None] - [*map(self.by_stratum, self.left[:2])]
+        predicted *= sharpness
+        predicted[..., ONE] += (1 - sharpness) * overall[:, None]
+        shares = np.maximum((predicted * self.means).sum(-1), 0)
+        slopes = (shares[::-1] / np.maximum(shares.sum(0), _LEAST_PEOPLE)) ** 2
+        is_used = (self.people > 1) & shares.all(0)
+        likes: Array = (slopes[..., None] * predicted).sum(0) * is_used[:, None]
+        return likes / ((likes * self.weighted[:, ONE]).sum() or np.inf)
+
+    def in_other_group(self, likes: Array) -> Array:
+        """The forms of some people's mean outcome, less what their shares in all other groups add to it."""
+        places = np.append(self.pair[0], self.rest)
+        scales = np.sqrt(np.maximum(self.total.diagonal()[places], _LEAST_PEOPLE))
+        held = np.einsum("sv,svw->w", likes, self.weighted)[places] / scales
+        left = np.delete(self.left, 1, axis=0) / scales[:, None]
+        inverse = np.linalg.pinv(left @ self.within @ left.T, _SINGULAR, hermitian=True)
+        forms: Array = likes - self.by_stratum(held @ inverse @ left)
+        return forms
+
+    def mean(self, forms: Array) -> Array:
+        mean: Array = (forms * self.weighted[:, OUTCOME]).sum()
+        return mean
+
+
+def _fit_probable(pool: _Pool, missing: float, kind: type[Contrast]) -> Fit | None:
+    """`missing` is the share of the decisions that a blend makes up for."""
+    people, total, within = pool.people, pool.total, pool.within
+    group, other = pool.pair
+    n = float(people @ pool.means[:, group]), float(people @ pool.means[:, other])
+    if min(n) <= _LEAST_PEOPLE:
+        return None
+    raw = pool.residuals(total, pool.pair[:1], np.append(pool.rest, ONE))[0] @ total[group]
+    [adjusted] = pool.residuals(within, pool.pair[:1], np.append(pool.rest, pool.terms))
+    information = adjusted @ within[group]
+    spare = max(people.sum() - len(people) - len(pool.terms), 1) / people.sum()
+    separation = _separation(total, group, pool.left[0] @ within[group] / spare)
+    likes = pool.likes()
+    if information <= _LEFT * max(raw, _LEAST_PEOPLE * total[group, group]) or not likes.any():
+        return Fit(None, separation, n, n)
+
+    as_other = pool.in_other_group(likes)
+    forms = np.array([as_other + pool.by_stratum(adjusted) / information, as_other])
+    mean, other_mean = map(pool.mean, forms)
+    noise = np.einsum("fsv,gsv->fg", forms, (pool.squared @ forms[..., None])[..., 0])
+    [residual] = pool.residuals(within, np.array([OUTCOME]), np.append(pool.terms, pool.shares))
+    squares = residual_squares(pool.by_stratum(residual), pool.squared).sum()
+    spread = squares / pool.squared[:, ONE, ONE].sum() / spare
     if kind is RateContrast:  # A group whose rate is nearer to a half than everyone's varies more.
         rate = total[ONE, OUTCOME] / total[ONE, ONE]
         spread *= max(mean * (1 - mean) / (rate * (1 - rate) or 1), 1)
     # A blend is itself an estimate, whose error scales the gap. This bounds what that adds.
-    spread += (mean - other_mean) ** 2 * max(member.blend.missing if member.blend else 0 for member in pair)
+    spread += (mean - other_mean) ** 2 * missing
     (variance, covariance), (_, other_variance) = spread * noise
     size, other_size = 1 / noise.diagonal()
-    is_alone = people <= 1
-    unmatched = float(means[is_alone, group].sum()), float(means[is_alone, other].sum())
-    contrast = kind(mean, other_mean, variance, other_variance, covariance, size, other_size)
-    return Fit(contrast, separation, n, unmatched)
+    stretch = _stretch(pool, raw, information / spare, other_mean if kind is RateContrast else None)
+    contrast = kind(mean, other_mean, variance, other_variance, covariance, size, other_size, stretch)
+    alone, other_alone = pool.means[people <= 1][:, pool.pair].sum(0).tolist()
+    return Fit(contrast, separation, n, (alone, other_alone))
+
+
+def _stretch(pool: _Pool, raw: float, information: float, other_rate: Array | None) -> float:
+    """By what factor the gap would be too small, if the controls followed the true group alone.
+
+    `raw` and `information` are the scatter of the group's share without the controls and with them. The
+    controls would then predict membership more sharply than the share, by the ratio of the two scatters.
+    """
+    weights = pool.total[ONE, pool.pair]
+    sharpness = weights.prod() / weights.sum() / raw
+    kept = min((raw - (raw - information) * sharpness) / information, 1)
+    if other_rate is not None and 0 < other_rate < 1 and (likes := pool.likes(sharpness)).any():
+        # The gap would then rest on other people, and a ratio sets it against their rate.
+        rate = pool.mean(pool.in_other_group(likes))
+        kept *= max(min(rate / other_rate, (1 - rate) / (1 - other_rate)), 0)
+    return float(1 / max(1 - _MARGIN * (1 - kept), _LEAST_KEPT))
 
 
 def _separation(total: Array, group: int, unexplained: float) -> float:

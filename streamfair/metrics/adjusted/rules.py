@@ -24,29 +24,36 @@ class _Standing(NamedTuple):
     other: int
     contrast: Contrast
     gap: Estimate  # as a finding shows it
+    could_break: bool  # the limit, with the gap stretched
 
     @property
     def concern(self) -> tuple[int, float]:
         return STATUSES.index(self.status), self.excess
 
 
-def apply_adjusted_rule(rule: Rule, pairs: Pairs) -> tuple[list[Status], list[Finding]]:
-    """Each group's status, and what was found. Where nothing was, the pair that is closest, as `ok`."""
+def apply_adjusted_rule(rule: Rule, pairs: Pairs) -> tuple[list[Status], list[Finding], list[int]]:
+    """Each group's status, what was found, and the rows that are `ok` only if their gap is not stretched.
+
+    Where nothing was found, the pair that is closest stands for it, as `ok`.
+    """
     groups = pairs.groups
     statuses: list[Status] = ["too_few"] * len(groups.names)
     reference = groups.policy.reference_for(rule, groups.attribute)
     z = pairs.critical_value(reference is not None)
     worst: dict[int, _Standing] = {}
+    could_break = set()
     for other in pairs.comparators(reference):
         for row in pairs.rows:
             if other != row and (standing := _standing(rule, pairs, row, other, z)):
                 worst[row] = max(worst.get(row, standing), standing, key=lambda own: own.concern)
                 statuses[other] = "ok"
+                could_break |= {row} if standing.could_break else set()
     for row, standing in worst.items():
         statuses[row] = standing.status
     outside = [row for row in worst if statuses[row] != "ok"]
     closest = sorted(worst, key=lambda row: worst[row].excess)[-1:]
-    return statuses, [_finding(rule, pairs, row, worst[row]) for row in outside or closest]
+    findings = [_finding(rule, pairs, row, worst[row]) for row in outside or closest]
+    return statuses, findings, sorted(could_break.difference(outside))
 
 
 def _standing(rule: Rule, pairs: Pairs, row: int, other: int, z: float) -> _Standing | None:
@@ -67,12 +74,15 @@ def _standing(rule: Rule, pairs: Pairs, row: int, other: int, z: float) -> _Stan
     def measured(of: Contrast) -> Estimate:
         return Estimate(*(np.asarray(part).reshape(()) / unit for part in of.gap(rule.scale, z)))
 
-    lower_first = measured(contrast if low_is_worse else contrast.swapped())
+    ordered = contrast if low_is_worse else contrast.swapped()
+    lower_first = measured(ordered)
     floor = rule.limit * (1 - _ROUNDING) if rule.ratio else -rule.limit * (1 + _ROUNDING)
     excess = float(np.nan_to_num(floor - lower_first.value, nan=-np.inf))
     status: Status = "ok" if excess <= 0 else "breach" if lower_first.high < floor else "watch"
     is_as_shown = low_is_worse or (rule.is_on_amount and rule.ratio)
-    return _Standing(status, excess, other, contrast, lower_first if is_as_shown else measured(contrast))
+    could_break = bool(measured(ordered.stretched()).value < floor)
+    shown = lower_first if is_as_shown else measured(contrast)
+    return _Standing(status, excess, other, contrast, shown, could_break)
 
 
 def _finding(rule: Rule, pairs: Pairs, row: int, standing: _Standing) -> Finding:
