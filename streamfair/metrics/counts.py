@@ -2,6 +2,7 @@
 
 Every column is a count or a sum, so tables add. Floats hold counts exactly up to 2**53. A table is stored
 with the names of its columns, so a new column needs only an entry here and an amount in `EventBatch`.
+Columns that differ only by decision or label stay side by side and in order, since a batch finds them so.
 """
 
 import math

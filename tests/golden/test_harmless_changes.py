@@ -14,6 +14,7 @@ from tests.golden.monitors import Monitor
 from tests.golden.recorded import FORMAT_1
 
 ROOT = Path(__file__).parents[2]
+LABELS = '    "tn",\n    "fp",\n    "fn",\n    "tp",\n'
 # Each is a file, a text in it, and what takes the text's place.
 CHANGES = [
     (
@@ -22,7 +23,8 @@ CHANGES = [
         "    high_is_favorable: bool = True\n    digits: int = 4\n",
     ),
     ("metrics/counts.py", "_PLAIN_COLUMNS = (\n", '_PLAIN_COLUMNS = (\n    "another",\n'),
-    ("metrics/counts.py", '    "tn",\n    "fp",\n', '    "fp",\n    "tn",\n'),
+    ("metrics/counts.py", LABELS, ""),
+    ("metrics/counts.py", '    "sum_score_sq",\n', '    "sum_score_sq",\n' + LABELS),
     (
         "metrics/rules.py",
         "    reference: str | None = None\n",
