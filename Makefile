@@ -13,9 +13,9 @@ quick: .venv/has-quick
 # With --jobs, the other checks use the time in which the suite waits for servers.
 test: lint bounds docs suite
 
-# Many tests wait for servers, so three workers keep two cores busy.
+# Many tests wait for servers, so three workers keep two cores busy. Idle BLAS threads would spin on them.
 suite: .venv/has-test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 # Kernels check no bounds, so here they are compiled to, and run on every estimator, at their limits and on damaged input.
 bounds: .venv/has-test

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ from tests.support.servers import Kafka, apicurio
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # Compiling kernels makes millions of objects, and the default walks them often.
 
 DATA = Path(os.environ.get("STREAMFAIR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 # What `--quick` leaves out: the tests that start Java or a browser, and those that run every example.
