@@ -15,6 +15,7 @@ from streamfair.joins.hashing import IdHasher, has_key, key_array, key_prefixes
 from streamfair.joins.pairs import erase_from_halves
 from streamfair.joins.store import SqliteJoinStore
 from streamfair.monitor.tracker import forget_in_state
+from streamfair.state.blocks import BlockTable
 from streamfair.state.store import InUseError, Store, copy_state, open_store
 
 _POLL = 0.1  # seconds
@@ -30,6 +31,8 @@ def backup(config: Config, out: Path) -> None:
                 f"A state that runs with --{runner} keeps its offsets and ids in a folder of its own. Stop "
                 "the service, and copy the state together with that folder."
             )
+        with store.transaction(write=False):  # A copy of a damaged state could replace a sound one.
+            BlockTable(store.db).check()
     copy_state(config.state_path, out)
 
 

@@ -8,7 +8,7 @@ import sqlite3
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -197,6 +197,11 @@ class BlockTable:
             if checksum != _checksum(number, bits):
                 raise sqlite3.DatabaseError(_BROKEN)
             yield number, bits
+
+    def check(self) -> None:
+        """Read every row, and so raise if one is damaged."""
+        for _ in chain(self.read(self.numbers().tolist()), self.read_superseded()):
+            pass
 
     def write_superseded(self, marks: Iterable[tuple[int, bytes]]) -> None:
         rows = ((number, zlib.crc32(bits, number), bytearray(bits)) for number, bits in marks)

@@ -106,6 +106,15 @@ def test_a_backup_of_a_running_service_is_private_and_goes_on_from_where_it_was_
     assert (cells(result), result["events"]["duplicate"]) == (naive(EVENTS), 50)
 
 
+def test_a_state_with_a_damaged_block_is_not_backed_up(tmp_path):
+    config = run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", EVENTS), PERSON)).config
+    with closing(sqlite3.connect(config.state_path)) as db, db:
+        db.execute("UPDATE join_blocks SET records = zeroblob(length(records))")
+    with pytest.raises(RunError, match="damaged"):
+        backup(config, tmp_path / "copy.state")
+    assert not (tmp_path / "copy.state").exists()
+
+
 def test_old_days_keep_a_few_quantiles_of_their_scores_and_recent_ones_keep_all(tmp_path):
     events = list(loans(18_000, step=DAY // 300))  # 60 days
     later = [event | {"at": event["at"] + 500 * DAY} for event in events[:900]]
