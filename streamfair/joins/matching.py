@@ -92,7 +92,9 @@ class LabelJoin:
         if any(side.has("confirmed_time") for side in sides):
             confirmed = np.concatenate([side.confirmed_time for side in sides])[order]
             ages_at = np.where(np.isfinite(confirmed), np.minimum(ages_at, confirmed), ages_at)
-        return ages_at, np.maximum(clock, np.fmin(own, wall_time))
+        # The clock trails, so a stray early time waits from where its partition had got to.
+        reached = np.maximum(own, np.concatenate([side.watermark for side in sides])[order])
+        return ages_at, np.maximum(clock, np.fmin(reached, wall_time))
 
     def _labels(self, prefix: str, labels: Array) -> dict[str, Array]:
         """The events' columns for labels as entries hold them."""

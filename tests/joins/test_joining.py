@@ -348,3 +348,12 @@ def test_a_batch_that_alternates_its_partitions_is_merged_by_time(tmp_path, monk
     monkeypatch.setattr(service, "make_source", lambda *_: source)
     view = run(config_file(tmp_path, {"type": "file"}, windows=[10]))
     assert cells(view.snapshots["production", ""].to_dict()) == naive(events[-10:])
+
+
+def test_a_label_with_a_stray_early_time_waits_as_long_as_its_neighbors(tmp_path):
+    decisions = list(loans(900, step=20_000))
+    labels = [{"id": own["id"], "at": own["at"] + 5 * DAY, "repaid": own.pop("repaid")} for own in decisions]
+    for label in labels[300:315] + labels[600:615]:
+        label["at"] = 160_000_000
+    decisions.sort(key=lambda own: own["applicant"]["sex"])
+    assert run(joined(tmp_path, decisions, labels, retention="30d")).labels["joined"] == 900
