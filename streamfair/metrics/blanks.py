@@ -18,7 +18,7 @@ def blank_obstacles(
     """`before` counts the previous stage, whose passes reach this one, or else everyone."""
     reached = before.held[:, c.FAVORABLE] if is_later_stage else before.sizes
     expected = reached[c.FIRST_GROUP :]
-    blank = np.maximum(expected - _sizes_of(before.groups[c.FIRST_GROUP :], counted), 0)
+    blank = np.maximum(expected - _by_name(before.groups[c.FIRST_GROUP :], counted, counted.sizes), 0)
     return _obstacles(blank, expected, counted, is_later_stage, least, remedy)
 
 
@@ -28,6 +28,17 @@ def reach_obstacles(
     """`reach` counts those who reached it, where to have an outcome is favorable and a blank is not."""
     blank = reach.held[c.FIRST_GROUP :, c.UNFAVORABLE]
     return _obstacles(blank, reach.sizes[c.FIRST_GROUP :], counted, is_later_stage, least, remedy)
+
+
+def awaited_obstacles(
+    counted: Counts, before: Counts, reach: Counts, least: int, remedy: str
+) -> list[Obstacle]:
+    """Where a blank in `reach` may have been filled in since, as the totals `counted` and `before` show."""
+    groups = reach.groups[c.FIRST_GROUP :]
+    passes = _by_name(groups, before, before.held[:, c.FAVORABLE])
+    still_blank = np.maximum(passes - _by_name(groups, counted, counted.sizes), 0)
+    blank = np.minimum(reach.held[c.FIRST_GROUP :, c.UNFAVORABLE], still_blank)
+    return _obstacles(blank, reach.sizes[c.FIRST_GROUP :], counted, False, least, remedy)
 
 
 def _obstacles(
@@ -46,7 +57,7 @@ def _obstacles(
     return [Obstacle("missing_outcomes", f"{cause}, and they could be its failures. {remedy}")]
 
 
-def _sizes_of(groups: tuple[str, ...], counts: Counts) -> Array:
+def _by_name(groups: tuple[str, ...], counts: Counts, column: Array) -> Array:
     """Each table spells a group as it first came there."""
-    sizes = dict(zip(map(literal_key, counts.groups), counts.sizes, strict=True))
-    return np.array([sizes.get(literal_key(name), 0) for name in groups], float)
+    by_key = dict(zip(map(literal_key, counts.groups), column, strict=True))
+    return np.array([by_key.get(literal_key(name), 0) for name in groups], float)

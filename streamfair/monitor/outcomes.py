@@ -10,9 +10,9 @@ from streamfair._columns.arguments import listed
 from streamfair._columns.arrays import Array, as_column, by_name, check_aligned, map_distinct
 from streamfair._columns.values import display_text
 from streamfair.errors import InputError
-from streamfair.metrics import inputs
+from streamfair.metrics import Obstacle, inputs
 from streamfair.metrics.batch import NO_LABEL
-from streamfair.metrics.blanks import blank_obstacles
+from streamfair.metrics.blanks import awaited_obstacles, blank_obstacles
 from streamfair.metrics.funnel import Funnel
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.rules import Status
@@ -21,6 +21,7 @@ from streamfair.monitor.monitor import Monitor
 from streamfair.monitor.naming import WindowSize
 
 _NO_OUTCOME = NO_LABEL
+_PASS_FALSE = "Pass False for a failure."
 _OF_ONE_DECISION = ("decision", "label", "score", "amount", "amount_label", "late")
 
 
@@ -71,6 +72,10 @@ class OutcomeMonitor(Mapping[str, Monitor]):
         groups = listed(groups)
         share = false_alarm_chance / len(names)
         self._monitors = {name: Monitor(groups, false_alarm_chance=share, **settings) for name in names}
+        # The windows of two stages do not line up. So each later stage also has a monitor of its reach: the
+        # people who came with a pass at the stage before, by whether they have this one.
+        counting = {key: settings[key] for key in ("window", "declared", "probabilities") if key in settings}
+        self._reaches = {name: Monitor(groups, rules=(), **counting) for name in self.stages[1:]}
 
     def __getitem__(self, name: str) -> Monitor:
         return self._monitors[name]
@@ -93,6 +98,9 @@ class OutcomeMonitor(Mapping[str, Monitor]):
         for name, (code,) in codes.items():
             if code != _NO_OUTCOME:
                 self[name].update(decision=bool(code), groups=groups, **others)
+        for name, (code,) in self._reach_codes(codes).items():
+            if code != _NO_OUTCOME:
+                self._reaches[name].update(decision=bool(code), groups=groups, **_of_reach(others))
 
     def update_many(self, *, outcomes: Mapping[str, Any], groups: Mapping[str, Any], **others: Any) -> None:
         """Count a batch, as `update` would. `outcomes` is a dict of columns, or a frame of only those."""
@@ -107,6 +115,10 @@ class OutcomeMonitor(Mapping[str, Monitor]):
             rows = np.flatnonzero(own != _NO_OUTCOME)
             if len(rows):
                 self[name].update_many(decision=own[rows] == 1, **_take(given, rows))
+        for name, own in self._reach_codes(codes).items():
+            rows = np.flatnonzero(own != _NO_OUTCOME)
+            if len(rows):
+                self._reaches[name].update_many(decision=own[rows] == 1, **_take(_of_reach(given), rows))
 
     def _check(self, outcomes: Iterable[str], others: Mapping[str, Any]) -> None:
         for name in outcomes:
@@ -124,6 +136,14 @@ class OutcomeMonitor(Mapping[str, Monitor]):
             has_failed = has_failed | (codes[name] == 0)
         return counted
 
+    def _reach_codes(self, codes: Mapping[str, Array]) -> dict[str, Array]:
+        """For those who passed the stage before, whether they have each stage."""
+        return {
+            stage: np.where(codes[before] == 1, codes[stage] != _NO_OUTCOME, _NO_OUTCOME)
+            for before, stage in pairwise(self.stages)
+            if before in codes and stage in codes
+        }
+
     @property
     def status(self) -> Status:
         """The worst status of one look at each outcome. It is "ok" only if every look is conclusive."""
@@ -134,19 +154,23 @@ class OutcomeMonitor(Mapping[str, Monitor]):
     @property
     def obstacles(self) -> list[str]:
         """Sentences on the stages that those who reached them lack so often that a gap could be hidden."""
-        snapshots = {name: self[name].snapshot() for name in self.stages}
         return [
             f"By {attribute} at {stage}: {obstacle.text}"
             for before, stage in pairwise(self.stages)
-            for attribute, counts in snapshots[stage].counts[ALL].items()
-            for obstacle in blank_obstacles(
-                counts,
-                snapshots[before].counts[ALL][attribute],
-                is_later_stage=True,
-                least=snapshots[stage].policy.min_group_size,
-                remedy="Pass False for a failure.",
-            )
+            for attribute, obstacle in self._blanks(before, stage)
         ]
+
+    def _blanks(self, before: str, stage: str) -> Iterator[tuple[str, Obstacle]]:
+        """By the totals, or else by the first window."""
+        own = self[stage].snapshot()
+        earlier = self[before].snapshot().counts[ALL]
+        reach = self._reaches[stage].snapshot().counts[own.window]
+        least = own.policy.min_group_size
+        for attribute, counts in own.counts[ALL].items():
+            found = blank_obstacles(counts, earlier[attribute], True, least, _PASS_FALSE)
+            lately = awaited_obstacles(counts, earlier[attribute], reach[attribute], least, _PASS_FALSE)
+            for obstacle in found or lately:
+                yield attribute, obstacle
 
     def funnel(self, attribute: str, window: WindowSize = "all") -> Funnel:
         """Where each group of an attribute drops out."""
@@ -163,6 +187,10 @@ class OutcomeMonitor(Mapping[str, Monitor]):
 
 def _code(value: Any) -> int:
     return _NO_OUTCOME if display_text(value) is None else inputs.outcome(value, "decision")
+
+
+def _of_reach(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: arguments[name] for name in ("groups", "time", "count") if name in arguments}
 
 
 def _is_table(value: Any) -> bool:

@@ -126,3 +126,20 @@ def test_a_stream_whose_failures_come_as_none_is_no_ok():
     assert hiring.status == "too_few" and hiring.obstacles[0].startswith("By sex at interview")
     hiring.update_many(outcomes={"interview": [True, False] * 100}, groups={"sex": ["female"] * 200})
     assert hiring.status == "ok"
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_an_outcome_monitor_sees_blanks_that_began_lately(one_by_one):
+    monitor = OutcomeMonitor(["sex"], stages=["screen", "interview"], window=400)
+
+    def status_after(n, blank_share):
+        sex = ["female", "male"] * (n // 2)
+        interview = [None if i % 2 == 0 and i // 4 % 5 < 5 * blank_share else i % 4 < 2 for i in range(n)]
+        if one_by_one:
+            for group, outcome in zip(sex, interview, strict=True):
+                monitor.update(outcomes={"screen": True, "interview": outcome}, groups={"sex": group})
+        else:
+            monitor.update_many(outcomes={"screen": [True] * n, "interview": interview}, groups={"sex": sex})
+        return monitor.status
+
+    assert [status_after(2_000, 0), status_after(400, 0.4), status_after(500, 0)] == ["ok", "too_few", "ok"]
