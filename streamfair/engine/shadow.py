@@ -19,7 +19,7 @@ from streamfair.engine.connectors import Sink
 from streamfair.engine.decisions import Explanations, explain_steps, send_decisions
 from streamfair.engine.screening import FeatureScreen
 from streamfair.events import Events
-from streamfair.events.mapping import features_of
+from streamfair.events.features import features_of
 from streamfair.events.schema import NO_DECISION, NO_ROW
 from streamfair.events.values import coded
 from streamfair.learners import version_of

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from streamfair._columns.arrays import Array, map_distinct, to_list
+from streamfair._columns.arrays import Array, map_distinct
 from streamfair._columns.times import MAX_AHEAD
 from streamfair._columns.values import canonical_key
 from streamfair.events import sizes, timestamps, values
@@ -21,12 +21,13 @@ from streamfair.events.documents import Decoded
 from streamfair.events.fields import Fields, Group, Score, canonical_keys
 from streamfair.events.findings import Findings
 from streamfair.events.formats.doubts import FeedTraits, UpdateFinder
+from streamfair.events.formats.key_changes import key_change_columns
 from streamfair.events.formats.rows import FORMER_ID, RowDecoder, Unpack, items_at
 from streamfair.events.groups import group_names, slice_names
 from streamfair.events.outcomes import FAVORABLE, IGNORED, MISSING, UNLISTED, OutcomeCoder
 from streamfair.events.reasons import DropReason, FieldFault, is_rejected
 from streamfair.events.records import Records, Wanted
-from streamfair.events.schema import CATEGORY, GROUP, NO_DECISION, NUMBER, TRAIT, Events
+from streamfair.events.schema import CATEGORY, GROUP, NUMBER, TRAIT, Events
 from streamfair.events.stages import OutcomeReader
 from streamfair.events.traits import LABEL_UNIT, UNDECLARED, UNIT, trait_column
 from streamfair.metrics.counts import MAX_SCORE, round_scores
@@ -172,7 +173,7 @@ class EventMapper:
         if self._changed_at:
             columns["changed_at"] = values.numbers(raw[self._changed_at])
         if self._has_former_ids:
-            columns |= _key_changes(values.ids(raw[FORMER_ID]), columns, findings)
+            columns |= key_change_columns(values.ids(raw[FORMER_ID]), columns, findings)
         self._note_first_rejected(records, reasons)
         return Events.of(columns | {"drop_reason": reasons, "field_faults": findings.field_faults})
 
@@ -321,18 +322,6 @@ def _with_tombstones_named(ids: pa.Array, path: str, records: Records, findings:
     return values.ids(named)
 
 
-def _key_changes(former_ids: pa.Array, columns: Mapping[str, Any], findings: Findings) -> dict[str, Any]:
-    """A row that is dropped as `key_changed` withdraws the decision under its former id, or else its own."""
-    import pyarrow.compute as pc
-
-    withdraws = findings.reasons == DropReason.key_changed
-    ids = pc.if_else(withdraws, pc.coalesce(former_ids, columns["id"]), columns["id"])
-    changed = {"id": ids, "former_id": pc.if_else(withdraws, None, former_ids)}
-    if "decision" in columns:
-        changed["decision"] = np.where(withdraws, np.int8(NO_DECISION), columns["decision"])
-    return changed
-
-
 def _among(column: Any, keys: set[str | None]) -> Array:
     return map_distinct(column, lambda value: canonical_key(value) in keys, bool)
 
@@ -357,19 +346,3 @@ def _scores(column: Any, spec: Score, findings: Findings) -> dict[str, Array]:
     findings.drop(bad | np.isnan(scores), DropReason.bad_score)
     favorable = scores > spec.cut_off if spec.favors_high else scores < spec.cut_off
     return columns | {"decision": favorable.view(np.int8)}
-
-
-def features_of(events: Events, paths: Sequence[str]) -> dict[str, Any]:
-    """The feature columns of mapped events, as learners take them."""
-    columns = {}
-    for path in paths:
-        floats = events.column(NUMBER + path).to_numpy()
-        categories = events.column(CATEGORY + path).combine_chunks()
-        if categories.null_count == len(events):
-            columns[path] = floats
-        elif np.isnan(floats).all():
-            columns[path] = categories
-        else:
-            pairs = zip(floats.tolist(), to_list(categories), strict=True)
-            columns[path] = [amount if category is None else category for amount, category in pairs]
-    return columns

@@ -15,7 +15,7 @@ from streamfair._columns.values import literal_text
 from streamfair.config import Config
 from streamfair.engine.mappers import make_mappers
 from streamfair.events import Events
-from streamfair.events.mapping import features_of
+from streamfair.events.features import features_of
 from streamfair.events.outcomes import FAVORABLE
 from streamfair.events.values import coded
 from streamfair.metrics.batch import NO_LABEL

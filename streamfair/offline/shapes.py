@@ -10,8 +10,9 @@ from streamfair.config import ConnectorConfig
 from streamfair.config.formats import SELDON_TOPIC, FormatConfig, format_keys
 from streamfair.errors import InputError
 from streamfair.events import DropReason, Records, Wanted
-from streamfair.events.formats.debezium import changed_row, is_change, unwrapped
+from streamfair.events.formats.debezium import changed_row
 from streamfair.events.formats.doubts import ORIGINS
+from streamfair.events.formats.envelopes import is_change, unwrapped
 from streamfair.events.formats.halves import PAIRED_FORMATS, REQUEST, RESPONSE, HalfReader, Message
 from streamfair.events.formats.inference import Row
 from streamfair.events.formats.rows import items_at

@@ -23,7 +23,7 @@ from streamfair.events import (
     timestamps,
     values,
 )
-from streamfair.events.mapping import features_of
+from streamfair.events.features import features_of
 
 DECISION = Outcome(
     path="out.status", favorable=("approved", 1), unfavorable=("denied", 0), ignore="withdrawn"

@@ -11,7 +11,7 @@ from streamfair._columns.values import canonical_key, literal_text
 from streamfair.events.decoding import Decoder
 from streamfair.events.documents import parse_document
 from streamfair.events.fields import Outcome, canonical_keys
-from streamfair.events.formats.debezium import TABLE, is_change, unwrapped
+from streamfair.events.formats.envelopes import TABLE, is_change, unwrapped
 from streamfair.events.records import HEADERS, Records
 from streamfair.events.schema import TRAIT
 from streamfair.events.traits import PART_OF_LIST, trait_column
