@@ -68,10 +68,7 @@ def audit(
     control: Annotated[
         Texts, Option(metavar="COL", help="Also compare like with like, by this column. Repeat it for more.")
     ] = None,
-    probabilities: Annotated[
-        Texts,
-        Option(metavar="NAME=COL,COL", help="An attribute as each group's probability, in a column each."),
-    ] = None,
+    probabilities: options.Probabilities = None,
     count: Annotated[str | None, Option(metavar="COL", help="How many people a row stands for.")] = None,
     weight: Annotated[str | None, Option(metavar="COL", help="Sampling weights.")] = None,
     explain: Annotated[

@@ -26,6 +26,7 @@ def evaluate(
     bins: options.Bins = None,
     declare: options.Declare = None,
     non_answer: options.NonAnswer = None,
+    probabilities: options.Probabilities = None,
     min_group_size: options.MinGroupSize = None,
     ignore: options.Ignore = None,
     score: Annotated[
@@ -122,6 +123,7 @@ def evaluate(
             bins=options.edges(bins),
             declare=options.lists("--declare", declare),
             non_answers=options.lists("--non-answer", non_answer),
+            probabilities=options.comma_lists("--probabilities", probabilities),
             min_group_size=min_group_size,
             ignore=ignore,
             learners=learner,

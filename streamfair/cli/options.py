@@ -21,6 +21,9 @@ Groups = Annotated[Texts, Option("--group", metavar="COL", help="A protected att
 Bins = Annotated[Texts, Option(metavar="COL=25,40", help="Cut a numeric attribute at these edges.")]
 Declare = Annotated[Texts, Option(metavar="COL=V", help="A real group that looks like a non-answer, as NA.")]
 NonAnswer = Annotated[Texts, Option(metavar="COL=V", help="A value that means that there is no group.")]
+Probabilities = Annotated[
+    Texts, Option(metavar="NAME=COL,COL", help="An attribute as each group's probability, in a column each.")
+]
 MinGroupSize = Annotated[int | None, Option(min=1, help="Smaller groups are not compared. [default: 30]")]
 
 Decision = Annotated[str | None, Option(metavar="COL", help="The decision.")]

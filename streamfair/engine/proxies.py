@@ -47,6 +47,8 @@ def refuse_restatements(proxies: Sequence[Proxy], remedy: str) -> None:
 
 def _memberships(sample: Events, mapper: EventMapper, attribute: str) -> list[tuple[str, str, Array, Array]]:
     """For each large group: its attribute and name, the rows that have a group, and which are its own."""
+    if mapper.groups[attribute].probabilities:
+        return _probable_memberships(sample, mapper, attribute)
     index = GroupIndex(mapper.groups[attribute].declared)
     rows = index.rows_of(sample.group(attribute))
     rows = index.compared[rows]
@@ -56,4 +58,17 @@ def _memberships(sample: Events, mapper: EventMapper, attribute: str) -> list[tu
         (attribute, index.names[row], known, rows == row)
         for row in np.argsort(-sizes, kind="stable")[:_MAX_GROUPS].tolist()
         if _MIN_MEMBERS <= sizes[row] <= sizes.sum() - _MIN_MEMBERS
+    ]
+
+
+def _probable_memberships(
+    sample: Events, mapper: EventMapper, attribute: str
+) -> list[tuple[str, str, Array, Array]]:
+    """The same, with each row's probability in place of whether it is the group's own."""
+    shares = sample.shares(attribute)
+    known = shares.sum(1) > 0
+    return [
+        (attribute, group, known, own)
+        for group, own in zip(mapper.groups[attribute].probable_groups, shares.T, strict=True)
+        if _MIN_MEMBERS <= own.sum() <= known.sum() - _MIN_MEMBERS and np.ptp(own[known]) > 0
     ]

@@ -6,7 +6,7 @@ from streamfair._columns.arrays import Array
 from streamfair.config import Config
 from streamfair.engine.proxies import RESTATES, SAMPLE, find_proxies
 from streamfair.events import EventMapper, Events, Fields
-from streamfair.events.schema import CATEGORY, GROUP, NUMBER
+from streamfair.events.schema import CATEGORY, GROUP, NUMBER, SHARE
 from streamfair.results.shadow import Restatement
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,9 @@ class FeatureScreen:
         if self.n_screened >= SAMPLE or not self._mapper.features:
             return
         decisions = events[is_decision]
-        names = [name for name in decisions.table.column_names if name.startswith((GROUP, NUMBER, CATEGORY))]
+        names = [
+            name for name in decisions.table.column_names if name.startswith((GROUP, SHARE, NUMBER, CATEGORY))
+        ]
         if part := Events(decisions.table.select(names)[: SAMPLE - self._n_held]):
             self._sample.append(part)
             self._n_held += len(part)

@@ -52,9 +52,12 @@ class Cells:
         return cls(levels)
 
     def predict(self, is_member: Array, known: Array | None = None) -> Array:
-        """Each row's chance of being a member, from the other rows, or from the others among `known`."""
+        """Each row's chance of being a member, from the other rows, or from the others among `known`.
+
+        Where the groups are only probable, `is_member` holds each row's probability.
+        """
         known = np.ones(len(is_member), bool) if known is None else known
-        hits = is_member & known
+        hits = is_member * known
         predicted = np.full(len(is_member), hits.sum() / known.sum())
         for codes in self.levels:
             others = np.bincount(codes, known)[codes] - known

@@ -14,8 +14,8 @@ from streamfair.errors import InputError
 from streamfair.events import Fields
 from streamfair.metrics.batch import NO_LABEL
 from streamfair.metrics.rates import selective_labels
-from streamfair.offline import arguments, lineup, outputs, sanity_checks
-from streamfair.offline.arguments import Names, Values
+from streamfair.offline import arguments, lineup, outputs, sanity_checks, size_checks
+from streamfair.offline.arguments import Names, Probabilities, Values
 from streamfair.offline.features import labeled_config, with_clear_label
 from streamfair.offline.incumbent import common_cut_off, find_incumbent
 from streamfair.offline.inputs import Data, FileOptions, FilePath, as_source, find_column, title_of
@@ -32,6 +32,11 @@ Numbers = float | Sequence[float]
 Monotone = Mapping[str, int] | Literal["auto", False]
 _MAX_DROPPED = 3  # proxies, without each of which the learner is tried
 _MANY_UNLABELED = 0.05
+_PROBABLE = (
+    "The groups are only probable, so their rates are estimated by regression on the probabilities. That "
+    "holds if those are calibrated, and if no feature is something that they were computed from, such as a "
+    "surname or a ZIP code. Leave such a feature out with --ignore."
+)
 
 
 def evaluate(
@@ -51,6 +56,7 @@ def evaluate(
     bins: Mapping[str, Sequence[float]] | None = None,
     declare: Mapping[str, Values] | None = None,
     non_answers: Mapping[str, Values] | None = None,
+    probabilities: Mapping[str, Probabilities] | None = None,
     min_group_size: int | None = None,
     ignore: Names | None = None,
     learners: Names | None = None,
@@ -78,7 +84,7 @@ def evaluate(
     ----------
     data
         A path, a pandas, polars or Arrow frame, or a dict of columns.
-    groups, bins, declare, non_answers, min_group_size
+    groups, bins, declare, non_answers, probabilities, min_group_size
         The protected attributes, as in `audit`. Several are mitigated as their intersection.
     label, label_favorable, label_unfavorable
         The true outcome, which the learners predict.
@@ -114,7 +120,7 @@ def evaluate(
         decision=arguments.make_decision(decision, favorable, unfavorable, leave_out),
         score=arguments.make_score(score, favorable_above, favorable_below),
     )
-    attributes = arguments.make_groups(groups, bins, declare, non_answers)
+    attributes = arguments.make_groups(groups, bins, declare, non_answers, probabilities=probabilities)
     if min_ratio is not None and (tolerance is not None or sweep):
         raise InputError("Give either --min-ratio, or --tolerance or --sweep: a learner has one limit.")
     with as_source(data, reading) as source:
@@ -154,6 +160,7 @@ def _evaluate(config: Config, asked: Lineup, keep_order: bool, progress: Progres
     survey, models = run_trials(config, [] if has_incumbent else specs, False, progress)
     if (clear := with_clear_label(config, survey.mapper)) is not config:
         return _evaluate(clear, asked, keep_order, progress)
+    size_checks.check_sizes(survey.tally, survey.mapper)
     proxies = _checked_proxies(survey)
     clumpings = survey.clumpings()
     shuffle = not keep_order and max(clumpings.values()) >= SORTED
@@ -167,6 +174,8 @@ def _evaluate(config: Config, asked: Lineup, keep_order: bool, progress: Progres
         recut = common_cut_off(incumbent, survey, config.learner.group, asked.min_ratio)
         models = [incumbent, *models, *([recut] if recut else [])]
     notes = [*sanity_checks.outcome_notes(survey.mapper), *_order_notes(clumpings, shuffle)]
+    if survey.probable:
+        notes.append(_PROBABLE)
     return _summarize(config, asked, survey, models, proxies, shuffle, notes)
 
 

@@ -25,7 +25,8 @@ def labeled_config(
     columns = list(sample(source))
     if not columns:
         raise InputError("The input holds no events. Check it.")
-    roles = [spec.path for spec in (fields.label, fields.decision, fields.scored, *groups.values()) if spec]
+    roles = [spec.path for spec in (fields.label, fields.decision, fields.scored) if spec]
+    roles += [path for group in groups.values() for path in group.paths]
     taken = {column_key(find_column(name, columns)) for name in [*roles, *ignore]}
     features = tuple(name for name in columns if column_key(name) not in taken)
     if not features and fields.score is None:

@@ -10,6 +10,8 @@ from streamfair.config import PRODUCTION, Config
 from streamfair.errors import InputError
 from streamfair.events.outcomes import FAVORABLE, UNFAVORABLE
 from streamfair.metrics.batch import NO_LABEL
+from streamfair.metrics.comparison import Comparison
+from streamfair.offline import probable
 from streamfair.offline.survey import Choices, Survey
 from streamfair.offline.trials import Model
 from streamfair.results.evaluation import INCUMBENT
@@ -68,14 +70,9 @@ def common_cut_off(incumbent: Model, survey: Survey, attribute: str, min_ratio: 
         return None
     scores = ranking[np.isfinite(ranking)]
     cuts = np.unique(np.quantile(scores, np.linspace(0, 1, _MAX_CUT_OFFS), method="lower"))
-    groups = survey.indexes[attribute].compared[survey.groups[attribute]]
-    sizes = np.bincount(groups)
-    compared = [
-        row for row in range(FIRST_GROUP, len(sizes)) if sizes[row] >= incumbent.policy.min_group_size
-    ]
-    if len(compared) < 2:
+    rates = np.array(_group_rates(cuts, ranking, incumbent, survey, attribute))
+    if len(rates) < 2:
         return None
-    rates = np.array([_shares_from(cuts, ranking[groups == row]) for row in compared])
     ratios = rates.min(0) / np.maximum(rates.max(0), np.finfo(float).tiny)
     distances = np.abs(_shares_from(cuts, ranking) - incumbent.choices.decision.mean())
     cut = cuts[np.where(ratios >= min(min_ratio, ratios.max()), distances, np.inf).argmin()]
@@ -86,6 +83,23 @@ def common_cut_off(incumbent: Model, survey: Survey, attribute: str, min_ratio: 
         choices=Choices((ranking >= cut).view(np.int8), incumbent.choices.score),
         cut_off=f"scores of {words} as favorable",
     )
+
+
+def _group_rates(
+    cuts: Array, ranking: Array, incumbent: Model, survey: Survey, attribute: str
+) -> list[Array]:
+    """For each group that is compared, its selection rate at each cut-off."""
+    if attribute in survey.probable:
+        counts = survey.count(attribute, incumbent.choices, range(len(survey)))
+        names = probable.compared_names(Comparison(attribute, counts, incumbent.policy, selective=False))
+        rates = probable.rates_from(cuts, ranking, survey, attribute)
+        return [rates[name] for name in names]
+    groups = survey.indexes[attribute].compared[survey.groups[attribute]]
+    sizes = np.bincount(groups)
+    compared = [
+        row for row in range(FIRST_GROUP, len(sizes)) if sizes[row] >= incumbent.policy.min_group_size
+    ]
+    return [_shares_from(cuts, ranking[groups == row]) for row in compared]
 
 
 def _shares_from(cuts: Array, ranking: Array) -> Array:

@@ -13,10 +13,11 @@ from streamfair.metrics.batch import NO_LABEL
 from streamfair.metrics.comparison import Comparison
 from streamfair.metrics.intervals import CONFIDENCE
 from streamfair.metrics.rates import divide
+from streamfair.offline import probable
 from streamfair.offline.incumbent import top
-from streamfair.offline.survey import Survey
+from streamfair.offline.survey import Choices, Survey
 from streamfair.offline.trials import Model
-from streamfair.results.changes import Approvals, Change, Limit, Replacement, Verdict
+from streamfair.results.changes import Approvals, Change, Limit, Replacement
 from streamfair.results.limits import verdict_of
 
 _RECUT_FROM = 0.002  # the difference in overall selection rates from which the baseline is cut anew
@@ -34,8 +35,13 @@ class _Rates(NamedTuple):
 
     overall: Array
     groups: Array
-    impact_ratio: Array
     accuracy: Array
+
+    @property
+    def impact_ratio(self) -> Array:
+        if self.groups.shape[1] < 2:
+            return np.full(len(self.groups), np.nan)
+        return divide(self.groups.min(1), self.groups.max(1))
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,12 @@ class Judge:
         draws = _with_draws(pairs)
         old = _rates(draws.sum(_AFTER), compared)
         new = _rates(draws.sum(_BEFORE), compared)
+        names = [index.names[row] for row in compared]
+        if self.attribute in self.survey.probable:
+            names, old_groups, new_groups = self._probable_rates(model, before)
+            old, new = old._replace(groups=old_groups), new._replace(groups=new_groups)
         by_group = {
-            index.names[row]: self._change(old.groups[:, place], new.groups[:, place])
-            for place, row in enumerate(compared)
+            name: self._change(old.groups[:, place], new.groups[:, place]) for place, name in enumerate(names)
         }
         return Replacement(
             model=model.name,
@@ -80,7 +89,7 @@ class Judge:
             groups={name: by_group[name] for name in sorted(by_group, key=str.casefold)},
             impact_ratio=self._change(old.impact_ratio, new.impact_ratio),
             accuracy=Change(None, None) if self.selective else self._change(old.accuracy, new.accuracy),
-            verdict=self._verdict(model, limit),
+            verdict=verdict_of(self._groups(model, model.choices), limit),
             approvals=_approvals(after, labels),
             baseline_approvals=_approvals(before, labels) if self.baseline else None,
             cut_off=model.cut_off,
@@ -110,9 +119,23 @@ class Judge:
         low, high = np.quantile(differences, _TAILS).tolist()
         return Change(float(before[0]), value, (low, high))
 
-    def _verdict(self, model: Model, limit: Limit) -> Verdict:
-        counts = self.survey.count(self.attribute, model.choices, range(self._rows.start, self._rows.stop))
-        return verdict_of(Comparison(self.attribute, counts, model.policy, self.selective), limit)
+    def _groups(self, model: Model, choices: Choices) -> Comparison:
+        counts = self.survey.count(self.attribute, choices, range(self._rows.start, self._rows.stop))
+        return Comparison(self.attribute, counts, model.policy, self.selective)
+
+    def _probable_rates(self, model: Model, before: Array) -> tuple[list[str], Array, Array]:
+        """The compared groups, and their rates before and after. The two are drawn as if independent."""
+        decisions = model.choices.decision.copy()
+        decisions[self._rows] = before
+        old = self._groups(model, Choices(decisions, None))
+        new = self._groups(model, model.choices)
+        names = sorted(probable.compared_names(old) & probable.compared_names(new))
+        rng = np.random.default_rng(0)
+        return (
+            names,
+            probable.drawn_rates(old, names, _DRAWS, rng),
+            probable.drawn_rates(new, names, _DRAWS, rng),
+        )
 
 
 def _with_draws(pairs: Array) -> Array:
@@ -128,11 +151,9 @@ def _rates(tables: Array, compared: list[int]) -> _Rates:
     by_label = tables.sum(1)
     groups = divide(by_group[:, compared, FAVORABLE], by_group[:, compared].sum(-1))
     right = by_label[:, FAVORABLE, FAVORABLE] + by_label[:, UNFAVORABLE, UNFAVORABLE]
-    undefined = np.full(len(tables), np.nan)
     return _Rates(
         overall=by_label[..., FAVORABLE].sum(1) / by_label.sum((1, 2)),
         groups=groups,
-        impact_ratio=divide(groups.min(1), groups.max(1)) if len(compared) > 1 else undefined,
         accuracy=divide(right, by_label[:, [UNFAVORABLE, FAVORABLE]].sum((1, 2))),
     )
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from streamfair.events.schema import CATEGORY
 from streamfair.metrics import Counts, EventBatch
 from streamfair.metrics.batch import NO_LABEL
 from streamfair.metrics.counts import WIDTH
+from streamfair.metrics.shares import ShareSummer, spread
+from streamfair.metrics.sums import merge_tables
 from streamfair.offline.scan import RandomSample
 
 SORTED = 0.5  # the `clumping` from which rows are taken to be sorted
@@ -31,6 +33,14 @@ class Choices(NamedTuple):
     score: Array | None
 
 
+class Probable(NamedTuple):
+    """The groups of an attribute that has probabilities, and each row's shares in them."""
+
+    attribute: str
+    groups: tuple[str, ...]
+    shares: Array  # (rows, groups)
+
+
 @dataclass(frozen=True)
 class Survey:
     """The counted rows of a file, in the order in which the learners met them, less their features."""
@@ -41,6 +51,7 @@ class Survey:
     stream: Choices  # the file's own decisions and scores; without decisions, each is NO_DECISION
     indexes: Mapping[str, GroupIndex]  # by attribute
     groups: Mapping[str, Array]  # by attribute, each row's place in its index
+    probable: Mapping[str, Probable]  # by each attribute that has probabilities, or crosses one that has
     categorical: Sequence[str]
     sample: Events  # with the features
 
@@ -50,17 +61,31 @@ class Survey:
     def count(self, attribute: str, choices: Choices, rows: range, labeled: bool = True) -> Counts:
         """The table of counts of some consecutive rows."""
         index = self.indexes[attribute]
+        probable = self.probable.get(attribute)
         cells = np.zeros((len(index.names), WIDTH))
+        sums = []
         for start in rows[::_CHUNK]:
             part = slice(start, min(start + _CHUNK, rows.stop))
             label = self.label[part] if labeled else np.full_like(self.label[part], NO_LABEL)
             score = None if choices.score is None else choices.score[part]
-            EventBatch(choices.decision[part], label, score).add_to(cells, self.groups[attribute][part])
-        return Counts.from_rows(index.names, cells, index.declared_keys)
+            shares = None if probable is None else {probable.attribute: probable.shares[part]}
+            batch = EventBatch(choices.decision[part], label, score, shares=shares)
+            places = self.groups[attribute][part]
+            batch.add_to(cells, places)
+            if probable:
+                summer = ShareSummer(probable.attribute, probable.groups)
+                sums.append({summer.name: summer(batch, index.compared[places].astype(np.intp), index.names)})
+        counts = Counts.from_rows(index.names, cells, index.declared_keys)
+        return spread(replace(counts, sums=merge_tables(sums))) if probable else counts
 
     def clumpings(self) -> dict[str, float]:
         """By column, how strongly equal values stand together."""
-        columns = {self.mapper.groups[name].path: self.groups[name] for name in self.mapper.groups}
+        columns = {}
+        for name, group in self.mapper.groups.items():
+            if name in self.probable:
+                columns[name] = self.probable[name].shares.argmax(1)
+            else:
+                columns[group.path] = self.groups[name]
         fields = self.mapper.fields
         if decided_by := fields.decision or (fields.decides and fields.scored):
             columns[decided_by.path] = self.stream.decision
@@ -74,10 +99,12 @@ class Surveyor:
 
     def __init__(self, config: Config, mapper: EventMapper) -> None:
         spec = config.monitor_spec(config.models[0])
+        self._spec = spec
         self._config = config
         self._mapper = mapper
         self._indexes = {name: spec.group_index(name) for name in config.attributes}
         self._groups: dict[str, list[Array]] = {name: [] for name in config.attributes}
+        self._shares: dict[str, list[Array]] = {name: [] for name in spec.probable}
         self._outcomes: list[Events] = []
         self._n_categories = Counter[str]()  # by feature
         self._sample = RandomSample(proxies.SAMPLE)
@@ -86,6 +113,8 @@ class Surveyor:
         for name, parts in self._config.attributes.items():
             rows = self._indexes[name].rows_of(members([events.group(part) for part in parts]))
             self._groups[name].append(rows.astype(np.int16))
+        for name, shares in self._shares.items():
+            shares.append(events.shares(name))
         kept = ["drop_reason", *filter(events.has, ("label", "decision", "score"))]
         self._outcomes.append(Events(events.table.select(kept)))
         for path in self._mapper.features:
@@ -94,6 +123,10 @@ class Surveyor:
 
     def finish(self, tally: Counter[str]) -> Survey:
         outcomes = Events.concat(self._outcomes)
+        probable = {
+            name: Probable(name, groups, np.concatenate(self._shares[name]))
+            for name, groups in self._spec.probable.items()
+        }
         return Survey(
             mapper=self._mapper,
             tally=tally,
@@ -101,6 +134,9 @@ class Surveyor:
             stream=Choices(outcomes.decision, outcomes.score if outcomes.has("score") else None),
             indexes=self._indexes,
             groups={name: np.concatenate(parts) for name, parts in self._groups.items()},
+            probable={
+                name: probable[part] for name in self._groups if (part := self._spec.probable_part(name))
+            },
             categorical=[path for path, n in self._n_categories.items() if 2 * n > len(outcomes)],
             sample=self._sample.events(),
         )

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import streamfair
 from benchmarks import learners_defaults
 from streamfair import learners, preprocessing
 from streamfair.config import load_config
@@ -118,3 +119,55 @@ def test_a_config_with_a_learner_that_needs_known_groups_is_refused(tmp_path):
         Service.open(load_config(tmp_path / "loans.toml")),
     ):
         pass
+
+
+def evaluated(n, extra=lambda X, probabilities: {}, **options):
+    X, y, is_b, probabilities = stream(n)
+    columns = X | probabilities | {"repaid": y} | extra(X, probabilities)
+    result = streamfair.evaluate(
+        columns, probabilities={"race": ["a", "b"]}, label="repaid", label_favorable=[True], **options
+    )
+    return result, X, y, is_b, probabilities
+
+
+def test_evaluate_estimates_what_the_true_groups_get():
+    result, X, y, is_b, probabilities = evaluated(30_000)
+    decisions = learners.FairBoosting().predict_learn_many(X, y, group=probabilities)
+    change = result.comparisons["fair-boosting"]
+    assert list(result.features) == ["x", "z"]
+    assert change.impact_ratio.clearly_rises
+    assert change.impact_ratio.after == pytest.approx(change.verdict.reached)
+    assert change.impact_ratio.after == pytest.approx(true_ratio(decisions, is_b), abs=0.06)
+    shares = np.column_stack(list(probabilities.values()))[15_000:]
+    by_least_squares = np.linalg.lstsq(shares, decisions[15_000:].astype(float))[0]
+    assert [change.groups[name].after for name in "ab"] == pytest.approx(by_least_squares, abs=0.005)
+    assert "only probable" in result.notes[-1]
+
+
+def test_evaluate_finds_a_common_cut_off_for_probable_groups_in_an_intersection():
+    def extra(X, _):
+        return {"score": X["x"], "sex": ["f", "m", "m", None] * 2_500}
+
+    result, X, _, is_b, _ = evaluated(10_000, extra, groups=["sex"], score="score", min_ratio=0.7)
+    assert list(result.comparisons["common cut-off"].groups) == ["f & a", "f & b", "m & a", "m & b"]
+    figures = result.learners["common cut-off"].headline.values
+    assert 0.7 <= figures["demographic_parity_ratio"] < 0.72
+    selected = X["x"] > np.quantile(X["x"], 1 - figures["selection_rate"])
+    assert selected[is_b].mean() / selected[~is_b].mean() == pytest.approx(0.72, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("extra", "options", "message"),
+    [
+        (
+            lambda _, own: {"surname": np.char.add("n", own["b"].round(1).astype(str))},
+            {},
+            "'surname' restates",
+        ),
+        (lambda _, own: {"b": own["b"] * 3}, {}, "probabilities of .* cannot be used"),
+        (lambda *_: {}, {"learners": ["boundary-shift"]}, "cannot take probabilities"),
+    ],
+)
+def test_evaluate_refuses_what_would_make_its_estimates_wrong(extra, options, message):
+    with pytest.raises(InputError, match=message):
+        evaluated(1_000, extra, **options)
