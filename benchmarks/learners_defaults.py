@@ -15,6 +15,7 @@ from benchmarks import harness
 from streamfair import learners
 
 STREAMS = ("adult", "census", "hmda", "law", "dutch", "default")
+BLURS = {"adult": (3, 2, 1.5, 1, 0.5), "census": (2, 1.5, 1), "dutch": (2, 1.5, 1), "law": (2, 1.5, 1)}
 _LABELS_AND_GROUPS = {"law": ("passed_bar", "race"), "dutch": ("occupation", "sex")}
 
 
@@ -65,19 +66,25 @@ def lsat(X, y, group):
         yield repr(monotone), f"{largest_fall(model, X, 'lsat'):.3f}"
 
 
-def frozen(X, y, group):
-    """The rate and the ratio that copies frozen along the second half give on the first half."""
+def frozen(make, X, y, group):
+    """The rate and the ratio on the first half, of the learner and of its copies along the second."""
     half = len(y) // 2
-    model = learners.FairBoosting()
+    model = make()
     cuts = [0, *np.linspace(half, len(y), 20).astype(int)]
+
+    def figures(decider):
+        yes = pd.Series(decider.proba_many(X.iloc[:half], group=group[:half]) > 0.5)
+        rates = yes.groupby(group[:half]).mean()
+        return yes.mean(), rates[lower] / rates.drop(lower).max()
+
+    lower = pd.Series(y).groupby(group).mean().idxmin()
     results = []
     for rows in map(slice, cuts, cuts[1:]):
         model.learn_many(X.iloc[rows], y[rows], group=group[rows])
-        yes = pd.Series(model.proba_many(X.iloc[:half]) > 0.5)
-        rates = yes.groupby(group[:half]).mean()
-        results.append((yes.mean(), rates.min() / rates.max()))
+        # The copy's own learner gives the same decisions, and skips the slow check of each row.
+        results.append((*figures(model), *figures(model.freeze()._learner)))
     low, middle, high = np.quantile(results, [0.1, 0.5, 0.9], axis=0)
-    return [f"{middle[k]:.2f} ({low[k]:.2f} to {high[k]:.2f})" for k in range(2)]
+    return [f"{middle[k]:.2f} ({low[k]:.2f} to {high[k]:.2f})" for k in (0, 2, 1, 3)]
 
 
 def unmitigated():
@@ -117,19 +124,19 @@ def blurred(is_member, distance, rng):
     return expit(logit(is_member.mean()) + distance * (signal - distance / 2))
 
 
-def probable(X, y, group):
-    is_female = group == "Female"
+def probable(X, y, group, distance):
+    """The AUC of the probabilities, and the true ratio and the accuracy, over ten blurrings."""
+    is_lower = group == pd.Series(y).groupby(group).mean().idxmin()
     half = slice(len(y) // 2, None)
-    for distance in (3, 2, 1.5, 1, 0.5):
-        results = []
-        for seed in range(10):
-            chance = blurred(is_female, distance, np.random.default_rng(seed))
-            yes = learners.FairBoosting().predict_learn_many(X, y, group={"f": chance, "m": 1 - chance})[half]
-            ratio = yes[is_female[half]].mean() / yes[~is_female[half]].mean()
-            results.append((roc_auc_score(is_female, chance), ratio, (yes == y[half]).mean()))
-        auc, ratios, accuracy = np.transpose(results)
-        spread = f"{np.median(ratios):.3f} ({ratios.min():.3f} to {ratios.max():.3f})"
-        yield f"{auc.mean():.2f}", spread, f"{accuracy.mean():.3f}"
+    results = []
+    for seed in range(10):
+        chance = blurred(is_lower, distance, np.random.default_rng(seed))
+        yes = learners.FairBoosting().predict_learn_many(X, y, group={"a": chance, "b": 1 - chance})[half]
+        ratio = yes[is_lower[half]].mean() / yes[~is_lower[half]].mean()
+        results.append((roc_auc_score(is_lower, chance), ratio, (yes == y[half]).mean()))
+    auc, ratios, accuracy = np.transpose(results)
+    spread = f"{np.median(ratios):.3f} ({ratios.min():.3f} to {ratios.max():.3f})"
+    return f"{auc.mean():.2f}", spread, f"{accuracy.mean():.3f}"
 
 
 def main():
@@ -141,14 +148,18 @@ def main():
         rows = [(name, *compare(*stream)) for name, stream in streams.items()]
         rows += [(f"adult at {rate}", *compare(*streams["adult"], rate)) for rate in (0.1, 0.35)]
         harness.table(f"{make.__name__}: unmitigated / default", header, rows)
-    rows = [(name, f"{calibration_error(*stream):.3f}", *frozen(*stream)) for name, stream in streams.items()]
-    header = ["Stream", "Calibration error", "Frozen copies' rate", "Frozen copies' ratio"]
-    harness.table("FairBoosting's scores, and its frozen copies", header, rows)
+    header = ["Stream", "Rate at a moment", "Rate, frozen", "Ratio at a moment", "Ratio, frozen"]
+    for make in (learners.FairBoosting, learners.BoundaryShift):
+        rows = [(name, *frozen(make, *stream)) for name, stream in streams.items()]
+        harness.table(f"{make.__name__}: frozen copies", header, rows)
+    rows = [(name, f"{calibration_error(*stream):.3f}") for name, stream in streams.items()]
+    harness.table("FairBoosting's scores", ["Stream", "Calibration error"], rows)
     harness.table(
         "Raising LSAT on law", ["monotone", "Largest fall in the share approved"], lsat(*streams["law"])
     )
-    header = ["AUC of the probabilities", "True impact ratio", "Accuracy"]
-    harness.table("Adult with sex blurred", header, probable(*streams["adult"]))
+    header = ["Stream", "AUC of the probabilities", "True impact ratio", "Accuracy"]
+    rows = [(name, *probable(*streams[name], own)) for name, distances in BLURS.items() for own in distances]
+    harness.table("The group blurred", header, rows)
     harness.table("Unmitigated accuracy", ["Stream", "FairBoosting", "Peer", "Its accuracy"], unmitigated())
 
 

@@ -94,8 +94,7 @@ class BinnedTreeLearner(DeployableLearner):
         features[places] = old.features
         histograms = np.zeros((len(old.histograms), len(names), binning.BINS, 2), np.float32)
         histograms[:, places] = old.histograms
-        splits = old.nodes["child"] > 0
-        old.nodes["feature"][splits] = places[old.nodes["feature"][splits]]
+        trees.renumber_features(old.nodes, places)
         self._forest = old._replace(features=features, histograms=histograms)
 
     def _run_one(

@@ -8,6 +8,7 @@ import numpy as np
 from river import base, compose
 
 from streamfair._columns.arrays import Array
+from streamfair._columns.groups import MAX_GROUPS
 from streamfair.base.encoding import number, numbers
 from streamfair.base.events import EVENT, MISSING
 from streamfair.base.jit import bind
@@ -96,6 +97,7 @@ class BoundaryShift(ControlledLearner):
         self._start_controller(aim, budget.LABELS if cutoff is None else budget.CUTOFF)
         self._scale = np.zeros(1, boundaries.SCALE)
         self._scale["cutoff"] = math.nan if cutoff is None else cutoff
+        self._means = np.zeros(boundaries.FIRST_GROUP + MAX_GROUPS, boundaries.MEAN)
         self._step_one: Callable[[], float] | None = None
 
         self._scorer: Any = None
@@ -136,7 +138,7 @@ class BoundaryShift(ControlledLearner):
         self._set_event(group, label, decision, observe, w, production, score)
         if self._step_one is None:
             event = np.frombuffer(self._event, EVENT)
-            self._step_one = bind(boundaries.step, event, self._scale, self._controller)
+            self._step_one = bind(boundaries.step, event, self._scale, self._controller, self._means)
         return self._step_one()
 
     def _run_many(self, columns: Columns, events: Array, group: Any) -> None:
@@ -147,7 +149,7 @@ class BoundaryShift(ControlledLearner):
         if not (np.abs(events["score"]) <= MAX_SCORE).all():
             raise _bad_score()
         self._set_groups(events, group)
-        boundaries.step(events, self._scale, self._controller)
+        boundaries.step(events, self._scale, self._controller, self._means)
 
     def explain_one(self, x: Features, *, group: Any = None) -> dict[Any, float]:
         """The classifier's `explain_one`. The group moves the boundary, and is no part of the score.
@@ -175,8 +177,14 @@ class BoundaryShift(ControlledLearner):
             )
         return self._scorer
 
+    def _settle(self) -> None:
+        boundaries.settle(self._means, self._scale[0], self._controller)
+        if self._scorer is not None:
+            self._explained()._settle()
+
     def _stored_arrays(self) -> dict[str, Array]:
-        return super()._stored_arrays() | {"scale": self._scale}
+        means = self._means[: boundaries.FIRST_GROUP + len(self._groups)]
+        return super()._stored_arrays() | {"scale": self._scale, "means": means}
 
     def state(self) -> State:
         scorer = None if self._scorer is None else stored(self.classifier or self._scorer).state()

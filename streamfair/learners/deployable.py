@@ -31,6 +31,9 @@ class DeployableLearner(CompiledLearner):
     def schema(self) -> dict[Any, FeatureSchema]:
         """What each feature has been in training."""
 
+    def _settle(self) -> None:
+        """In a `Predictor`'s own copy, which learns no more: decide by the recent average, if one is kept."""
+
     def freeze(self) -> Predictor:
         """An immutable copy that only predicts. See `Predictor`."""
         self._review()

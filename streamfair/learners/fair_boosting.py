@@ -11,6 +11,7 @@ from streamfair._columns.arrays import Array
 from streamfair.base.validation import check_range, within
 from streamfair.errors import InputError
 from streamfair.learners._kernels import binning, boosting, budget, categories, directions, ensemble, linear
+from streamfair.learners.average import AveragedModel
 from streamfair.learners.binned import MAX_TREES, BinnedTreeLearner
 from streamfair.learners.controlled import ControlledLearner
 from streamfair.learners.goal import Aim
@@ -98,6 +99,8 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
 
         self._weights = np.zeros((0, linear.WIDTH, linear.DEPTH))
         self._categories = categories.new_categories()
+        self._average = AveragedModel(n_models, max_leaves)
+        self._settled: ensemble.Model | None = None
         self._losses = np.zeros(n_models + 1)
         self._ensemble = np.zeros(1, ensemble.ENSEMBLE)
         self._ensemble["calibration_weight"] = 1.0
@@ -123,8 +126,12 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
     def status(self) -> Status:
         return read_status(self._aim, self._controller, list(self._groups), self._stand_ins)
 
+    def _settle(self) -> None:
+        self._settled = self._average.settle(self._model())
+        self._unbind()
+
     def _model(self) -> ensemble.Model:
-        return ensemble.Model(
+        return self._settled or ensemble.Model(
             features=self._forest.features,
             nodes=self._forest.nodes,
             weights=self._weights,
@@ -148,6 +155,7 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
             accounts=self._controller.accounts,
             progress=self._controller.progress,
             tallies=self._controller.tallies,
+            average=self._average.arrays,
             points=np.zeros(binning.BINS, directions.POINT),
         )
         return partial(boosting.step, events, values, model, training, ensemble.new_scratch(model))
@@ -162,6 +170,7 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
         weights = np.zeros((len(names), linear.WIDTH, linear.DEPTH))
         weights[places] = self._weights
         self._weights = weights
+        self._average.widen(len(names), places)
         if self._declared:
             self._forest.features["direction"] = [self._declared.get(name, 0) for name in names]
 
@@ -185,18 +194,14 @@ class FairBoosting(ControlledLearner, BinnedTreeLearner):
         return super()._stored_arrays() | own
 
     def state(self) -> State:
-        keys = self._categories.keys.reshape(-1)
-        places = np.flatnonzero(keys)
-        weights = self._categories.weights.reshape(-1, linear.DEPTH)
-        return super().state() | {
-            "categories": {"places": places, "keys": keys[places], "weights": weights[places]}
-        }
+        own = {"categories": categories.stored(self._categories), "average": self._average.state()}
+        return super().state() | own
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        stored = state["categories"]
-        self._categories.keys.reshape(-1)[stored["places"]] = stored["keys"]
-        self._categories.weights.reshape(-1, linear.DEPTH)[stored["places"]] = stored["weights"]
+        categories.restore(self._categories, state["categories"])
+        if "average" in state:  # Format 1 had none.
+            self._average.restore(state["average"])
 
 
 def _declared_directions(monotone: Any) -> dict[Any, int]:

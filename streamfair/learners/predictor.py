@@ -1,4 +1,4 @@
-"""A learner as it stands, fixed so that it can be deployed."""
+"""A learner, fixed so that it can be deployed."""
 
 import copy
 import hashlib
@@ -65,8 +65,11 @@ def main_reasons(
 class Predictor:
     """An immutable copy of a learner that only predicts. Get one from the learner's `freeze()`.
 
-    It encodes features as training did, gives the answers that the learner gave when it was frozen, and is
-    safe to share between threads. Unlike a learner, it refuses an event that does not fit its `schema`:
+    It has no feedback to hold a rate or a limit. So a copy of `FairBoosting` or `BoundaryShift` decides by
+    the learner's average over recent events, which stays near both. A copy of another decides as it last did.
+
+    It encodes features as training did, and is safe to share between threads. Unlike a learner, it refuses
+    an event that does not fit its `schema`:
 
     - a feature that it does not know;
     - an absent feature, unless that has been missing in training (None always says that a value is missing);
@@ -94,10 +97,14 @@ class Predictor:
             raise InputError("The learner has not learned any feature yet. Train it before freezing it.")
         self._version = version_of(learner)
         self._learner = copy.deepcopy(learner)
+        self._learner._settle()
         self._lock = threading.Lock()  # the learner encodes each event into the same buffers
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Predictor, (self._learner,)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
     def __repr__(self) -> str:
         return f"<Predictor of {type(self._learner).__name__}, version {self._version}>"

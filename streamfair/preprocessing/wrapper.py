@@ -64,6 +64,9 @@ class Wrapper(Learner):
         """What each feature has been in training."""
         return dict(self._explained().schema)
 
+    def _settle(self) -> None:
+        self._explained()._settle()
+
     def freeze(self) -> Predictor:
         """An immutable copy that only predicts. See `learners.Predictor`."""
         return Predictor(self)

@@ -117,7 +117,7 @@ def test_river_conventions(make):
 def test_river_measures_the_model_and_not_the_compiler(make):
     model = make()
     model.learn_one({"a": 1}, True, group="A")
-    assert model._raw_memory_usage < 5 * 2**20
+    assert model._raw_memory_usage < 10 * 2**20
 
 
 def test_a_pipeline_passes_the_group_on(make):

@@ -1,4 +1,4 @@
-"""Explanations add up, and a frozen model answers as its learner did or refuses."""
+"""Explanations add up, and a frozen model keeps its learner's figures or refuses."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -30,13 +30,13 @@ def trained(make, loans):
 
 
 def test_contributions_add_up_to_the_log_odds_with_one_constant(trained):
-    model, rows = trained
-    rows += [{}, {"income": "none", "shop": "new"}]
-    scores = np.array([model.score_one(x, group="A") for x in rows])
-    sums = np.array([sum(model.explain_one(x).values()) for x in rows])
-    finite = (scores > 1e-6) & (scores < 1 - 1e-6)
-    assert np.ptp((logit(scores) - sums)[finite]) < 1e-7
-    assert sums.std() > 0.3
+    live, rows = trained
+    for model, events in ((live, [*rows, {}, {"income": "none", "shop": "new"}]), (live.freeze(), rows)):
+        scores = np.array([model.score_one(x, group="A") for x in events])
+        sums = np.array([sum(model.explain_one(x, group="A").values()) for x in events])
+        finite = (scores > 1e-6) & (scores < 1 - 1e-6)
+        assert np.ptp((logit(scores) - sums)[finite]) < 1e-7
+        assert sums.std() > 0.3
 
 
 def test_contributions_recover_a_known_rule_next_to_a_typical_event():
@@ -53,10 +53,13 @@ def test_contributions_recover_a_known_rule_next_to_a_typical_event():
     assert [reason.feature for reason in prediction.reasons] == ["a", "b"]
 
 
-def test_a_predictor_answers_as_its_learner_did_whatever_happens_next(trained, loans, tmp_path):
+def test_a_predictor_answers_the_same_whatever_happens_next(trained, loans, tmp_path):
     model, rows = trained
-    expected = [(model.predict_one(x, group="B"), model.score_one(x, group="B")) for x in rows]
     predictor = model.freeze()
+    expected = [(predictor.predict_one(x, group="B"), predictor.score_one(x, group="B")) for x in rows]
+    live = [model.predict_one(x, group="B") for x in rows]
+    assert np.equal(live, [decision for decision, _ in expected]).mean() > 0.85
+    assert learners.version_of(model) == predictor.version
     model.save(tmp_path / "model")
     X, y, group = loans
     model.learn_many(X, ~y, group=group)
@@ -74,6 +77,69 @@ def test_a_predictor_answers_as_its_learner_did_whatever_happens_next(trained, l
         assert all((reason.contribution > 0) == answer.decision for reason in answer.reasons)
     batch = {name: column[:200] for name, column in X.items()}
     assert predictor.predict_many(batch, group=["B"] * 200).tolist() == [decision for decision, _ in expected]
+
+
+def applicants(n, seed):
+    rng = np.random.default_rng(seed)
+    group = rng.choice(["A", "B"], n)
+    X = {"income": rng.normal(-0.8 * (group == "B")), "area": rng.normal(2.0 * (group == "B"))}
+    return X, X["income"] + rng.normal(0, 0.7, n) > 0, group
+
+
+def rate_and_ratio(model, X, group):
+    yes = model.proba_many(X, group=group) > 0.5
+    return yes.mean(), yes[group == "B"].mean() / yes[group == "A"].mean()
+
+
+def settled(model):
+    """A frozen copy's own learner, which decides on a batch without checking each row."""
+    return model.freeze()._learner
+
+
+@pytest.mark.parametrize("kind", [learners.FairBoosting, learners.BoundaryShift])
+def test_frozen_copies_stay_nearer_the_rate_and_the_ratio_than_the_moment_does(kind):
+    model = kind(selection_rate=0.3)
+    new, _, new_group = applicants(20_000, seed=99)
+    figures = []
+    for seed, n in enumerate([20_000, *[2_300] * 12]):
+        X, y, group = applicants(n, seed)
+        model.learn_many(X, y, group=group)
+        figures.append([rate_and_ratio(own, new, new_group) for own in (model, settled(model))])
+    moment, frozen = np.sqrt(((np.array(figures) - [0.3, 0.9]) ** 2).mean(0))
+    assert (frozen < [0.015, 0.05]).all()
+    assert (frozen < 0.7 * moment).all()
+
+
+def test_a_frozen_copy_leaves_a_rule_behind_once_the_labels_do():
+    model = learners.FairBoosting()
+    for n, is_reversed in ((20_000, False), (3_000, True)):
+        X, y, group = applicants(n, seed=n)
+        model.learn_many(X, y ^ is_reversed, group=group)
+    assert (settled(model).predict_many(X) == ~y).mean() > (model.predict_many(X) == ~y).mean() - 0.02
+
+
+def test_frozen_boundaries_leave_a_scale_behind_once_the_scores_do():
+    model = learners.BoundaryShift(cutoff=0, selection_rate=0.3)
+    for n, mean in ((30_000, 0), (8_000, 1)):
+        X, _, group = applicants(n, seed=n)
+        scores = {"score": X["income"] + mean}
+        model.learn_many(scores, None, group=group)
+    assert rate_and_ratio(settled(model), scores, group)[0] == pytest.approx(0.3, abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_frozen_copy_keeps_each_direction_however_lately_it_was_found(seed):
+    model = learners.FairBoosting()
+    grid = {"income": np.tile(np.linspace(-4, 4, 100), 9), "area": np.repeat(np.linspace(-2, 4, 9), 100)}
+    X, y, group = applicants(6_000, seed)
+    model.learn_many(X, y, group=None)  # With no groups, it looks for no directions.
+    for more in range(100, 200):
+        X, y, group = applicants(256, seed=more)
+        model.learn_many(X, y, group=group)
+        if "income" in model.directions:
+            break
+    assert model.directions["income"] == 1
+    assert (np.diff(settled(model).proba_many(grid).reshape(9, 100)) >= 0).all()
 
 
 def test_an_event_that_is_no_dict_is_refused(trained):

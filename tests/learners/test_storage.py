@@ -110,6 +110,17 @@ def test_an_index_out_of_range_is_refused(whole, array, field, value):
         model.clone().restore(state)
 
 
+@pytest.mark.parametrize(
+    ("array", "field", "value"),
+    [("nodes", "child", 9_999), ("summary", "newest", 8), ("summary", "members", 9)],
+)
+def test_an_index_out_of_range_in_the_average_is_refused(array, field, value):
+    state = learners.FairBoosting().state()
+    state["average"][array][field] = value
+    with pytest.raises(InputError, match="damaged"):
+        learners.FairBoosting().restore(state)
+
+
 def test_an_array_of_another_shape_is_refused():
     state = learners.FairBoosting().state()
     state["arrays"]["losses"] = np.zeros(2)

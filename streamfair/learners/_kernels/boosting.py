@@ -5,6 +5,7 @@ from typing import NamedTuple
 from streamfair._columns.arrays import Array
 from streamfair.base.jit import Record, inlined, kernel, long_kernel
 from streamfair.learners._kernels import (
+    averaging,
     binning,
     budget,
     calibration,
@@ -62,6 +63,7 @@ class Training(NamedTuple):
     accounts: Array
     progress: Array
     tallies: Array
+    average: averaging.Average
     points: Array  # POINT (BINS,): working space
 
 
@@ -187,6 +189,7 @@ def step(events: Array, values: Array, model: Model, training: Training, scratch
         if label < 0 and not event["observe"]:
             continue
 
+        averaging.count(training.average, model)
         lessons.hold_rate(event, ensemble, controller)
         tally.count(controller, event)
         lessons.count_unlabeled(event, ensemble)
@@ -208,12 +211,14 @@ def step(events: Array, values: Array, model: Model, training: Training, scratch
         calibration_weight = weight * ensemble["calibration_weight"]
         calibration.learn(ensemble["calibration"], result.margin, event["score"], label, calibration_weight)
         drift = _train_linear(model, scratch, values, i, result, lesson)
+        averaging.forget(training.average, drift)
         # Until some event has had a group, there is no mitigation that could turn a number around.
         if ensemble["finds_directions"] and feedback.has_groups(training.pools):
             ensemble["loss"] += ((label - event["score"]) ** 2 - ensemble["loss"]) / REVIEW_EVERY
             _train_unmitigated(model, scratch, values, i, result, Lesson(float(label), weight, 0.0), drift)
         if binning.follow(model.features, values, i, scratch.places, training.histograms):
             linear.inherit(model.weights, scratch.places)
+            linear.inherit(training.average.weights, scratch.places)
         _train_trees(model, training, scratch, values, i, result, lesson)
         if ensemble["labels"] % COMMIT_EVERY == 0:
             unit = linear.prior_unit(result.n_features)

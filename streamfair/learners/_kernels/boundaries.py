@@ -6,8 +6,10 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair.base.events import write_result
+from streamfair.base.groups import NO_GROUP
 from streamfair.base.jit import Record, inlined, kernel
 from streamfair.learners._kernels import budget, feedback, tally
+from streamfair.learners._kernels.averaging import MEMORY, MIN_MEMORY, RECENCY
 from streamfair.learners._kernels.feedback import SELECTION, Controller, Gains
 
 # These four are in units of the scores' spread.
@@ -27,6 +29,20 @@ SCALE = np.dtype(
         ("spread", "f8"),  # the mean distance of a score from the common boundary
     ]
 )
+
+# A frozen copy decides by each boundary's recent mean, in which the swings of feedback cancel.
+MEAN = np.dtype(
+    [
+        ("boundary", "f8"),
+        ("memory", "f8"),  # its decisions over which it now fades
+        ("excess", "f8"),  # how many more it would lately have selected than the live boundary did
+    ]
+)
+# The rows of the means.
+SHARED = 0
+FIRST_GROUP = 1
+EXCESS_MEMORY = 1_000  # decisions
+MAX_EXCESS = 4 * math.sqrt(EXCESS_MEMORY / 8)  # four standard deviations, at a selection rate of one half
 
 
 @inlined
@@ -88,8 +104,41 @@ def _close_gap(event: Record, scale: Record, controller: Controller) -> None:
     feedback.update_offset(controller, event, rate, SELECTION, favorable, gains)
 
 
+@inlined
+def _follow(mean: Record, live: float, score: float) -> None:
+    """Count a boundary toward its mean. After drift the two select unlike, and the mean starts afresh."""
+    mean["excess"] += int(score > mean["boundary"]) - int(score > live) - mean["excess"] * (1 / EXCESS_MEMORY)
+    if abs(mean["excess"]) > MAX_EXCESS:
+        mean["excess"] = 0
+        mean["memory"] = 0
+    mean["memory"] = min(mean["memory"] + 1 / RECENCY, MEMORY)
+    mean["boundary"] += (live - mean["boundary"]) / max(mean["memory"], 1.0)
+
+
+@inlined
+def _follow_boundaries(means: Array, event: Record, scale: Record, controller: Controller) -> None:
+    shared = _common(scale, controller.goal[0]) + controller.budget[0]["shift"]
+    _follow(means[SHARED], shared, event["score"])
+    if event["group"] >= 0:
+        own = boundary(event["group"], scale, controller)
+        _follow(means[FIRST_GROUP + event["group"]], own, event["score"])
+
+
+def settle(means: Array, scale: Record, controller: Controller) -> None:
+    """Set the shift and the offsets so that each boundary is its mean, if it has one."""
+    shared = means[SHARED]
+    if shared["memory"] < MIN_MEMORY:
+        return
+    plan = controller.budget[0]
+    plan["shift"] = 0
+    plan["shift"] = shared["boundary"] - boundary(NO_GROUP, scale, controller)
+    own = means[FIRST_GROUP:]
+    has_mean = own["memory"] > 0
+    controller.accounts["offset"][has_mean, SELECTION] = shared["boundary"] - own["boundary"][has_mean]
+
+
 @kernel
-def step(events: Array, scales: Array, controller: Controller) -> float:
+def step(events: Array, scales: Array, controller: Controller, means: Array) -> float:
     """Decide on each event by the score that it carries, and feed that back. Return the last `proba`."""
     scale = scales[0]
     goal = controller.goal[0]
@@ -100,6 +149,7 @@ def step(events: Array, scales: Array, controller: Controller) -> float:
         proba = 0.5 + 0.5 * margin / (abs(margin) + scale["spread"]) if margin else 0.5
         event = write_result(events, i, score, proba)
         if event["observe"]:
+            _follow_boundaries(means, event, scale, controller)
             if score != _common(scale, goal):
                 _count_distance(scale, abs(score - _common(scale, goal)))
             _hold_rate(event, scale, controller)

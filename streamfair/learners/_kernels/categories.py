@@ -30,6 +30,22 @@ def new_categories() -> Categories:
     return Categories(np.zeros((ROWS, COLUMNS), np.uint32), np.zeros((ROWS, COLUMNS, linear.DEPTH)))
 
 
+def stored(table: Categories) -> dict[str, Array]:
+    """The places that are taken, with their keys and weights."""
+    keys = table.keys.reshape(-1)
+    places = np.flatnonzero(keys)
+    return {
+        "places": places,
+        "keys": keys[places],
+        "weights": table.weights.reshape(-1, linear.DEPTH)[places],
+    }
+
+
+def restore(table: Categories, saved: dict[str, Array]) -> None:
+    table.keys.reshape(-1)[saved["places"]] = saved["keys"]
+    table.weights.reshape(-1, linear.DEPTH)[saved["places"]] = saved["weights"]
+
+
 @inlined
 def _address(feature: Record, value: float) -> tuple[int, np.uint32]:
     """The row and the key of a category."""

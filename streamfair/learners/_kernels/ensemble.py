@@ -103,7 +103,7 @@ def vote(model: Model, scratch: Scratch, tree: int, values: Array, i: int) -> fl
 
 
 @inlined
-def _linear_rate(ensemble: Record) -> float:
+def linear_rate(ensemble: Record) -> float:
     return LINEAR_RATE if ensemble["members"] else 1.0
 
 
@@ -126,7 +126,7 @@ def forward(model: Model, scratch: Scratch, values: Array, i: int) -> Forward:
         ensemble["blend"], linear.margins(whole, whole, linear.prior_unit(n_features))
     )
 
-    margin = base + first_stage * _linear_rate(ensemble)
+    margin = base + first_stage * linear_rate(ensemble)
     for tree in range(ensemble["members"]):
         margin += TREE_RATE * vote(model, scratch, tree, values, i)
     margin += TILT * boundary
@@ -213,7 +213,7 @@ def explain(values: Array, model: Model, scratch: Scratch, typical: Typical, con
             )
             own = linear.add_up(model.categories.weights, scratch.terms[:n], own)
         added = linear.blended(ensemble["blend"], linear.margins(own, whole, unit))
-        contributions[f] = _linear_rate(ensemble) * (added - typical.added[f])
+        contributions[f] = linear_rate(ensemble) * (added - typical.added[f])
     for tree in range(ensemble["members"]):
         trees.attribute(model.nodes, tree, model.features, values, 0, TREE_RATE, contributions)
 

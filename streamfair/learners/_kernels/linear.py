@@ -159,7 +159,7 @@ def put_value(terms: Array, n: int, f: int, feature: Record, value: float, posit
     return n
 
 
-@kernel
+@inlined
 def expand(features: Array, values: Array, i: int, places: Array, terms: Array) -> tuple[int, int]:
     """Write the terms of event `i`. Return their number, and that of the features that have had a value."""
     n = 0

@@ -83,6 +83,12 @@ def new_trees(n: int, max_leaves: int, value: float) -> Array:
     return nodes
 
 
+def renumber_features(nodes: Array, places: Array) -> None:
+    """Change the feature of each split to its new place."""
+    splits = nodes["child"] > 0
+    nodes["feature"][splits] = places[nodes["feature"][splits]]
+
+
 def well_formed(nodes: Array, n_features: int) -> bool:
     """Whether one tree's indexes are in range and its links agree, so that every walk ends."""
     splits = np.flatnonzero(nodes["child"])

@@ -10,6 +10,7 @@ from streamfair.state.codec import State
 _WEIGHT_COLUMNS = 370  # of a feature, in format 2. The first 294 are format 1's.
 _CATEGORY_DEPTH = 4
 _TALLY_ROWS = 2  # before those of the groups
+_MEAN_ROWS = 1  # the same, among the means of the boundaries
 _TALLY = np.dtype([("weight", "f8"), ("favorable", "f8"), ("squared_weight", "f8")])
 
 
@@ -21,7 +22,8 @@ def upgrade(class_name: str, parameters: State, state: State) -> tuple[State, St
         scorer = state["scorer"]
         if scorer and "classifier" in parameters:  # the default one, which has no description of its own
             scorer = _fair_boosting(scorer)
-        arrays = {"scale": state["arrays"]["scale"], **_controller(state)}
+        means = np.zeros(_MEAN_ROWS + len(state["groups"]), [("memory", "f8")])
+        arrays = {"scale": state["arrays"]["scale"], "means": means, **_controller(state)}
         return parameters, {"groups": state["groups"], "arrays": arrays, "scorer": scorer}
     own = ["pool"] if class_name == "FairHoeffdingTree" else ["goal", "monitor"]
     arrays = {name: state["arrays"][name] for name in own}
