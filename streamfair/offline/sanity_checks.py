@@ -202,8 +202,9 @@ def check_even_rejections(snapshot: ServiceSnapshot) -> None:
     else:
         lack = "a decision that is blank or not listed"
         remedy = 'List each value as favorable, unfavorable or one to leave out (--leave-out "" for a blank).'
-    if fields.sizes:
-        lack += ", or have no usable count or weight"
+    for name, path in (("count", fields.count), ("weight", fields.weight)):
+        if path is not None:
+            lack += f", or have no usable {name}"
     for attribute, counts in pooled_counts(snapshot).items():
         if found := unevenly_rejected(counts, snapshot.account.undecided(attribute)):
             raise InputError(

@@ -61,7 +61,7 @@ def test_a_draft_of_a_file_needs_only_the_favorable_value(tmp_path, records, mor
     ("records", "decision", "group", "cause"),
     [
         (feeds.rows(FRAME), "approved", "sex", 'rows = "applications"'),
-        (feeds.rows(FRAME), "applications.0.approved", "applications.0.sex", "holds up to 8 items"),
+        (feeds.rows(FRAME), "applications.0.approved", "applications.0.sex", "list of several"),
         (KSERVE, "data.outputs.0.data.0", "data.inputs.1.data.0", 'format = "kserve"'),
         (feeds.debezium(FRAME), "payload.after.approved", "payload.after.sex", 'format = "debezium"'),
     ],
