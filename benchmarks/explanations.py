@@ -42,8 +42,8 @@ def segments(seed, n, **kind):
 
 
 def planted():
-    def first(name, n):
-        found = (segments(seed, n, planted=name) for seed in range(RUNS))
+    def first(name, n, seeds=range(RUNS)):
+        found = (segments(seed, n, planted=name) for seed in seeds)
         return sum(
             bool(own) and (own[0].group, own[0].where.keys()) == ("female", PLANTED[name](columns).keys())
             for columns, own in found
@@ -56,19 +56,17 @@ def planted():
         ["Segment", *map("{:,} rows".format, sizes)],
         rows,
     )
+    more = [[first("three columns", sizes[0], range(1_000, 1_200))]]
+    table("The same in 200 more files", [f"Three columns, {sizes[0]:,} rows"], more)
 
 
 def fair():
-    sizes = (2_000, 50_000)
-    rows = [
-        [gap, *(sum(bool(segments(seed, n, gap=gap)[1]) for seed in range(RUNS)) for n in sizes)]
-        for gap in EVEN_GAPS
-    ]
-    table(
-        f"Files of {RUNS} with a segment, where there is none",
-        ["Even gap", *map("{:,} rows".format, sizes)],
-        rows,
-    )
+    def cell(n, gap, pockets):
+        return sum(bool(segments(seed, n, gap=gap, pockets=pockets)[1]) for seed in range(RUNS))
+
+    files = {"2,000 rows": (2_000, 0), "50,000 rows": (50_000, 0), "20,000 with pockets": (20_000, 6)}
+    rows = [[gap, *(cell(n, gap, pockets) for n, pockets in files.values())] for gap in EVEN_GAPS]
+    table(f"Files of {RUNS} with a segment, where there is none", ["Even gap", *files], rows)
 
 
 def weighted():

@@ -13,8 +13,8 @@ from streamfair._columns.covariates import NO_CATEGORY
 from streamfair._columns.groups import FIRST_GROUP, UNKNOWN
 from streamfair.explain import screening
 from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins
-from streamfair.explain.evidence import Sides, hefts_of, make_segment, standing_out
-from streamfair.explain.finding import FALSE_FINDING_CHANCE, comparisons, strongest
+from streamfair.explain.evidence import WATCHED_CHANCE, Sides, hefts_of, make_segment, standing_out
+from streamfair.explain.finding import comparisons, strongest
 from streamfair.explain.search import Found
 from streamfair.metrics import AttributeResult, Counts, EventBatch, Policy
 from streamfair.metrics.counts import (
@@ -196,7 +196,7 @@ def _search(
         sides = Sides(*(np.array([own[pair.group], own[pair.others].sum(0)]) for own in table))
         hefts = _hefts(np.array([counts.cells[pair.group], counts.cells[pair.others].sum(0)]))
         cost = math.log(len(pairs) * n_columns)
-        for run, score in standing_out(bins, sides, min_size, cost - math.log(FALSE_FINDING_CHANCE), hefts):
+        for run, score in standing_out(bins, sides, min_size, cost - math.log(WATCHED_CHANCE), hefts):
             where = {bins.column: bins.condition(run)}
             segment = make_segment(
                 where, pair.names, sides.within(bins).at(run), sides.total(), min_size, hefts

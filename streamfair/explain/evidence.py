@@ -11,6 +11,7 @@ from streamfair.explain.bins import Bins
 from streamfair.metrics import intervals
 from streamfair.metrics.segments import Condition, Segment
 
+WATCHED_CHANCE = 0.01  # of a false segment in a monitor's context, which is searched again and again
 MATERIAL_ODDS = 0.8  # A segment's odds are at most this share of those that the overall gap explains.
 _TINY = 1e-12
 _Rate = TypeVar("_Rate", float, Array)

@@ -15,12 +15,11 @@ from streamfair.explain.evidence import Sides
 from streamfair.explain.search import Found, GroupSearch, Rows
 from streamfair.metrics.segments import Segments
 
-FALSE_FINDING_CHANCE = 0.01
+FALSE_FINDING_CHANCE = 0.03
 MAX_FOUND = 10  # of one attribute
 MAX_GROUPS = 30  # of one attribute: the largest are searched
 _ALIKE = 0.9  # the ratio of rates within which groups are put together on the other side
 _MAX_NAMED = 3  # groups on the other side
-_STRATA = 20
 _PRIOR_PEOPLE = 20  # that pull a bin's effect toward none
 
 
@@ -28,7 +27,7 @@ class SegmentSearch:
     """Finds the segments, of up to three columns, where a group fares worse than its overall gap explains.
 
     It allows for having searched: if the gap is the same everywhere, or there is none, the chance of any
-    finding is at most 1%. It passes over ids, free text, and columns that restate the decision or the group.
+    finding is at most 3%. It passes over ids, free text, and columns that restate the decision or the group.
 
     Parameters
     ----------
@@ -176,7 +175,7 @@ def _totals(rows: Rows, groups: Array) -> Sides:
 def _search_pairs(
     columns: Sequence[Column], rows: Rows, groups: Array, pairs: Sequence[Pair], min_size: int, chance: float
 ) -> list[Found]:
-    strata = _strata(columns, rows)
+    chances = _chances(columns, rows)
     found: list[Found] = []
     for pair in pairs:
         own = np.flatnonzero(np.isin(groups, [pair.group, *pair.others]))
@@ -184,7 +183,7 @@ def _search_pairs(
             [Column(column.bins, column.codes[own]) for column in columns],
             rows[own],
             groups[own] != pair.group,
-            strata[own],
+            chances[own],
             min_size,
             math.log(len(pairs)),
         )
@@ -192,14 +191,13 @@ def _search_pairs(
     return found
 
 
-def _strata(columns: Sequence[Column], rows: Rows) -> Array:
-    """Rank the rows by their chance of a favorable decision, by one pass of an additive model."""
+def _chances(columns: Sequence[Column], rows: Rows) -> Array:
+    """Each row's chance of a favorable decision, by one pass of an additive model."""
     amounts = np.ones(len(rows.favorable)) if rows.amounts is None else rows.amounts
     residuals = rows.favorable - np.average(rows.favorable, weights=amounts)
-    chances = np.zeros(len(residuals))
     for column in columns:
         codes = column.codes.astype(np.intp)
         effects = np.bincount(codes, amounts * residuals) / (np.bincount(codes, amounts) + _PRIOR_PEOPLE)
         residuals -= effects[codes]
-        chances += effects[codes]
-    return np.digitize(chances, np.linspace(chances.min(), chances.max(), _STRATA + 1)[1:-1])
+    chances: Array = rows.favorable - residuals
+    return chances

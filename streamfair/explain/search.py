@@ -3,11 +3,13 @@
 Every segment that could be named has a share of the chance of a false finding, whether or not the beam visits
 it. The numbers of conditions share alike, then the sets of columns, then the conditions of each column. A
 segment's score is its evidence less minus the log of its share, so a further condition must earn its place.
+Half of the chance is kept for a second look, among the few segments whose whole rate falls short.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -18,12 +20,15 @@ from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
 from streamfair.explain.columns import NO_ONE, Column
 from streamfair.explain.evidence import MATERIAL_ODDS, EvenGap, Sides, hefts_of, make_segment
+from streamfair.explain.shortfalls import Shortfalls
 from streamfair.metrics.segments import Segment
 
 MAX_CONDITIONS = 3
 MAX_SEGMENTS = 5  # of one group
-_BEAM = 24  # segments that are given a further condition
+_BEAM = (24, 64)  # the fewest and the most segments that are given a further condition
+_BEAM_WORK = 1_500_000  # segments times people. With few people, a segment's first conditions show little.
 _FINALISTS = 5
+_STRATA = 20
 _CLEAR = 4  # evidence, for a test that is not one of many
 _MOSTLY_KNOWN = 0.5  # the share of its people in earlier segments, from which a segment is no news
 _KINDS = 4  # two sides by two outcomes
@@ -66,8 +71,8 @@ class _Scored(NamedTuple):
 class GroupSearch:
     """Searches the rows of a group and of the other side, which `is_other` marks.
 
-    `strata` holds codes of rows with like chances, and `cost` is minus the log of this search's share in the
-    chance of a false finding.
+    `chances` has each row's predicted chance of a favorable decision, and `cost` is minus the log of this
+    search's share in the chance of a false finding.
     """
 
     def __init__(
@@ -75,7 +80,7 @@ class GroupSearch:
         columns: Sequence[Column],
         rows: Rows,
         is_other: Array,
-        strata: Array,
+        chances: Array,
         min_size: int,
         cost: float,
     ) -> None:
@@ -83,19 +88,24 @@ class GroupSearch:
         self._rows = rows
         self._kinds = (2 * is_other + rows.favorable).astype(np.uint16)
         self._cells = [column.codes.astype(np.uint16) * _KINDS + self._kinds for column in columns]
+        strata = np.digitize(chances, np.linspace(chances.min(), chances.max(), _STRATA + 1)[1:-1])
         self._strata = strata * _KINDS + self._kinds
         self._min_size = max(min_size, 1)
         self._depth = min(MAX_CONDITIONS, len({column.bins.column for column in columns}))
-        self._cost = cost + math.log(self._depth)
         is_plain = rows.weight is None and rows.person is None  # Then people, amounts and squares are one.
+        # Under weights, a segment's whole rate may hang on one side's few heavy rows, and so tell of the gap.
+        self._shortfalls = Shortfalls(columns, rows.favorable - chances, rows.people) if is_plain else None
+        self._cost = cost + math.log(self._depth * (2 if is_plain else 1))
         self._summed = [rows.people] if is_plain else [rows.people, rows.amounts, _squares(rows)]
         self._conditions = [_conditions(place, column.bins) for place, column in enumerate(columns)]
         self._left = np.arange(len(is_other))  # the rows that are in no segment yet
         self._whole = self._sides(self._left)
+        self._width = int(np.clip(_BEAM_WORK / self._whole.people.sum(), *_BEAM))
         self._hefts = _hefts(rows, self._kinds)
         self._no_gap = EvenGap(ratio=1, difference=0, odds_ratio=1, hefts=self._hefts)
         self._guide = self._no_gap  # the gap against which the beam scores segments
         self._refinements: dict[Terms, list[_Scored]] = {}
+        self._runners_up: list[_Scored] = []
 
     def run(self, names: tuple[str, str], least_score: float) -> Iterator[Found]:
         """Each segment's rows are set aside before the next is sought. Its figures are of all its rows."""
@@ -123,10 +133,22 @@ class GroupSearch:
         for guide in (overall, among_like) if is_wider else (overall,):
             self._guide = guide
             self._refinements = {}
+            self._runners_up = []
             score, terms = self._best()
             if score >= least_score:
                 return self._widen(score, terms, least_score)
-        return score, terms
+        return self._second_look(self._shortfalls, least_score) if self._shortfalls else (score, terms)
+
+    def _second_look(self, shortfalls: Shortfalls, least_score: float) -> tuple[float, Terms]:
+        """The best of the segments that came close, among those whose whole rate falls short."""
+        close = least_score - shortfalls.highest_discount
+        candidates = dict.fromkeys(own.terms for own in _ranked(self._runners_up) if own.score >= close)
+        short = (terms for terms in candidates if shortfalls.falls_short(self._inside(terms, self._left)))
+        scores = [(self._exact_score(terms), terms) for terms in islice(short, _FINALISTS)]
+        scores = [
+            (score + shortfalls.discount(len(terms)), terms) for score, terms in scores if score >= close
+        ]
+        return max(scores, key=itemgetter(0), default=(-math.inf, frozenset()))
 
     def _even_gap(self, rows: Array, stratified: Array) -> EvenGap:
         """The gap of some rows, with the odds ratio among like applicants taken from others."""
@@ -154,7 +176,7 @@ class GroupSearch:
         for _ in range(self._depth):
             level = {own.terms: own for terms in beam for own in self._refine(terms)}
             seen += level.values()
-            beam = [own.terms for own in _ranked(list(level.values()))[:_BEAM]]
+            beam = [own.terms for own in _ranked(list(level.values()))[: self._width]]
         finalists = _ranked([own for own in seen if own.is_material])[:_FINALISTS]
         polished = {self._polish(own).terms for own in finalists[:1]} | {own.terms for own in finalists}
         scores = [(self._exact_score(terms), terms) for terms in sorted(polished, key=sorted)]
@@ -190,11 +212,16 @@ class GroupSearch:
         is_material = self._guide.is_material(sides)
         order = np.argsort(-scores, kind="stable")
         order = order[evidence[order] > 0]
-        chosen = [*_unrivaled(order, rivals)[:_BEAM], *order[is_material[order]][:1]]
-        self._refinements[terms] = [
-            _Scored(scores[own], terms | {(int(place[own]), int(run[own]))}, is_material[own])
-            for own in chosen
-        ]
+        material = order[is_material[order]][: self._width]
+
+        def scored(own: int) -> _Scored:
+            return _Scored(scores[own], terms | {(int(place[own]), int(run[own]))}, is_material[own])
+
+        self._refinements[terms] = list(
+            map(scored, [*_unrivaled(order, rivals)[: self._width], *material[:1]])
+        )
+        if terms:  # The prediction allows for each column alone, so no segment of one can fall short of it.
+            self._runners_up += map(scored, material)
         return self._refinements[terms]
 
     def _cost_of(self, terms: Terms, n_conditions: int) -> float:

@@ -11,9 +11,8 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.explain.bins import Bins
 from streamfair.explain.causes import Model, Move
-from streamfair.explain.evidence import Sides, may_show, standing_out
+from streamfair.explain.evidence import WATCHED_CHANCE, Sides, may_show, standing_out
 from streamfair.explain.explanation import Shift
-from streamfair.explain.finding import FALSE_FINDING_CHANCE
 from streamfair.explain.gauge import Gauge
 
 _MAX_SHIFTS = 3  # of one cause
@@ -44,7 +43,7 @@ class Periods:
         after = Sides(*(own[order] for own in self.after))
         hefts = None if self.hefts is None else self.hefts[:, order]
         for bins, slots in self.layout:
-            least = math.log(len(self.layout) / FALSE_FINDING_CHANCE)
+            least = math.log(len(self.layout) / WATCHED_CHANCE)
             found += [
                 (score, self._shift("treatment", bins, slots, run))
                 for run, score in standing_out(bins, after.at(slots), self.min_size, least, hefts)

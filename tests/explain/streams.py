@@ -42,11 +42,17 @@ def applications(rng, n):
     return columns, 1 / (1 + np.exp(-merit))
 
 
-def made_file(seed, n, planted=None, gap="none"):
-    """The columns, the decisions and the groups. In a planted segment, women have a third of their chance."""
+def made_file(seed, n, planted=None, gap="none", pockets=0):
+    """The columns, the decisions and the groups. In a planted segment, women have a third of their chance.
+
+    In each of some `pockets` of two or three columns, everyone has half of theirs.
+    """
     rng = np.random.default_rng(seed)
     columns, chance = applications(rng, n)
     female = rng.random(n) < 0.45
+    for pocket in range(pockets):
+        is_inside = (columns[f"kind_{pocket % 6}"] == "a") & (columns[f"size_{pocket // 3 % 6}"] > 0.8)
+        chance[is_inside & ((columns["product"] == "car") | (pocket % 2 == 0))] /= 2
     chance = np.where(female, EVEN_GAPS[gap](chance), chance)
     if planted:
         chance[female & np.all(list(PLANTED[planted](columns).values()), 0)] /= 3

@@ -1,3 +1,5 @@
+from itertools import combinations, product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,10 @@ from scipy.stats import binom
 
 from streamfair.errors import InputError
 from streamfair.explain import Range, SegmentSearch
+from streamfair.explain.bins import Bins
+from streamfair.explain.columns import Column
 from streamfair.explain.evidence import EvenGap, Sides
+from streamfair.explain.shortfalls import Shortfalls
 from tests.explain.streams import DESIGNS, EVEN_GAPS, PLANTED, made_file, sampled_file
 
 
@@ -42,6 +47,31 @@ def test_a_gap_that_is_the_same_everywhere_gives_no_segment(gap):
     columns, approved, sex = made_file(2, 60_000, gap=gap)
     drivers = {name: columns[name] for name in ("income", "credit", "debt", "product")}
     assert not SegmentSearch(drivers, approved).run(sex).segments
+
+
+def test_a_faint_segment_is_found_where_its_whole_rate_falls_short():
+    columns, approved, sex = made_file(4, 20_000, planted="three columns")
+    assert SegmentSearch(columns, approved).run(sex).segments[0].where.keys() == {"region", "product", "debt"}
+
+
+def test_the_discount_is_what_a_count_of_all_segments_gives():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(6, size=(3, 3_000))
+    residuals = rng.standard_normal(3_000) - 1.5 * ((codes[0] == 0) & (codes[1] < 2))
+    columns = [Column(Bins(str(place), names=list("abcdef")), own) for place, own in enumerate(codes)]
+    shortfalls = Shortfalls(columns, residuals, None)
+    is_short = [
+        shortfalls.falls_short(np.flatnonzero((first == a) & (second == b)))
+        for first, second in combinations(codes, 2)
+        for a, b in product(range(6), repeat=2)
+    ]
+    assert shortfalls.discount(2) == pytest.approx(-np.log(np.mean(is_short)), abs=0.25)
+
+
+def test_a_pocket_in_which_both_sides_fare_badly_is_no_segment():
+    columns, approved, sex = made_file(0, 20_000, gap="ratio", pockets=6)
+    names = ["kind_0", "kind_1", "kind_2", "size_0", "product", "income"]
+    assert not SegmentSearch({name: columns[name] for name in names}, approved).run(sex).segments
 
 
 def test_a_segment_is_not_cut_down_to_its_borderline_applicants():
