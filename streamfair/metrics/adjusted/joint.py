@@ -20,6 +20,7 @@ from streamfair.metrics.adjusted.probable import fit_members
 from streamfair.metrics.contrasts import Contrast, RateContrast
 
 _FARTHEST = 2.5  # standard deviations between two groups, past which the fraction is far from the odds
+_UNEVEN = 1.3  # on the variance, since those who weigh most are near the cut-offs, where the fit is worst
 _DOUBT = 0.12  # the error of a move, as a share of it
 
 
@@ -100,4 +101,4 @@ def _moved(plain: Contrast, added: Contrast, joint: Contrast) -> Contrast:
         return plain.dispersed(1 + np.nan_to_num(size))
     moved = replace(joint, mean=plain.mean + move.mean, other_mean=plain.other_mean + move.other_mean)
     more = max(float(plain.gap_variance() - added.gap_variance()), 0) + float(_DOUBT * move.difference) ** 2
-    return moved.dispersed(1 + more / float(joint.gap_variance()))
+    return moved.dispersed(_UNEVEN + more / float(joint.gap_variance()))

@@ -155,7 +155,8 @@ class Adjuster:
         moved = curved.contrast.difference - straight.contrast.difference
         if moved**2 > curved.contrast.gap_variance():
             return curved
-        return replace(curved, contrast=straight.contrast)
+        doubt = moved**2 / (straight.contrast.gap_variance() or math.inf)
+        return replace(curved, contrast=straight.contrast.dispersed(1 + float(doubt)))
 
     def proxy_strength(self, control: int, group: str, other: str) -> float | None:
         """How well one control alone tells two groups apart, if the tables can say."""
