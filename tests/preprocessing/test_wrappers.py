@@ -91,7 +91,7 @@ def test_a_saved_model_goes_on_alike_and_stops_growing(wrap, tmp_path):
 
 def test_a_frozen_wrapper_decides_as_it_does_and_gives_reasons(wrap):
     rng = np.random.default_rng(0)
-    X, group = rng.normal(size=(2_500, 2)), rng.integers(2, size=2_500)  # too few for an average
+    X, group = rng.normal(size=(1_500, 2)), rng.integers(2, size=1_500)  # too few for an average
     model = wrap(learners.FairBoosting(None))
     model.learn_many(X, X[:, 1] + group > 0.5, group=group)
     predictor = model.freeze()

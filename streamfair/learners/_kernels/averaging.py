@@ -19,9 +19,10 @@ from streamfair.learners._kernels.linear import CAUTIOUS, EAGER, KNOWN, Margins
 
 MEMORY = 5_000  # events over which the average fades
 RECENCY = 3.0  # at first it fades over a third of the events so far, which leaves the untrained start out
-MIN_MEMORY = 1_900  # A model that is this new is still learning, and a frozen copy takes it as it stands.
+MIN_MEMORY = 1_200  # A model that is this new is still learning, and a frozen copy takes it as it stands.
 FOLD_EVERY = 1_000  # events
 TREE_SETS = 8
+MILD_DRIFT = linear.FORGETTING_PER_SURPRISE  # as the swings of strong mitigation cause by themselves
 
 SUMMARY = np.dtype(
     [
@@ -121,5 +122,5 @@ def count(average: Average, model: Model) -> None:
 
 @inlined
 def forget(average: Average, drift: float) -> None:
-    """Forget faster by as much as the linear stage does after a surprise."""
-    average.summary[0]["memory"] *= 1 - min(drift, 1.0)
+    """Forget faster, as the linear stage does, after a surprise that is more than mild."""
+    average.summary[0]["memory"] *= 1 - min(max(drift - MILD_DRIFT, 0.0), 1.0)
