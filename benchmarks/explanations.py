@@ -148,7 +148,12 @@ def serve(source, context, key=None):
             return processor_seconds(service.run)
 
 
-def cost(n=200_000):
+def cost():
+    for n in (200_000, 1_000_000):
+        backlog(n)
+
+
+def backlog(n):
     context, approved, sex = made_stream(0, ["marked down"], n, n // 2)
     frame = pd.DataFrame(context | {"sex": sex, "approved": approved, "at": 1_700_000_000 + np.arange(n)})
     frame["id"] = [f"loan-{number}" for number in range(n)]
@@ -175,7 +180,11 @@ def cost(n=200_000):
                     f"{1 - plain / full:.0%}",
                 ]
             )
-    table("The service, in events a CPU second", ["Source", "Plain", "Ten columns", "Slower by"], rows)
+    table(
+        f"The service on {n:,} events, in events a CPU second",
+        ["Source", "Plain", "Ten columns", "Slower by"],
+        rows,
+    )
 
 
 def memory():
