@@ -207,7 +207,7 @@ def reshape(feature: Record, value: float, place: Record, histograms: Array, f: 
     return slot != NO_SLOT
 
 
-@inlined
+@kernel  # Inlined, it slows boosting by a tenth or more.
 def follow(features: Array, values: Array, i: int, places: Array, histograms: Array) -> bool:
     """Let the bins learn from event `i`, after `locate`. Tell whether any feature got a new edge.
 
