@@ -160,13 +160,15 @@ def test_a_rule_names_the_group_that_fares_worse(rule, high_is_favorable, in_bre
 def test_a_monitor_gains_amounts_beside_its_decisions():
     monitor = Monitor(["sex"])
     monitor.update(decision=False, groups={"sex": "female"})
-    monitor.update(decision=True, amount="$1,200", groups={"sex": "female"})
+    monitor.update(decision=True, amount=1200, groups={"sex": "female"})
     group = monitor.snapshot().results()["sex"].groups["female"]
     assert (group.selection_rate, group["n_amounts"], group["mean_amount"]) == (0.5, 1, 1200)
     with pytest.raises(InputError, match="decision"):
         monitor.update(amount=1, groups={"sex": "female"})
     with pytest.raises(InputError, match="Exempt"):
         monitor.update(decision=True, amount="Exempt", groups={"sex": "female"})
+    with pytest.raises(InputError, match="has a unit"):
+        monitor.update(decision=True, amount="$1,200", groups={"sex": "female"})
     assert monitor.snapshot().counted == 2
 
 

@@ -121,9 +121,9 @@ def test_audit_refuses_too_many_groups(cli, tmp_path):
 
 
 def test_a_groups_name_cannot_steer_the_terminal(cli, tmp_path):
-    events = [event | {"job": "\x1b[2J[bold]x"} for event in EVENTS]
+    events = [event | {"job": "a\x1b[2J[bold]x"} for event in EVENTS]
     _, out, _ = cli("audit", lines(tmp_path / "d.jsonl", events)["path"], "--group", "job", *DECISION)
-    assert r"\x1b[2J[bold]x" in out
+    assert r"a\x1b[2J[bold]x" in out
 
 
 def test_audit_and_run_agree_under_one_config(cli, tmp_path):

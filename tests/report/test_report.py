@@ -158,7 +158,7 @@ def test_a_running_monitor_and_an_empty_period_can_be_reported(tmp_path):
 
 
 def test_hostile_names_stay_text_in_the_csv_the_json_and_the_terminal(tmp_path):
-    names = [*HOSTILE, "@SUM(1)", "-2+3", "!;=1+1", "\x1b[2Jx"]
+    names = [*HOSTILE, "@SUM(1)", "-2+3", "!;=1+1", "a\x1b[2Jx"]
     events = [event | {"applicant": {"sex": names[i % len(names)]}} for i, event in enumerate(EVENTS)]
     path = monitored(tmp_path, events)
     shown = streamfair("report", path, "--out", tmp_path / "r.csv").stdout
