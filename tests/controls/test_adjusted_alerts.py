@@ -156,3 +156,16 @@ def test_oversampled_denials_do_not_skew_a_look_of_thin_strata():
 def test_two_cut_offs_neither_raise_nor_hide_a_breach(ratio, groups):
     monitor = fed(with_cut_offs(40_000, ratio, np.logical_and), ["score", "debt", "age"], {"reference": {}})
     assert [group for _, _, group in breaches(monitor)] == groups
+
+
+@pytest.mark.parametrize(("ratio", "groups"), [(1, set()), (0.4, {"female"})])
+def test_a_second_control_with_many_categories_is_allowed_for(ratio, groups):
+    """Women are mostly at the strict half of 200 dealers. The 400 branches play no part."""
+    frame = applicants(40_000)
+    rng = np.random.default_rng(1)
+    is_strict = rng.random(len(frame)) < np.where(frame.female, 0.8, 0.2)
+    frame["dealer"] = np.char.add("d", (rng.integers(100, size=len(frame)) + 100 * is_strict).astype(str))
+    frame["branch"] = np.char.add("b", rng.integers(400, size=len(frame)).astype(str))
+    chance = np.where(is_strict, 0.2, 0.8) * np.where(frame.female, ratio, 1)
+    monitor = fed(frame.assign(approved=rng.random(len(frame)) < chance), ["branch", "dealer"])
+    assert {group for _, _, group in breaches(monitor)} == groups

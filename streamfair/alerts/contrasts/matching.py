@@ -30,7 +30,7 @@ class Matching:
     """Events are alike if they share a stratum, apart from the effect of some terms that add up.
 
     Controls are known by their place. `knots` has those whose numbers enter as a curve, while any other
-    number is a level. `dummies` has those whose levels are terms, while the other levels make the strata.
+    number is a level. `dummies` has the levels that are terms, and all other levels make the strata.
     `by_people` is set where weights depend on the outcome, for the reason in `metrics.adjusted.sampling`.
     """
 
@@ -51,9 +51,14 @@ class Matching:
         """A code for each event of flat or shaped `trials`, which only its likes in the same look share."""
         codes = looks.ravel()
         for control in range(trials.levels.shape[-1]):
-            if control not in self.dummies:
-                distinct, own = np.unique(self._levels(trials, control).ravel(), return_inverse=True)
-                codes = np.unique(codes * len(distinct) + own, return_inverse=True)[1]
+            levels = self._levels(trials, control).ravel()
+            if control in self.dummies:
+                has_term = np.isin(levels, self.dummies[control])
+                if has_term.all():
+                    continue
+                levels = np.where(has_term, self.dummies[control][0], levels)
+            distinct, own = np.unique(levels, return_inverse=True)
+            codes = np.unique(codes * len(distinct) + own, return_inverse=True)[1]
         return codes
 
     def terms(self, trials: Trials) -> Array:
