@@ -185,3 +185,17 @@ def test_codes_that_pass_for_a_quantity_are_never_ok(others):
 def test_a_group_that_lies_in_a_gap_of_the_other_has_no_like(frame):
     frame["score"] = np.where(frame.female, frame.score / 5, frame.score + 2 * np.sign(frame.score))
     assert reasons(adjusted(frame, ["band", *NUMBERS])) == ["no_like"]
+
+
+@pytest.mark.parametrize(
+    ("shares", "ratio", "status"), [((0.8, 0.2), 1, "too_few"), ((0.55, 0.45), 0.3, "breach")]
+)
+def test_a_gap_that_misread_codes_explain_is_no_breach(shares, ratio, status):
+    """`shares` of the women and of the men are at the strict half of 400 branches."""
+    frame = applicants(30_000)
+    rng = np.random.default_rng(1)
+    is_strict = rng.random(len(frame)) < np.where(frame.female, *shares)
+    frame["branch"] = 10_000 + rng.permutation(400)[rng.integers(200, size=len(frame)) + 200 * is_strict]
+    chance = np.where(is_strict, 0.2, 0.8) * np.where(frame.female, ratio, 1)
+    result = adjusted(frame.assign(approved=rng.random(len(frame)) < chance), ["branch", "score"])
+    assert (result.status, reasons(result)) == (status, ["unusable_controls"])

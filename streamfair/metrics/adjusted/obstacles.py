@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamfair.metrics.adjusted.pairs import MAX_COMPARATORS, NEGLIGIBLE, Pairs
+from streamfair.metrics.adjusted.pairs import Pairs
 from streamfair.metrics.obstacles import Obstacle
 from streamfair.metrics.rules import Rule
 
@@ -65,23 +65,11 @@ def _unusable(pairs: Pairs) -> Iterator[str]:
             "bear on the outcome, so the adjusted figures are rough. Use fewer controls, merge categories, "
             "or put bands in place of numbers."
         )
-    for name in _codes(pairs):
+    for place in pairs.misread_codes:
         yield (
-            f"The numbers of the control {name} act as codes, and were read as a quantity. "
-            "Name it as a category (`--category`, or `categories`)."
+            f"The numbers of the control {adjuster.controls[place]} act as codes, and were read as a "
+            "quantity. Name it as a category (`--category`, or `categories`)."
         )
-
-
-def _codes(pairs: Pairs) -> Iterator[str]:
-    names = pairs.groups.names
-    largest = list(pairs.with_anchor())[:MAX_COMPARATORS]
-    for place, name in enumerate(pairs.adjuster.controls):
-        if any(
-            pairs.adjuster.missed_as_code(place, names[row], names[other])
-            > NEGLIGIBLE * pairs.raw_variances[other] ** 0.5
-            for row, other in largest
-        ):
-            yield name
 
 
 def _without_likes(pairs: Pairs) -> Iterator[Obstacle]:

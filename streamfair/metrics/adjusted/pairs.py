@@ -17,6 +17,7 @@ from streamfair.metrics.rules import comparisons
 MAX_COMPARATORS = 12  # the largest groups, with which every other is compared
 _MOST_PAIRS = 240  # With more groups there are fewer comparators, since each pair takes a fit.
 NEGLIGIBLE = 0.02  # standard deviations of the outcome, which is up to one point of a rate
+_MISREAD_PART = 0.25  # of a gap, that codes may explain which were read as a quantity
 _BULK = 0.5  # the share of the smaller group that may have no like
 
 
@@ -61,13 +62,32 @@ class Pairs:
         deviation = self.raw_variances[[row, other]].max() ** 0.5
         return fit is not None and bool(fit.unfollowed > NEGLIGIBLE * deviation)
 
+    def _missed_as_code(self, control: int, row: int, other: int) -> float:
+        return self.adjuster.missed_as_code(control, self.groups.names[row], self.groups.names[other])
+
+    @cached_property
+    def misread_codes(self) -> list[int]:
+        """The places of the controls whose numbers act as codes, and were read as a quantity."""
+        largest = list(self.with_anchor())[:MAX_COMPARATORS]
+        return [
+            control
+            for control in range(len(self.adjuster.controls))
+            if any(
+                self._missed_as_code(control, row, other) > NEGLIGIBLE * self.raw_variances[other] ** 0.5
+                for row, other in largest
+            )
+        ]
+
     def contrast(self, row: int, other: int) -> Contrast | None:
         """The two means, if a verdict can stand on them."""
         fit = self.fit(row, other)
         is_enough = (
             fit and self.overlaps(row, other) and fit.least_matched >= self.groups.policy.min_group_size
         )
-        return fit.contrast if fit and is_enough and not self.is_rough(row, other) else None
+        if not (fit and fit.contrast and is_enough) or self.is_rough(row, other):
+            return None
+        missed = sum(self._missed_as_code(control, row, other) for control in self.misread_codes)
+        return None if missed > _MISREAD_PART * abs(fit.contrast.difference) else fit.contrast
 
     def comparators(self, reference: str | None) -> list[int]:
         """The rows that others are compared with: the named reference, or else the large and the leading."""
