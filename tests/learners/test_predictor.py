@@ -128,6 +128,16 @@ def test_frozen_boundaries_leave_a_scale_behind_once_the_scores_do():
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_a_rare_groups_frozen_boundary_moves_with_the_scores(seed):
+    rng = np.random.default_rng(seed)
+    model = learners.BoundaryShift(cutoff=0, selection_rate=0.3)
+    group = rng.choice(["A", "rare"], 115_000, p=[0.995, 0.005])
+    model.learn_many({"score": rng.normal(2 * (np.arange(len(group)) > 100_000))}, None, group=group)
+    decisions = settled(model).predict_many({"score": rng.normal(2, 1, 5_000)}, group=["rare"] * 5_000)
+    assert decisions.mean() == pytest.approx(0.3, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_a_frozen_copy_keeps_each_direction_however_lately_it_was_found(seed):
     model = learners.FairBoosting()
     grid = {"income": np.tile(np.linspace(-4, 4, 100), 9), "area": np.repeat(np.linspace(-2, 4, 9), 100)}

@@ -38,7 +38,7 @@ MEAN = np.dtype(
         ("excess", "f8"),  # how many more it would lately have selected than the live boundary did
     ]
 )
-# The rows of the means.
+# The rows of the means. A group's is measured from the shared boundary, so a rare group keeps up with drift.
 SHARED = 0
 FIRST_GROUP = 1
 EXCESS_MEMORY = 1_000  # decisions
@@ -121,7 +121,7 @@ def _follow_boundaries(means: Array, event: Record, scale: Record, controller: C
     _follow(means[SHARED], shared, event["score"])
     if event["group"] >= 0:
         own = boundary(event["group"], scale, controller)
-        _follow(means[FIRST_GROUP + event["group"]], own, event["score"])
+        _follow(means[FIRST_GROUP + event["group"]], own - shared, event["score"] - shared)
 
 
 def settle(means: Array, scale: Record, controller: Controller) -> None:
@@ -134,7 +134,7 @@ def settle(means: Array, scale: Record, controller: Controller) -> None:
     plan["shift"] = shared["boundary"] - boundary(NO_GROUP, scale, controller)
     own = means[FIRST_GROUP:]
     has_mean = own["memory"] > 0
-    controller.accounts["offset"][has_mean, SELECTION] = shared["boundary"] - own["boundary"][has_mean]
+    controller.accounts["offset"][has_mean, SELECTION] = -own["boundary"][has_mean]
 
 
 @kernel
