@@ -32,6 +32,7 @@ _CLEAR_GAP = 2
 _LUMPED = 0.1  # the share of the decisions whose codes have no slot of their own, from which that matters
 _RANKED = (0.2, 0.4)  # the share of the decisions that must have a standing, at a move's start and at its end
 _UNRANKED_PART = 0.25  # of a move, from which the decisions with no standing leave its cause in doubt
+_BESIDE_BLANKS = 0.5  # of their due part of the treatment, that the decisions with a code must show
 _MOSTLY_MIX = 0.8  # from which there is no doubt, since what is not matched on can only show as treatment
 _DIGITS = 4
 
@@ -158,7 +159,7 @@ class Explainer:
             after=self._gauge.gap(self._total(after)),
             columns={},
             segments=(),
-            too_varied=self._too_varied(after, moves, tiers) if mix < _MOSTLY_MIX else (),
+            too_varied=self._too_varied(after, moves, tiers, mix) if mix < _MOSTLY_MIX else (),
         )
         if untold.too_varied:
             return untold.summarized()
@@ -196,7 +197,9 @@ class Explainer:
             self._layout, names, self._policy.min_group_size, before, after, self._gauge, self._behind, hefts
         )
 
-    def _too_varied(self, after: Sides, moves: Sequence[Move], tiers: Mapping[str, Array]) -> tuple[str, ...]:
+    def _too_varied(
+        self, after: Sides, moves: Sequence[Move], tiers: Mapping[str, Array], mix: float
+    ) -> tuple[str, ...]:
         """The columns of codes in which a shift could be hidden."""
         names = []
         for bins, slots in self._layout:
@@ -206,7 +209,11 @@ class Explainer:
                 has_codes = not bins.n_ranges
             lumped = after.amount[:, [*slots[: bins.n_ranges], slots[-1]]].sum(1)
             is_lumped = has_codes and (lumped > _LUMPED * self._total(after).amount).any()
-            if is_lumped and (bins.column not in tiers or _lies_outside(moves, tiers[bins.column][0])):
+            if not is_lumped:
+                continue
+            blank = slots[[bins.n_ranges + place for place, name in enumerate(bins.names) if name is None]]
+            own = tiers.get(bins.column)
+            if own is None or _lies_outside(moves, own[0]) or _lies_in_blanks(moves, blank, 1 - mix):
                 names.append(bins.column)
         return tuple(names)
 
@@ -226,3 +233,13 @@ def _lies_outside(moves: Sequence[Move], tiers: Array) -> bool:
     outside = size - sum(move.size_among(tiers) for move in moves)
     variance = sum(abs(move.variance_among(tiers) - move.variance) for move in moves)
     return outside > max(_UNRANKED_PART * size, _CLEAR_CHANGE * math.sqrt(variance))
+
+
+def _lies_in_blanks(moves: Sequence[Move], blank: Array, treatment: float) -> bool:
+    """Whether what seems to be treatment is mostly among the decisions that lack a code."""
+    if any(own.people[blank].sum() < _MIN_PEOPLE for move in moves for own in (move.start, move.end)):
+        return False
+    shares = [float(move.shares()[1, blank].sum()) for move in moves]
+    in_blanks = sum(share * move.size_among(blank) for share, move in zip(shares, moves, strict=True))
+    treated = treatment * sum(move.size for move in moves)
+    return treated - in_blanks < _BESIDE_BLANKS * (1 - max(shares)) * treated

@@ -108,13 +108,14 @@ class CodeBook:
         codes, amounts, effects = _effects(keys, sums)
         is_known = (amounts > 0).all(0)
         repeated = amounts[:, is_known].sum() / amounts.sum()
-        codes, amounts, effects = codes[is_known], amounts[:, is_known], effects[:, is_known]
-        is_number = codes < _FIRST_TEXT
-        self.has_codes = bool(
-            repeated > _REPEATED if is_text else _is_rough(amounts[:, is_number], effects[:, is_number])
-        )
+        if is_text:
+            self.has_codes = bool(repeated > _REPEATED)
+        else:
+            numbers = is_known & (codes < _FIRST_TEXT)
+            traits = effects, _makeup(keys, sums[:, 0])
+            self.has_codes = any(_is_rough(amounts[:, numbers], own[:, numbers]) for own in traits)
         if not keeps_standings:
-            self._rank(codes, effects)
+            self._rank(codes[is_known], effects[:, is_known])
         self._forget(keys, sums)
 
     def _rank(self, codes: Array, effects: Array) -> None:
@@ -185,6 +186,18 @@ def _effects(keys: Array, sums: Array) -> tuple[Array, Array, Array]:
     return codes, amounts, totals / np.where(amounts > 0, amounts, 1)
 
 
+def _makeup(keys: Array, amount: Array) -> Array:
+    """By half and code, how far the largest group's share lies from its usual one."""
+    codes, places = np.unique(keys // (2 * _GROUPS), return_inverse=True)
+    groups = keys // 2 % _GROUPS
+    in_largest = groups == np.bincount(groups, amount).argmax()
+    excess = amount * (in_largest - np.average(in_largest, weights=amount))
+    cells = keys % 2 * len(codes) + places
+    amounts, totals = (np.bincount(cells, own, 2 * len(codes)).reshape(2, -1) for own in (amount, excess))
+    makeup: Array = totals / np.where(amounts > 0, amounts, 1)
+    return makeup
+
+
 def _group_effects(places: Array, groups: Array, amount: Array, total: Array) -> Array:
     """Least squares on groups and codes, or a group's treatment would count against the codes that it is in.
 
@@ -201,7 +214,7 @@ def _group_effects(places: Array, groups: Array, amount: Array, total: Array) ->
 
 
 def _is_rough(amounts: Array, effects: Array) -> bool:
-    """Whether numbers in rising order fare unlike their neighbors, as codes do and quantities do not."""
+    """Whether numbers in rising order are unlike their neighbors, as codes do and quantities do not."""
     if amounts.shape[1] < 2:
         return False
     precision = 1 / (1 / amounts[:, 1:] + 1 / amounts[:, :-1])

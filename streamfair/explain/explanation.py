@@ -76,7 +76,7 @@ class Explanation(msgspec.Struct, frozen=True):
     segments
         The leading segments, those of the larger cause first.
     too_varied
-        The columns for which the cause cannot be told, since too many of their values are rare or new.
+        The columns for which the cause cannot be told, since too many of their values are rare, new or blank.
     summary
         All this in a sentence.
     """
@@ -101,8 +101,8 @@ class Explanation(msgspec.Struct, frozen=True):
     def _doubt(self) -> str:
         names = in_words(self.too_varied[:_MAX_NAMED])
         return (
-            f"the cause cannot be told, since too many values of {names} are rare or new to compare like "
-            "applicants. A coarser column of context would tell"
+            f"the cause cannot be told, since too many values of {names} are rare, new or blank to "
+            "compare like applicants. A coarser column of context would tell"
         )
 
     def _split(self, mix: float) -> str:

@@ -84,6 +84,24 @@ def test_a_move_to_new_codes_is_not_put_down_to_treatment():
     assert why.too_varied == ("zip",)
 
 
+def test_numbers_whose_groups_differ_are_codes_though_their_outcomes_say_little():
+    for seed in (1, 3):
+        context, approved, sex = coded_stream(seed, ["codes that always marked them down grow"], 30_000, True)
+        assert breach(({"zip": context["zip"]}, approved, sex)).explanation.too_varied == ("zip",)
+
+
+@pytest.mark.parametrize("as_numbers", [False, True])
+@pytest.mark.parametrize(
+    ("scenario", "too_varied"), [("sent to stricter codes", ("zip",)), ("marked down", ())]
+)
+def test_a_shift_among_blank_codes_is_not_put_down_to_treatment(scenario, too_varied, as_numbers):
+    context, approved, sex = stream_of([scenario], as_numbers=as_numbers)
+    context["zip"] = np.where(np.random.default_rng(1).random(len(sex)) < 0.6, None, context["zip"])
+    why = breach((context, approved, sex)).explanation
+    assert why.too_varied == too_varied
+    assert too_varied or why.treatment > 0.8
+
+
 def test_neither_batches_nor_restarts_change_the_standings(tmp_path):
     stream = stream_of(["sent to stricter codes", "marked down"], as_numbers=True)
     monitor = Monitor(["sex"], context=list(stream[0]))
@@ -103,7 +121,7 @@ def book_of(numbers, chances, is_text=False):
 
 
 @pytest.mark.parametrize("n_values", [30, 300, 5_000])
-def test_numbers_are_codes_only_if_neighbors_fare_differently(n_values):
+def test_among_like_groups_numbers_are_codes_only_if_neighbors_fare_differently(n_values):
     rng = np.random.default_rng(0)
     numbers = rng.integers(n_values, size=20_000)
     assert book_of(numbers, rng.uniform(0.1, 0.9, n_values)[numbers]).has_codes
