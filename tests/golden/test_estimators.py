@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from itertools import cycle, islice
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +49,23 @@ def test_it_still_does_once_saved_in_todays_format(name, tmp_path):
     check_answers(model, name)
     learn(model, events_of(CASES[name]["events"])["more"])
     check_answers(model, name, "continued")
+
+
+@pytest.mark.parametrize("name", ["fair-boosting", "boundary-shift", "boundary-shift-on-score"])
+def test_it_is_frozen_as_it_stands_until_it_has_an_average(name):
+    model = learners.load(ESTIMATORS / f"{name}.model")
+    events = events_of(CASES[name]["events"])
+    probes = [(x, group) for x, _, group in events["probes"] if x.keys() == model.schema.keys()]
+
+    def share_alike():
+        predictor = model.freeze()
+        return np.mean(
+            [predictor.predict_one(x, group=g) == model.predict_one(x, group=g) for x, g in probes]
+        )
+
+    assert share_alike() == 1
+    learn(model, islice(cycle(events["more"]), 6_000))
+    assert share_alike() > 0.85
 
 
 def test_it_keeps_its_reading_of_text_inside_a_new_wrapper(tmp_path):

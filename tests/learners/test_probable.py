@@ -111,6 +111,20 @@ def test_the_services_learner_mitigates_for_probable_groups(attribute, tmp_path)
     assert figures["attributes"]["truth"]["demographic_parity_ratio"] > 0.85
 
 
+@pytest.mark.parametrize(("feature", "found"), [("z", []), ("surname", [("surname", "race")])])
+def test_the_service_flags_a_feature_that_restates_a_probability(feature, found, tmp_path):
+    X, y, _, probabilities = stream(1_000)
+    surname = np.char.add("n", probabilities["b"].round(1).astype(str))
+    columns = {"repaid": y, "race": "a", "sex": ["f", "m"] * 500, "surname": surname}
+    pd.DataFrame(X | columns | {f"p_{name}": own for name, own in probabilities.items()}).to_csv(
+        tmp_path / "loans.csv", index=False
+    )
+    (tmp_path / "loans.toml").write_text(CONFIG.replace('"z"', f'"{feature}"') + 'group = "race"')
+    with Service.open(load_config(tmp_path / "loans.toml"), follow=False) as service:
+        restatements = service.run().to_dict()["restatements"]
+    assert [(own["feature"], own["attribute"]) for own in restatements] == found
+
+
 def test_a_config_with_a_learner_that_needs_known_groups_is_refused(tmp_path):
     (tmp_path / "loans.csv").write_text("x,z,repaid,race,sex,p_a,p_b\n")
     (tmp_path / "loans.toml").write_text(f'{CONFIG}group = "race"\ntype = "boundary-shift"')
