@@ -19,7 +19,7 @@ from streamfair.alerts.looks import LOOK
 from streamfair.alerts.measures import Measures
 from streamfair.alerts.records import Blindness, Breach, Drift, Moment, Transition
 from streamfair.alerts.settings import AlertSettings, make_trackers
-from streamfair.alerts.trackers import HasGroups, RuleTracker
+from streamfair.alerts.trackers import HasGroups, RateTracker, RuleTracker
 from streamfair.metrics import EventBatch
 from streamfair.metrics.batch import KINDS, cells_by_kind, is_labeled, is_late
 from streamfair.metrics.rates import RATES, are_selective
@@ -195,6 +195,11 @@ class AlertSet:
                 if name is not None and progress:
                     evidence[rule.attribute, name, rule.rule.name] = progress
         return evidence
+
+    def held_gaps(self) -> frozenset[tuple[str, str, str]]:
+        now = self._wall_clock()
+        plain = (rate for rate in self._rates if isinstance(rate, RateTracker))
+        return frozenset(gap for rate in plain for gap in rate.held_gaps(now))
 
     def drain(self) -> list[Transition]:
         transitions = list(self._transitions)

@@ -9,7 +9,8 @@ import numpy as np
 from streamfair._columns.arrays import Array
 from streamfair.alerts.events import Stamps
 from streamfair.alerts.records import Moment
-from streamfair.alerts.sorted_runs import BLOCK, SortedRuns
+from streamfair.alerts.sorted_runs import SortedRuns
+from streamfair.alerts.spreading import BLOCK
 from streamfair.metrics.counts import widen
 from streamfair.state import State
 
@@ -96,7 +97,7 @@ class LookBatcher:
         is_hit = np.concatenate([self._open_is_hit, outcomes.is_hit])
         spread, as_came, settled_at = self._sorted_runs.settle(group, is_hit)
         if spread is not None:
-            is_hit = is_hit[spread]
+            group, is_hit = group[spread], is_hit[spread]
         start = 0
         while n_looks := min((len(as_came) - start) // self._size, max(_CELLS // n_groups, 1)):
             size = self._size
@@ -120,6 +121,9 @@ class LookBatcher:
         self._open_group = group[start:].copy()
         self._open_is_hit = is_hit[start:].copy()
         self._sorted_runs.drop(start)
+
+    def unweighed_counts(self) -> Array | None:
+        return self._sorted_runs.batches.unweighed_counts(self._open_group)
 
     def _until_crowded(self, n: Array) -> int:
         """How many of these looks keep the present size. It doubles after one that brings too many groups."""

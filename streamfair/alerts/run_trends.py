@@ -29,10 +29,12 @@ class RunSums(NamedTuple):
     @classmethod
     def of(cls, outcomes: Array, is_change: Array, starts: Array) -> Self:
         n = np.diff(starts, append=len(outcomes))
-        places = np.arange(len(outcomes)) - starts.repeat(n)
         values = outcomes.astype(float)
-        terms = (values, values**2, values * places, is_change)
-        return cls(n, *(np.add.reduceat(own, starts, dtype=float) for own in terms))
+        total = np.add.reduceat(values, starts)
+        squares = total if outcomes.dtype == bool else np.add.reduceat(values**2, starts)
+        values *= np.arange(len(values), dtype=float)
+        moment = np.add.reduceat(values, starts) - starts * total
+        return cls(n, total, squares, moment, np.add.reduceat(is_change, starts, dtype=np.int32))
 
     @property
     def has_trend(self) -> Array:
@@ -78,8 +80,10 @@ class RunTrends:
         self._is_suspect = bool(is_suspect[-1])
         self._open_group = int(group[-1, -1])
         self._open_sums = sums[:, -1].copy()
-        by_event = is_suspect.repeat(np.diff(starts, append=group.size))
-        return np.asarray(by_event.reshape(group.shape).any(1))
+        block_starts = np.arange(len(group) + 1) * group.shape[1]
+        first_run = starts.searchsorted(block_starts[:-1], "right") - 1
+        n_suspects = np.append(0, is_suspect.cumsum())
+        return np.asarray(n_suspects[starts.searchsorted(block_starts[1:])] > n_suspects[first_run])
 
     def state(self) -> State:
         return {"is_suspect": self._is_suspect, "open_group": self._open_group, "open_sums": self._open_sums}

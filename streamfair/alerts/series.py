@@ -103,6 +103,10 @@ class LookSeries:
             recent = self._recent.update(looks, totals, self.grid.numbers[points])
             yield CountEvidence(looks, recent, totals[:, 1:], dispersion, self.grid)
 
+    def unweighed_counts(self) -> Array | None:
+        """Each group's hits and n in the latest batch, if it is long and sorted and is in no evidence."""
+        return self._batcher.unweighed_counts()
+
     def drop_waiting(self) -> None:
         """Forget the events that no test has weighed yet."""
         self._batcher.clear()

@@ -25,7 +25,7 @@ from streamfair.alerts.series import Evidence, LookSeries
 from streamfair.alerts.target import RuleTarget
 from streamfair.metrics import Policy, Rule
 from streamfair.metrics.batch import NEW_ROUND, REPEAT_VISIT, cells_by_kind
-from streamfair.metrics.counts import DECISIONS
+from streamfair.metrics.counts import DECISIONS, widen
 from streamfair.metrics.rates import RATES
 from streamfair.state import State
 
@@ -276,3 +276,17 @@ class RateTracker(MeasureTracker):
             for rule, target, own in zip(self.rules, targets, changes, strict=True):
                 own += rule.backstop.update(target, blocks, rule.breach, own)
         return [change for own in changes for change in own]
+
+    def held_gaps(self, now: float) -> Iterator[tuple[str, str, str]]:
+        """The attribute, group and rule of each gap in a long sorted batch that has not been weighed."""
+        index = self._attribute.groups
+        if (counts := self.series.unweighed_counts()) is None:
+            return
+        hits, n = widen(counts, len(index.names) - FIRST_GROUP).T
+        rate = hits / np.maximum(n, 1)
+        for rule in self.rules:
+            target = rule.target(index, now)
+            is_compared = target.are_groups & (n >= target.min_size)
+            floor = target.line(target.limit).floor(rate[is_compared & target.comparators].max(initial=0))
+            for group in np.flatnonzero(is_compared & (rate < floor)).tolist():
+                yield self.name, target.names[group], rule.rule.name

@@ -49,6 +49,8 @@ class Snapshot:
     context: Sequence[str] = ()  # the columns in which the totals are searched for segments
     # By attribute, the obstacles that these counts cannot show, such as blanks in a stage.
     unseen: Mapping[str, Sequence[Obstacle]] = field(default_factory=dict)
+    # The attribute, group and rule of each gap in a sorted batch of which a window may show only the end.
+    held_gaps: frozenset[tuple[str, str, str]] = frozenset()
 
     @cached_property
     def _results(self) -> dict[str, dict[str, AttributeResult]]:
@@ -83,7 +85,8 @@ class Snapshot:
     @property
     def conclusive(self) -> bool:
         """Whether enough was seen for the absence of a gap to mean something."""
-        return not self.blind_spots and all(result.ruling.conclusive for result in self.results().values())
+        is_blind = self.blind_spots or self.held_gaps
+        return not is_blind and all(result.ruling.conclusive for result in self.results().values())
 
     @property
     def status(self) -> Status:
@@ -94,12 +97,16 @@ class Snapshot:
         """The live status of each group under each rule.
 
         It is "breach" only while the sequential test says so. Otherwise the shown window decides between
-        "too_few", "ok" and "watch". No group is "ok" while the attribute's groups are turning unknown.
+        "too_few", "ok" and "watch". No group is "ok" while the attribute's groups are turning unknown,
+        or while it is outside the limit in a long sorted batch that the test has not weighed.
         """
         statuses: dict[str, dict[str, Status]] = {
             name: {rule: "watch" if status == "breach" else status for rule, status in rules.items()}
             for name, rules in self.results()[attribute].ruling.statuses.items()
         }
+        for own, group, rule in self.held_gaps:
+            if own == attribute and statuses.get(group, {}).get(rule) == "ok":
+                statuses[group][rule] = "watch"
         if any((spot.reason, spot.attribute) == ("unknown_groups", attribute) for spot in self.blind_spots):
             for rules in statuses.values():
                 rules |= {rule: "too_few" for rule, status in rules.items() if status == "ok"}

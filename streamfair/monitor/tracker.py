@@ -197,6 +197,7 @@ class Tracker:
             drifts=self.alerts.drifts,
             blind_spots=self.alerts.blind_spots,
             evidence=self.alerts.evidence(),
+            held_gaps=self.alerts.held_gaps(),
             context=self.spec.context,
         )
 

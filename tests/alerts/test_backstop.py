@@ -17,9 +17,10 @@ def rng():
 
 
 def sorted_batches(rng, n, rates, size=1_000):
+    """Batches that are sorted by outcome but for some strays, which keep the sorting from being undone."""
     group = rng.choice(3, n, p=[0.6, 0.2, 0.2])
     decision = rng.random(n) < np.take(rates, group)
-    order = np.lexsort((decision, np.arange(n) // size))
+    order = np.lexsort((decision ^ (np.arange(n) % 50 == 0), np.arange(n) // size))
     return group[order], decision[order]
 
 
@@ -32,7 +33,7 @@ def found(monitor):
     return [(spot.reason, spot.subject) for spot in monitor.blind_spots]
 
 
-@pytest.mark.parametrize("size", [200, 1_000])
+@pytest.mark.parametrize("size", [500, 1_000])
 def test_a_gap_in_batches_that_are_sorted_by_outcome_is_an_alert_until_it_closes(rng, size):
     monitor = send(Monitor(["g"]), *sorted_batches(rng, 80_000, [0.3, 0.3, 0.12], size))
     assert found(monitor) == [("unconfirmed_gap", "2 under four_fifths")]

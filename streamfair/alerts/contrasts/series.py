@@ -21,7 +21,8 @@ from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.dispersion import LookDispersion, NeighborDispersion
 from streamfair.alerts.grid import ChangePointGrid
 from streamfair.alerts.looks import Looks, Order
-from streamfair.alerts.sorted_runs import BLOCK, SortedRuns
+from streamfair.alerts.sorted_runs import SortedRuns
+from streamfair.alerts.spreading import BLOCK
 from streamfair.alerts.target import RuleTarget
 from streamfair.metrics import Rule
 from streamfair.metrics.counts import widen

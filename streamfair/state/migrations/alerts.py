@@ -107,6 +107,15 @@ def _series(watch: State, is_complement: bool) -> State:
             "open_group": np.zeros(0, np.int16),
             "open_is_hit": np.zeros(0, bool),
             "sorted_runs": {
+                "batches": {
+                    "may_lack_start": True,
+                    "start": None,
+                    "as_came": np.zeros(0, bool),
+                    "streak": 0,
+                    "n_calm": 0,
+                    "by_chance": 0,
+                    "set_aside": None,
+                },
                 "as_came": np.zeros(0, bool),
                 "n_seen": 0,
                 "streak": 0,
