@@ -1,6 +1,6 @@
 """Who counts as alike within a look, and how long a look must be for like to meet like.
 
-It is planned from the controls and groups of earlier events, and never from an outcome of the look.
+It is planned from earlier events. Only the first look of a stream, which has none, serves as its own past.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 
 from streamfair._columns.arrays import Array
 from streamfair._columns.covariates import A_NUMBER
+from streamfair.alerts.contrasts.codes import are_codes
 from streamfair.alerts.contrasts.odds import Odds
 from streamfair.alerts.contrasts.trials import Trials
 from streamfair.alerts.looks import PER_GROUP
@@ -118,25 +119,36 @@ def _weights_follow_outcome(recent: Trials) -> bool:
 
 
 def _strictest(recent: Trials) -> Matching:
-    """The strictest matching under which enough events find their like, in the shortest look that does it."""
+    """The strictest matching under which enough events find their like, in the shortest look that does it.
+
+    If there is none, looks are no longer than the past, so that a hasty plan is soon made again.
+    """
     n_groups = int(np.count_nonzero(np.bincount(recent.groups.ravel())))
     for matching in _candidates(recent):
         least = max(PER_GROUP * n_groups, _EVENTS_PER_TERM * matching.n_terms)
-        for size in LOOK_SIZES:
-            if size >= least and _share_that_meets(matching, recent, size) >= _ENOUGH_MEET:
+        sizes = [size for size in LOOK_SIZES if size >= least]
+        for size in sizes:
+            if _share_that_meets(matching, recent, size) >= _ENOUGH_MEET:
                 return replace(matching, size=size)
-    return matching
+    n_past = recent.count.sum()
+    return replace(matching, size=next((size for size in sizes if size >= n_past), LOOK_SIZES[-1]))
 
 
 def _candidates(recent: Trials) -> Iterator[Matching]:
-    """Whole numbers may be codes, so they are levels for as long as that leaves enough events alike."""
+    """Whole numbers are levels for as long as that leaves enough events alike, and codes always are."""
     longest = LOOK_SIZES[-1]
-    numbers = [own[levels == A_NUMBER] for own, levels in zip(recent.numbers.T, recent.levels.T, strict=True)]
+    is_number = recent.levels.T == A_NUMBER
+    numbers = [own[has_one] for own, has_one in zip(recent.numbers.T, is_number, strict=True)]
     many = [control for control, own in enumerate(numbers) if len(np.unique(own)) > _FEW_VALUES]
     fractional = [control for control in many if (numbers[control] % 1).any()]
     yield Matching(longest, _knots(numbers, fractional))
-    curved = Matching(longest, _knots(numbers, many))
-    if many != fractional:
+    quantities = [
+        control
+        for control in many
+        if control in fractional or not are_codes(recent[is_number[control]], numbers[control], longest)
+    ]
+    curved = Matching(longest, _knots(numbers, quantities))
+    if quantities != fractional:
         yield curved
     if len(numbers) > 1:
         yield curved.with_dummies(recent)
