@@ -100,15 +100,12 @@ class Bench:
     def config(self, topic, **tables):
         return config_file(Path(tempfile.mkdtemp(dir=self.folder)), self.table(topic), **tables)
 
-    def ours(self, topic, n, repeat=2, **settings):
+    def ours(self, topic, n, **settings):
         settings = {"fields": UNTIMED} | settings
-        return max(
-            measure(n, "streamfair", "run", self.config(topic, **settings), "--until-end")
-            for _ in range(repeat)
-        )
+        return measure(n, "streamfair", "run", self.config(topic, **settings), "--until-end")
 
-    def peer(self, topic, n, repeat=2):
-        return max(measure(n, "benchmarks.loops", self.kafka.bootstrap, topic, n) for _ in range(repeat))
+    def peer(self, topic, n):
+        return measure(n, "benchmarks.loops", self.kafka.bootstrap, topic, n)
 
     def delays(self, seconds=5):
         """How long each event took to show on /metrics, at 1,000 events a second."""
@@ -138,23 +135,38 @@ def compare(name, ours, peer, theirs):
     return [name, f"{ours.rate:,.0f}", f"{ours.memory:,.0f}", peer, f"{theirs.rate:,.0f}", *ratios]
 
 
+def in_turns(n_rounds, *runs):
+    """Each run's median speed and highest peak. They take turns, since the machine's speed drifts."""
+    rounds = np.array([[run() for run in runs] for _ in range(n_rounds)])
+    return [Speed(*np.median(own[:, :2], axis=0), own[:, 2].max()) for own in rounds.swapaxes(0, 1)]
+
+
 def throughput(bench, n, n_waiting):
     # The kernels are compiled once, on the first run ever.
-    bench.ours(bench.topic(events(200_000)), 1, repeat=1, fields=WITH_IDS, learner=LEARNER)
-    clean = bench.topic(events(n))
-    loop = bench.peer(clean, n)
-    yield compare("Monitor", bench.ours(clean, n), LOOP, loop)
-    yield compare("With ids", bench.ours(clean, n, fields=WITH_IDS), LOOP, loop)
-    yield compare("With the default learner", bench.ours(clean, n, 1, learner=LEARNER), LOOP, loop)
-    timed = bench.ours(clean, n, fields={})
+    bench.ours(bench.topic(events(200_000)), 1, fields=WITH_IDS, learner=LEARNER)
+    clean, spoiled = bench.topic(events(n)), bench.topic(events(n, bad=0.01))
+    loop, plain, with_ids, learning, timed, dirty = in_turns(
+        5,
+        lambda: bench.peer(clean, n),
+        lambda: bench.ours(clean, n),
+        lambda: bench.ours(clean, n, fields=WITH_IDS),
+        lambda: bench.ours(clean, n, learner=LEARNER),
+        lambda: bench.ours(clean, n, fields={}),
+        lambda: bench.ours(spoiled, n, fields={}),
+    )
+    yield compare("Monitor", plain, LOOP, loop)
+    yield compare("With ids", with_ids, LOOP, loop)
+    yield compare("With the default learner", learning, LOOP, loop)
     yield compare("Also reading ISO times", timed, LOOP, loop)
-    dirty = bench.ours(bench.topic(events(n, bad=0.01)), n, fields={})
     yield compare("1% bad events", dirty, "the clean stream, both with times", timed)
     large = bench.topic(events(n_waiting - n, seed=1, first=n), clean)
-    waiting = bench.ours(large, n_waiting, 1, fields=WITH_IDS, labels=bench.table(bench.topic([])))
-    yield compare(
-        f"With {n_waiting:,} ids waiting for labels", waiting, LOOP, bench.peer(large, n_waiting, 1)
+    labels = bench.table(bench.topic([]))
+    loop, waiting = in_turns(
+        3,
+        lambda: bench.peer(large, n_waiting),
+        lambda: bench.ours(large, n_waiting, fields=WITH_IDS, labels=labels),
     )
+    yield compare(f"With {n_waiting:,} ids waiting for labels", waiting, LOOP, loop)
 
 
 if __name__ == "__main__":
