@@ -90,8 +90,8 @@ def _counts_without_pandas(words: list[str]) -> bool:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin, and nothing here needs them
-    # In milliseconds. Arrow's allocator would keep freed pages for a second, which is 55 MB in a backlog.
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "20")
+    if sys.argv[1:2] == ["run"]:
+        startup.keep_arrow_lean()
     if _counts_without_pandas(sys.argv[1:]):
         startup.collect_seldom()
         startup.keep_arrow_from_pandas()

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib.machinery import ModuleSpec
 
@@ -13,6 +14,12 @@ def collect_seldom() -> None:
     gc.set_threshold(_IMPORTED + _GC_THRESHOLD)
     gc.callbacks.append(lambda *_: gc.set_threshold(_GC_THRESHOLD))
     atexit.register(gc.freeze)  # The last collections would walk through every module.
+
+
+def keep_arrow_lean() -> None:
+    """Call it before Arrow is imported. Its allocator would hold some 80 MB more during a backlog."""
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "20")  # milliseconds for which freed pages are kept
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")  # huge pages, which are seldom free as a whole
 
 
 class _NoPandas:
