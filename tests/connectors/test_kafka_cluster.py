@@ -1,10 +1,11 @@
 """Three brokers: leaders that change, a replica in the reader's rack, and an election that loses records."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import cycle
 
 from kafka import KafkaAdminClient
+from kafka.errors import KafkaConnectionError
 
 from tests.support.followers import Follower, numbered, options, ordinary_records
 from tests.support.servers import Broker, Kafka, wait_for
@@ -17,10 +18,14 @@ SETTINGS = {
 }
 
 
-def in_sync(kafka, topic):
-    with closing(KafkaAdminClient(bootstrap_servers=kafka.bootstrap)) as admin:
+def is_out_of_sync(kafka, topic, node):
+    """The client may put its question to the broker that was killed, which means "not yet"."""
+    with (
+        suppress(KafkaConnectionError),
+        closing(KafkaAdminClient(bootstrap_servers=kafka.bootstrap)) as admin,
+    ):
         (described,) = admin.describe_topics([topic])
-    return {node for partition in described["partitions"] for node in partition["isr_nodes"]}
+        return all(node not in partition["isr_nodes"] for partition in described["partitions"])
 
 
 def read_all(readers, n):
@@ -70,7 +75,7 @@ def test_leaders_change_and_one_loses_its_tail():
 
         third.kill()
         second.start()
-        wait_for(lambda: 3 not in in_sync(first, topic))
+        wait_for(lambda: is_out_of_sync(first, topic, 3))
         send("without the third")
         first.produce(fragile, new := numbered("new", 50))
         read_all([loser], 150)
