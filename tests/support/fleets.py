@@ -48,7 +48,7 @@ def survive_together(kafka, folder, n_monitors, events, kills):
             produced[name] = len(sides[0]) * (life + 1) // (kills + 1)
 
     def scrape():
-        time.sleep(0.02 * n_monitors)  # Scrapes without a pause would starve the monitors.
+        time.sleep(0.005 * n_monitors)  # Scrapes without a pause would starve the monitors.
         now = counters(address)
         steady = {key: value for key, value in now.items() if key[0] != "streamfair_monitor_failures_total"}
         fallen.update(key for key, value in steady.items() if value < highest.get(key, 0))
@@ -67,7 +67,7 @@ def survive_together(kafka, folder, n_monitors, events, kills):
                     assert process.wait(300) == 0
                     break
                 wait_for(lambda old=before: any(n > old.get(name, 0) for name, n in scrape().items()), 600)
-                deadline = time.monotonic() + rng.uniform(0, 0.05 * n_monitors)
+                deadline = time.monotonic() + rng.uniform(0, 0.01 * n_monitors)
                 while time.monotonic() < deadline:
                     with contextlib.suppress(OSError):
                         scrape()
