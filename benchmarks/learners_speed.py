@@ -72,18 +72,26 @@ def compared(stream, name, ours, peer, theirs):
     return stream, name, f"{ours:,.0f}", peer, f"{theirs:,.0f}", f"{ours / theirs:.1f}"
 
 
+def beside_moa(stream, makers, peer, learner, passes, n_rows=None):
+    """The medians of five rounds in which all take turns, since the machine's speed drifts."""
+    X, y, group = (part.iloc[:n_rows] for part in load(data_folder(), stream))
+    rounds = [
+        [moa_speed(X, y, learner, passes), *(batch_speed(make, X, y, group) for make in makers)]
+        for _ in range(5)
+    ]
+    theirs, *ours = np.median(rounds, axis=0)
+    for make, speed in zip(makers, ours, strict=True):
+        yield compared(stream, make.__name__, speed, peer, theirs)
+
+
 def batches():
+    trees = [learners.FairHoeffdingTree]
+    boosters = [learners.FairBoosting, learners.BoundaryShift, learners.FABBOO]
     for stream in ("adult", "census"):
-        X, y, group = load(data_folder(), stream)
-        theirs = moa_speed(X, y, "trees.HoeffdingTree", passes=4)
-        ours = batch_speed(learners.FairHoeffdingTree, X, y, group)
-        yield compared(stream, "FairHoeffdingTree", ours, "MOA HoeffdingTree", theirs)
-        X, y, group = (part.iloc[:BOOST_ROWS] for part in (X, y, group))
-        theirs = moa_speed(X, y, "meta.OnlineSmoothBoost -s 10", passes=2)
-        for make in (learners.FairBoosting, learners.BoundaryShift, learners.FABBOO):
-            yield compared(
-                stream, make.__name__, batch_speed(make, X, y, group), "MOA OnlineSmoothBoost", theirs
-            )
+        yield from beside_moa(stream, trees, "MOA HoeffdingTree", "trees.HoeffdingTree", 4)
+        yield from beside_moa(
+            stream, boosters, "MOA OnlineSmoothBoost", "meta.OnlineSmoothBoost -s 10", 2, BOOST_ROWS
+        )
 
 
 def single_events():
