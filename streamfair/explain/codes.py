@@ -105,15 +105,14 @@ class CodeBook:
         keys, sums = self._combined()
         if not len(keys):
             return
-        codes, amounts, effects = _effects(keys, sums)
+        codes, amounts, effects, makeup = _effects(keys, sums)
         is_known = (amounts > 0).all(0)
         repeated = amounts[:, is_known].sum() / amounts.sum()
         if is_text:
             self.has_codes = bool(repeated > _REPEATED)
         else:
             numbers = is_known & (codes < _FIRST_TEXT)
-            traits = effects, _makeup(keys, sums[:, 0])
-            self.has_codes = any(_is_rough(amounts[:, numbers], own[:, numbers]) for own in traits)
+            self.has_codes = any(_is_rough(amounts[:, numbers], own[:, numbers]) for own in (effects, makeup))
         if not keeps_standings:
             self._rank(codes[is_known], effects[:, is_known])
         self._forget(keys, sums)
@@ -174,28 +173,25 @@ def _no_entries() -> Entries:
     return Entries(np.zeros(0, np.int64), np.zeros((0, 2)))
 
 
-def _effects(keys: Array, sums: Array) -> tuple[Array, Array, Array]:
-    """The distinct codes, and by half and code the amount and the mean outcome beyond the groups' own."""
+def _effects(keys: Array, sums: Array) -> tuple[Array, Array, Array, Array]:
+    """The distinct codes, and three tables by half and code.
+
+    They hold the amount, the mean outcome beyond the groups' own, and how far the largest group's share lies
+    from its usual one.
+    """
     codes, places = np.unique(keys // (2 * _GROUPS), return_inverse=True)
     groups = np.unique(keys // 2 % _GROUPS, return_inverse=True)[1]
     amount, total = sums.T
     residuals = total - amount * _group_effects(places, groups, amount, total)[groups]
     residuals -= amount * residuals.sum() / amount.sum()
-    cells = keys % 2 * len(codes) + places
-    amounts, totals = (np.bincount(cells, own, 2 * len(codes)).reshape(2, -1) for own in (amount, residuals))
-    return codes, amounts, totals / np.where(amounts > 0, amounts, 1)
-
-
-def _makeup(keys: Array, amount: Array) -> Array:
-    """By half and code, how far the largest group's share lies from its usual one."""
-    codes, places = np.unique(keys // (2 * _GROUPS), return_inverse=True)
-    groups = keys // 2 % _GROUPS
     in_largest = groups == np.bincount(groups, amount).argmax()
     excess = amount * (in_largest - np.average(in_largest, weights=amount))
     cells = keys % 2 * len(codes) + places
-    amounts, totals = (np.bincount(cells, own, 2 * len(codes)).reshape(2, -1) for own in (amount, excess))
-    makeup: Array = totals / np.where(amounts > 0, amounts, 1)
-    return makeup
+    amounts, totals, excesses = (
+        np.bincount(cells, own, 2 * len(codes)).reshape(2, -1) for own in (amount, residuals, excess)
+    )
+    divisors = np.where(amounts > 0, amounts, 1)
+    return codes, amounts, totals / divisors, excesses / divisors
 
 
 def _group_effects(places: Array, groups: Array, amount: Array, total: Array) -> Array:

@@ -168,8 +168,9 @@ class OutcomeMonitor(Mapping[str, Monitor]):
         least = own.policy.min_group_size
         for attribute, counts in own.counts[ALL].items():
             found = blank_obstacles(counts, earlier[attribute], True, least, _PASS_FALSE)
-            lately = awaited_obstacles(counts, earlier[attribute], reach[attribute], least, _PASS_FALSE)
-            for obstacle in found or lately:
+            if not found:
+                found = awaited_obstacles(counts, earlier[attribute], reach[attribute], least, _PASS_FALSE)
+            for obstacle in found:
                 yield attribute, obstacle
 
     def funnel(self, attribute: str, window: WindowSize = "all") -> Funnel:

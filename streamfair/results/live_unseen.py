@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from streamfair.config.tables import Config
 from streamfair.events.traits import Doubt
@@ -35,7 +36,7 @@ class LiveUnseen:
     tally_within: Callable[[float], Tally]  # of the records that came with so many of the latest decisions
     periods: Sequence[Period]
 
-    @property
+    @cached_property
     def doubts(self) -> list[Doubt]:
         """About the decisions in the first window."""
         whole = self.snapshots[self.config.models[0], POOLED]
@@ -43,10 +44,9 @@ class LiveUnseen:
 
     def added(self) -> Snapshots:
         """The snapshots with their obstacles."""
-        doubts = self.doubts
         added = {}
         for (model, slice_name), snapshot in self.snapshots.items():
-            shared = [*unseen.set_aside(self.config, model, self.faults), *unseen.doubted(model, doubts)]
+            shared = [*unseen.set_aside(self.config, model, self.faults), *unseen.doubted(model, self.doubts)]
             found = {name: [*shared, *self._find(model, slice_name, name)] for name in snapshot.counts[ALL]}
             added[model, slice_name] = replace(snapshot, unseen=found)
         return added

@@ -13,6 +13,7 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 
 from streamfair._columns.arrays import Array, factorize
+from streamfair._columns.codes import rows_by_code
 from streamfair.metrics.adjusted.fitting import ONE, TERMS, Moments
 from streamfair.metrics.adjusted.probable import find_members
 from streamfair.metrics.adjusted.strata import with_values
@@ -79,8 +80,8 @@ class PowerSummer(ControlSummer):
         weights = sample.weightings
         keys: list[Key] = []
         values = []
-        order = chosen[np.argsort(codes, kind="stable")]
-        for events in np.split(order, np.bincount(codes).cumsum())[:-1]:
+        for _, rows in rows_by_code(codes):
+            events = chosen[rows]
             first = events[0]
             block = groups[sample.rows[first]], f"{masks[first]:x}", f"{strata[first]:x}"
             for kind, weight in weights.items():
