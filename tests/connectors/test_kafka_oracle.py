@@ -3,11 +3,14 @@
 import random
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka import Producer
 from kafka import KafkaProducer
+from kafka.future import Future
 from kafka.protocol.admin import AlterClientQuotasRequest
+from kafka.protocol.metadata import MetadataRequest
 
 from streamfair.base.compiling import Patience
 from streamfair.events import Wanted
@@ -149,3 +152,23 @@ def test_a_quota_slows_a_source_and_is_no_outage(kafka, caplog):
         reader.read(values[-1])
     assert reader.values == values
     assert "throttled" in caplog.text and "Waiting" not in caplog.text
+
+
+def test_silence_is_timed_from_the_end_of_a_quotas_pause(kafka, monkeypatch):
+    """The pause lasts five seconds, and no answer ever comes."""
+    with closing(Brokers(options(kafka, kafka.topic()))) as brokers, monkeypatch.context() as patch:
+        brokers.answer(brokers.start(brokers.send, MetadataRequest(topics=[]), 1), 10)
+        connection = brokers._connections[1]
+        clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+
+        def pass_a_second(*_):
+            clock.now += 1
+            if clock.now > 5:
+                connection.unpause("throttle")
+
+        patch.setattr("streamfair_connectors.kafka.brokers.time", clock)
+        patch.setattr(brokers, "wait_for_any", pass_a_second)
+        connection.pause("throttle")
+        with pytest.raises(clients.UnavailableError):
+            brokers.answer(Future(), timeout=2)
+    assert clock.now == 8

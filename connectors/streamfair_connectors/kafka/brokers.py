@@ -101,10 +101,11 @@ class Brokers:
 
         An answer may have to queue behind a large fetch on a slow line, or wait for a quota.
         """
-        started = time.monotonic()
+        silent_since = time.monotonic()
         while not future.is_done:
             self.wait_for_any([future], _TURN_SECONDS)
-            if not future.is_done and time.monotonic() > max(started, self._heard_at()) + timeout:
+            silent_since = max(silent_since, self._heard_at())
+            if not future.is_done and time.monotonic() > silent_since + timeout:
                 raise UnavailableError("no broker answered in time")
         with translating_errors():
             if future.failed():
