@@ -1,8 +1,6 @@
 """The figures of amounts, against pandas and SciPy."""
 
 import copy
-import os
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -182,10 +180,7 @@ def test_a_state_keeps_amounts_from_passing_for_decisions():
         second.update(decision=True, groups={"sex": "female"})
 
 
-def test_black_borrowers_pay_more_in_hmda():
-    if not (path := Path(os.environ.get("STREAMFAIR_DATA", ""), "hmda.parquet")).exists():
-        pytest.skip("needs the public data sets")
-    result = audit(
-        path, groups="race", amount="interest_rate", lower_is_favorable=True, reference={"race": "White"}
-    )
+def test_black_borrowers_pay_more_in_hmda(data):
+    columns = {"groups": "race", "amount": "interest_rate", "lower_is_favorable": True}
+    result = audit(data / "hmda.parquet", reference={"race": "White"}, **columns)
     assert round(10_000 * result.by_group.amount_difference["Black"], 2) == 10.84
