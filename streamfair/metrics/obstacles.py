@@ -37,7 +37,7 @@ Reason = Literal[
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _BULK = 0.5  # the share of the records that may go uncompared
 _IMPRECISE = 0.05  # the share of the people that may be in groups whose estimates are too unsure to compare
-_UNEVEN = 0.15  # by which the share that lacks a value may be larger in one group than in the rest
+_UNEVEN = 0.15  # by which the share that lacks a value may be larger in one part than in the rest
 _ONE_OUTCOME = "Check the values that are listed as favorable and unfavorable."
 
 
@@ -75,10 +75,16 @@ SEVERAL_GROUPS = Obstacle(
     "A group is in breach once the people who are in several groups count in each of them. See the figures "
     "alone or in combination, which an audit and a report give.",
 )
+_ONE_SIDED = Obstacle(
+    "no_group",
+    "The group is missing far more often with one decision than with the other, so the groups' rates are "
+    "wrong and could hide a gap. Fill in the groups, which merged cells or a join with customers alone leave "
+    "blank. Or declare a value that is a real group, or remove the records that are not about people.",
+)
 
 
 def is_uneven(missing: Array, expected: Array, least: int) -> bool:
-    """Whether some group lacks a value at least `least` times, and far more often than the rest do."""
+    """Whether one part lacks a value at least `least` times, and far more often than the rest do."""
     of_others = divide(missing.sum() - missing, expected.sum() - expected)
     return bool(((missing >= max(least, 1)) & (divide(missing, expected) > of_others + _UNEVEN)).any())
 
@@ -87,7 +93,7 @@ def find_obstacles(
     groups: Comparison, statuses: Mapping[str, Sequence[Status]], rejected_share: float
 ) -> tuple[Obstacle, ...]:
     """`statuses` holds each group's status by rule. Records that were skipped on purpose play no part."""
-    obstacles = [*_bad_probabilities(groups)] or [*_unseen_bulk(groups, rejected_share)]
+    obstacles = [*_bad_probabilities(groups)] or _unseen_bulk(groups, rejected_share) or _one_sided(groups)
     obstacles += [*_missing_references(groups), *_imprecise(groups)]
     if obstacles or not groups.policy.has_decisions:
         return tuple(obstacles)
@@ -142,6 +148,17 @@ def _unseen(groups: Comparison, rejected_share: float, masses: Array, what: str)
         remedy = "Merge the groups, or lower the minimum size."
         least = groups.policy.min_group_size
         yield Obstacle("small_groups", f"{most} are in groups of under {least:,} decisions. {remedy}")
+
+
+def _one_sided(groups: Comparison) -> list[Obstacle]:
+    """If the denied lack a group and the approved do not, every group's rate tends to 100%."""
+    cells = groups.counts.cells
+    people = cells[:, c.DECISIONS]
+    weights = c.in_weights(cells)[:, c.DECISIONS]
+    weights *= people.sum() / (weights.sum() or 1)
+    least = groups.policy.min_group_size
+    is_one_sided = any(is_uneven(own[: c.FIRST_GROUP].sum(0), own.sum(0), least) for own in (people, weights))
+    return [_ONE_SIDED] if is_one_sided else []
 
 
 def _imprecise(groups: Comparison) -> Iterator[Obstacle]:

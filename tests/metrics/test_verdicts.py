@@ -84,6 +84,9 @@ FAIR = {"A": (100, 200), "B": (100, 200)}
     [
         (FAIR | {"NA": (200, 401)}, {}, "no_group"),
         (FAIR | {None: (200, 401)}, {}, "no_group"),
+        ({"A": (80, 80), "B": (140, 140), None: (0, 180)}, {}, "no_group"),  # 40% against 70%, in truth
+        ({"A": (0, 180), "B": (0, 140), "NA": (80, 80)}, {}, "no_group"),
+        (FAIR | {"Prefer not to say": (0, 40)}, {}, "no_group"),
         (FAIR | {f"rare {i}": (10, 20) for i in range(21)}, {}, "small_groups"),
         (FAIR, {"reference": {"g": "mael"}}, "missing_reference"),
         (
@@ -108,11 +111,20 @@ def test_ok_needs_sight(sizes, settings, reason):
 
 
 def test_some_unknowns_are_no_obstacle_and_a_breach_that_is_seen_stands():
-    result = result_of(FAIR | {"Prefer not to say": (0, 150), "NA": (0, 20), None: (0, 2)})
+    result = result_of(FAIR | {"Prefer not to say": (70, 150), "NA": (0, 20), None: (0, 2)})
     assert (result.status, result.conclusive, result.unknown) == ("ok", True, 172)
     assert list(result.non_answers.items()) == [("Prefer not to say", 150), ("NA", 20)]
     result = result_of({"A": (150, 200), "B": (20, 200), "NA": (0, 5_000)})
     assert (result.status, result.conclusive) == ("breach", False)
+
+
+def test_a_few_heavy_denials_without_a_group_are_an_obstacle():
+    monitor = Monitor(["g"], rules=DEFAULT_RULES)
+    groups = ["A"] * 200 + ["B"] * 200 + [None] * 10
+    monitor.update_many(
+        decision=[True, False] * 200 + [False] * 10, groups={"g": groups}, weight=[1] * 400 + [10] * 10
+    )
+    assert [obstacle.reason for obstacle in monitor.snapshot().results()["g"].obstacles] == ["no_group"]
 
 
 @pytest.mark.parametrize("reference", [0, False])

@@ -18,7 +18,7 @@ from tests.support.streams import streamfair
 
 
 def test_non_answers_are_listed_and_a_rare_one_stays_off_the_live_page(show):
-    shown = show(FAIR + decisions("Prefer not to say", 0, 150) + decisions("declined, see Ann Lee", 0, 2))
+    shown = show(FAIR + decisions("Prefer not to say", 75, 150) + decisions("declined, see Ann Lee", 0, 2))
     assert (shown.report.assessment.status, shown.report.assessment.fails("watch")) == ("ok", False)
     for text in shown.texts:
         assert '"Prefer not to say" (150)' in text
@@ -34,6 +34,7 @@ def test_non_answers_are_listed_and_a_rare_one_stays_off_the_live_page(show):
     ("events", "tables", "reason", "text"),
     [
         (FAIR + decisions("NA", 300, 600), {}, "no_group", "have no group"),
+        (FAIR + decisions("NA", 0, 150), {}, "no_group", "missing far more often with one decision"),
         (FAIR + decisions("male", 0, 2_000, outcome={"status": "refer"}), {}, "rejected", "were rejected"),
         (
             FAIR,
