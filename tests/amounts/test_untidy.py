@@ -135,6 +135,15 @@ def test_zeros_for_the_denied_do_not_pass_as_low_prices():
     assert not reasons(priced(frame.assign(rate=frame.rate.where(frame.approved)), **arguments))
 
 
+def test_zeros_that_cancel_a_gap_in_price_are_no_ok_without_decisions():
+    frame = loans(gap=1.25)
+    is_denied = (frame.sex == "female") & (np.arange(N) % 10 == 0)  # A fifth of 6.25 is the gap.
+    result = priced(frame.assign(rate=frame.rate.mask(is_denied, 0)), amount_limit=0.2)
+    assert (result.status, reasons(result)) == ("too_few", ["placeholder_amounts"])
+    waived = np.arange(N) % 10 < 2
+    assert priced(loans().assign(rate=lambda own: own.rate.mask(waived, 0)), amount_limit=0.2).status == "ok"
+
+
 @pytest.mark.parametrize("is_blank", [np.arange(N) < 600, (np.arange(N) % 2 == 0) & (np.arange(N) < 400)])
 def test_many_or_uneven_blanks_are_no_ok(is_blank):
     frame = loans()

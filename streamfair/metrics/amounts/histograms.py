@@ -190,6 +190,10 @@ class Histogram:
         amounts = self.means[bins] + from_middle * np.sqrt(12 * self.variances[bins])
         return np.where(self.variances[bins] > _TOO_WIDE * self.variance, np.nan, amounts)
 
+    def without_zeros(self) -> "Histogram":
+        kept = self.means != 0
+        return Histogram(self.weights[kept], self.means[kept], self.variances[kept])
+
     def clipped(self, low: float, high: float) -> "Histogram":
         means = np.clip(self.means, low, high)
         return Histogram(self.weights, means, np.where(means == self.means, self.variances, 0))

@@ -98,6 +98,8 @@ def amount_obstacles(
             obstacles.append(_untested(rule, amounts))
         elif summary.extremes and _hides_a_gap(rule, amounts, summary.extremes, statuses[rule.name]):
             obstacles.append(_extreme(rule))
+        elif _zeros_hide_a_gap(rule, amounts, statuses[rule.name]):
+            obstacles.append(_zeros(rule))
     if not obstacles and not amounts.variance[amounts.is_compared].any():
         text = (
             "The amounts do not vary within any group, or vary too little for their size. Check the column."
@@ -144,11 +146,40 @@ def _hides_a_gap(
     rule: Rule, amounts: AmountComparison, extremes: Extremes, statuses: Sequence[Status]
 ) -> bool:
     """Whether a group that is `ok` would be outside the limit if the extreme amounts were pulled in."""
-    rows, others = compared_rows(rule, amounts)
     if not any(amounts.histograms) or amounts.groups.policy.adjusts(rule):
+        rows, _ = compared_rows(rule, amounts)
         return _is_blurred(rule, amounts, rows)  # No histogram holds the figures that are judged.
     clipped = [own and own.clipped(extremes.low, extremes.high) for own in amounts.histograms]
-    means, variances = np.array([(own.mean, own.variance) if own else (np.nan, np.nan) for own in clipped]).T
+    return _would_be_outside(rule, amounts, clipped, statuses)
+
+
+def _zeros(rule: Rule) -> Obstacle:
+    return Obstacle(
+        "placeholder_amounts",
+        f"Amounts of 0 hide a gap among the others from the rule {rule.name}. If they are no price, as for "
+        f"those who were denied, {_LIST_THEM}. If they are real, assess the others apart.",
+    )
+
+
+def _zeros_hide_a_gap(rule: Rule, amounts: AmountComparison, statuses: Sequence[Status]) -> bool:
+    """Without decisions, nothing tells whether a price of zero is a gift or a denial."""
+    policy = amounts.groups.policy
+    everyone = amounts.everyone
+    if policy.has_decisions or amounts.high_is_favorable or everyone is None or 0 not in everyone.means:
+        return False
+    priced = [
+        own.without_zeros() if own and n * own.shares[own.means != 0].sum() > policy.min_group_size else None
+        for own, n in zip(amounts.histograms, amounts.n, strict=True)
+    ]
+    return _would_be_outside(rule, amounts, priced, statuses)
+
+
+def _would_be_outside(
+    rule: Rule, amounts: AmountComparison, shapes: Sequence[Histogram | None], statuses: Sequence[Status]
+) -> bool:
+    """Whether a group that is `ok` would be outside the limit if the groups had these histograms."""
+    rows, others = compared_rows(rule, amounts)
+    means, variances = np.array([(own.mean, own.variance) if own else (np.nan, np.nan) for own in shapes]).T
     rows = rows[[statuses[row] == "ok" for row in rows]][:, None]
     shortfall: Array = (means[others] - means[rows]) * (1 if amounts.high_is_favorable else -1)
     allowed: Array | float = rule.limit
