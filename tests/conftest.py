@@ -4,11 +4,18 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.servers import Kafka, apicurio
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+    max_examples=30,
+    database=None,
+)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # Compiling kernels makes millions of objects, and the default walks them often.
 

@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tomllib
@@ -22,6 +21,7 @@ import streamfair
 from streamfair.cli import app
 from streamfair.config import load_config
 from streamfair.engine.connectors import connector_options
+from tests.support.servers import PATIENCE, free_port
 from tests.support.streams import COMMAND, toml
 
 ROOT = Path(__file__).parents[1]
@@ -86,8 +86,7 @@ class Shell:
 
     def _start(self, words):
         shown = words[words.index("--listen") + 1]
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._addresses[shown] = f"127.0.0.1:{free.getsockname()[1]}"
+        self._addresses[shown] = f"127.0.0.1:{free_port()}"
         words = [self._addresses.get(word, word) for word in words]
         server = self._servers.enter_context(subprocess.Popen([*COMMAND, *words], stdout=subprocess.DEVNULL))
         self._servers.callback(server.terminate)
@@ -98,7 +97,7 @@ class Shell:
         if program == "curl":
             if not shutil.which(program):
                 pytest.skip("curl is not on PATH")
-            words += ["--noproxy", "*", "--retry", "90", "--retry-delay", "1", "--retry-connrefused"]
+            words += ["--noproxy", "*", "--retry", str(PATIENCE), "--retry-delay", "1", "--retry-connrefused"]
         subprocess.run([program, *words], check=True)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streamfair import learners
-from tests.support.servers import free_port, get, prometheus, query, wait_for
+from tests.support.servers import free_port, get, moment_when, prometheus, query, wait_for
 from tests.support.streams import COMMAND, cells, config_file, lines, loans, messy, naive, streamfair
 
 EVENTS = list(loans(600))
@@ -244,9 +244,10 @@ def test_adult_through_kafka_and_prometheus_equals_evaluate(cli, data, kafka, tm
         prometheus([address]) as server,
     ):
         try:
-            wait_for(lambda: query(server, 'streamfair_events_total{outcome="counted"} == 48842'), 120)
-            series = query(server, 'streamfair_decisions_total{decision="favorable",group=~"Female|Male"}')
-            windows = query(server, 'sum by (model) (streamfair_window_decisions{window="10000"})')
+            moment = moment_when(server, 'streamfair_events_total{outcome="counted"} == 48842')
+            favorable = 'streamfair_decisions_total{decision="favorable",group=~"Female|Male"}'
+            series = query(server, favorable, moment)
+            windows = query(server, 'sum by (model) (streamfair_window_decisions{window="10000"})', moment)
         finally:
             service.terminate()
     selected = {(labels["model"], labels["group"]): value for labels, value in series}

@@ -15,7 +15,7 @@ from streamfair.errors import InputError, RunError
 from streamfair.events import Wanted
 from streamfair.results.history import read_history
 from streamfair_connectors.kafka import KafkaSink, KafkaSource, clients
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import PATIENCE, free_port, wait_for
 from tests.support.streams import cells, config_file, loans, messy, naive, run, streamfair
 
 EVENTS = list(loans(400))
@@ -51,7 +51,7 @@ def consumer(table, group="test"):
 
 def committed(table, group):
     reader = consumer(table, group)
-    (position,) = reader.committed([confluent_kafka.TopicPartition(table["topic"], 0)], 30)
+    (position,) = reader.committed([confluent_kafka.TopicPartition(table["topic"], 0)], PATIENCE)
     reader.close()
     return position.offset
 
@@ -59,7 +59,7 @@ def committed(table, group):
 def contents(table, n):
     reader = consumer(table)
     reader.assign([confluent_kafka.TopicPartition(table["topic"], 0, 0)])
-    messages = reader.consume(n, 20)
+    messages = reader.consume(n, PATIENCE)
     reader.close()
     return messages
 

@@ -11,7 +11,7 @@ from tests.support.followers import Follower, numbered, options, ordinary_record
 from tests.support.servers import Broker, Kafka, wait_for
 
 SETTINGS = {
-    "broker_session_timeout_ms": 3_000,
+    "broker_session_timeout_ms": 6_000,  # A broker that is silent for so long counts as dead.
     "broker_heartbeat_interval_ms": 300,
     "replica_selector_class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
     "unclean_leader_election_interval_ms": 500,

@@ -130,7 +130,7 @@ def test_kills_change_no_count_and_lower_no_counter(kafka, make_feed, tmp_path, 
             try:
                 before = sum(highest.values())
                 send(2 * life)
-                wait_for(lambda before=before: service.poll() is not None or scrape() > before, 120)
+                wait_for(lambda before=before: service.poll() is not None or scrape() > before)
                 assert service.poll() is None
                 send(2 * life + 1)
                 time.sleep(0.1 + 0.2 * life % 0.5)

@@ -18,7 +18,16 @@ import yaml
 
 from streamfair.demo import loan_events
 from streamfair.metrics.amounts.measures import AMOUNT_MEASURES
-from tests.support.servers import alertmanager, free_port, get, prometheus, query, wait_for
+from tests.support.servers import (
+    PATIENCE,
+    alertmanager,
+    free_port,
+    get,
+    moment_when,
+    prometheus,
+    query,
+    wait_for,
+)
 from tests.support.streams import COMMAND, config_file, lines
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -71,12 +80,12 @@ def start_streamfair(stack, folder, kafka, topic):
     stack.enter_context(process)
     stack.callback(process.kill)
     wait_for(
-        lambda: process.poll() is not None or get(f"http://{address}/readyz"), 180, "streamfair to start"
+        lambda: process.poll() is not None or get(f"http://{address}/readyz"), what="streamfair to start"
     )
     return address
 
 
-def check_dashboard(address):
+def check_dashboard(address, moment):
     board = json.loads((DEPLOY / "grafana" / "dashboards" / "streamfair.json").read_text())
     targets = [target["expr"] for panel in board["panels"] for target in panel.get("targets", [])]
     assert len(targets) >= 20
@@ -86,13 +95,13 @@ def check_dashboard(address):
         # What keeps the monitor from seeing has a series only while it does.
         needs_amounts = any(f"streamfair_{name}{{" in expression for name in AMOUNT_MEASURES)
         is_optional = needs_controls or needs_amounts or "streamfair_obstacle" in expression
-        assert query(address, expression) or is_optional, expression
+        assert query(address, expression, moment) or is_optional, expression
     for variable in board["templating"]["list"][1:-1]:
         if variable["query"].startswith("query_result"):
             continue  # test_fleet_view runs these.
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        values = {labels[label] for labels, _ in query(address, Template(selector).substitute(VARIABLES))}
-        assert VARIABLES[variable["name"]] in values
+        series = query(address, Template(selector).substitute(VARIABLES), moment)
+        assert VARIABLES[variable["name"]] in {labels[label] for labels, _ in series}
 
 
 def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(kafka, tmp_path):
@@ -103,15 +112,18 @@ def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(ka
         target = start_streamfair(stack, tmp_path, kafka, topic)
         address = stack.enter_context(prometheus([target], [DEPLOY / "prometheus" / "rules.yml"], notifier))
 
-        def counted():
-            return sum(n for _, n in query(address, 'streamfair_events_total{outcome="counted"}'))
+        def moment_with(n_events):
+            counted = f'sum(streamfair_events_total{{outcome="counted"}}) == {n_events}'
+            return moment_when(address, f"{counted} and on () streamfair_catching_up == 0")
 
         def delivered(status):
+            """Each alert once, though Alertmanager may send it again."""
             wanted = {"alertname": "StreamfairParityBreach", "model": "production"}
-            return [a for a in received if a["status"] == status and wanted.items() <= a["labels"].items()]
+            found = [a for a in received if a["status"] == status and wanted.items() <= a["labels"].items()]
+            return list({alert["fingerprint"]: alert for alert in found}.values())
 
-        wait_for(lambda: counted() == 4_000, 180, "the fair events to be counted")
-        assert not query(address, 'streamfair_parity_breach{model="production"} == 1')
+        breaches = query(address, 'streamfair_parity_breach{model="production"}', moment_with(4_000))
+        assert {value for _, value in breaches} == {0}
 
         kafka.produce(topic, loans(1, 4_000, biased=True))
         [alert] = wait_for(lambda: delivered("firing"), what="the breach")
@@ -126,8 +138,7 @@ def test_a_breach_and_its_resolution_reach_a_webhook_and_every_panel_has_data(ka
         kafka.produce(topic, loans(2, 10_000))
         [ended] = wait_for(lambda: delivered("resolved"), what="the resolution")
         assert ended["fingerprint"] == alert["fingerprint"]
-        wait_for(lambda: counted() == 18_000, what="all events to be counted")
-        check_dashboard(address)
+        check_dashboard(address, moment_with(18_000))
 
 
 def silence(notifier, labels):
@@ -137,7 +148,7 @@ def silence(notifier, labels):
     request = urllib.request.Request(
         f"http://{notifier}/api/v2/silences", body, {"Content-Type": "application/json"}
     )
-    urllib.request.urlopen(request, timeout=10).close()
+    urllib.request.urlopen(request, timeout=PATIENCE).close()
 
 
 def test_an_accepted_gap_is_quiet_and_notifies_past_a_silence_when_it_falls(tmp_path):
@@ -159,7 +170,7 @@ def test_an_accepted_gap_is_quiet_and_notifies_past_a_silence_when_it_falls(tmp_
         stack.callback(process.kill)
         address = stack.enter_context(prometheus([target], [DEPLOY / "prometheus" / "rules.yml"], notifier))
         evaluated = "count_over_time((group:streamfair_parity_accepted:max == 1)[1m:1s]) >= 4"
-        wait_for(lambda: query(address, evaluated), 180, "the rules to have seen the accepted gap")
+        wait_for(lambda: query(address, evaluated), what="the rules to have seen the accepted gap")
         assert not received and not query(address, 'ALERTS{alertname=~"StreamfairParity.*"}')
 
         silence(notifier, {"alertname": "StreamfairParityBreach", "monitor": "loans", "group": "female"})

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from string import Template
 
-from tests.support.servers import free_port, prometheus, query, wait_for
+from tests.support.servers import free_port, moment_when, prometheus, query
 from tests.support.streams import COMMAND, config_file, lines, loans
 
 DASHBOARDS = Path(__file__).parents[2] / "deploy" / "grafana" / "dashboards"
@@ -37,11 +37,11 @@ def test_the_dashboards_open_on_the_breach_and_count_one_replica(tmp_path):
     with ExitStack() as stack:
         targets = [replica(stack, tmp_path / "ahead", N_EVENTS), replica(stack, tmp_path / "behind", 1_500)]
         address = stack.enter_context(prometheus(targets))
-        wait_for(lambda: len(query(address, 'streamfair_parity_breach{rule="four_fifths"} == 1')) == 2, 120)
-        wait_for(lambda: len(query(address, "streamfair_catching_up == 0")) == 4)
+        breached = 'count(streamfair_parity_breach{rule="four_fifths"} == 1) == 2'
+        moment = moment_when(address, f"{breached} and count(streamfair_catching_up == 0) == 4")
 
         def asked(expression):
-            return query(address, Template(expression).substitute(VARIABLES, __rate_interval="1m"))
+            return query(address, Template(expression).substitute(VARIABLES, __rate_interval="1m"), moment)
 
         def shown(board, title):
             [panel] = (panel for panel in board["panels"] if panel["title"] == title)

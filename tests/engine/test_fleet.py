@@ -21,7 +21,7 @@ from streamfair_connectors.http import FleetSite
 from streamfair_connectors.prometheus import text as rendering
 from tests.report.pages import words
 from tests.support.fleets import survive_together
-from tests.support.servers import free_port, get, program, wait_for
+from tests.support.servers import PATIENCE, free_port, get, program, wait_for
 from tests.support.streams import COMMAND, cells, config_file, lines, loans, naive, streamfair
 
 
@@ -136,7 +136,7 @@ def test_a_monitor_that_opens_again_is_down_until_it_has_counted(tmp_path, start
     may_end.set()
 
     def step(_):
-        may_end.wait(30)
+        may_end.wait(PATIENCE)
         raise OSError("The sink cannot be written.")
 
     with monkeypatch.context() as patched:
@@ -164,7 +164,7 @@ def test_a_monitor_that_has_stopped_saving_is_down_on_every_path(tmp_path, start
 
 
 def test_monitors_that_wait_for_their_turn_stop_without_reading_on(tmp_path, start, monkeypatch):
-    monkeypatch.setattr(Turns, "take", lambda _, stop: stop.wait(30))
+    monkeypatch.setattr(Turns, "take", lambda _, stop: stop.wait(PATIENCE))
     add(tmp_path, "one", loans(100))
     running = start(tmp_path)
     running.until_counted(one=0)
@@ -215,6 +215,7 @@ def test_a_copied_config_takes_neither_a_name_nor_a_state(tmp_path, start, clash
 
 def test_events_are_posted_to_a_monitor_by_its_name(tmp_path, start):
     running = start(*(config_file(tmp_path, {"type": "http"}, name=name) for name in ("one", "two")))
+    wait_for(lambda: running.fleet.tend() or len(running.opened) == 2)
     running.until_counted(one=0, two=0)
     assert running.client.post("/monitors/two/events", json=list(loans(7))).json["accepted"] == 7
     running.until_counted(one=0, two=7)
@@ -265,12 +266,12 @@ def test_one_config_reloads_on_sighup_at_the_same_urls(tmp_path):
             path.write_text(path.read_text() + "windows = [77]\n")
             service.send_signal(signal.SIGHUP)
             wait_for(lambda: scraped("window_decisions", window="77") == 0)
-            assert b"last 77 decisions" in get(f"http://{address}/")
+            wait_for(lambda: b"last 77 decisions" in get(f"http://{address}/"))
             path.write_text("[")
             service.send_signal(signal.SIGHUP)
             wait_for(lambda: scraped("config_refused") == 1)
             lines(tmp_path / "loans.jsonl", loans(100, seed=1))  # It is written over.
-            assert service.wait(60) == 1
+            assert service.wait(PATIENCE) == 1
         finally:
             service.kill()
 
@@ -298,7 +299,7 @@ def test_backlogs_take_turns_and_a_blocked_one_loses_its_own():
     waiting.join(0.1)
     assert waiting.is_alive()
     now[0] = 11
-    waiting.join(30)
+    waiting.join(PATIENCE)
     assert not waiting.is_alive()
     first.set()
     turns.take(first)  # It is told to stop, so it does not wait.

@@ -11,6 +11,7 @@ from streamfair.results.history import read_history
 from streamfair.results.record import make_report
 from streamfair_connectors.prometheus import exposition
 from tests.report.shown import Shown
+from tests.support.servers import PATIENCE
 from tests.support.streams import START, config_file, lines
 
 QUIET = "gpu quic background-networking component-update sync"
@@ -30,6 +31,7 @@ def browser():
 def tab(browser):
     """A tab that notes `requests_made`, and fails the test on a dialog, an error or a blocked load."""
     with browser.new_page() as page:
+        page.set_default_timeout(1_000 * PATIENCE)
         faults, page.requests_made = [], []
         page.on("request", lambda request: page.requests_made.append(request.url))
         page.on("pageerror", lambda error: faults.append(error))
@@ -50,6 +52,7 @@ def show(tmp_path, capsys):
         capsys.readouterr()
         show_report(report)
         series = exposition(last).decode().splitlines()
-        return Shown(report, report_page(report), LivePage(last).html(), capsys.readouterr().out, series)
+        live = LivePage(last, lambda: last.saved_at).html()
+        return Shown(report, report_page(report), live, capsys.readouterr().out, series)
 
     return monitor

@@ -16,7 +16,7 @@ from streamfair.cli.demo import _monitor
 from streamfair.config.tables import ConnectorConfig, HttpConfig
 from streamfair.offline.sampling import sample
 from tests.report.pages import words
-from tests.support.servers import get
+from tests.support.servers import PATIENCE, get
 from tests.support.streams import COMMAND, streamfair
 
 
@@ -69,7 +69,7 @@ def test_on_a_terminal_it_serves_until_stopped(tmp_path, ending):
             assert b'model="fair-boosting"' in get(f"{address}metrics")
         finally:
             process.send_signal(getattr(signal, ending))
-        assert (process.wait(60), list(tmp_path.iterdir())) == (0, [])
+        assert (process.wait(PATIENCE), list(tmp_path.iterdir())) == (0, [])
 
 
 def test_it_produces_the_events_to_a_topic(kafka):

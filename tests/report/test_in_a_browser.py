@@ -73,5 +73,6 @@ def test_a_zoom_outlasts_refreshes_and_a_hung_monitor_is_told(tab, pages):
     tab.wait_for_selector(".chart[data-zoomed]", state="detached")
     assert tab.evaluate(shown)[1] > zoomed[1]
 
-    answers.append(None)
-    tab.wait_for_selector("#offline", timeout=20_000)  # before the request is given up, at 30 seconds
+    with tab.expect_request(ADDRESS):  # After a slow answer, the page waits longer before it asks again.
+        answers.append(None)
+    tab.wait_for_selector("#offline", timeout=25_000)  # before the request is given up, at 30 seconds

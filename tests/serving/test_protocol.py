@@ -50,7 +50,8 @@ def test_a_public_client_gets_the_frozen_models_answers(file):
     command = [*COMMAND, "serve", str(file), "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = re.search(r"http://([^/]+)/", server.stderr.readline())[1]
+            serving = next(line for line in server.stderr if "Compiling kernel" not in line)
+            address = re.search(r"http://([^/]+)/", serving)[1]
             client = triton.InferenceServerClient(address)
             assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("loans")
             assert not client.is_model_ready("other")

@@ -53,7 +53,7 @@ def test_forget_does_not_claim_an_erasure_that_a_reader_holds_up(tmp_path):
             with pytest.raises(RunError, match="not erased yet"):
                 forget(config, "person-9", patience=1)
             saved_at = service.snapshot.saved_at
-            wait_for(lambda: service.snapshot.saved_at > saved_at, 20, "a checkpoint beside the reader")
+            wait_for(lambda: service.snapshot.saved_at > saved_at, what="a checkpoint beside the reader")
             assert is_stored()
         wait_for(lambda: not list(tmp_path.glob("*-forget-*")))
         assert not is_stored()

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streamfair.config import load_config
 from streamfair.results.history import read_history
-from tests.support.servers import free_port, get, wait_for
+from tests.support.servers import PATIENCE, free_port, get, wait_for
 from tests.support.streams import COMMAND, cells, config_file, messy, naive, run
 
 # The service may save its work before any kill can strike, so in one life it saves nothing after its start.
@@ -65,13 +65,13 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
             [*program, "run", path, "--listen", address], stderr=subprocess.DEVNULL
         ) as service:
             try:
-                wait_for(lambda: service.poll() is not None or scrape(), 200)
+                wait_for(lambda: service.poll() is not None or scrape())
                 assert service.poll() is None
                 if life == kills:
                     kafka.restart()
                     wait_for(lambda: scrape() > len(decisions), 600)
                     service.send_signal(signal.SIGTERM)
-                    assert service.wait(20) == 0
+                    assert service.wait(PATIENCE) == 0
                     break
                 if life % (lives // restarts + 1) == lives // restarts:
                     kafka.restart()

@@ -9,6 +9,7 @@ import base64
 import contextlib
 import itertools
 import json
+import random
 import secrets
 import shutil
 import socket
@@ -32,6 +33,9 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
 </dependency></dependencies></project>"""
 DEBIAN = {"prometheus": "prometheus", "promtool": "prometheus", "amtool": "prometheus-alertmanager"}
+PATIENCE = 180  # seconds to wait for anything, which only a failing test uses up, even on a crowded machine
+PORTS = range(10_000, 16_000)  # below those that a system gives to clients, and to servers on port 0
+_reservations = []
 
 
 class Unavailable(unittest.SkipTest):
@@ -39,12 +43,20 @@ class Unavailable(unittest.SkipTest):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A TCP port that stays free for as long as this process lives, even while its server is down.
+
+    Holding the UDP port of the same number keeps other test processes from choosing it.
+    """
+    for port in random.SystemRandom().sample(PORTS, len(PORTS)):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            _reservations.append(socket.socket(type=socket.SOCK_DGRAM))
+            _reservations[-1].bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError(f"No port in {PORTS} is free.")
 
 
-def wait_for(condition, timeout=60, what="a condition"):
+def wait_for(condition, timeout=PATIENCE, what="a condition"):
     """Poll until `condition()` is truthy, and return its value. A refused connection means "not yet"."""
     deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
@@ -56,7 +68,8 @@ def wait_for(condition, timeout=60, what="a condition"):
 
 
 def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, timeout=PATIENCE) as response:
         return response.read()
 
 
@@ -127,7 +140,7 @@ def _start(command, log, ready, cwd=None):
     with log.open("ab") as output:
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, cwd=cwd)
     try:
-        wait_for(lambda: process.poll() is not None or ready(), 120, f"{command[0]} to start")
+        wait_for(lambda: process.poll() is not None or ready(), what=f"{command[0]} to start")
         if process.poll() is not None:
             raise RuntimeError(f"{command[0]} stopped:\n{log.read_text()[-3000:]}")
     except BaseException:
@@ -248,7 +261,7 @@ class Kafka:
 
     def _wait_for_leaders(self, topic, total):
         def led():
-            metadata = self._admin.list_topics(topic, timeout=10).topics[topic]
+            metadata = self._admin.list_topics(topic, timeout=PATIENCE).topics[topic]
             return len(metadata.partitions) == total and _led(metadata)
 
         wait_for(led, what=f"the leaders of {topic}")
@@ -270,7 +283,7 @@ class Kafka:
 
     def delete_topic(self, topic):
         self._admin.delete_topics([topic])[topic].result()
-        wait_for(lambda: topic not in self._admin.list_topics(timeout=10).topics, what=f"{topic} to go")
+        wait_for(lambda: topic not in self._admin.list_topics(timeout=PATIENCE).topics, what=f"{topic} to go")
 
     def delete_records(self, topic, partition, before):
         from confluent_kafka import TopicPartition
@@ -306,7 +319,7 @@ class Kafka:
         for value, extra in zip(values, extras, strict=False):
             payload = json.dumps(value).encode() if isinstance(value, dict) else value
             producer.produce(topic, payload, **dict(zip(given, extra, strict=True)))
-        if producer.flush(120) or failures:
+        if producer.flush(PATIENCE) or failures:
             raise RuntimeError(f"Some records were not delivered: {failures[:1]}")
 
 
@@ -398,7 +411,21 @@ def alertmanager(config):
     return _serve("prometheus-alertmanager", config, "--storage.path", "--cluster.listen-address=")
 
 
-def query(address, expression):
-    """Evaluate PromQL now, as a list of (labels, value)."""
-    answer = json.loads(get(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"))
+def query(address, expression, moment=None):
+    """Evaluate PromQL, by default for now, as a list of (labels, value)."""
+    parameters = urllib.parse.urlencode({"query": expression, "time": moment or time.time()})
+    answer = json.loads(get(f"http://{address}/api/v1/query?{parameters}"))
     return [(series["metric"], float(series["value"][1])) for series in answer["data"]["result"]]
+
+
+def moment_when(address, expression):
+    """Wait for a scrape at which the PromQL has a result, and give its time for further queries.
+
+    A later scrape that takes longer than the interval leaves its target without any series until the next.
+    """
+
+    def moment():
+        scraped = query(address, "min(timestamp(up))")
+        return scraped and query(address, expression, scraped[0][1]) and scraped[0][1]
+
+    return wait_for(moment, what=expression)

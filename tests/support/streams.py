@@ -86,8 +86,10 @@ def cells(result):
 
 
 def lines(path, events, mode="w"):
+    """They are written at once, so that a service that follows the file saves no part of them alone."""
+    text = "".join(f"{event if isinstance(event, str) else json.dumps(event)}\n" for event in events)
     with path.open(mode) as file:
-        file.writelines(f"{event if isinstance(event, str) else json.dumps(event)}\n" for event in events)
+        file.write(text)
     return {"type": "file", "path": str(path)}
 
 

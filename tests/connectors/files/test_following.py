@@ -41,19 +41,19 @@ def append(path, content):
 
 
 class Reader:
-    """A monitor's view of a path, with a clock that the test moves on."""
+    """A monitor's view of a path, with a clock that stands still during each `read`."""
 
     def __init__(self, path, follow=True, wanted=None, saved=({}, {}), **options):
         self.options = FileSource.Options(path=str(path), **options)
         self.wanted = wanted or Wanted(["n", "score"], numbers=["score"])
         self.follow = follow
-        self.later = 0
+        self.now = time.time()
         self.rows = []
         self.gaps = []
         self._open(*saved)
 
     def _open(self, positions, memo):
-        self.source = FileSource(self.options, self.wanted, "monitor", clock=lambda: time.time() + self.later)
+        self.source = FileSource(self.options, self.wanted, "monitor", clock=lambda: self.now)
         self.source.open(positions, memo, self.follow)
 
     def restart(self, position=None):
@@ -64,7 +64,7 @@ class Reader:
 
     def read(self, after=0):
         """The `n` of each new row, or None for a malformed one, `after` some seconds without a change."""
-        self.later = after
+        self.now = time.time() + after
         new = []
         at_end = 0
         for _ in range(300):  # a source that waits for a writer never comes to the end

@@ -11,7 +11,7 @@ from streamfair.errors import RunError
 from tests.connectors.files.reading import parquet
 from tests.connectors.files.test_following import HEADER, Reader, csv_rows, json_rows
 from tests.support.crashes import counters
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import PATIENCE, free_port, wait_for
 from tests.support.streams import COMMAND, config_file
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipes")
@@ -32,7 +32,7 @@ def piped(tmp_path):
 
 def read(reader, count):
     rows = []
-    wait_for(lambda: rows.extend(reader.read()) or len(rows) >= count, 20)
+    wait_for(lambda: rows.extend(reader.read()) or len(rows) >= count)
     return rows
 
 
@@ -108,6 +108,6 @@ def test_run_counts_standard_input_that_stays_open_and_stops_when_told(tmp_path)
                 )
                 wait_for(lambda count=count: counted() == count)
             service.terminate()
-            assert service.wait(30) == 0
+            assert service.wait(PATIENCE) == 0
         finally:
             service.kill()

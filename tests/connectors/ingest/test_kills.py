@@ -99,7 +99,7 @@ def survive(folder, kills, longest_life, n_senders):
                 before = tally()["posts"]
                 with subprocess.Popen([*COMMAND, "run", path], stderr=subprocess.DEVNULL) as service:
                     try:
-                        wait_for(lambda before=before: tally()["posts"] > before + n_senders, 120)
+                        wait_for(lambda before=before: tally()["posts"] > before + n_senders)
                         time.sleep(rng.uniform(0, longest_life))
                         if life > kills:
                             stop.set()
