@@ -6,11 +6,13 @@ from dataclasses import replace
 from urllib.request import urlopen
 
 import pytest
+from waitress.trigger import trigger
 
 from streamfair.errors import InputError, RunError
 from streamfair.report import LivePage
 from streamfair_connectors.http import create_app, monitor_app, serve
 from tests.report.pages import words
+from tests.support.servers import PATIENCE, free_port
 from tests.support.streams import config_file, lines, loans, run
 
 
@@ -71,7 +73,7 @@ def test_resets_and_stalled_clients_leave_no_trace_and_block_no_one(service, cap
         stalled = [socket.create_connection((host, port)) for _ in range(40)]
         for client in stalled:
             client.send(b"GET /metr")
-        with urlopen(f"http://{address}/healthz", timeout=30) as answer:
+        with urlopen(f"http://{address}/healthz", timeout=PATIENCE) as answer:
             assert answer.read() == b"ok\n"
     for client in stalled:
         client.close()
@@ -80,14 +82,29 @@ def test_resets_and_stalled_clients_leave_no_trace_and_block_no_one(service, cap
 
 def test_a_busy_or_malformed_address_is_refused_and_a_closed_one_is_free_again():
     before = set(threading.enumerate())
-    with serve(create_app(), "127.0.0.1:0") as address:
+    with serve(create_app(), f"127.0.0.1:{free_port()}") as address:
         with pytest.raises(RunError, match="--listen"), serve(create_app(), address):
             pass
         started = set(threading.enumerate()) - before
     with serve(create_app(), address) as again:
         assert again == address
     for thread in started:
-        thread.join(30)
+        thread.join(PATIENCE)
         assert not thread.is_alive()
     with pytest.raises(InputError, match="host and a port"), serve(create_app(), "9464"):
         pass
+
+
+def test_a_server_that_another_thread_wakes_as_it_closes_ends_cleanly(monkeypatch):
+    pull = trigger._physical_pull
+
+    def pull_second(self):
+        pull(self)
+        loop.join(PATIENCE)
+        pull(self)
+
+    before = set(threading.enumerate())
+    with serve(create_app(), "127.0.0.1:0"):
+        (loop,) = (thread for thread in set(threading.enumerate()) - before if thread.name == "http")
+        monkeypatch.setattr(trigger, "_physical_pull", pull_second)
+    assert not loop.is_alive()

@@ -52,15 +52,21 @@ def serve(app: WSGIApplication, listen: str) -> Iterator[str]:
         cleanup_interval=_IDLE_SECONDS,
         max_request_body_size=_LARGEST_BODY,
         log_socket_errors=False,  # A client that resets its connection is no fault of ours.
-        asyncore_use_poll=True,
         ident="streamfair",
     )
-    loop = threading.Thread(target=server.run, name="http", daemon=True)
+    stop = threading.Event()
+
+    def run() -> None:
+        while not stop.is_set():
+            wasyncore.loop(server.adj.asyncore_loop_timeout, use_poll=True, map=channels, count=1)
+
+    loop = threading.Thread(target=run, name="http", daemon=True)
     loop.start()
     try:
         yield f"{host}:{listener.getsockname()[1]}"
     finally:
         server.task_dispatcher.shutdown()
-        # The loop's own thread closes the sockets, and with none left it ends.
-        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        stop.set()
+        server.pull_trigger()
         loop.join()
+        wasyncore.close_all(channels)  # only now, since the trigger that wakes the loop is among them
