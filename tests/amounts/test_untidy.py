@@ -144,6 +144,35 @@ def test_zeros_that_cancel_a_gap_in_price_are_no_ok_without_decisions():
     assert priced(loans().assign(rate=lambda own: own.rate.mask(waived, 0)), amount_limit=0.2).status == "ok"
 
 
+@pytest.mark.parametrize("groups", [{"groups": "sex"}, {"probabilities": {"sex": ["is_female"]}}])
+@pytest.mark.parametrize("decision", [{}, {"decision": "approved", "favorable": True}])
+def test_zeros_for_the_denied_are_no_ok_beside_some_real_zeros(groups, decision):
+    frame = loans(gap=0.3).assign(approved=np.resize([False] * 4 + [True] * 16, N))
+    frame["is_female"] = (frame.sex == "female").astype(float)
+    frame.loc[~frame.approved | (frame.index >= N - 20), "rate"] = 0
+    result = audit(frame, amount="rate", lower_is_favorable=True, **groups, **decision)
+    assert (result.status, reasons(result)) == ("too_few", ["placeholder_amounts"])
+
+
+def test_zeros_are_real_where_the_denied_have_no_price():
+    frame = loans(gap=0.3).assign(approved=np.resize([False] * 2 + [True] * 18, N))
+    frame["rate"] = frame.rate.mask(np.arange(N) % 20 >= 14, 0).where(frame.approved)
+    assert priced(frame, decision="approved", favorable=True).status == "ok"
+
+
+def test_fair_fees_that_are_mostly_zero_seldom_meet_an_obstacle():
+    rng = np.random.default_rng(0)
+    n_blocked = 0
+    for _ in range(40):
+        monitor = Monitor(["race"], high_amounts_favor=False)
+        monitor.update_many(
+            amount=np.where(rng.random(5_000) < 0.9, 0, rng.lognormal(4, 0.5, 5_000)),
+            groups={"race": rng.choice(list("abcd"), 5_000, p=[0.65, 0.15, 0.12, 0.08])},
+        )
+        n_blocked += bool(monitor.snapshot().results()["race"].obstacles)
+    assert n_blocked <= 4
+
+
 @pytest.mark.parametrize("is_blank", [np.arange(N) < 600, (np.arange(N) % 2 == 0) & (np.arange(N) < 400)])
 def test_many_or_uneven_blanks_are_no_ok(is_blank):
     frame = loans()

@@ -14,7 +14,7 @@ from streamfair.metrics.amounts.histograms import Histogram
 from streamfair.metrics.intervals import critical_value
 from streamfair.metrics.obstacles import Obstacle, is_uneven
 from streamfair.metrics.rates import divide
-from streamfair.metrics.rules import STANDARDIZED_AMOUNT, Rule, Status
+from streamfair.metrics.rules import STANDARDIZED_AMOUNT, Rule, Status, comparisons
 
 _BULK = 0.5  # the share of the amounts that may be missing
 _FAR = 3  # widths of the middle half, past which an amount is far out (Tukey 1977)
@@ -90,6 +90,7 @@ def amount_obstacles(
     if obstacles := list(_missing(amounts)):
         return obstacles
     groups = amounts.groups
+    placeholders = list(_placeholders(amounts))
     for rule in groups.policy.amount_rules_for(groups.attribute):
         if rule.ratio and (amounts.mean[amounts.is_compared] <= 0).any():
             text = f"The rule {rule.name} takes a ratio, and a group's mean is not above zero."
@@ -98,14 +99,14 @@ def amount_obstacles(
             obstacles.append(_untested(rule, amounts))
         elif summary.extremes and _hides_a_gap(rule, amounts, summary.extremes, statuses[rule.name]):
             obstacles.append(_extreme(rule))
-        elif _zeros_hide_a_gap(rule, amounts, statuses[rule.name]):
+        elif not placeholders and _zeros_hide_a_gap(rule, amounts, statuses[rule.name]):
             obstacles.append(_zeros(rule))
     if not obstacles and not amounts.variance[amounts.is_compared].any():
         text = (
             "The amounts do not vary within any group, or vary too little for their size. Check the column."
         )
         obstacles.append(Obstacle("untested_rule", text))
-    return [*obstacles, *_placeholders(amounts)]
+    return [*obstacles, *placeholders]
 
 
 def _missing(amounts: AmountComparison) -> Iterator[Obstacle]:
@@ -156,30 +157,43 @@ def _hides_a_gap(
 def _zeros(rule: Rule) -> Obstacle:
     return Obstacle(
         "placeholder_amounts",
-        f"Amounts of 0 hide a gap among the others from the rule {rule.name}. If they are no price, as for "
-        f"those who were denied, {_LIST_THEM}. If they are real, assess the others apart.",
+        f"Amounts of 0 could hide a gap among the others from the rule {rule.name}. If they are no price, as "
+        f"for those who were denied, {_LIST_THEM}. If they are real, assess the others apart.",
     )
 
 
 def _zeros_hide_a_gap(rule: Rule, amounts: AmountComparison, statuses: Sequence[Status]) -> bool:
-    """Without decisions, nothing tells whether a price of zero is a gift or a denial."""
-    policy = amounts.groups.policy
+    """A price of zero may be a gift or a denial, unless the denied are known to have no price."""
+    groups = amounts.groups
     everyone = amounts.everyone
-    if policy.has_decisions or amounts.high_is_favorable or everyone is None or 0 not in everyone.means:
+    if amounts.high_is_favorable or everyone is None or 0 not in everyone.means or not everyone.means.any():
         return False
+    if groups.policy.has_decisions and round(amounts.n.sum()) <= round(groups.sizes[:, c.FAVORABLE].sum()):
+        return False
+    if not any(amounts.histograms):  # Probable groups have none, so it is enough that the zeros could.
+        return 0 < _DOMINANT**2 * everyone.without_zeros().variance < everyone.variance
+    shares = np.array([own.shares[own.means != 0].sum() if own else np.nan for own in amounts.histograms])
     priced = [
-        own.without_zeros() if own and n * own.shares[own.means != 0].sum() > policy.min_group_size else None
-        for own, n in zip(amounts.histograms, amounts.n, strict=True)
+        own.without_zeros() if own and n > groups.policy.min_group_size else None
+        for own, n in zip(amounts.histograms, amounts.n * shares, strict=True)
     ]
-    return _would_be_outside(rule, amounts, priced, statuses)
+    return _would_be_outside(rule, amounts, priced, statuses, sizes=amounts.means.n * shares)
 
 
 def _would_be_outside(
-    rule: Rule, amounts: AmountComparison, shapes: Sequence[Histogram | None], statuses: Sequence[Status]
+    rule: Rule,
+    amounts: AmountComparison,
+    shapes: Sequence[Histogram | None],
+    statuses: Sequence[Status],
+    sizes: Array | None = None,
 ) -> bool:
-    """Whether a group that is `ok` would be outside the limit if the groups had these histograms."""
+    """Whether a group that is `ok` would be outside the limit if the groups had these histograms.
+
+    Given the histograms' effective `sizes`, a gap that chance could make between equal groups is none.
+    """
     rows, others = compared_rows(rule, amounts)
     means, variances = np.array([(own.mean, own.variance) if own else (np.nan, np.nan) for own in shapes]).T
+    z = critical_value(comparisons(len(rows), len(others) < len(rows)))
     rows = rows[[statuses[row] == "ok" for row in rows]][:, None]
     shortfall: Array = (means[others] - means[rows]) * (1 if amounts.high_is_favorable else -1)
     allowed: Array | float = rule.limit
@@ -189,6 +203,9 @@ def _would_be_outside(
         n = amounts.n
         pooled = (n[rows] * variances[rows] + n[others] * variances[others]) / (n[rows] + n[others])
         allowed = rule.limit * np.sqrt(pooled)
+    if sizes is not None:
+        errors = divide(variances, sizes)
+        allowed = np.maximum(allowed, z * np.sqrt(errors[rows] + errors[others]))
     return bool((shortfall > allowed).any())
 
 
