@@ -44,6 +44,10 @@ def figures(result, *names, attribute="sex"):
     return {group: tuple(own[name] for name in names) for group, own in groups.items()}
 
 
+def reasons(result):
+    return [obstacle["reason"] for obstacle in result["attributes"]["sex"]["obstacles"]]
+
+
 @pytest.mark.parametrize(
     ("bad", "of_denied", "options", "labeled"),
     [
@@ -123,11 +127,11 @@ def test_fail_on_does_not_pass_without_sight(cli, audit, csv, rows):
 @pytest.mark.parametrize("spelling", ["NA", "(null)", "Sex Not Available", "Decline to self-identify"])
 def test_a_non_answer_is_listed_and_can_be_declared_a_group(cli, audit, csv, spelling):
     path = csv(FAIR | {f"{spelling},approved": 55, f"{spelling},denied": 5})
-    status, result, _ = audit(path, *AUDIT)
-    assert (status, result["attributes"]["sex"]["non_answers"]) == (0, {spelling: 60})
+    _, result, _ = audit(path, *AUDIT)
+    assert (reasons(result), result["attributes"]["sex"]["non_answers"]) == (["no_group"], {spelling: 60})
     assert f'"{spelling}" (60)' in cli("audit", path, *AUDIT)[1]
-    status, result, _ = audit(path, *AUDIT, "--declare", f"sex={spelling}")
-    assert (status, result["attributes"]["sex"]["reference"]) == (1, spelling)
+    _, result, _ = audit(path, *AUDIT, "--declare", f"sex={spelling}")
+    assert (result["status"], result["attributes"]["sex"]["reference"]) == ("breach", spelling)
 
 
 def test_a_declared_group_is_one_to_every_command(cli, csv):
@@ -150,9 +154,10 @@ def test_a_declared_group_is_one_to_every_command(cli, csv):
 
 def test_ones_own_non_answers_are_not_compared(audit, csv):
     path = csv(FAIR | {"U,approved": 40, "9,approved": 40})
-    assert audit(path, *AUDIT)[0] == 1
-    status, result, _ = audit(path, *AUDIT, "--non-answer", "sex=u", "--non-answer", "sex=9")
-    assert (status, result["attributes"]["sex"]["unknown"], list(figures(result))) == (0, 80, ["f", "m"])
+    assert audit(path, *AUDIT)[1]["status"] == "breach"
+    _, result, _ = audit(path, *AUDIT, "--non-answer", "sex=u", "--non-answer", "sex=9")
+    assert (result["attributes"]["sex"]["unknown"], list(figures(result))) == (80, ["f", "m"])
+    assert (result["status"], reasons(result)) == ("too_few", ["no_group"])  # All of them were approved.
 
 
 def test_one_persons_decisions_are_not_many_peoples(audit, csv):
@@ -182,7 +187,7 @@ def test_a_band_within_one_bin_counts_in_it(audit, csv):
 def test_codes_are_not_binned_as_ages(audit, csv):
     rows = {f"{age},{status}": 30 for age in (20, 40, 70) for status in ("approved", "denied")}
     options = ["--group", "age", "--bins", "age=25,62", *AUDIT[2:]]
-    status, result, _ = audit(csv(rows | {"-1,denied": 50, "999,denied": 60}, "age,status"), *options)
+    status, result, _ = audit(csv(rows | {"-1,approved": 50, "999,denied": 60}, "age,status"), *options)
     assert (status, set(figures(result, "n", attribute="age").values())) == (0, {(60,)})
     assert result["attributes"]["age"]["non_answers"] == {"unknown (code -1)": 50, "unknown (code 999)": 60}
 
