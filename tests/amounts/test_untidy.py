@@ -154,6 +154,37 @@ def test_zeros_for_the_denied_are_no_ok_beside_some_real_zeros(groups, decision)
     assert (result.status, reasons(result)) == ("too_few", ["placeholder_amounts"])
 
 
+@pytest.mark.parametrize("rules", [None, [Rule("two_percent", "mean_amount", ratio=0.98)]])
+@pytest.mark.parametrize("is_high_favorable", [False, True])
+@pytest.mark.parametrize("placeholder", [99, 9999])
+def test_placeholders_too_many_to_be_far_out_cannot_hide_a_gap(placeholder, is_high_favorable, rules):
+    for gap, verdict in [(0.3, ("too_few", ["extreme_amounts"])), (0, ("ok", []))]:
+        frame = loans(gap)
+        monitor = Monitor(
+            ["sex"], high_amounts_favor=is_high_favorable, **({"rules": rules} if rules else {})
+        )
+        monitor.update_many(amount=frame.rate.mask(frame.index % 10 < 4, placeholder), groups=frame)
+        result = monitor.snapshot().results()["sex"]
+        assert (result.status, [obstacle.reason for obstacle in result.obstacles]) == verdict
+
+
+@pytest.mark.parametrize("is_low_favorable", [False, True])
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda rate: 0, "placeholder_amounts"),
+        (lambda rate: -1, "placeholder_amounts"),
+        (lambda rate: rate / 100, "extreme_amounts"),
+    ],
+)
+def test_low_placeholders_and_a_second_scale_cannot_hide_a_gap(spoil, reason, is_low_favorable):
+    for gap, verdict in [(0.3, ("too_few", [reason])), (0, ("ok", []))]:
+        frame = loans(gap)
+        frame["rate"] = frame.rate.mask(frame.index % 10 < 4, spoil(frame.rate))
+        result = audit(frame, groups="sex", amount="rate", lower_is_favorable=is_low_favorable)
+        assert (result.status, reasons(result)) == verdict
+
+
 def test_zeros_are_real_where_the_denied_have_no_price():
     frame = loans(gap=0.3).assign(approved=np.resize([False] * 2 + [True] * 18, N))
     frame["rate"] = frame.rate.mask(np.arange(N) % 20 >= 14, 0).where(frame.approved)

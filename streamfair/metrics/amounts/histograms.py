@@ -190,8 +190,9 @@ class Histogram:
         amounts = self.means[bins] + from_middle * np.sqrt(12 * self.variances[bins])
         return np.where(self.variances[bins] > _TOO_WIDE * self.variance, np.nan, amounts)
 
-    def without_zeros(self) -> "Histogram":
-        kept = self.means != 0
+    def between(self, low: float, high: float) -> "Histogram":
+        """The bins whose means lie strictly between two amounts."""
+        kept = (low < self.means) & (self.means < high)
         return Histogram(self.weights[kept], self.means[kept], self.variances[kept])
 
     def clipped(self, low: float, high: float) -> "Histogram":

@@ -20,6 +20,7 @@ _BULK = 0.5  # the share of the amounts that may be missing
 _FAR = 3  # widths of the middle half, past which an amount is far out (Tukey 1977)
 _DOMINANT = 2  # how many times larger the far amounts must make the standard deviation
 _MATCH = 0.02  # the share by which the denials and the amounts that stand in for them may differ in number
+_PLACEHOLDERS = 3  # distinct amounts of 0 or less, past which the amounts are taken to have a sign
 _LIST_THEM = "list them with --no-amount, or under `ignore` in fields.amount"
 
 
@@ -91,6 +92,7 @@ def amount_obstacles(
         return obstacles
     groups = amounts.groups
     placeholders = list(_placeholders(amounts))
+    border = _border(amounts.everyone)
     for rule in groups.policy.amount_rules_for(groups.attribute):
         if rule.ratio and (amounts.mean[amounts.is_compared] <= 0).any():
             text = f"The rule {rule.name} takes a ratio, and a group's mean is not above zero."
@@ -101,6 +103,8 @@ def amount_obstacles(
             obstacles.append(_extreme(rule))
         elif not placeholders and _zeros_hide_a_gap(rule, amounts, statuses[rule.name]):
             obstacles.append(_zeros(rule))
+        elif border is not None and _kinds_hide_a_gap(rule, amounts, border, statuses[rule.name]):
+            obstacles.append(_two_kinds(rule, border))
     if not obstacles and not amounts.variance[amounts.is_compared].any():
         text = (
             "The amounts do not vary within any group, or vary too little for their size. Check the column."
@@ -157,27 +161,70 @@ def _hides_a_gap(
 def _zeros(rule: Rule) -> Obstacle:
     return Obstacle(
         "placeholder_amounts",
-        f"Amounts of 0 could hide a gap among the others from the rule {rule.name}. If they are no price, as "
-        f"for those who were denied, {_LIST_THEM}. If they are real, assess the others apart.",
+        f"Amounts of 0 or less could hide a gap among the others from the rule {rule.name}. If they stand "
+        f"for no amount, as for the denied, {_LIST_THEM}. If they are real, assess the others apart.",
     )
 
 
 def _zeros_hide_a_gap(rule: Rule, amounts: AmountComparison, statuses: Sequence[Status]) -> bool:
-    """A price of zero may be a gift or a denial, unless the denied are known to have no price."""
+    """A 0 or a -1 below all other amounts may be a denial, unless the denied are known to have no amount."""
     groups = amounts.groups
     everyone = amounts.everyone
-    if amounts.high_is_favorable or everyone is None or 0 not in everyone.means or not everyone.means.any():
+    if everyone is None or not 0 < len(np.unique(everyone.means[everyone.means <= 0])) <= _PLACEHOLDERS:
         return False
-    if groups.policy.has_decisions and round(amounts.n.sum()) <= round(groups.sizes[:, c.FAVORABLE].sum()):
+    has_no_denied = round(amounts.n.sum()) <= round(groups.sizes[:, c.FAVORABLE].sum())
+    if groups.policy.has_decisions and has_no_denied and everyone.means[0] == 0:
         return False
-    if not any(amounts.histograms):  # Probable groups have none, so it is enough that the zeros could.
-        return 0 < _DOMINANT**2 * everyone.without_zeros().variance < everyone.variance
-    shares = np.array([own.shares[own.means != 0].sum() if own else np.nan for own in amounts.histograms])
-    priced = [
-        own.without_zeros() if own and n > groups.policy.min_group_size else None
-        for own, n in zip(amounts.histograms, amounts.n * shares, strict=True)
-    ]
-    return _would_be_outside(rule, amounts, priced, statuses, sizes=amounts.means.n * shares)
+    return _gap_lies_between(0, np.inf, rule, amounts, statuses)
+
+
+def _two_kinds(rule: Rule, border: float) -> Obstacle:
+    return Obstacle(
+        "extreme_amounts",
+        f"The amounts are of two kinds, far below and far above {border:{amount_form(border)}}, which could "
+        f"hide a gap within one kind from the rule {rule.name}. If some are placeholders, {_LIST_THEM}. If "
+        "they are on two scales, convert them. If both are real, set a limit in the amount's own units.",
+    )
+
+
+def _border(everyone: Histogram | None) -> float | None:
+    """The middle of an empty stretch between two kinds of positive amounts, each far narrower than it."""
+    if everyone is None or len(everyone := everyone.between(0, np.inf)) < 2:
+        return None
+    below = everyone.shares.cumsum()[:-1]
+    place = (np.diff(everyone.means) ** 2 * below * (1 - below)).argmax()
+    last, first = everyone.means[place : place + 2]
+    border = float(last + first) / 2
+    kinds = everyone.between(0, border), everyone.between(border, np.inf)
+    return border if all(kind and first - last > _FAR * kind.variance**0.5 for kind in kinds) else None
+
+
+def _kinds_hide_a_gap(
+    rule: Rule, amounts: AmountComparison, border: float, statuses: Sequence[Status]
+) -> bool:
+    """The larger kind widens a limit that goes by the spread or the mean, but none in the amount's units."""
+    return (bool(rule.ratio) or rule.measure == STANDARDIZED_AMOUNT) and any(
+        _gap_lies_between(low, high, rule, amounts, statuses) for low, high in ((0, border), (border, np.inf))
+    )
+
+
+def _gap_lies_between(
+    low: float, high: float, rule: Rule, amounts: AmountComparison, statuses: Sequence[Status]
+) -> bool:
+    """Whether a group that is `ok` would be outside the limit if there were only the amounts in a range."""
+    everyone = amounts.everyone
+    if everyone is None or not (inside := everyone.between(low, high)):
+        return False
+    if not any(amounts.histograms):  # Probable groups have none, so it is enough that there could be one.
+        return 0 < _DOMINANT**2 * inside.variance < everyone.variance
+    parts = [own and own.between(low, high) for own in amounts.histograms]
+    pairs = zip(parts, amounts.histograms, strict=True)
+    shares = np.array(
+        [part.weights.sum() / own.weights.sum() if part and own else np.nan for part, own in pairs]
+    )
+    is_large = amounts.n * shares > amounts.groups.policy.min_group_size
+    shapes = [part if is_kept else None for part, is_kept in zip(parts, is_large, strict=True)]
+    return _would_be_outside(rule, amounts, shapes, statuses, sizes=amounts.means.n * shares)
 
 
 def _would_be_outside(
