@@ -256,7 +256,7 @@ class Monitor:
         with self._lock:
             self._fit(decision is not None, amount is not None)
             self._buffer.flush()
-            self._tracker.add(batch, members)
+            self._tracker.add_in_pieces(batch, members)
             if count is not None and time is None:  # Nothing else can tell where the table ends.
                 self._tracker.alerts.end_table()
 

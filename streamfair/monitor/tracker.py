@@ -23,6 +23,8 @@ from streamfair.monitor.snapshot import Snapshot
 from streamfair.monitor.spec import MonitorSpec
 from streamfair.state import State
 
+_PIECE = 200_000  # events
+
 
 class Tracker:
     """What `Monitor` and the service both count with. It checks no input and takes no lock."""
@@ -44,8 +46,17 @@ class Tracker:
 
         Returns them as each attribute counted them.
         """
-        rows = {name: self.attributes[name].groups.rows_of(groups[name]) for name in self.spec.columns}
-        return self.add_rows(batch, rows)
+        return self.add_rows(batch, self._rows_of(groups))
+
+    def add_in_pieces(self, batch: EventBatch, groups: Mapping[str, Any]) -> None:
+        """Like `add`, for a batch of any length, whose working arrays would outgrow the processor's cache."""
+        rows = self._rows_of(groups)
+        for start in range(0, len(batch), _PIECE):
+            piece = slice(start, start + _PIECE)
+            self.add_rows(batch[piece], {name: own[piece] for name, own in rows.items()})
+
+    def _rows_of(self, groups: Mapping[str, Any]) -> dict[str, Array]:
+        return {name: self.attributes[name].groups.rows_of(groups[name]) for name in self.spec.columns}
 
     def add_rows(self, batch: EventBatch, column_rows: Mapping[str, Array]) -> dict[str, Grouped]:
         """Like `add`, for groups that have been looked up already."""

@@ -234,3 +234,27 @@ def test_single_events_keep_their_groups_in_any_number_of_attributes(n_attribute
     for name, figures in monitor.snapshot().to_dict()["attributes"].items():
         selected = [str(group) for group, decision in zip(groups[name], decisions, strict=True) if decision]
         assert {group: own["selected"] for group, own in figures["groups"].items()} == Counter(selected)
+
+
+@pytest.mark.parametrize("extra", [None, "weight", "count", "amount", "person", "time"])
+def test_a_long_batch_counts_and_alerts_alike_in_pieces_of_any_size(monkeypatch, extra):
+    rng = np.random.default_rng(0)
+    n = 12_000
+    group = rng.choice(["a", "b"], n)
+    decision = rng.random(n) < np.where(group == "a", 0.2, 0.6)
+    extras = {
+        "weight": rng.integers(1, 4, n),
+        "count": rng.integers(0, 4, n),
+        "amount": rng.integers(100, size=n),
+        "person": rng.integers(1, 9_000, n),
+        "time": 1.7e9 + 60 * np.arange(n),
+    }
+    outcomes = []
+    for piece in (n, 1_777):
+        monkeypatch.setattr("streamfair.monitor.tracker._PIECE", piece)
+        monitor = Monitor(["g"], "2d" if extra == "time" else 5_000)
+        monitor.update_many(decision=decision, groups={"g": group}, **{extra: extras[extra]} if extra else {})
+        alerts = [(own.at.event, str(own)) for own in monitor.drain_transitions()]
+        outcomes.append((figures(monitor), figures(monitor, "all"), alerts))
+    assert outcomes[0] == outcomes[1]
+    assert alerts
