@@ -185,6 +185,61 @@ def test_low_placeholders_and_a_second_scale_cannot_hide_a_gap(spoil, reason, is
         assert (result.status, reasons(result)) == verdict
 
 
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda pay: pay / 2_080, "extreme_amounts"),
+        (lambda pay: pay / 1_000, "extreme_amounts"),
+        (lambda pay: np.resize([9_999_999, 99_999_999, 99_999_999], N), "extreme_amounts"),
+        (lambda pay: np.resize([0, -1, -2, -7, -8, -9, -9], N), "placeholder_amounts"),
+    ],
+)
+def test_several_codes_or_a_second_scale_cannot_hide_a_gap_in_skewed_pay(spoil, reason):
+    for gap, verdict in [(-0.13, ("too_few", [reason])), (0, ("ok", []))]:
+        frame = loans(gap).assign(pay=lambda own: np.exp(own.rate + 6))
+        frame["pay"] = frame.pay.mask(frame.index % 10 < 4, spoil(frame.pay))
+        result = audit(frame, groups="sex", amount="pay")
+        assert (result.status, reasons(result)) == verdict
+
+
+@pytest.mark.parametrize(("placeholder", "reason"), [(0, "placeholder_amounts"), (9999, "extreme_amounts")])
+def test_common_placeholders_cannot_hide_a_gap_that_only_controls_show(placeholder, reason):
+    frame = loans(gap=0.5)
+    frame["is_large"] = np.arange(N) // 2 % 4 < np.where(frame.sex == "female", 1, 3)
+    frame["rate"] = (frame.rate + frame.is_large).mask(frame.index % 10 < 4, placeholder)
+    result = priced(frame, controls="is_large")
+    assert (result.status, reasons(result)) == ("too_few", [reason])
+    assert priced(frame, controls="is_large", no_amount=placeholder).status == "breach"
+
+
+def test_fair_tiers_are_ok_with_controls():
+    frame = loans().assign(rate=np.resize([500, 1_000, 5_000], N), branch=np.resize(list("aabb"), N))
+    assert priced(frame, controls="branch").status == "ok"
+
+
+def test_two_strays_are_no_kind_that_could_hide_a_gap_between_probable_groups():
+    frame = loans().assign(is_female=lambda own: (own.sex == "female").astype(float))
+    frame["rate"] += 5
+    frame.loc[:1, "rate"] = [0.09, 0.11]
+    assert audit(frame, amount="rate", probabilities={"sex": ["is_female"]}).status == "ok"
+
+
+def test_zeros_for_the_denied_are_no_ok_where_more_of_the_approved_have_a_blank():
+    place = np.arange(N) % 20
+    frame = loans(gap=0.3).assign(approved=place >= 2)
+    frame["rate"] = frame.rate.where(frame.approved, 0).mask(place >= 16)
+    result = audit(frame, groups="sex", amount="rate", decision="approved", favorable=True)
+    assert (result.status, reasons(result)) == ("too_few", ["placeholder_amounts"])
+
+
+def test_the_remedy_for_real_zeros_leads_to_a_verdict():
+    frame = loans(gap=0.45)
+    frame["rate"] = frame.rate.mask(frame.index % 10 < 6, 0)
+    assert "above 0 alone" in priced(frame).attributes["sex"].obstacles[0].text
+    assert "their records alone" in priced(frame, no_amount=0).attributes["sex"].obstacles[0].text
+    assert priced(frame[frame.rate > 0]).status == "breach"
+
+
 def test_zeros_are_real_where_the_denied_have_no_price():
     frame = loans(gap=0.3).assign(approved=np.resize([False] * 2 + [True] * 18, N))
     frame["rate"] = frame.rate.mask(np.arange(N) % 20 >= 14, 0).where(frame.approved)

@@ -20,7 +20,9 @@ _BULK = 0.5  # the share of the amounts that may be missing
 _FAR = 3  # widths of the middle half, past which an amount is far out (Tukey 1977)
 _DOMINANT = 2  # how many times larger the far amounts must make the standard deviation
 _MATCH = 0.02  # the share by which the denials and the amounts that stand in for them may differ in number
-_PLACEHOLDERS = 3  # distinct amounts of 0 or less, past which the amounts are taken to have a sign
+_FEW = 10  # distinct amounts, up to which they may be tiers, or codes such as 0 to -9
+_SCALE = 3  # the factor across an empty stretch, past which the amounts may be on two scales
+_RARE = 0.01  # the share of the amounts under which they are strays, and no scale of their own
 _LIST_THEM = "list them with --no-amount, or under `ignore` in fields.amount"
 
 
@@ -92,7 +94,7 @@ def amount_obstacles(
         return obstacles
     groups = amounts.groups
     placeholders = list(_placeholders(amounts))
-    border = _border(amounts.everyone)
+    borders = list(_borders(amounts.everyone))
     for rule in groups.policy.amount_rules_for(groups.attribute):
         if rule.ratio and (amounts.mean[amounts.is_compared] <= 0).any():
             text = f"The rule {rule.name} takes a ratio, and a group's mean is not above zero."
@@ -103,8 +105,8 @@ def amount_obstacles(
             obstacles.append(_extreme(rule))
         elif not placeholders and _zeros_hide_a_gap(rule, amounts, statuses[rule.name]):
             obstacles.append(_zeros(rule))
-        elif border is not None and _kinds_hide_a_gap(rule, amounts, border, statuses[rule.name]):
-            obstacles.append(_two_kinds(rule, border))
+        elif hiding := [own for own in borders if _kinds_hide_a_gap(rule, amounts, own, statuses[rule.name])]:
+            obstacles.append(_two_kinds(rule, hiding[0]))
     if not obstacles and not amounts.variance[amounts.is_compared].any():
         text = (
             "The amounts do not vary within any group, or vary too little for their size. Check the column."
@@ -119,7 +121,10 @@ def _missing(amounts: AmountComparison) -> Iterator[Obstacle]:
     expected = groups.sizes[:, c.FAVORABLE]
     missing = np.maximum(expected - amounts.n, 0)
     which = "favorable decisions" if groups.policy.has_decisions else "events"
-    remedy = "Check the amount's column. Where a blank stands for zero, write 0."
+    remedy = (
+        "Check the amount's column. Where a blank stands for zero, write 0. If only some people get an "
+        "amount, assess their records alone."
+    )
     if missing.sum() > _BULK * expected.sum():
         text = f"{missing.sum() / expected.sum():.0%} of the {which} have no amount that can be read."
         yield Obstacle("missing_amounts", f"{text} {remedy}")
@@ -162,20 +167,25 @@ def _zeros(rule: Rule) -> Obstacle:
     return Obstacle(
         "placeholder_amounts",
         f"Amounts of 0 or less could hide a gap among the others from the rule {rule.name}. If they stand "
-        f"for no amount, as for the denied, {_LIST_THEM}. If they are real, assess the others apart.",
+        f"for no amount, as for the denied, {_LIST_THEM}. If they are real, also assess the records whose "
+        "amounts are above 0 alone.",
     )
 
 
 def _zeros_hide_a_gap(rule: Rule, amounts: AmountComparison, statuses: Sequence[Status]) -> bool:
-    """A 0 or a -1 below all other amounts may be a denial, unless the denied are known to have no amount."""
+    """A 0 or a -1 below all other amounts may be a denial, unless there is one amount for each approval."""
     groups = amounts.groups
     everyone = amounts.everyone
-    if everyone is None or not 0 < len(np.unique(everyone.means[everyone.means <= 0])) <= _PLACEHOLDERS:
+    if everyone is None or not _are_few(everyone.means[everyone.means <= 0]):
         return False
-    has_no_denied = round(amounts.n.sum()) <= round(groups.sizes[:, c.FAVORABLE].sum())
+    has_no_denied = round(amounts.n.sum()) == round(groups.sizes[:, c.FAVORABLE].sum())
     if groups.policy.has_decisions and has_no_denied and everyone.means[0] == 0:
         return False
     return _gap_lies_between(0, np.inf, rule, amounts, statuses)
+
+
+def _are_few(amounts: Array) -> bool:
+    return 0 < len(np.unique(amounts)) <= _FEW
 
 
 def _two_kinds(rule: Rule, border: float) -> Obstacle:
@@ -187,25 +197,38 @@ def _two_kinds(rule: Rule, border: float) -> Obstacle:
     )
 
 
-def _border(everyone: Histogram | None) -> float | None:
-    """The middle of an empty stretch between two kinds of positive amounts, each far narrower than it."""
+def _borders(everyone: Histogram | None) -> Iterator[float]:
+    """The middles of empty stretches that part the positive amounts into two kinds.
+
+    One is far wider than either kind. Another is wide as a ratio, since yearly pay spreads over more than
+    the stretch down to hourly pay.
+    """
     if everyone is None or len(everyone := everyone.between(0, np.inf)) < 2:
-        return None
+        return
+    last, first = everyone.means[:-1], everyone.means[1:]
+    middles = (last + first) / 2
     below = everyone.shares.cumsum()[:-1]
-    place = (np.diff(everyone.means) ** 2 * below * (1 - below)).argmax()
-    last, first = everyone.means[place : place + 2]
-    border = float(last + first) / 2
-    kinds = everyone.between(0, border), everyone.between(border, np.inf)
-    return border if all(kind and first - last > _FAR * kind.variance**0.5 for kind in kinds) else None
+    balance = below * (1 - below)
+    place = ((first - last) ** 2 * balance).argmax()
+    kinds = everyone.between(0, middles[place]), everyone.between(middles[place], np.inf)
+    if all(kind and first[place] - last[place] > _FAR * kind.variance**0.5 for kind in kinds):
+        yield float(middles[place])
+    place = (np.diff(np.log(everyone.means)) ** 2 * balance).argmax()
+    if first[place] > _SCALE * last[place] and _RARE < below[place] < 1 - _RARE:
+        yield float(middles[place])
 
 
 def _kinds_hide_a_gap(
     rule: Rule, amounts: AmountComparison, border: float, statuses: Sequence[Status]
 ) -> bool:
-    """The larger kind widens a limit that goes by the spread or the mean, but none in the amount's units."""
-    return (bool(rule.ratio) or rule.measure == STANDARDIZED_AMOUNT) and any(
+    return _is_relative(rule) and any(
         _gap_lies_between(low, high, rule, amounts, statuses) for low, high in ((0, border), (border, np.inf))
     )
+
+
+def _is_relative(rule: Rule) -> bool:
+    """Whether the limit goes by the spread or the mean, so that amounts of another kind can widen it."""
+    return bool(rule.ratio) or rule.measure == STANDARDIZED_AMOUNT
 
 
 def _gap_lies_between(
@@ -215,14 +238,19 @@ def _gap_lies_between(
     everyone = amounts.everyone
     if everyone is None or not (inside := everyone.between(low, high)):
         return False
+    policy = amounts.groups.policy
+    n_inside = amounts.n.sum() * inside.weights.sum() / everyone.weights.sum()
+    is_swamped = n_inside > policy.min_group_size and 0 < _DOMINANT**2 * inside.variance < everyone.variance
     if not any(amounts.histograms):  # Probable groups have none, so it is enough that there could be one.
-        return 0 < _DOMINANT**2 * inside.variance < everyone.variance
+        return bool(is_swamped)
+    if is_swamped and policy.adjusts(rule) and _is_relative(rule) and not _are_few(inside.means):
+        return True  # Nor does any hold the adjusted figures. A few tiers are left to the raw ones.
     parts = [own and own.between(low, high) for own in amounts.histograms]
     pairs = zip(parts, amounts.histograms, strict=True)
     shares = np.array(
         [part.weights.sum() / own.weights.sum() if part and own else np.nan for part, own in pairs]
     )
-    is_large = amounts.n * shares > amounts.groups.policy.min_group_size
+    is_large = amounts.n * shares > policy.min_group_size
     shapes = [part if is_kept else None for part, is_kept in zip(parts, is_large, strict=True)]
     return _would_be_outside(rule, amounts, shapes, statuses, sizes=amounts.means.n * shares)
 
