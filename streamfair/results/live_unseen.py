@@ -57,7 +57,8 @@ class LiveUnseen:
         found = self._blanks(model, slice_name, attribute) if unseen.checks_blanks(self.config, model) else []
         if slice_name == POOLED:
             counts = snapshot.counts[snapshot.window][attribute]
-            found += unseen.rejections(model, attribute, counts, self.tally_within(counts.sizes.sum()))
+            tally = self.tally_within(counts.sizes.sum())
+            found += unseen.left_out(self.config, model, attribute, counts, tally)
         if snapshot.window == ALL and any(own.restarts(attribute, self.config) for own in self.periods):
             found.append(_TWO_CONFIGS)
         return found

@@ -1,6 +1,6 @@
 """The obstacles that one model's counts cannot show: blank outcomes, and what became of the records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from streamfair._columns.groups import is_group
@@ -11,6 +11,7 @@ from streamfair.events.fields import canonical_keys
 from streamfair.events.traits import Doubt
 from streamfair.metrics import Counts, Obstacle
 from streamfair.metrics.blanks import blank_obstacles
+from streamfair.metrics.counts import UNFAVORABLE
 from streamfair.results.tally import Tally
 
 _FAULTY = 0.05  # the share of the decisions that may have an outcome or an amount set aside
@@ -32,6 +33,12 @@ _UNEVEN_REJECTIONS = Obstacle(
     "group than on the others, and could be its denials. List each value as favorable, unfavorable or one to "
     "leave out, and fill in what is missing.",
 )
+_FEW_DENIALS = 0.05  # for each record with a weight of 0
+_WEIGHTLESS_DENIALS = Obstacle(
+    "one_outcome",
+    "Next to no decision is unfavorable, and the records with a weight of 0 may be the denials, as when the "
+    "weight is the amount granted. Use a weight that denials have too, or take those records out.",
+)
 LIST_BLANKS = 'List "" as unfavorable, or to leave out.'
 
 
@@ -48,14 +55,22 @@ def unseen(
     """
     shared = [*set_aside(config, model, tally), *doubted(model, tally.doubts)]
     return {
-        name: [*shared, *blanks(config, model, counts, name), *rejections(model, name, own, undecided)]
+        name: [*shared, *blanks(config, model, counts, name), *left_out(config, model, name, own, undecided)]
         for name, own in counts[model].items()
     }
 
 
-def rejections(model: str, attribute: str, counts: Counts, tally: Tally | None) -> list[Obstacle]:
-    is_uneven = tally and model == PRODUCTION and unevenly_rejected(counts, tally.undecided(attribute))
-    return [_UNEVEN_REJECTIONS] if is_uneven else []
+def left_out(
+    config: Config, model: str, attribute: str, counts: Counts, tally: Tally | None
+) -> Iterator[Obstacle]:
+    """Where records that were not counted could be denials."""
+    if tally is None or model != PRODUCTION:
+        return
+    if unevenly_rejected(counts, tally.undecided(attribute)):
+        yield _UNEVEN_REJECTIONS
+    n_weightless = tally.records.get("zero_weight", 0)
+    if config.fields.decides and counts.cells[:, UNFAVORABLE].sum() < _FEW_DENIALS * n_weightless:
+        yield _WEIGHTLESS_DENIALS
 
 
 def doubted(model: str, doubts: Sequence[Doubt]) -> list[Obstacle]:

@@ -122,6 +122,24 @@ def test_rows_without_a_usable_weight_are_accounted_for(survey):
             Monitor(["g"]).update(decision=True, groups={"g": "a"}, weight=bad)
 
 
+@pytest.mark.parametrize("n_weighed_denials", [0, 4])
+def test_weights_that_leave_out_the_denials_do_not_pass(n_weighed_denials):
+    loans = pd.DataFrame(
+        {"race": ["black", "white"] * 1_000, "ok": [True, True, False, False] * 500, "w": 1.0}
+    )
+    loans.loc[loans.index[~loans.ok][n_weighed_denials:], "w"] = 0
+    result = streamfair.audit(loans, **DECISION)
+    assert result.status == "too_few"
+    assert [obstacle.reason for obstacle in result.attributes["race"].obstacles] == ["one_outcome"]
+
+
+def test_zero_weights_are_no_obstacle_beside_denials_or_without_decisions():
+    people = pd.DataFrame({"race": ["black", "white"] * 3_000, "w": [0, 0, 1] * 2_000})
+    people = people.assign(ok=people.index % 5 > 0, pay=100 + people.index % 7)
+    assert streamfair.audit(people, **DECISION).status == "ok"
+    assert streamfair.audit(people, groups="race", amount="pay", weight="w").status == "ok"
+
+
 def test_a_group_that_has_lost_its_weights_does_not_pass(survey):
     survey["ok"] = survey.index % 2 == 0
     survey["w"] = np.where(survey.race == "black", np.nan, 1)
