@@ -69,6 +69,26 @@ def test_totals_are_left_out(table, column):
     assert bool(notes) == (column == "dept")
 
 
+@pytest.mark.parametrize("name", [None, "All departments"])
+@pytest.mark.parametrize("controls", [[], ["dept"]])
+def test_totals_under_other_names_are_known_by_their_sums(table, name, controls):
+    totals = table.groupby(["sex", "status"], as_index=False).n.sum().assign(dept=name)
+    with pytest.warns(UserWarning, match="'dept' is a total"):
+        found = figures(pd.concat([table, totals]), controls=controls)
+    assert found["attributes"] == figures(table, controls=controls)["attributes"]
+
+    totals.loc[0, "n"] += 1  # It is a department of that name, or one that is not known.
+    assert figures(pd.concat([table, totals]), controls=controls)["events"]["skipped"] == 0
+
+
+def test_totals_on_several_levels_are_left_out(table):
+    rows = pd.concat([table.assign(year=2023), table.assign(year=2024, n=table.n + 7)])
+    levels = [["sex", "status", "dept"], ["sex", "status"], ["sex"]]
+    rolled_up = pd.concat([rows, *(rows.groupby(own, as_index=False).n.sum() for own in levels)])
+    with pytest.warns(UserWarning, match="'year' is a total"):
+        assert figures(rolled_up)["attributes"] == figures(rows)["attributes"]
+
+
 def test_a_declared_value_is_no_total(table):
     found = figures(table.replace({"male": "All"}), declare={"sex": "All"})
     assert set(found["attributes"]["sex"]["groups"]) == {"All", "female"}
