@@ -1,5 +1,7 @@
 """The columns that describe who was decided on: controls and context."""
 
+import math
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamfair._columns.amounts import read_amount
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.features import read_feature
 
@@ -15,11 +18,13 @@ NO_CATEGORY = -1
 # The levels of any number and of no value. That of a category is the checksum of its name.
 A_NUMBER = -1
 MISSING = -2
+# Spares most categories the slower reading as an amount.
+_MAY_BE_AMOUNT = re.compile(r"[\d(+\-\N{MINUS SIGN}$£€¥₹%]|[a-z]{1,2}\$|[a-z]{3} ?[\d+-]")
 
 
 @dataclass(frozen=True)
 class Covariate:
-    """One column, each of whose values is a number, a category or missing, as a learner's features are.
+    """One column, each of whose values is a number, a category or missing.
 
     >>> column = Covariate.read([3.5, " Web", None, "7"])
     >>> column.numbers.tolist(), column.codes.tolist(), column.categories
@@ -46,7 +51,21 @@ class Covariate:
         places: dict[object, int] = {name: place for place, name in enumerate(categories)}
         numbers = np.array([value if isinstance(value, float) else np.nan for value in values])
         codes = np.array([places.get(value, NO_CATEGORY) for value in values], np.intp)
-        return cls(numbers[rows], codes[rows], categories)
+        return cls(numbers[rows], codes[rows], categories).with_amounts()
+
+    def with_amounts(self) -> Self:
+        """The column with numbers in place of the categories that are written as amounts.
+
+        >>> Covariate.read(["$52,000", "43.5%", "1,200.50", "USD 7", "<20%"]).numbers.tolist()
+        [52000.0, 43.5, 1200.5, 7.0, nan]
+        """
+        amounts = np.array([*map(_amount, self.categories), math.nan])  # NO_CATEGORY finds the last entry.
+        is_amount = np.isfinite(amounts)
+        if not is_amount.any():
+            return self
+        rows = is_amount[self.codes]
+        numbers = np.where(rows, amounts[self.codes], self.numbers)
+        return replace(self, numbers=numbers, codes=np.where(rows, NO_CATEGORY, self.codes))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -84,3 +103,8 @@ class Covariate:
         if not (np.abs(self.numbers) > largest).any():
             return self
         return replace(self, numbers=np.clip(self.numbers, -largest, largest))
+
+
+def _amount(category: str) -> float:
+    """A category's name is in lower case, and currencies are known in upper case."""
+    return read_amount(category.upper()) if _MAY_BE_AMOUNT.match(category) else math.nan

@@ -126,7 +126,7 @@ class MonitorSet:
         if is_first_model and batch.time is not None and batch.ordered:
             self.clock.advance(batch.time[batch.is_new_decision], self._wall_clock())
         if paths := self._config.fields.covariates:
-            batch = replace(batch, covariates={path: events.covariate(path) for path in paths})
+            batch = replace(batch, covariates={path: events.covariate(path).with_amounts() for path in paths})
         whole = self._tracker(model, UNSLICED)
         n_before = whole.counted
         # Persons are counted over the whole stream, so that the slices' counts add up to its.

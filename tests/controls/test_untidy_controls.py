@@ -199,3 +199,24 @@ def test_a_gap_that_misread_codes_explain_is_no_breach(shares, ratio, status):
     chance = np.where(is_strict, 0.2, 0.8) * np.where(frame.female, ratio, 1)
     result = adjusted(frame.assign(approved=rng.random(len(frame)) < chance), ["branch", "score"])
     assert (result.status, reasons(result)) == (status, ["unusable_controls"])
+
+
+@pytest.mark.parametrize("spelling", ["${:,.2f}", "{:.2f}%", "EUR {:.2f}", "{:,.2f}"])
+def test_a_control_that_is_written_as_an_amount_is_its_number(frame, spelling):
+    frame["income"] = (frame.score.rank() * 7.31).round(2)
+    written = frame.assign(income=frame.income.map(spelling.format))
+    settings = {"groups": "sex", "amount": "price", "controls": ["income", "debt"]}
+
+    def in_audit(own):
+        return audit(own, **settings).attributes["sex"].adjusted
+
+    def in_monitor(own):
+        monitor = Monitor(["sex"], ["all"], controls=settings["controls"])
+        monitor.update_many(amount=own.price, groups=own, controls=own)
+        return monitor.snapshot().results()["sex"].adjusted
+
+    for assess in (in_audit, in_monitor):
+        found, expected = assess(written), assess(frame)
+        assert found.status == expected.status != "too_few"
+        for group, figures in expected.groups.items():
+            assert found.groups[group]["amount_difference"] == pytest.approx(figures["amount_difference"])
