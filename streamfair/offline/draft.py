@@ -83,7 +83,7 @@ def _to_sample(source: Mapping[str, Any]) -> Mapping[str, Any]:
 def _roles_in_rows(free: list[Column], shape: Shape) -> _Roles:
     if count := find_count(free):
         free.remove(count)
-    time = _take(free, "time", Column.has_times)
+    time = _take(free, "time", Column.has_dates)
     if shape.format == "debezium":
         key = None if shape.has_keys else _take(free, "id", Column.has_keys)
     else:
@@ -155,6 +155,8 @@ def _fields(roles: _Roles, shape: Shape, origins: Sequence[Column]) -> Table:
     elif shape.format == "json":
         _add_path(table, "id", roles.id, "drops repeats, and joins late labels")
     _add_path(table, "time", roles.time, "else the record's timestamp")
+    if roles.time and not roles.time.has_times():
+        _say(table, 'time_format = "%d/%m/%Y %H:%M"  # or the like, if `streamfair check` asks for it')
     if roles.people:
         _add_path(table, "count", roles.people, "how many people a row stands for")
     _add_where(table, origins)

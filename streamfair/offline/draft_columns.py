@@ -30,6 +30,9 @@ _WORDS = {
     "aftermath": "reason|explanation|comments?|notes?|latency|duration|version|model|threshold",
 }
 _WHOLE = re.compile(r"\d+([,.'\s]\d{3})*(\.0+)?")
+_DATE = re.compile(
+    r"(\d{1,4}[-/.]\d\d?[-/.]|\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?, )\d{1,4}([ T].*)?"
+)
 _SEXES = ({"female", "male"}, {"f", "m"}, {"woman", "man"})
 
 
@@ -61,6 +64,13 @@ class Column:
 
     def has_times(self) -> bool:
         return bool((timestamps.times(list(self.seen), "UTC") > _EARLIEST).all())
+
+    def has_dates(self) -> bool:
+        """Whether most values are times, or dates in any order, and they are no dates of birth."""
+        is_date = timestamps.times(list(self.seen), "UTC") > _EARLIEST
+        is_date |= np.array([bool(_DATE.fullmatch(value)) for value in self.seen])
+        is_mostly = np.average(is_date, weights=list(self.seen.values())) > _MOSTLY
+        return bool(is_mostly) and not self.suggests("private")
 
     def has_ids(self) -> bool:
         return len(self.seen) > _MOSTLY * len(self.sampled)
