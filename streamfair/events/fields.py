@@ -35,7 +35,10 @@ class Outcome(Settings, frozen=True):
     def __post_init__(self) -> None:
         lists = [canonical_keys(values) for values in (self.favorable, self.unfavorable, self.ignore)]
         if not lists[0] - {None}:
-            raise InputError(f"List at least one favorable value of {self.path!r}.")
+            raise InputError(
+                f"List at least one favorable value of {self.path!r} that is not blank, or a lost field "
+                "would pass for an approval. If approvals are blank, write a word in their place."
+            )
         if both := {value for one, other in combinations(lists, 2) for value in one & other}:
             raise InputError(f"{both.pop()!r} has two meanings for {self.path!r}. List it once.")
 

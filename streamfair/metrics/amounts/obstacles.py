@@ -126,7 +126,10 @@ def _missing(amounts: AmountComparison) -> Iterator[Obstacle]:
         "amount, assess their records alone."
     )
     if missing.sum() > _BULK * expected.sum():
-        text = f"{missing.sum() / expected.sum():.0%} of the {which} have no amount that can be read."
+        text = (
+            f"{missing.sum() / expected.sum():.0%} of the {which} have no amount that can be read, or were "
+            "counted before the amount was mapped."
+        )
         yield Obstacle("missing_amounts", f"{text} {remedy}")
     elif is_uneven(missing, expected, groups.policy.min_group_size):
         text = f"One group's {which} lack an amount far more often than the others', which could hide a gap."
