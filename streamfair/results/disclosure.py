@@ -26,8 +26,8 @@ _UNNAMED = "a group that is not shown"
 _Pair = TypeVar("_Pair", Finding, Reversal)
 
 
-def shown_groups(snapshot: Snapshot, attribute: str) -> dict[str, int]:
-    """The groups that may have figures, with their rows. Other declared groups show a name and a status."""
+def shown_groups(snapshot: Snapshot, attribute: str) -> list[str]:
+    """The groups that may have figures. Other declared groups show a name and a status."""
     totals = snapshot.counts[ALL][attribute]
     sizes = totals.sizes
     rows = c.FIRST_GROUP + np.flatnonzero(sizes[c.FIRST_GROUP :] >= _least(snapshot.policy))
@@ -37,7 +37,7 @@ def shown_groups(snapshot: Snapshot, attribute: str) -> dict[str, int]:
         *snapshot.declared[attribute].intersection(large),
         *(alert.group for alert in (*snapshot.breaches, *snapshot.drifts) if alert.attribute == attribute),
     }
-    return {group: row for row, group in enumerate(totals.groups) if group in shown}
+    return [group for group in totals.groups if group in shown]
 
 
 def named_groups(snapshot: Snapshot, attribute: str) -> frozenset[str]:

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 from streamfair.alerts import Breach
-from streamfair.metrics import AttributeResult, Obstacle
+from streamfair.metrics import AttributeResult, GroupResult, Obstacle
+from streamfair.metrics.adjusted.results import AdjustedGroup
 from streamfair.metrics.results import overall_status
 from streamfair.metrics.reversals import Reversal
 from streamfair.metrics.rules import Status
@@ -16,6 +18,7 @@ from streamfair.results.reversals import slice_reversals
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.results.shadow import ShadowComparison, compare_shadow
 
+_Group = TypeVar("_Group", GroupResult, AdjustedGroup)
 _REJECTING = Obstacle("rejected", "Most recent events were rejected. `streamfair check` shows why.")
 
 
@@ -105,15 +108,18 @@ class AttributeView:
         window = window or self.snapshot.window
         if window not in self._results:
             shown = self.one_look(window)
-            groups = {name: replace(group, rules=self.statuses[name]) for name, group in shown.groups.items()}
+            groups = {name: self._with_live_statuses(name, own) for name, own in shown.groups.items()}
             adjusted = shown.adjusted
             if adjusted:
-                alike = {
-                    name: replace(own, rules=self.statuses[name]) for name, own in adjusted.groups.items()
-                }
+                alike = {name: self._with_live_statuses(name, own) for name, own in adjusted.groups.items()}
                 adjusted = replace(adjusted, groups=alike, obstacles=self.obstacles)
             self._results[window] = replace(shown, groups=groups, obstacles=self.obstacles, adjusted=adjusted)
         return self._results[window]
+
+    def _with_live_statuses(self, name: str, group: _Group) -> _Group:
+        """The first window lacks a probable group in which none of its people has a share."""
+        absent: dict[str, Status] = dict.fromkeys(group.rules, "too_few")
+        return replace(group, rules=self.statuses.get(name, absent))
 
 
 class LiveAttribute(AttributeView):

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
 from streamfair._columns.arrays import Array
 from streamfair.alerts import Breach
 from streamfair.metrics import Rule
@@ -66,7 +68,7 @@ class _Attribute:
         self._scope = scope
         self._snapshot = live.snapshot
         self._labels = labels | {"attribute": live.name}
-        self._rows = shown_groups(live.snapshot, live.name)
+        self._shown = shown_groups(live.snapshot, live.name)
 
     def samples(self) -> Samples:
         yield from self._alerts()
@@ -85,7 +87,7 @@ class _Attribute:
             for rule, status in live.statuses.get(group, {}).items():
                 labels = self._labels | {"group": group, "rule": rule}
                 yield "parity_status", labels, STATUSES.index(status)
-                if group in self._rows:
+                if group in self._shown:
                     yield "parity_evidence", labels, self._snapshot.evidence.get((live.name, group, rule), 0)
 
     def _alerts(self) -> Samples:
@@ -99,7 +101,7 @@ class _Attribute:
             yield "alert_value", self._labels | {"group": group, "rule": rule_name}, firing.current
         if self._scope.catching_up:  # A replay must page no one.
             return
-        for group, rule in product(self._rows, self._snapshot.policy.rules_for(name)):
+        for group, rule in product(self._shown, self._snapshot.policy.rules_for(name)):
             labels = self._labels | {"group": group, "rule": rule.name}
             yield from _breach(breaches.get((group, rule.name)), labels)
             yield "parity_drift", labels, (group, rule.name) in drifts
@@ -118,10 +120,12 @@ class _Attribute:
     def _counts(self, window: str) -> Samples:
         labels = self._labels | {"window": window}
         counts = self._snapshot.counts[window][self._live.name]
-        cells = counts.cells
-        hidden = counts.sizes
+        # Probable groups have rows only where someone has a share in them. The others get a row of zeros.
+        cells = np.vstack([counts.cells, np.zeros(c.WIDTH)])
+        hidden = np.append(counts.sizes, 0)
+        rows = {group: row for row, group in enumerate(counts.groups)}
         reserved = {c.RESERVED[row]: row for row in (c.UNKNOWN, c.OVERFLOW)}  # These name no one.
-        for group, row in (reserved | self._rows).items():
+        for group, row in (reserved | {group: rows.get(group, -1) for group in self._shown}).items():
             if group in reserved or may_show_count(hidden[row], self._snapshot.policy):
                 hidden[row] = 0
                 for decision, n in self._by_decision(cells[row, c.DECISIONS]):
