@@ -200,10 +200,12 @@ class MonitorSet:
         return transitions + [((self._models[0], UNSLICED), change) for change in self._watch.drain()]
 
     def snapshots(self) -> dict[TrackerKey, Snapshot]:
+        """In the order of the config's models, whichever of them was counted first."""
         snapshots = {
             key: tracker.snapshot(until=self.clock.latest)
+            for model in self._models
             for key, tracker in self._trackers.items()
-            if key[0] in self._models and (key[1] == UNSLICED or self._config.fields.slices)
+            if key[0] == model and (key[1] == UNSLICED or self._config.fields.slices)
         }
         for (model, slice_name), snapshot in snapshots.items():
             # A learner's labels are those of the stream's decisions, so they are selective when those are.

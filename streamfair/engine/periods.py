@@ -41,10 +41,20 @@ class Periods:
         self._overlap = Overlap.from_state(kept["overlap"]) if kept.get("overlap") else None
         # Earlier decisions are not known by their id.
         self._ids_after: float = kept.get("ids_after", -np.inf)
+        # What the config lacked when evidence started afresh, so that its own starts afresh on its return.
+        self._missed_attributes: set[str] = set(kept.get("missed_attributes", ()))
+        self._missed_models: set[str] = set(kept.get("missed_models", ()))
+        self._returned_attributes = [name for name in config.attributes if name in self._missed_attributes]
+        self._returned_models = [name for name in config.models if name in self._missed_models]
+        self.carried.texts += [
+            f"{name} is counted again, after a change that it missed"
+            for name in (*self._returned_attributes, *self._returned_models)
+        ]
         self._has_begun = False
         if self.carried.texts and self._reached is not None:
             self._check_end_is_known(self._reached, saved["accounts"]["last_event_time"])
             self._begin(self._reached)
+            self._note_missed(saved["monitors"]["trackers"])
 
     def _check_end_is_known(self, reached: float, last_read: float | None) -> None:
         """Format 1 kept only the time of the last decision read, which need not be the latest."""
@@ -74,6 +84,13 @@ class Periods:
             if changes.has_times:
                 self.expect_overlap(changes.earlier_timezone)
 
+    def _note_missed(self, trackers: State) -> None:
+        if self.periods[-1].restarted or "fields.slice" in self.carried.changes:
+            self._missed_attributes.update(*(own["attributes"] for own in trackers.values()))
+            self._missed_models.update(key[0] for key in trackers)
+        self._missed_attributes -= set(self._config.attributes)
+        self._missed_models -= set(self._config.models)
+
     def expect_overlap(self, timezone: str | None = None) -> None:
         """From now on, the decisions come from another source or file, which may repeat those counted."""
         if self._config.fields.time and len(self._counted.seconds):
@@ -83,12 +100,25 @@ class Periods:
 
     def _restarted(self) -> tuple[str, ...]:
         changes = self.carried.changes
+        config = self._config
+        renewed = self._renewed_models()
+        outcomes = [name for model, name in config.outcome_models.items() if model in renewed]
         others = {
             LABEL_RULES: changes.alters_labels,
-            SLICES: "fields.slice" in changes and bool(self._config.fields.slices),
-            LEARNER: self.carried.replaces_learner,
+            SLICES: "fields.slice" in changes and bool(config.fields.slices),
+            LEARNER: config.learner is not None and config.learner.model in renewed,
         }
-        return (*changes.restarted_attributes, *changes.altered_outcomes, *filter(others.get, others))
+        return (*self._restarted_attributes(), *outcomes, *filter(others.get, others))
+
+    def _restarted_attributes(self) -> list[str]:
+        return list(dict.fromkeys([*self.carried.changes.restarted_attributes, *self._returned_attributes]))
+
+    def _renewed_models(self) -> list[str]:
+        """Those whose evidence starts afresh on every attribute."""
+        renewed = [*map(model_of, self.carried.changes.altered_outcomes), *self._returned_models]
+        if self._config.learner and self.carried.replaces_learner:
+            renewed.append(self._config.learner.model)
+        return renewed
 
     def restart_evidence(self, monitors: MonitorSet) -> None:
         """Drop what the alerts have gathered, where it was about something else."""
@@ -98,11 +128,9 @@ class Periods:
             monitors.change_slices()
         if not self._has_begun:
             return
-        renewed = [model_of(name) for name in changes.altered_outcomes]
-        if config.learner and self.carried.replaces_learner:
-            renewed.append(config.learner.model)
+        renewed = self._renewed_models()
         for model in config.models:
-            attributes = list(config.attributes) if model in renewed else changes.restarted_attributes
+            attributes = list(config.attributes) if model in renewed else self._restarted_attributes()
             monitors.restart_evidence(model, attributes, changes.alters_labels, self.periods[-1].after)
 
     def announce(self) -> None:
@@ -139,4 +167,6 @@ class Periods:
             "counted": self._counted.state(),
             "overlap": self._overlap.state() if self._overlap else None,
             "ids_after": self._ids_after,
+            "missed_attributes": sorted(self._missed_attributes),
+            "missed_models": sorted(self._missed_models),
         }

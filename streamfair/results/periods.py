@@ -80,10 +80,15 @@ class Period:
 
 
 def latest_restarts(periods: Sequence[Period], config: Config) -> dict[Period, list[str]]:
-    """The changes that were the last to give some attributes another meaning, each with those attributes."""
+    """The changes that were the last to give some attributes another meaning, each with those attributes.
+
+    New slices are such a change, since one that has the name of an old slice shares its totals.
+    """
     restarts: dict[Period, list[str]] = {}
     for name in config.attributes:
-        if own := [period for period in periods if period.restarts(name, config)]:
+        if own := [
+            period for period in periods if period.restarts(name, config) or SLICES in period.restarted
+        ]:
             restarts.setdefault(own[-1], []).append(name)
     return restarts
 

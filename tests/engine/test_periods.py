@@ -234,7 +234,7 @@ def test_no_status_rests_on_the_cut_off_before(tmp_path):
         assert cells({"attributes": attributes}) == naive(decided[3_000:])
         assert sum(group["n"] for group in attributes["again"]["groups"].values()) == 400
     assert sum(n for (_, name), n in cells(view.to_dict()).items() if "_" in name) == 3_400
-    assert [period["from"] for period in view.to_dict()["periods"]] == ["2023-11-14"]
+    assert [period["from"] for period in view.to_dict()["periods"]] == ["2023-11-14"] * 2
     assert "since the config changed on 2023-11-14, at 5.0% against" in report_opening(view.assessment()).text
 
 
@@ -535,3 +535,56 @@ def test_what_would_be_counted_twice_or_not_add_up_is_refused(tmp_path, before, 
     with pytest.raises(InputError, match=reason):
         run(config_file(tmp_path, **source | after))
     assert (tmp_path / "loans.state").read_bytes() == state
+
+
+def stepped(n, **more):
+    """Above 0.1 the sexes are alike, and above 0.6 women are approved a third as often as men."""
+    scores = {"female": [0, 0.3, 0.3, 0.7], "male": [0, 0.7, 0.7, 0.7]}
+    for i, sex in enumerate(["female", "male"] * (n // 2)):
+        event = {"at": START + i * 400, "applicant": {"sex": sex}, "job": "ab"[i // 8 % 2]}
+        yield event | {"score": scores[sex][i // 2 % 4]} | more
+
+
+@pytest.mark.parametrize("away", ["sex", "sex & job"])
+def test_an_attribute_that_missed_a_change_is_judged_since_its_return(tmp_path, away):
+    events = list(stepped(8_800))
+    job = {"job": {"path": "job"}}
+    whole = {"groups": job | {"sex": SEX}, "intersections": [["sex", "job"]]}
+    less = {"groups": job} if away == "sex" else {"groups": whole["groups"]}
+    for n, cut_off, tables in ((8_000, 0.1, whole), (8_096, 0.6, less), (8_800, 0.6, whole)):
+        fields = {"decision": None, "score": {"path": "score", "favorable_above": cut_off}}
+        path = config_file(tmp_path, lines(tmp_path / "loans.jsonl", events[:n]), fields, **tables)
+        view = run(path)
+    assert away in view.periods[-1].restarted
+    for result in (view.to_dict(), report_of(path).to_dict()):
+        since = result["since_change"][-1]["attributes"][away]
+        assert (result["status"], since["status"]) == ("breach", "breach")
+        assert since["demographic_parity_ratio"] == pytest.approx(1 / 3, abs=0.03)
+    assert len(run(path).periods) == 2
+
+
+def test_an_outcome_that_missed_a_change_starts_afresh_on_its_return(tmp_path):
+    events = list(stepped(1_200, outcome={"status": "approved"}))
+    high = {"outcomes": {"high": {"path": "score", "favorable": [0.7], "unfavorable": [0, 0.3]}}}
+    where = {"where": {"job": ["a"]}}
+    for n, fields in ((400, high), (800, where), (1_200, high | where)):
+        view = run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events[:n]), fields))
+    assert view.periods[-1].restarted == ("high",)
+    (since,) = view.to_dict()["since_change"]
+    assert since["attributes"]["sex"]["groups"]["female"]["selection_rate"] == 1
+    female = since["outcomes"]["high"]["attributes"]["sex"]["groups"]["female"]
+    assert (female["n"], female["selection_rate"]) == (100, 0.25)
+
+
+def test_an_old_slice_does_not_hide_the_gap_in_a_new_one_of_its_name(tmp_path):
+    rng = random.Random(0)
+    events = []
+    for event in loans(9_000, step=400):
+        tier = rng.choice(["1.1", "1.10"])
+        rate = 0.85 if (event["applicant"]["sex"] == "female") == (tier == "1.1") else 0.35
+        events.append(
+            event | {"tier": tier, "outcome": {"status": "approved" if rng.random() < rate else "denied"}}
+        )
+    for n, by, status in ((8_000, "version", "ok"), (9_000, "tier", "breach")):
+        path = config_file(tmp_path, lines(tmp_path / "loans.jsonl", events[:n]), {"slice": by})
+        assert run(path).to_dict()["status"] == report_of(path).to_dict()["status"] == status
