@@ -220,3 +220,28 @@ def test_a_control_that_is_written_as_an_amount_is_its_number(frame, spelling):
         assert found.status == expected.status != "too_few"
         for group, figures in expected.groups.items():
             assert found.groups[group]["amount_difference"] == pytest.approx(figures["amount_difference"])
+
+
+def with_incomes(ratio):
+    """Few people share an income, and it explains all of the gap that `ratio` does not."""
+    rng = np.random.default_rng(1)
+    frame = applicants(6_000)
+    level = rng.normal(-1.1 * frame.female, 1)
+    chance = np.where(frame.female, ratio, 1) / (1 + np.exp(-1.4 * level - 0.7))
+    return frame.assign(
+        income=np.round(60_000 * np.exp(0.45 * level)),
+        product=rng.choice(["card", "loan"], len(frame)),
+        approved=rng.random(len(frame)) < chance,
+    )
+
+
+@pytest.mark.parametrize("others", [[], ["product"], ["debt"]])
+@pytest.mark.parametrize("gaps", [[None], ["", "Exempt"], [-1]])
+@pytest.mark.parametrize(("ratio", "status"), [(1, "ok"), (0.65, "breach")])
+def test_blanks_among_whole_numbers_do_not_make_them_codes(ratio, status, gaps, others):
+    frame = with_incomes(ratio).astype({"income": object})
+    frame.loc[::10, "income"] = gaps * (len(frame) // 10 // len(gaps))
+    result = adjusted(frame, ["income", *others])
+    assert (result.status, reasons(result)) == (status, [])
+    # Nothing adjusts the gap of the tenth who have no income.
+    assert result.groups["female"]["impact_ratio"] == pytest.approx(0.96 * ratio, abs=0.06)

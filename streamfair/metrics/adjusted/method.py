@@ -23,6 +23,7 @@ _PARTITIONERS = (StepSummer, StepLevelSummer, CombinationSummer)
 _ERRORS_TO_REFUTE = 3  # standard errors between the gap within strata and that of a model
 _NEARLY_ALL = 0.99
 _ENOUGH_TO_REFUTE = 30  # people who have their exact like
+_COMMON_VALUES = 3  # of a quantity, which may be a blank, a word such as `Exempt`, or a placeholder
 
 
 def control_summers(policy: Policy, probable: Probable | None) -> list[Summer]:
@@ -119,11 +120,19 @@ class Adjuster:
         if len(self._largest) < 2 or not (self.regression and self.regression.numeric):
             return False
         group, other = self._largest[:2]
-        return _disagreement(exact.fit(group, other), model.fit(group, other)) > 0
+        modeled = model.fit(group, other)
+        if len(self.controls) == 1:
+            return _explained_as_codes(exact, modeled, group, other) > 0
+        return _disagreement(exact.fit(group, other), modeled) != 0 and any(
+            self._missed_as_code(control, group, other) for control in self.regression.numeric
+        )
 
     def missed_as_code(self, control: int, group: str, other: str) -> float:
         """How much of a gap one control explains as codes and not as a quantity, if that is beyond chance."""
-        if self.method == "mantel_haenszel" or not (self.regression and control in self.regression.numeric):
+        return 0 if self.method == "mantel_haenszel" else self._missed_as_code(control, group, other)
+
+    def _missed_as_code(self, control: int, group: str, other: str) -> float:
+        if not (self.regression and control in self.regression.numeric):
             return 0
         exact = self._codes[control]
         if exact is None or exact.people < _NEARLY_ALL * self.values[control].total:
@@ -132,7 +141,7 @@ class Adjuster:
         as_quantity = self.regression.fit(group, other, control=control)
         if as_codes and as_quantity and as_codes.are_apart and not as_quantity.are_apart and exact.are_thick:
             return math.inf
-        return _disagreement(as_codes, as_quantity)
+        return _explained_as_codes(exact, as_quantity, group, other)
 
     def fit(self, group: str, other: str) -> Fit | None:
         """None if either group is in no table."""
@@ -167,12 +176,25 @@ class Adjuster:
         return fit.proxy_strength if fit else None
 
 
+def _explained_as_codes(exact: Strata, model: Fit | None, group: str, other: str) -> float:
+    """The distance between the gap within one control's values and a model's, if it shows them to be codes.
+
+    Where few people share a number, those with a blank or a placeholder are most of those who have a like,
+    and nothing adjusts their gap. So the other values must lie on the same side of the model.
+    """
+    distance = _disagreement(exact.fit(group, other), model)
+    if distance and not exact.are_thick:
+        rest = _disagreement(exact.without_largest(_COMMON_VALUES).fit(group, other), model)
+        return abs(distance) if rest * distance > 0 else 0
+    return abs(distance)
+
+
 def _disagreement(exact: Fit | None, model: Fit | None) -> float:
-    """The distance between the gap within exact strata and that of a model, or 0 if it could be chance."""
+    """The gap within exact strata less that of a model, or 0 if that could be chance."""
     sure = exact and exact.contrast
     modeled = model and model.contrast
     if not (isinstance(sure, Contrast) and isinstance(modeled, Contrast)) or sure.size < _ENOUGH_TO_REFUTE:
         return 0
     variance = max(sure.gap_variance() - modeled.gap_variance(), sure.gap_variance() / 4)
-    distance = abs(float(sure.difference - modeled.difference))
+    distance = float(sure.difference - modeled.difference)
     return distance if distance**2 > _ERRORS_TO_REFUTE**2 * variance else 0

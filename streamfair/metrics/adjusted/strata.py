@@ -1,7 +1,9 @@
 """Strata: the people who have the same value in every control."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -113,6 +115,14 @@ class Strata:
         is_served = (np.bincount(self._strata) > 1) | (np.bincount(self._strata, people) >= _LARGE)
         outside = self._groups != np.bincount(self._groups, people).argmax()
         return bool(np.average(is_served[self._strata[outside]], weights=people[outside]) >= _THICK)
+
+    def without_largest(self, n_strata: int) -> Self:
+        """The table with no one in its largest strata."""
+        largest = np.argsort(-np.bincount(self._strata, self._values[:, 0]), kind="stable")[:n_strata]
+        rest = copy.copy(self)
+        rest._values = np.where(np.isin(self._strata, largest)[:, None], 0, self._values)
+        rest.people = float(rest._values[:, 0].sum())
+        return rest
 
     def _moments(self, row: int) -> Moments:
         cells = self._groups == row
