@@ -66,11 +66,15 @@ class Column:
         return bool((timestamps.times(list(self.seen), "UTC") > _EARLIEST).all())
 
     def has_dates(self) -> bool:
-        """Whether most values are times, or dates in any order, and they are no dates of birth."""
+        """Whether most values are times, or dates in any order, and they are no dates of birth.
+
+        A date that most rows lack, such as that of a default, is not when they were decided.
+        """
         is_date = timestamps.times(list(self.seen), "UTC") > _EARLIEST
         is_date |= np.array([bool(_DATE.fullmatch(value)) for value in self.seen])
         is_mostly = np.average(is_date, weights=list(self.seen.values())) > _MOSTLY
-        return bool(is_mostly) and not self.suggests("private")
+        is_filled = 2 * self.seen.total() > len(self.sampled)
+        return bool(is_mostly) and is_filled and not self.suggests("private")
 
     def has_ids(self) -> bool:
         return len(self.seen) > _MOSTLY * len(self.sampled)

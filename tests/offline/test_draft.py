@@ -28,3 +28,8 @@ def test_neither_a_date_of_birth_nor_a_duration_is_the_time(tmp_path):
     others = {"Birth Date": (TIMES - pd.DateOffset(years=30)).date, "time_in_job": range(200)}
     assert drafted_time(tmp_path, others) is None
     assert drafted_time(tmp_path, others | {"decided_at": TIMES}) == "decided_at"
+
+
+def test_a_date_that_most_rows_lack_is_not_the_time(tmp_path):
+    defaults = pd.Series(TIMES).where(TIMES.day == 1)
+    assert drafted_time(tmp_path, {"default_date": defaults, "decided_at": TIMES}) == "decided_at"
