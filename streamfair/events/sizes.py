@@ -38,8 +38,9 @@ def total_rows(raw: Mapping[str, Any], fields: Fields, groups: Mapping[str, Grou
     for group in groups.values():
         if group.path:
             meant[group.path] = canonical_keys(group.values) | group.alias_names.keys()
-    for outcome in filter(None, (fields.decision, fields.label)):
-        meant[outcome.path] = canonical_keys(outcome.favorable) | canonical_keys(outcome.unfavorable)
+    for outcome in filter(None, (fields.decision, fields.label, *fields.named_outcomes.values())):
+        listed = canonical_keys(outcome.favorable) | canonical_keys(outcome.unfavorable)
+        meant[outcome.path] = meant.get(outcome.path, set()) | listed
     for path, keys in meant.items():
         yield _says_total(raw[path], keys)
 

@@ -156,3 +156,13 @@ def test_an_unreadable_column_that_is_not_audited_does_no_harm(tmp_path):
         pa.table({"sex": ["f", "m"] * 100, "ok": [1, 1, 0, 0] * 50, "at": far_off}), tmp_path / "a"
     )
     assert streamfair.audit(tmp_path / "a", groups="sex", decision="ok", favorable=1).status == "ok"
+
+
+def test_a_total_over_a_stage_is_left_out():
+    rows = [("fail", None, 40), ("pass", "no", 30), ("pass", "yes", 30), ("pass", "Total", 60)]
+    table = pd.DataFrame(
+        [(sex, *row) for sex in "fm" for row in rows], columns=["sex", "screen", "offer", "n"]
+    )
+    result = streamfair.audit(table, groups="sex", count="n", stages={"screen": "pass", "offer": "yes"})
+    assert result.by_group.selection_rate.to_dict() == {"f": 0.3, "m": 0.3}
+    assert result.to_dict()["reasons"] == {"total_row": 120}
