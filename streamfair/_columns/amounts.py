@@ -15,8 +15,8 @@ _SYNONYMS = {
     **{"US$": "$", "USD": "$", "GBP": "£", "EUR": "€", "JPY": "¥", "INR": "₹"},
     **{"C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD"},
 }
-_UNIT = rf"(?:[A-Z]{{0,2}}\$|[{SYMBOLS}]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR)"
-_WITH_UNIT = re.compile(rf"([+-]?)\s*({_UNIT})?\s*([+-]?[\d.,' ]*\d)\s*({_UNIT})?")
+ANY_UNIT = rf"(?:[A-Z]{{0,2}}\$|[{SYMBOLS}]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR)"
+_WITH_UNIT = re.compile(rf"([+-]?)\s*({ANY_UNIT})?\s*([+-]?[\d.,' ]*\d)\s*({ANY_UNIT})?")
 _POINT_UNITS = ("$", "£", "¥", "US$", "USD", "GBP", "JPY")  # In front, these come with a decimal point.
 _COMMA_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -70,6 +70,18 @@ def read_amount(value: Any, decimal: str | None = None) -> float:
     """
     amount = value if type(value) is float else _parse(display_text(value), decimal)
     return math.inf if abs(amount) > MAX_AMOUNT else amount
+
+
+def read_quantity(text: str) -> float:
+    """As `read_amount`, where no decimal mark can be named: money has no thousandths, a percent no thousands.
+
+    >>> [read_quantity(text) for text in ("52.000 €", "€52,000", "4,125%", "52,000")]
+    [52000.0, 52000.0, 4.125, inf]
+    """
+    number, unit = split_unit(display_text(text) or "")
+    if not (unit and is_doubtful(number, unit)):
+        return read_amount(text)
+    return read_amount(text, "," if unit == PERCENT or "." in number else ".")
 
 
 def _parse(text: str | None, decimal: str | None) -> float:

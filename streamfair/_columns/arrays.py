@@ -156,6 +156,8 @@ def to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
         array = column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         return _as_text(column)
+    if pa.types.is_string_view(array.type):  # polars' text, from which Arrow cannot take rows
+        return array.cast(pa.large_string())
     if pa.types.is_dictionary(array.type):
         if isinstance(array.type.value_type, pa.BaseExtensionType):
             return _as_text(column)

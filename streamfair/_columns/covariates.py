@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamfair._columns.amounts import read_amount
+from streamfair._columns.amounts import read_quantity
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.features import read_feature
 
@@ -107,4 +107,4 @@ class Covariate:
 
 def _amount(category: str) -> float:
     """A category's name is in lower case, and currencies are known in upper case."""
-    return read_amount(category.upper()) if _MAY_BE_AMOUNT.match(category) else math.nan
+    return read_quantity(category.upper()) if _MAY_BE_AMOUNT.match(category) else math.nan

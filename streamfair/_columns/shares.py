@@ -19,7 +19,7 @@ MAX_PROBABLE = 20  # groups of one attribute
 MAX_UNUSABLE = 0.05  # of the decisions. Past that, the others' probabilities are likely to be misread too.
 PROBABILITY_RULE = (
     "They must be numbers that are not negative and add up to at most 1. Percents must add up to 100, so "
-    "name every group's column or divide them by 100."
+    "name every group's column or divide them by 100. Write 0 in place of a blank, a dash or `<1%`."
 )
 _ROUNDING = 0.03  # by which rounded probabilities may miss a sum of 1
 _PERCENT = 100
@@ -106,14 +106,15 @@ def _fold(combine: np.ufunc, columns: Sequence[Array]) -> Array:
 def probability(value: Any) -> float:
     """A value as a number, which is NaN where it is missing and infinite where it is no number.
 
-    >>> [probability(value) for value in ("0.25", "25%", None, "high")]
-    [0.25, 0.25, nan, inf]
+    >>> [probability(value) for value in ("0.25", "25%", "12,5 %", None, "high")]
+    [0.25, 0.25, 0.125, nan, inf]
     """
     if type(value) is float:
         return value
     text = display_text(value)
     if text is None or text.upper() == "NA":
         return np.nan
+    text = text.replace(",", ".")  # No probability has thousands.
     number = parse_number(text[:-1]) / _PERCENT if text.endswith("%") else parse_number(text)
     return np.inf if np.isnan(number) else number
 

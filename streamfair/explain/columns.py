@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamfair._columns.amounts import ANY_UNIT, read_quantity
 from streamfair._columns.arrays import Array, to_arrow
+from streamfair._columns.decimals import Marks, plainly_written
 from streamfair._columns.times import DAY
 from streamfair._columns.values import canonical_key, display_text
 from streamfair.explain.bins import FEW_NUMBERS, QUANTILES, Bins, quantile_edges
@@ -16,6 +18,7 @@ NO_ONE = 0
 _MIN_PEOPLE = 20  # that share a value, for it to have a bin
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _WITH_UNIT = r"^-?[$€£] ?(\d+|\d{1,3}(,\d{3})+)(\.\d\d?)?$|^-?\d+(\.\d+)? ?%$"
+_MAY_HAVE_UNIT = rf"^\PL*{ANY_UNIT}\PL*$"  # in any spelling, which is slower to read
 _PADDED_CODE = r"^0\d+$"  # such as a ZIP code
 _NOT_TEXT = -1
 _FEW_DAYS = 400  # up to which each has a bin of its own
@@ -84,11 +87,16 @@ class Values:
         codes = encoded.indices.to_numpy()
         distinct = encoded.dictionary
         has_unit = pc.match_substring_regex(distinct, _WITH_UNIT)
-        bare = pc.if_else(has_unit, pc.replace_substring_regex(distinct, r"[^\d.-]", ""), distinct)
+        plain = plainly_written(distinct, "," if Marks.of(distinct).shown.keys() == {","} else ".")
+        bare = pc.if_else(has_unit, pc.replace_substring_regex(distinct, r"[^\d.-]", ""), plain)
         is_number = pc.match_substring_regex(bare, _NUMBER).fill_null(False)
         if pc.any(pc.match_substring_regex(distinct, _PADDED_CODE)).as_py():
             is_number = pa.repeat(False, len(distinct))
         numbers = pc.if_else(is_number, bare, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        others = pc.and_not(pc.match_substring_regex(distinct, _MAY_HAVE_UNIT), has_unit).fill_null(False)
+        if others.true_count:
+            numbers = numbers.copy()
+            numbers[np.asarray(others)] = [*map(read_quantity, distinct.filter(others).to_pylist())]
         numbers = np.where(np.isfinite(numbers), numbers, np.nan)[codes]
         return cls(numbers, np.where(np.isnan(numbers), codes, _NOT_TEXT), distinct)
 

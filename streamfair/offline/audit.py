@@ -219,8 +219,9 @@ def audit(
         exclude_small=exclude_under_2_percent,
         explain=explain,
     )
+    numbers = set(map(column_key, make_mappers(settings)["source"].wanted.numbers))
     with (
-        as_source(data, reading, () if explain or count else paths) as source,
+        as_source(data, reading, () if explain or count else paths, numbers.__contains__) as source,
         tempfile.TemporaryDirectory() as scratch,
     ):
         settings = _without_expiry(_turned_to(source, settings, hooks))

@@ -15,7 +15,7 @@ from streamfair._columns.values import literal_text
 from streamfair.config import Config
 from streamfair.engine.mappers import make_mappers
 from streamfair.events import Events
-from streamfair.events.features import features_of
+from streamfair.events.features import features_of, with_amounts
 from streamfair.events.outcomes import FAVORABLE
 from streamfair.events.values import coded
 from streamfair.metrics.batch import NO_LABEL
@@ -94,7 +94,7 @@ def read_rows(config: Config, max_rows: int = MAX_ROWS, progress: Progress = no_
     sample = RandomSample(max_rows)
     tally = Counter[str]()
     for batch in scan(config.source, mapper, progress=progress):
-        events = batch.counted
+        events = with_amounts(batch.counted, mapper.features)
         sample.add(events if config.fields.decides else events[np.not_equal(events.label, NO_LABEL)])
         tally = batch.tally
     if (clear := with_clear_label(config, mapper)) is not config:

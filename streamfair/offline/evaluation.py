@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 
 from streamfair._columns.arguments import listed
-from streamfair._columns.values import literal_text
+from streamfair._columns.values import column_key, literal_text
 from streamfair.config import Config, LearnerConfig
 from streamfair.engine.proxies import find_proxies, refuse_restatements
 from streamfair.errors import InputError
@@ -123,7 +123,9 @@ def evaluate(
     attributes = arguments.make_groups(groups, bins, declare, non_answers, probabilities=probabilities)
     if min_ratio is not None and (tolerance is not None or sweep):
         raise InputError("Give either --min-ratio, or --tolerance or --sweep: a learner has one limit.")
-    with as_source(data, reading) as source:
+    unbinned = [group.path for group in attributes.values() if not group.bins]
+    texts = set(map(column_key, filter(None, [label, decision, *unbinned, *listed(ignore)])))
+    with as_source(data, reading, holds_numbers=lambda key: key not in texts) as source:
         config = labeled_config(source, fields, attributes, listed(ignore), min_group_size)
         if out:
             outputs.check_out(Path(out), config, outputs.PAGE_SUFFIXES)

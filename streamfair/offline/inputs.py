@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict
@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from streamfair._columns.arrays import as_column, check_aligned, to_arrow
+from streamfair._columns.decimals import Marks, plainly_written
 from streamfair._columns.values import column_key
 from streamfair.config import ConnectorConfig
 from streamfair.errors import InputError
@@ -47,11 +48,17 @@ def find_column(name: str, columns: Collection[str]) -> str:
 
 
 @contextmanager
-def as_source(data: Data, options: FileOptions, paths: Collection[str] = ()) -> Iterator[ConnectorConfig]:
+def as_source(
+    data: Data,
+    options: FileOptions,
+    paths: Collection[str] = (),
+    holds_numbers: Callable[[str], bool] = lambda key: False,
+) -> Iterator[ConnectorConfig]:
     """A file source that holds `data`.
 
     A frame is written to a private temporary Parquet file, so that one reader gives frames and files the
-    same meaning. With `paths`, only the columns that hold those are written.
+    same meaning. With `paths`, only the columns that hold those are written. `holds_numbers` tells by its
+    `column_key` whether a column's text is to be read as a text file's numbers are.
     """
     for name in options:
         if name not in FileOptions.__annotations__:
@@ -60,17 +67,43 @@ def as_source(data: Data, options: FileOptions, paths: Collection[str] = ()) -> 
     if isinstance(data, str | os.PathLike):
         yield ConnectorConfig("file", {"path": os.fspath(data), **given})
         return
-    if given:
-        raise InputError(f"{next(iter(given))!r} says how to read a file. Leave it out for a frame.")
+    for name in sorted(given.keys() - {"decimal"}):
+        raise InputError(f"{name!r} says how to read a file. Leave it out for a frame.")
+    decimal = options.get("decimal")
+    if decimal not in (None, ".", ","):
+        raise InputError(f"{decimal!r} is no decimal mark. Give '.' or ','.")
     import pyarrow.parquet
 
     columns = _columns_of(data)
     chosen = dict.fromkeys(_holder(path, columns) for path in paths) or columns
-    table = pa.table({name: to_arrow(columns[name]) for name in chosen})
+    arrays = {name: to_arrow(columns[name]) for name in chosen}
+    numbers = {name: array for name, array in arrays.items() if holds_numbers(column_key(name))}
+    table = pa.table(arrays | _with_plain_numbers(numbers, decimal))
     with tempfile.TemporaryDirectory(prefix="streamfair-") as folder:
         path = Path(folder, "frame")
         pyarrow.parquet.write_table(table, path)
-        yield ConnectorConfig("file", {"path": str(path)})
+        yield ConnectorConfig("file", {"path": str(path), **given})
+
+
+def _with_plain_numbers(columns: Mapping[str, Any], decimal: str | None) -> dict[str, Any]:
+    """The columns of text, with their numbers as Python writes them. What is ambiguous is never guessed."""
+    texts = {name: own.cast(pa.large_string()) for name, own in columns.items() if _is_text(own.type)}
+    if decimal:
+        return {name: plainly_written(text, decimal) for name, text in texts.items()}
+    found = {name: Marks.of(text) for name, text in texts.items()}
+    in_any = {mark for marks in found.values() for mark in marks.shown}
+    for name, (shown, open_number) in found.items():
+        possible = shown.keys() or in_any
+        if len(possible) != 1 and (doubtful := shown.get(",") or open_number):
+            raise InputError(
+                f"In {name!r}, {doubtful!r} could be read two ways. Name the decimal mark with `decimal`."
+            )
+        texts[name] = plainly_written(texts[name], "," if possible == {","} else ".")
+    return texts
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in (pa.string(), pa.large_string())
 
 
 def _columns_of(frame: Data) -> dict[str, Any]:

@@ -123,7 +123,8 @@ def check_sizes(records: Mapping[str, int], mapper: EventMapper) -> None:
         where = f", the first at row {first[1]:,}" if first else ""
         raise InputError(
             f"{mapper.fields.count!r} is no count in {n:,} of the rows{where}: {COUNT_RULE} (--weight). A "
-            "blank or withheld cell could change any rate, so fill it in, with 0 for no one."
+            "blank or withheld cell could change any rate, so fill it in, with 0 for no one. If points stand "
+            "between the thousands, give --decimal ','."
         )
     n = tally.set_aside.get("bad_probabilities", 0)
     if n > MAX_UNUSABLE * tally.counted:

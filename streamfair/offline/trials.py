@@ -13,6 +13,7 @@ from streamfair.config import Config, LearnerConfig
 from streamfair.engine.mappers import make_mappers
 from streamfair.engine.shadow import ShadowLearner
 from streamfair.events import Events
+from streamfair.events.features import with_amounts
 from streamfair.metrics import Policy
 from streamfair.offline import sanity_checks
 from streamfair.offline.scan import Progress, no_progress, scan
@@ -95,7 +96,7 @@ def run_trials(
             sanity_checks.check_early(mapper)
             tally = batch.tally
             if batch.counted:
-                yield batch.counted
+                yield with_amounts(batch.counted, mapper.features)
 
     for events in _shuffled(counted(), progress) if shuffle else counted():
         surveyor.add(events)
