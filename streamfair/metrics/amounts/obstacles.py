@@ -248,12 +248,19 @@ def _gap_lies_between(
         return bool(is_swamped)
     if is_swamped and policy.adjusts(rule) and _is_relative(rule) and not _are_few(inside.means):
         return True  # Nor does any hold the adjusted figures. A few tiers are left to the raw ones.
+    return _would_be_outside_between(low, high, rule, amounts, statuses)
+
+
+def _would_be_outside_between(
+    low: float, high: float, rule: Rule, amounts: AmountComparison, statuses: Sequence[Status]
+) -> bool:
+    """The same by each group's own histogram, where it has enough amounts in the range."""
     parts = [own and own.between(low, high) for own in amounts.histograms]
     pairs = zip(parts, amounts.histograms, strict=True)
     shares = np.array(
         [part.weights.sum() / own.weights.sum() if part and own else np.nan for part, own in pairs]
     )
-    is_large = amounts.n * shares > policy.min_group_size
+    is_large = amounts.n * shares > amounts.groups.policy.min_group_size
     shapes = [part if is_kept else None for part, is_kept in zip(parts, is_large, strict=True)]
     return _would_be_outside(rule, amounts, shapes, statuses, sizes=amounts.means.n * shares)
 
