@@ -110,9 +110,11 @@ def _split_at_median(
 ) -> tuple[float | None, Counter[str | None]]:
     """Everyone's median, and by the key of each group, the number of scores on its favorable side."""
     beyond = Counter[str | None]()
-    if not histograms:
-        return None, beyond
     everyone = merge_histograms(scores for _, scores in histograms)
+    # A revision may take back a score from before the attribute was added, which it never counted.
+    everyone = everyone[everyone["n"] > 0]
+    if not len(everyone):
+        return None, beyond
     ranks = everyone["n"].cumsum()
     # No score lies between the two middle ones, so comparing with them is comparing with the median.
     middle = everyone["score"][np.searchsorted(ranks, [(ranks[-1] + 1) // 2, ranks[-1] // 2 + 1])]

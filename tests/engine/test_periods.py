@@ -588,3 +588,13 @@ def test_an_old_slice_does_not_hide_the_gap_in_a_new_one_of_its_name(tmp_path):
     for n, by, status in ((8_000, "version", "ok"), (9_000, "tier", "breach")):
         path = config_file(tmp_path, lines(tmp_path / "loans.jsonl", events[:n]), {"slice": by})
         assert run(path).to_dict()["status"] == report_of(path).to_dict()["status"] == status
+
+
+def test_a_revised_score_from_before_an_attribute_leaves_its_median(tmp_path):
+    events = [event | {"score": 0.2} for event in loans(10)]
+    fields = {"id": "id", "repeats": "latest", "score": "score"}
+    run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events), fields))
+    source = lines(tmp_path / "loans.jsonl", [event | {"score": 0.7} for event in events], "a")
+    run(path := config_file(tmp_path, source, fields, groups={"sex": SEX, "version": {"path": "version"}}))
+    tables = report_of(path).to_dict()["local_law_144"]
+    assert tables["version"]["median"] == tables["sex"]["median"] == 0.7
