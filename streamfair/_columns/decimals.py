@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-_SPACES = " \u00a0\u202f'\u2019"
-_THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
+SPACES = " \u00a0\u202f'\u2019"
+EITHER = "either"  # in place of a mark, for a number such as 1,234
+_THOUSANDS = {".": f"[,{SPACES}]", ",": f"[.{SPACES}]"}
 # By decimal mark, the numbers that can be written with it.
 _NUMBERS = {
-    mark: rf"^\s*[+-]?([1-9]\d{{0,2}}({thousands}\d{{3}})+|\d*)([{mark}]\d+)?\s*$"
+    mark: rf"^\s*[+-]?([1-9]\d{{0,2}}({thousands}\d{{3}})+|\d*)([{mark}]\d+)?([eE][+-]?\d+)?\s*$"
     for mark, thousands in _THOUSANDS.items()
 }
 
@@ -27,11 +28,20 @@ class Marks(NamedTuple):
         """
         import pyarrow.compute as pc
 
-        point, comma = (pc.match_substring_regex(text, _NUMBERS[mark]) for mark in ".,")
-        only = {".": text.filter(pc.and_not(point, comma)), ",": text.filter(pc.and_not(comma, point))}
-        either = text.filter(pc.and_(pc.and_(point, comma), pc.match_substring(text, ",")))
-        shown = {mark: own[0].as_py() for mark, own in only.items() if len(own)}
+        numbers = by_mark(text)
+        either = numbers.pop(EITHER)
+        either = either.filter(pc.match_substring(either, ","))
+        shown = {mark: own[0].as_py() for mark, own in numbers.items() if len(own)}
         return cls(shown, either[0].as_py() if len(either) else None)
+
+
+def by_mark(text: pa.Array | pa.ChunkedArray) -> dict[str, pa.Array | pa.ChunkedArray]:
+    """The numbers that only a decimal point explains, those that only a comma does, and the rest."""
+    import pyarrow.compute as pc
+
+    point, comma = (pc.match_substring_regex(text, _NUMBERS[mark]) for mark in ".,")
+    fitting = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point), EITHER: pc.and_(point, comma)}
+    return {mark: text.filter(fits) for mark, fits in fitting.items()}
 
 
 def plainly_written(text: pa.Array | pa.ChunkedArray, mark: str) -> pa.Array | pa.ChunkedArray:

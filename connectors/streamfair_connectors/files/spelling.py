@@ -10,20 +10,13 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamfair._columns.decimals import EITHER, SPACES, by_mark, plainly_written
 from streamfair._columns.features import parse_number
 from streamfair.errors import InputError
 from streamfair.events import timestamps, values
 from streamfair.events.time_patterns import usual_times
 from streamfair_connectors.files.reading import Request, option
 
-_SPACES = " \u00a0\u202f'\u2019"
-_THOUSANDS = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
-# By decimal mark, the numbers that can be written with it.
-_NUMBERS = {
-    mark: rf"^\s*[+-]?([1-9]\d{{0,2}}({thousands}\d{{3}})+|\d*)([{mark}]\d+)?([eE][+-]?\d+)?\s*$"
-    for mark, thousands in _THOUSANDS.items()
-}
-_EITHER = "either"  # in place of a mark, for a number such as 1,234
 _NUMBERS_SAMPLED = 4_096  # of each block
 _STRAY_SHARE = 0.1  # of a growing column; fewer odd numbers than this do not stop the stream
 
@@ -57,22 +50,15 @@ class _Evidence:
 
     @property
     def marks(self) -> set[str]:
-        return set(self.counts) - {_EITHER}
+        return set(self.counts) - {EITHER}
 
     def add(self, column: pa.Array) -> None:
         self.rows += len(column)
         if not _has_any(column, ".,"):
             return
         marked = pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ","))
-        cells = column.filter(marked)[:_NUMBERS_SAMPLED]
-        point, comma = (pc.match_substring_regex(cells, _NUMBERS[mark]) for mark in ".,")
-        fitting = {
-            ".": pc.and_not(point, comma),
-            ",": pc.and_not(comma, point),
-            _EITHER: pc.and_(point, comma),
-        }
-        for mark, fits in fitting.items():
-            if len(found := cells.filter(fits)):
+        for mark, found in by_mark(column.filter(marked)[:_NUMBERS_SAMPLED]).items():
+            if len(found):
                 self.counts[mark] += len(found)
                 self.examples.setdefault(mark, found[0].as_py().strip())
 
@@ -122,7 +108,7 @@ class Speller:
     def _is_known(self, path: str) -> bool:
         evidence = self._evidence[path]
         has_mark = bool(self._request.options.decimal or self._possible_marks(path))
-        return has_mark or "," not in evidence.examples.get(_EITHER, "")
+        return has_mark or "," not in evidence.examples.get(EITHER, "")
 
     def _choose_mark(self, path: str) -> str:
         evidence, marks = self._evidence[path], self._possible_marks(path)
@@ -132,11 +118,11 @@ class Speller:
         if len(marks) == 1:
             return marks.pop()
         # With no evidence, 1.234 is a fraction, except among semicolons, and 1,234 could be either.
-        either = evidence.examples.get(_EITHER, "")
+        either = evidence.examples.get(EITHER, "")
         if len(evidence.marks) > 1:
             odd = min(".,", key=evidence.counts.__getitem__)
         elif "," in either or (either and self._delimiter == ";"):
-            odd = _EITHER
+            odd = EITHER
         else:
             if either:
                 self._assumed.add(path)
@@ -153,10 +139,10 @@ class Speller:
         evidence = self._evidence[path]
         witnesses = [evidence] if evidence.marks else self._evidence.values()
         commas = sum(witness.counts[","] for witness in witnesses)
-        tolerated = _STRAY_SHARE * (evidence.counts[_EITHER] + evidence.counts["."])
+        tolerated = _STRAY_SHARE * (evidence.counts[EITHER] + evidence.counts["."])
         if commas > (tolerated if self._request.growing else 0):
             raise InputError(
-                f"In {path!r}, {evidence.examples[_EITHER]!r} was read as a fraction, but later numbers have "
+                f"In {path!r}, {evidence.examples[EITHER]!r} was read as a fraction, but later numbers have "
                 f"decimal commas. Name the mark with {option('decimal')}. If it is the comma, what a monitor "
                 "has counted so far is wrong: set another [state] path to count afresh."
             )
@@ -193,10 +179,9 @@ def _has_any(column: pa.Array, characters: str) -> bool:
 
 def _standard_numbers(column: pa.Array, mark: str, is_known: bool) -> pa.Array:
     """Numbers with a decimal point and nothing between the thousands. Other cells stay as they are."""
-    if not is_known or (mark == "." and not _has_any(column, f",{_SPACES}")):
+    if not is_known or (mark == "." and not _has_any(column, f",{SPACES}")):
         return column
-    bare = pc.replace_substring(pc.replace_substring_regex(column, _THOUSANDS[mark], ""), mark, ".")
-    return pc.if_else(pc.match_substring_regex(column, _NUMBERS[mark]), bare, column)
+    return plainly_written(column, mark)
 
 
 def _standard_dates(column: pa.Array, pattern: str) -> pa.Array:
