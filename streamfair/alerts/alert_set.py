@@ -40,7 +40,9 @@ class AlertSet:
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self._attributes = dict(attributes) | {
-            name: ProbableGroups(attributes[name], *own) for name, own in settings.probable.items()
+            name: ProbableGroups(attributes[name], *own)
+            for name, own in settings.probable.items()
+            if name in attributes
         }
         self._wall_clock = wall_clock
         self._is_on = settings.budget.chance > 0

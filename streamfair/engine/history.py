@@ -80,12 +80,12 @@ class HistoryWriter:
         for name, (rows, summands) in grouped.items():
             table = _Table(*key, name)
             self._group_names[table] = summands.groups
-            self._counts[table].add(batch, rows, len(summands.groups), days)
+            self._counts[table].add(summands.batch, rows, len(summands.groups), days)
             if names := list(summands.index.summers):
                 sums = self._sums.setdefault(table, SumBuckets(summands.index, names))
                 sums.add(summands.by_bucket(days))
             if scores is not None:
-                n = batch.decision_counts
+                n = summands.batch.decision_counts
                 scored = (n != 0) & ~np.isnan(scores)
                 piece = _Scores(days, rows, scores, n)
                 self._scores[table].append(

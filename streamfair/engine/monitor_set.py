@@ -12,6 +12,7 @@ from streamfair._columns.clock import Clock
 from streamfair._columns.groups import RESERVED, UNKNOWN, GroupIndex
 from streamfair.alerts import Transition
 from streamfair.config import Config
+from streamfair.engine.absences import absences_at
 from streamfair.engine.history import HistoryWriter
 from streamfair.engine.outcomes import outcome_batch, reach_batch
 from streamfair.engine.stream_watch import StreamWatch
@@ -46,7 +47,9 @@ class MonitorSet:
         saved: State,
         history: HistoryWriter | None,
         wall_clock: Callable[[], float] = time.time,
+        reached: float | None = None,
     ) -> None:
+        """`reached` is the event time up to which `saved` has counted."""
         self.clock = Clock()
         if saved:
             self.clock.restore(saved["clock"])
@@ -56,6 +59,7 @@ class MonitorSet:
         self._wall_clock = wall_clock
         self._slices = GroupIndex(limit=MAX_SLICES, stored=saved.get("slices", ()))
         self._watch = StreamWatch(config, saved.get("watch", {}))
+        self._absences = absences_at(reached, config.attributes, saved)
         self._trackers: dict[TrackerKey, Tracker] = {}
         self._dormant = dict(saved.get("trackers", {}))  # Those of a removed learner wait for its return.
         for key in [key for key in self._dormant if key[0].removesuffix(_REACH) in self._models]:
@@ -76,7 +80,8 @@ class MonitorSet:
 
     def _tracker(self, model: str, slice_name: str) -> Tracker:
         if (model, slice_name) not in self._trackers:
-            self._trackers[model, slice_name] = Tracker(self._spec(model, slice_name), self._wall_clock)
+            spec = self._spec(model, slice_name)
+            self._trackers[model, slice_name] = Tracker(spec, self._wall_clock, self._absences)
         return self._trackers[model, slice_name]
 
     def _spec(self, model: str, slice_name: str) -> MonitorSpec:
@@ -231,4 +236,5 @@ class MonitorSet:
             "trackers": self._dormant | {key: tracker.state() for key, tracker in self._trackers.items()},
             "clock": self.clock.state(),
             "watch": self._watch.state(),
+            "absences": {name: [list(span) for span in own] for name, own in self._absences.items()},
         }

@@ -102,6 +102,11 @@ class EventBatch:
         shares = self.shares and {name: own[rows] for name, own in self.shares.items()}
         return replace(self, covariates=covariates, shares=shares, **columns)  # type: ignore[arg-type]
 
+    def without_people(self, rows: Array) -> Self:
+        """The same rows, of which the marked ones stand for no one."""
+        people = 1.0 if self.multiplicity is None else self.multiplicity
+        return replace(self, multiplicity=np.where(rows, 0.0, people))
+
     def covariate(self, name: str) -> Covariate:
         """A control or a column of context, which is missing throughout if the batch lacks it."""
         if self.covariates and name in self.covariates:

@@ -112,7 +112,11 @@ class Snapshot:
                 rules |= {rule: "too_few" for rule, status in rules.items() if status == "ok"}
         for breach in self.breaches:
             if breach.attribute == attribute:
-                statuses[breach.group][breach.rule] = "breach"
+                # A window lacks a probable group in which none of its people has a share.
+                unseen: dict[str, Status] = {
+                    rule.name: "too_few" for rule in self.policy.rules_for(attribute)
+                }
+                statuses.setdefault(breach.group, unseen)[breach.rule] = "breach"
         return statuses
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Count one model's checked events by attribute and window, and run its alerts on them."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,16 +26,29 @@ from streamfair.state import State
 _PIECE = 200_000  # events
 
 
+class Absence(NamedTuple):
+    """A span of event time whose decisions an attribute did not count."""
+
+    after: float
+    until: float
+
+
 class Tracker:
     """What `Monitor` and the service both count with. It checks no input and takes no lock."""
 
-    def __init__(self, spec: MonitorSpec, wall_clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        spec: MonitorSpec,
+        wall_clock: Callable[[], float] = time.time,
+        absences: Mapping[str, Sequence[Absence]] | None = None,
+    ) -> None:
         self.spec = spec
         self.attributes = {name: Attribute(name, spec) for name in spec.attributes}
         self.alerts = make_alerts(self.attributes, spec.alert_settings(), spec.context, wall_clock)
         self.persons = PersonMemory()
         self.counted = 0
         self._wall_clock = wall_clock
+        self._absences = absences or {}  # by attribute
         self._clock = Clock()
         self._label_clock = Clock()
         self._evidence_after: dict[str, float] = {}  # by attribute, the time at which it last started afresh
@@ -75,10 +88,13 @@ class Tracker:
             self._advance_clocks(batch, wall_time)
         times = _times(self._clock.settled, self._label_clock.settled, wall_time)
         current = self._current_rows(batch)
-        grouped = {
-            name: attribute.add(batch, rows[name], times, current.get(name))
-            for name, attribute in self.attributes.items()
-        }
+        grouped = {}
+        for name, attribute in self.attributes.items():
+            own = batch
+            if (is_uncounted := _amends_uncounted(batch, self._absences.get(name, ()))) is not None:
+                current[name] = ~is_uncounted & current.get(name, True)
+                own = batch.without_people(is_uncounted)
+            grouped[name] = attribute.add(own, rows[name], times, current.get(name))
         compared = {name: own.summands.rows for name, own in grouped.items()}
         for name in compared.keys() & current.keys():
             compared[name] = np.where(current[name], compared[name], UNKNOWN)
@@ -254,6 +270,15 @@ def forget_in_state(state: State, person_hashes: Array) -> None:
         memory.restore(state["persons"])
         memory.forget(person_hashes)
         state["persons"] = memory.state()
+
+
+def _amends_uncounted(batch: EventBatch, absences: Sequence[Absence]) -> Array | None:
+    """The labels and revisions of decisions from an attribute's absences, if there are any."""
+    if batch.decided_at is None or not absences:
+        return None
+    inside = [(after < batch.decided_at) & (batch.decided_at <= until) for after, until in absences]
+    rows: Array = np.any(inside, axis=0) & ~batch.is_new_decision
+    return rows if rows.any() else None
 
 
 def _without_windows(attribute: State) -> State:

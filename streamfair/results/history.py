@@ -123,14 +123,16 @@ def _read_range(
     for (model, attribute, day), cells in history.read_counts("day", within).items():
         if day != UNDATED:
             sums = merge_tables(sums_by_day[model, attribute, day])
-            days[model, attribute][to_date(day)] = _counts(cells, declared.get(attribute, frozenset()), sums)
+            counts = _counts(cells, declared.get(attribute, frozenset()), sums)
+            days[model, attribute][to_date(day)] = spread(counts)
     scores = history.read_scores(within)
     _file_unsliced(config, tables, scores)
     return HistoryRange(
         config=config,
         start=start,
         end=end,
-        tables=dict(tables),
+        # The unknown slice by itself may hold only revisions, which stand for no one and could not be spread.
+        tables={key: {name: spread(counts) for name, counts in own.items()} for key, own in tables.items()},
         days=dict(days),
         scores=scores,
         scores_are_exact=not history.has_thinned_scores(within),
@@ -201,4 +203,4 @@ def _read_sums(table: SumsTable, days: Days) -> tuple[_SumsByPart[str], _SumsByP
 def _counts(groups: dict[str, Array], declared: frozenset[str], sums: dict[str, Sums]) -> Counts:
     cells = {name: np.zeros(WIDTH) for name in RESERVED} | groups
     counts = Counts.from_rows(list(cells), np.array(list(cells.values())), declared)
-    return spread(replace(counts, sums=sums))
+    return replace(counts, sums=sums)

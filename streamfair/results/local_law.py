@@ -111,7 +111,7 @@ def _split_at_median(
     """Everyone's median, and by the key of each group, the number of scores on its favorable side."""
     beyond = Counter[str | None]()
     everyone = merge_histograms(scores for _, scores in histograms)
-    # A revision may take back a score from before the attribute was added, which it never counted.
+    # By a stray time, a revision may take back a score from before the attribute was added.
     everyone = everyone[everyone["n"] > 0]
     if not len(everyone):
         return None, beyond

@@ -591,7 +591,8 @@ def test_an_old_slice_does_not_hide_the_gap_in_a_new_one_of_its_name(tmp_path):
 
 
 def test_a_revised_score_from_before_an_attribute_leaves_its_median(tmp_path):
-    events = [event | {"score": 0.2} for event in loans(10)]
+    events = [event | {"score": 0.2} for event in loans(100)]
+    events[50]["at"] += 300 * DAY  # With a stray time, it passes for a decision that the attribute counted.
     fields = {"id": "id", "repeats": "latest", "score": "score"}
     run(config_file(tmp_path, lines(tmp_path / "loans.jsonl", events), fields))
     source = lines(tmp_path / "loans.jsonl", [event | {"score": 0.7} for event in events], "a")
