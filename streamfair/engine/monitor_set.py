@@ -170,15 +170,15 @@ class MonitorSet:
     def change_slices(self) -> None:
         """Retire the slices so far. What was counted without slices becomes the unknown slice's."""
         sliced = [key for key in self._trackers if key[1] != UNSLICED]
-        for key in sliced:
-            self._trackers[key].retire()
-            self._trackers[key].restart_evidence(self._config.attributes, False, self.clock.latest)
-        self._watch.retire_all(self._slices.names)
         if self._is_sliced and not sliced:
             for (model, _), whole in list(self._trackers.items()):
                 if whole.counted:
                     self._tracker(model, RESERVED[UNKNOWN]).merge(whole)
-                    self._tracker(model, RESERVED[UNKNOWN]).retire()
+                    sliced.append((model, RESERVED[UNKNOWN]))
+        for key in sliced:
+            self._trackers[key].retire()
+            self._trackers[key].restart_evidence(self._config.attributes, False, self.clock.latest)
+        self._watch.retire_all(self._slices.names)
 
     def set_clocks(self, decisions: Clock, labels: Clock) -> None:
         """Take the time from the runner, since merged events have no order to tell it by."""

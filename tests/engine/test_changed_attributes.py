@@ -82,3 +82,13 @@ def test_probable_groups_keep_the_revisions_of_decisions_from_before_the_slices(
     go_on(tmp_path, events[:300], groups=RACE)
     for result in go_on(tmp_path, events[300:] + overturned(events), {"slice": "version"}, groups=RACE):
         assert totals(result["attributes"]["race"]) == pytest.approx((0, 600, 600), abs=1)  # Each is rounded.
+
+
+def test_the_emptied_window_of_the_unknown_slice_takes_no_revisions(tmp_path):
+    events = list(applicants(300))
+    tables = {"groups": SEX | RACE, "windows": ["30d"]}
+    go_on(tmp_path, events, **tables)
+    source = lines(tmp_path / "loans.jsonl", overturned(events), "a")
+    view = run(config_file(tmp_path, source, FIELDS | {"slice": "version"}, **tables))
+    for counts in view.snapshots["production", "(unknown)"].counts["30d"].values():
+        assert not counts.cells.any()
