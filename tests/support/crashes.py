@@ -50,6 +50,8 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
         return config_file(folder, source, {"id": "id", "score": "score"}, name, labels=late, learner=learner)
 
     highest, fallen, struck = {}, set(), []
+    longest_life = 0.6  # seconds, which follow the machine's speed so that kills strike around the saves
+    n_saved = 0
 
     def scrape():
         now = counters(address)
@@ -75,12 +77,14 @@ def survive(kafka, folder, events, kills, restarts, seed=0):
                     break
                 if life % (lives // restarts + 1) == lives // restarts:
                     kafka.restart()
-                deadline = time.monotonic() + rng.uniform(0, 1.2)
+                deadline = time.monotonic() + rng.uniform(0, longest_life)
                 while time.monotonic() < deadline:
                     with contextlib.suppress(OSError):
                         scrape()
-                    time.sleep(0.05)
-                struck.append(sum(d["at"] < edges[life] for d in decisions) - int(scrape()) + 1)
+                    time.sleep(0.01)
+                n_before, n_saved = n_saved, int(scrape()) - 1
+                struck.append(sum(d["at"] < edges[life] for d in decisions) - n_saved)
+                longest_life *= 0.8 if n_saved > n_before else 1.25
             finally:
                 service.kill()
 
