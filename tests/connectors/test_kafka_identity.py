@@ -57,7 +57,10 @@ def check_noticed(readers, old, new, cause):
 
 
 @pytest.mark.parametrize(("partitions", "n"), [(3, 250), (1, 20)])
-def test_a_topic_created_again(kafka, followers, partitions, n):
+def test_a_topic_created_again(kafka, followers, monkeypatch, partitions, n):
+    # As if the topic were replaced and filled between two routine looks at it.
+    monkeypatch.setattr("streamfair_connectors.kafka.source._BUSY_REFRESH", 3_600)
+    monkeypatch.setattr("streamfair_connectors.kafka.source._LIVELY", 3_600)
     topic = kafka.topic(2)
     readers = followers(topic)
     feed(kafka, topic, numbered("old", 100), readers)

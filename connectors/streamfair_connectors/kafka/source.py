@@ -22,8 +22,7 @@ from streamfair_connectors.registry import RegistryUnavailableError
 
 # All in seconds.
 _IDLE_REFRESH = 0.5  # between looks at a topic that brings no records
-# A batch is handed over only this soon after a look, which is too soon for a topic to be replaced and filled.
-_BUSY_REFRESH = 0.2
+_BUSY_REFRESH = 0.2  # between looks while a backlog is read
 _LIVELY = 1.0  # For so long after a record, fetching goes on even if the last look showed nothing unread.
 _READ = 0.2  # the longest wait for the brokers in one poll
 
@@ -122,8 +121,11 @@ class KafkaSource:
             raise
 
     def _refresh_is_due(self) -> bool:
-        has_records = self._batch is not None and self._batch.records is not None
-        interval = _BUSY_REFRESH if has_records else _IDLE_REFRESH
+        """Records that the last look did not show may be those of a topic that has replaced this one."""
+        records = self._batch.records if self._batch is not None else None
+        if records is not None and self._topic.is_past_ends(records):
+            return True
+        interval = _IDLE_REFRESH if records is None else _BUSY_REFRESH
         return self._must_refresh or time.monotonic() > self._refreshed_at + interval
 
     def _refresh(self) -> bool:
