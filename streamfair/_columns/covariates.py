@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamfair._columns.amounts import read_quantity
+from streamfair._columns.amounts import SYMBOLS, read_quantity
 from streamfair._columns.arrays import Array, factorize
 from streamfair._columns.features import read_feature
 
@@ -19,7 +19,7 @@ NO_CATEGORY = -1
 A_NUMBER = -1
 MISSING = -2
 # Spares most categories the slower reading as an amount.
-_MAY_BE_AMOUNT = re.compile(r"[\d(+\-\N{MINUS SIGN}$£€¥₹%]|[a-z]{1,2}\$|[a-z]{3} ?[\d+-]")
+_MAY_BE_AMOUNT = re.compile(rf"[\d(+\-\N{{MINUS SIGN}}{SYMBOLS}]|[a-z]{{1,2}}\$|[a-z]{{3}} ?[\d+-]")
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ class AlertEvents:
             groups={name: rows.astype(np.int16) for name, rows in groups.items()},
             measures=measures,
         )
-        return events if batch.previous_label is None else events[batch.is_original]
+        may_amend = batch.previous_label is not None or batch.revision is not None
+        return events[batch.is_original] if may_amend else events
 
     @classmethod
     def concat(cls, parts: Sequence["AlertEvents"]) -> "AlertEvents":

@@ -17,7 +17,6 @@ from streamfair.events import Events
 from streamfair.metrics import EventBatch
 from streamfair.monitor import Snapshot
 from streamfair.results.live_unseen import LiveUnseen
-from streamfair.results.periods import time_reached
 from streamfair.results.service_snapshot import ServiceSnapshot
 from streamfair.state import State
 from streamfair.state.store import Store
@@ -63,9 +62,10 @@ class Checkpointer:
         self._history = None
         if keep_history:
             self._history = HistoryWriter(store, config.timezone, self.periods.earlier_timezones)
-        reached = time_reached(saved)
         self.accounts = Accounts(saved.pop("accounts", {}), self._history, wall_clock)
-        self.monitors = MonitorSet(config, saved.pop("monitors", {}), self._history, wall_clock, reached)
+        self.monitors = MonitorSet(
+            config, saved.pop("monitors", {}), self._history, wall_clock, self.periods.reached
+        )
         self.periods.restart_evidence(self.monitors)
         self.note_lost("config", self.periods.carried.losses)
         self.saved = saved  # what is left is the runner's own

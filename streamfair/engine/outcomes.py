@@ -32,13 +32,11 @@ def _batch_of(outcomes: Array, batch: EventBatch, events: Events) -> tuple[Event
     revision = overturned = None
     if batch.revision is not None:
         revision, overturned = _revisions(batch, outcomes)
-    no_labels = np.full(len(batch), NO_LABEL, np.int8)
     own = replace(
         batch,
         decision=outcomes,
-        label=no_labels,
-        # The alerts look for revisions, which are no evidence, only in a batch that has this column.
-        previous_label=None if revision is None else no_labels,
+        label=np.full(len(batch), NO_LABEL, np.int8),
+        previous_label=None,
         late=None,
         score=None,
         amount=None,

@@ -26,6 +26,8 @@ class Periods:
     ----------
     earlier_timezones
         Each zone that was in force before the config's, after the time up to which it was.
+    reached
+        The event time up to which `saved` has counted, if it has counted a decision.
     """
 
     def __init__(self, config: Config, saved: State) -> None:
@@ -34,8 +36,8 @@ class Periods:
         self.periods = stored_periods(saved)
         self.earlier_timezones: list[tuple[float, str]] = [tuple(own) for own in kept.get("timezones", ())]
         self._config = config
-        self._reached = time_reached(saved)
-        self._counted = CountedTimes.empty() if self._reached is None else CountedTimes.up_to(self._reached)
+        self.reached = time_reached(saved)
+        self._counted = CountedTimes.empty() if self.reached is None else CountedTimes.up_to(self.reached)
         if kept:
             self._counted = CountedTimes.from_state(kept["counted"])
         self._overlap = Overlap.from_state(kept["overlap"]) if kept.get("overlap") else None
@@ -51,9 +53,9 @@ class Periods:
             for name in (*self._returned_attributes, *self._returned_models)
         ]
         self._has_begun = False
-        if self.carried.texts and self._reached is not None:
-            self._check_end_is_known(self._reached, saved["accounts"]["last_event_time"])
-            self._begin(self._reached)
+        if self.carried.texts and self.reached is not None:
+            self._check_end_is_known(self.reached, saved["accounts"]["last_event_time"])
+            self._begin(self.reached)
             self._note_missed(saved["monitors"]["trackers"])
 
     def _check_end_is_known(self, reached: float, last_read: float | None) -> None:

@@ -189,7 +189,6 @@ def audit(
         fields = arguments.with_amount(fields, amount, lower_is_favorable, no_amount, numeric)
         attributes = arguments.make_groups(groups, bins, declare, non_answers, reference, probabilities)
         settings = _from_arguments(fields, attributes, intersect, arguments.make_rules(fields, amount_limit))
-        paths = make_mappers(settings)["source"].wanted.paths
     else:
         columns = [
             groups,
@@ -209,7 +208,9 @@ def audit(
             [*columns, several or None, count, weight, *values, label_unfavorable, *by_attribute]
         )
         settings = load_config(Path(config))
-        paths = ()
+    wanted = make_mappers(settings)["source"].wanted
+    paths = () if config is not None or explain or count else wanted.paths
+    numbers = set(map(column_key, wanted.numbers))
     request = _Request(
         start=arguments.as_date(start),
         end=arguments.as_date(end),
@@ -219,9 +220,8 @@ def audit(
         exclude_small=exclude_under_2_percent,
         explain=explain,
     )
-    numbers = set(map(column_key, make_mappers(settings)["source"].wanted.numbers))
     with (
-        as_source(data, reading, () if explain or count else paths, numbers.__contains__) as source,
+        as_source(data, reading, paths, numbers.__contains__) as source,
         tempfile.TemporaryDirectory() as scratch,
     ):
         settings = _without_expiry(_turned_to(source, settings, hooks))

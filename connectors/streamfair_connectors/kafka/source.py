@@ -8,7 +8,7 @@ from streamfair.errors import RunError
 from streamfair.events import Records, Wanted
 from streamfair.state import State
 from streamfair_connectors.kafka import clients
-from streamfair_connectors.kafka.bookmarks import last_bookmarks
+from streamfair_connectors.kafka.bookmarks import Bookmark, last_bookmarks
 from streamfair_connectors.kafka.clients import (
     Batch,
     NoTopicError,
@@ -93,14 +93,14 @@ class KafkaSource:
     def _poll(self, paused: Collection[int]) -> Records | None:
         if self._batch is None and not self._must_refresh:
             self._batch = self._read(paused)
-        if self._refresh_is_due() and self._refresh():
+        batch = self._batch or Batch()
+        bookmarks = last_bookmarks(batch)
+        if self._refresh_is_due(bookmarks) and self._refresh():
             self._assign()
             return None
-        batch = self._batch or Batch()
         records = batch.records
         if records is not None and self._codec is not None:
             records = self._codec.decode(records)
-        bookmarks = last_bookmarks(batch)
         self._topic.advance({partition: mark.offset + 1 for partition, mark in bookmarks.items()}, bookmarks)
         self._topic.advance(batch.passed)
         self._batch = None
@@ -120,12 +120,11 @@ class KafkaSource:
             self._must_refresh = True
             raise
 
-    def _refresh_is_due(self) -> bool:
+    def _refresh_is_due(self, bookmarks: Mapping[int, Bookmark]) -> bool:
         """Records that the last look did not show may be those of a topic that has replaced this one."""
-        records = self._batch.records if self._batch is not None else None
-        if records is not None and self._topic.is_past_ends(records):
+        if self._topic.is_past_ends(bookmarks):
             return True
-        interval = _IDLE_REFRESH if records is None else _BUSY_REFRESH
+        interval = _BUSY_REFRESH if bookmarks else _IDLE_REFRESH
         return self._must_refresh or time.monotonic() > self._refreshed_at + interval
 
     def _refresh(self) -> bool:

@@ -5,10 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import NamedTuple
 
-import numpy as np
-
 from streamfair.errors import RunError
-from streamfair.events import Records
 from streamfair.state import State
 from streamfair_connectors.kafka import clients
 from streamfair_connectors.kafka.bookmarks import Bookmark, LogProbe
@@ -141,11 +138,9 @@ class Topic:
         """By partition, how many offsets lie between the position and the end."""
         return {p: max(0, self._ends.get(p, 0) - position) for p, position in self.positions.items()}
 
-    def is_past_ends(self, records: Records) -> bool:
-        """Whether any of the records, which come partition by partition, is newer than the known ends."""
-        last = np.flatnonzero(np.diff(records.partitions, append=-1))
-        places = zip(records.partitions[last].tolist(), records.offsets[last].tolist(), strict=True)
-        return any(offset >= self._ends.get(partition, 0) for partition, offset in places)
+    def is_past_ends(self, bookmarks: Mapping[int, Bookmark]) -> bool:
+        """Whether any of these records is newer than the known end of its partition."""
+        return any(mark.offset >= self._ends.get(partition, 0) for partition, mark in bookmarks.items())
 
     def commit(self, positions: Mapping[int, int]) -> None:
         """Show saved positions to lag dashboards."""

@@ -120,10 +120,11 @@ class Adjuster:
         if len(self._largest) < 2 or not (self.regression and self.regression.numeric):
             return False
         group, other = self._largest[:2]
+        as_codes = exact.fit(group, other)
         modeled = model.fit(group, other)
         if len(self.controls) == 1:
-            return _explained_as_codes(exact, modeled, group, other) > 0
-        return _disagreement(exact.fit(group, other), modeled) != 0 and any(
+            return _explained_as_codes(exact, as_codes, modeled, group, other) > 0
+        return _disagreement(as_codes, modeled) != 0 and any(
             self._missed_as_code(control, group, other) for control in self.regression.numeric
         )
 
@@ -141,7 +142,7 @@ class Adjuster:
         as_quantity = self.regression.fit(group, other, control=control)
         if as_codes and as_quantity and as_codes.are_apart and not as_quantity.are_apart and exact.are_thick:
             return math.inf
-        return _explained_as_codes(exact, as_quantity, group, other)
+        return _explained_as_codes(exact, as_codes, as_quantity, group, other)
 
     def fit(self, group: str, other: str) -> Fit | None:
         """None if either group is in no table."""
@@ -176,13 +177,15 @@ class Adjuster:
         return fit.proxy_strength if fit else None
 
 
-def _explained_as_codes(exact: Strata, model: Fit | None, group: str, other: str) -> float:
+def _explained_as_codes(
+    exact: Strata, as_codes: Fit | None, model: Fit | None, group: str, other: str
+) -> float:
     """The distance between the gap within one control's values and a model's, if it shows them to be codes.
 
     Where few people share a number, those with a blank or a placeholder are most of those who have a like,
     and nothing adjusts their gap. So the other values must lie on the same side of the model.
     """
-    distance = _disagreement(exact.fit(group, other), model)
+    distance = _disagreement(as_codes, model)
     if distance and not exact.are_thick:
         rest = _disagreement(exact.without_largest(_COMMON_VALUES).fit(group, other), model)
         return abs(distance) if rest * distance > 0 else 0
